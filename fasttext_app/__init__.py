@@ -1,0 +1,41 @@
+"""A fast text classifier. The names in `__all__` are the public interface; the rest may change."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fasttext_app.api import Model, Prediction, load, prepare, train
+    from fasttext_app.embedding import lookup
+    from fasttext_app.errors import UserError
+    from fasttext_app.evaluation.metrics import Evaluation
+    from fasttext_app.ragged import Ragged
+
+__all__ = [
+    "Evaluation",
+    "Model",
+    "Prediction",
+    "Ragged",
+    "UserError",
+    "load",
+    "lookup",
+    "prepare",
+    "train",
+]
+
+_HOMES = {
+    "Evaluation": "evaluation.metrics",
+    "Ragged": "ragged",
+    "UserError": "errors",
+    "lookup": "embedding",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `fasttext-app --help` loads no compiler."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

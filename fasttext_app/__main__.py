@@ -1,0 +1,3 @@
+from fasttext_app.cli import main
+
+main()

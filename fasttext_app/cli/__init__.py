@@ -1,0 +1,36 @@
+"""The `fasttext-app` command. Commands parse, call the library and print; only they exit."""
+
+import gc
+import os
+import sys
+
+import typer
+
+from fasttext_app.cli import console, evaluate, info, predict, prepare, train
+from fasttext_app.errors import UserError
+
+app = typer.Typer(
+    help="Train a text classifier in seconds, and label text with it.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (train.train, evaluate.evaluate, predict.predict, prepare.prepare, info.info):
+    app.command()(command)
+
+
+def main() -> None:
+    # Importing Numba makes so many objects that the default collector takes a fifth of start-up,
+    # and OpenBLAS's idle threads spin on the cores that the kernels need.
+    gc.set_threshold(1_000_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    console.show_notices()
+    try:
+        app(prog_name="fasttext-app")
+    except (UserError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: out of memory. Lower --dim or --buckets, or use less data.")
+    finally:
+        gc.freeze()  # Spares a last collection on the way out.

@@ -1,0 +1,52 @@
+"""Standard error: the library's notices, and the progress bar."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fasttext_app.training.loop import Observer, Progress
+
+_bars: list[Any] = []
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        text = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        (_bars[-1].write if _bars else print)(text, file=sys.stderr)
+
+
+def show_notices() -> None:
+    library = logging.getLogger("fasttext_app")
+    library.setLevel(logging.INFO)
+    library.handlers = [_Notices()]
+
+
+@contextmanager
+def progress_bar() -> Iterator["Observer"]:
+    """The bar appears with the first report. In a log it is redrawn only now and then."""
+    from tqdm import tqdm
+
+    def observe(progress: "Progress") -> None:
+        figures = f"epoch {progress.epoch}, loss {progress.loss:.4f}, lr {progress.rate:.3g}"
+        if not _bars:
+            interval = 0.1 if sys.stderr.isatty() else 30
+            bar = tqdm(
+                total=progress.total,
+                initial=progress.done,
+                unit=" texts",
+                unit_scale=True,
+                mininterval=interval,
+                postfix=figures,
+            )
+            _bars.append(bar)
+        _bars[-1].set_postfix_str(figures, refresh=False)
+        _bars[-1].update(progress.done - _bars[-1].n)
+
+    try:
+        yield observe
+    finally:
+        if _bars:
+            _bars.pop().close()

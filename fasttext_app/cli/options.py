@@ -1,0 +1,42 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+def setting(text: str, metavar: str, panel: str) -> Any:
+    """A flag that is checked, and has its default, in `config.py`."""
+    return Option(help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+ModelFile = Annotated[Path, Argument(help="A model that `train` wrote.", show_default=False)]
+Labelled = Annotated[
+    list[Path],
+    Argument(
+        metavar="INPUT...",
+        help="Files of `__label__NAME text` lines, - for standard input, or a prepared folder.",
+        show_default=False,
+    ),
+]
+ConfigFile = Annotated[
+    Path | None, Option("--config", metavar="FILE", help="A TOML file of settings. Flags beat it.")
+]
+K = Annotated[int, Option("--k", "-k", help="The most labels to give a text, or -1 for all.")]
+Threshold = Annotated[float, Option(help="Leave out labels less likely than this.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Threads = Annotated[
+    int | None, setting("Threads to use. By default, the cores that are allowed.", "N", "Running")
+]
+Seed = Annotated[int | None, setting("Seeds every random choice. Default 0.", "N", "Running")]
+WordNgrams = Annotated[int | None, setting("The longest word n-gram. Default 2.", "N", "Features")]
+CharNgrams = Annotated[
+    str | None,
+    setting(
+        "Character n-gram lengths, or 0. By default 2-5 for short texts.", "MIN-MAX", "Features"
+    ),
+]
+Buckets = Annotated[
+    int | None, setting("Hash buckets for n-grams. Default 2,097,152.", "N", "Features")
+]

@@ -1,0 +1,189 @@
+"""Every setting, with its default and its check. `docs/settings.md` explains them to users.
+
+A default of `None` is chosen from the data, by `training/defaults.py` or, for character n-grams,
+by `features/corpus.py`.
+"""
+
+import difflib
+import numbers
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from fasttext_app.errors import UserError
+from fasttext_app.files import PathLike
+
+COMBINERS = ("sum", "mean", "sqrtn")
+LOSSES = ("softmax", "ova")
+MAX_CHAR_NGRAM = 16
+
+
+def _choice(default: Any, *choices: Any) -> Any:
+    def check(value: Any) -> Any:
+        if not any(isinstance(value, type(each)) and value == each for each in choices):
+            raise ValueError(f"one of {', '.join(str(each).lower() for each in choices)}")
+        return value
+
+    return field(default=default, metadata={"check": check})
+
+
+def _number(default: Any, low: float, high: float) -> Any:
+    whole = isinstance(low, int)
+
+    def check(value: Any) -> float:
+        kind = numbers.Integral if whole else numbers.Real
+        if isinstance(value, bool) or not isinstance(value, kind) or not low <= value <= high:  # type: ignore[operator]
+            raise ValueError(f"a {'whole ' if whole else ''}number from {low:,} to {high:,}")
+        return int(value) if whole else float(value)  # type: ignore[call-overload]
+
+    return field(default=default, metadata={"check": check})
+
+
+def _lengths(value: Any) -> tuple[int, int]:
+    """Accept `"2-5"`, `(2, 5)`, one length alone, or 0 for none."""
+    text = "-".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    if match := re.fullmatch(r"(\d+)(?:-(\d+))?", text):
+        shortest, longest = int(match[1]), int(match[2] or match[1])
+        if 1 <= shortest <= longest <= MAX_CHAR_NGRAM or shortest == longest == 0:
+            return shortest, longest
+    raise ValueError(f"MIN-MAX between 1 and {MAX_CHAR_NGRAM}, such as 2-5, or 0 for none")
+
+
+class _Checked:
+    def __post_init__(self: Any) -> None:
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            if setting.default is None and value in (None, "auto"):
+                object.__setattr__(self, setting.name, None)
+                continue
+            try:
+                object.__setattr__(self, setting.name, setting.metadata["check"](value))
+            except ValueError as rule:
+                raise UserError(f"{setting.name} must be {rule}, not {value!r}.") from None
+
+
+@dataclass(frozen=True)
+class Features(_Checked):
+    """How text becomes ids. A prepared folder fixes these."""
+
+    tokenizer: str = _choice("unicode", "unicode", "fasttext")
+    normalize: bool = _choice(True, True, False)
+    lowercase: bool = _choice(True, True, False)
+    max_words: int = _number(1_000_000, 1, 100_000_000)
+    min_word_count: int = _number(1, 1, 1_000_000_000)
+    oov_buckets: int = _number(1000, 0, 10_000_000)
+    word_ngrams: int = _number(2, 1, 10)
+    char_ngrams: tuple[int, int] | None = field(default=None, metadata={"check": _lengths})
+    buckets: int = _number(2**21, 1, 100_000_000)
+
+
+@dataclass(frozen=True)
+class Bags(_Checked):
+    """How a text's ids are grouped and weighted on their way to the tables."""
+
+    weighting: str = _choice("tfidf", "tfidf", "count")
+    combiner: str = _choice("sqrtn", *COMBINERS)
+    separate_chars: bool = _choice(True, True, False)
+    ngram_dim: int = _number(0, 0, 4096)
+    ngram_combiner: str = _choice("mean", *COMBINERS)
+
+    def widths(self, dim: int) -> list[int]:
+        """The width of each table."""
+        return [dim, self.ngram_dim] if self.ngram_dim else [dim]
+
+
+@dataclass(frozen=True)
+class Training(_Checked):
+    """The model's shape, how it learns, and how it is stored."""
+
+    dim: int | None = _number(None, 1, 4096)
+    loss: str | None = _choice(None, *LOSSES)
+    bias: bool = _choice(True, True, False)
+    init: str = _choice("zeros", "zeros", "uniform")
+    epochs: int | None = _number(None, 1, 1_000_000)
+    lr: float | None = _number(None, 1e-9, 1e30)
+    output_lr_scale: float = _number(0.01, 0.0, 1000)
+    optimizer: str | None = _choice(None, "sgd", "adagrad")
+    batch_size: int | None = _number(None, 1, 1_048_576)
+    seed: int = _number(0, 0, 2**63 - 1)
+    prune: bool = _choice(True, True, False)
+    precision: str = _choice("float16", "float16", "float32")
+
+
+@dataclass(frozen=True)
+class Runtime(_Checked):
+    """Where a job runs. A model does not store these."""
+
+    device: str | None = _choice(None, "cpu", "cuda")
+    engine: str | None = _choice(None, "numba", "torch")
+    threads: int | None = _number(None, 1, 1024)
+
+
+_GROUPS = (Features, Bags, Training, Runtime)
+NAMES = tuple(setting.name for group in _GROUPS for setting in fields(group))
+
+
+@dataclass(frozen=True)
+class Config:
+    features: Features
+    bags: Bags
+    training: Training
+    runtime: Runtime
+    given: frozenset[str]  # The names that the user set.
+
+    @classmethod
+    def load(cls, path: PathLike | None = None, /, **flags: Any) -> "Config":
+        """Flags beat the TOML file, which beats the defaults. A flag of `None` was not given."""
+        values = _read(Path(path)) if path is not None else {}
+        return _build(values | {name: flag for name, flag in flags.items() if flag is not None})
+
+    def check_features(self, fixed: Features, origin: PathLike) -> None:
+        """Refuse a feature setting that differs from the one that made `origin`."""
+        for name, wanted in asdict(self.features).items():
+            if name in self.given and wanted is not None and wanted != getattr(fixed, name):
+                raise UserError(
+                    f"{origin} was made with {name} = {show(getattr(fixed, name))}, not "
+                    f"{show(wanted)}. Leave that setting out, or start again from the raw text."
+                )
+
+
+def show(value: Any) -> str:
+    """A setting's value as a user would type it."""
+    if isinstance(value, tuple):
+        return f"{value[0]}-{value[1]}" if value[1] else "0"
+    return str(value).lower()
+
+
+def filled(settings: Any, **defaults: Any) -> Any:
+    """A group of settings with these values wherever it was left to choose."""
+    unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    return replace(settings, **unset)
+
+
+def _build(values: Mapping[str, Any]) -> Config:
+    for name in values:
+        if name not in NAMES:
+            close = difflib.get_close_matches(name, NAMES, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Use one of {', '.join(NAMES)}."
+            raise UserError(f"{name!r} is not a setting. {hint}")
+    features, bags, training, runtime = (
+        group(**{each.name: values[each.name] for each in fields(group) if each.name in values})
+        for group in _GROUPS
+    )
+    return Config(features, bags, training, runtime, frozenset(values))  # type: ignore[arg-type]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _build(values)
+    except OSError as error:
+        raise UserError(f"Cannot read the config file {path}: {error.strerror}.") from error
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    except ValueError as error:
+        raise UserError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+    return values

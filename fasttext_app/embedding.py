@@ -1,0 +1,122 @@
+"""`lookup`: weighted sums of a table's rows, for NumPy arrays and torch tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.config import COMBINERS
+from fasttext_app.errors import UserError
+from fasttext_app.native.jit import In, Out, kernel
+from fasttext_app.native.linear import add_rows
+from fasttext_app.ragged import Ragged, row_numbers, weights_of
+
+
+def lookup(table: Any, bags: Ragged | Sequence[Ragged], combiner: str = "sum") -> Any:
+    """Combine each bag's table rows into one vector, of the table's own kind.
+
+    `sum` is Σ w·row, `mean` divides that by Σ w and `sqrtn` by √Σ w². An empty bag or a zero
+    divisor gives zeros. Nested bags give a `Ragged` of vectors with the outer offsets. A list of
+    bags is a list of columns, which share the table or have a list of their own; their vectors
+    are joined side by side. A torch table's gradient is sparse.
+    """
+    if combiner not in COMBINERS:
+        raise UserError(f"The combiner must be one of {', '.join(COMBINERS)}, not {combiner!r}.")
+    if not isinstance(bags, Ragged):
+        return _lookup_columns(table, bags, combiner)
+    if bags.nested:
+        return Ragged(lookup(table, bags.values, combiner), bags.offsets)
+    if getattr(table, "ndim", None) != 2:
+        raise UserError("The table must be a NumPy array or a torch tensor with two dimensions.")
+    flat = Ragged(_checked_ids(bags, len(table)), bags.offsets, _combined_weights(bags, combiner))
+    return _numpy_sums(table, flat) if isinstance(table, np.ndarray) else _torch_sums(table, flat)
+
+
+def sum_rows(table: np.ndarray, bags: Ragged) -> NDArray[np.float32]:
+    """The unchecked core: a contiguous float16 or float32 table, and int32 ids inside it."""
+    width = table.shape[1]
+    sums = np.zeros((len(bags), width), np.float32)
+    data, half = table.reshape(-1).view(np.uint8), table.dtype == np.float16
+    _sum_rows(data, half, width, bags.values, weights_of(bags), bags.offsets, sums.reshape(-1))
+    return sums
+
+
+@kernel
+def _sum_rows(
+    table: In[np.uint8],
+    half: bool,
+    width: int,
+    rows: In[np.int32],
+    weights: In[np.float32],
+    offsets: In[np.int64],
+    sums: Out[np.float32],
+) -> None:
+    for i in range(len(offsets) - 1):
+        add_rows(sums, i * width, table, half, width, rows, weights, offsets[i], offsets[i + 1])
+
+
+def _checked_ids(bags: Ragged, row_count: int) -> np.ndarray:
+    ids = np.asarray(bags.values)
+    if ids.ndim != 1 or ids.dtype.kind not in "iu":
+        raise UserError(f"Ids must be a flat array of int32 or int64, not of {ids.dtype}.")
+    outside = ids[(ids < 0) | (ids >= row_count)]
+    if outside.size:
+        raise UserError(f"Id {outside[0]} is out of range for a table of {row_count} rows.")
+    return np.ascontiguousarray(ids, np.int32 if row_count <= 2**31 else np.int64)
+
+
+def _combined_weights(bags: Ragged, combiner: str) -> NDArray[np.float32]:
+    weights = weights_of(bags)
+    if combiner == "sum":
+        return weights
+    rows, power = row_numbers(bags), 1 if combiner == "mean" else 2
+    divisors = np.bincount(rows, weights.astype(np.float64) ** power)[rows] ** (1 / power)
+    return np.divide(weights, divisors, out=np.zeros_like(weights), where=divisors != 0)
+
+
+def _numpy_sums(table: np.ndarray, bags: Ragged) -> np.ndarray:
+    native = table.dtype in (np.float16, np.float32) and table.flags.c_contiguous
+    if native and bags.values.dtype == np.int32:
+        return sum_rows(table, bags)
+    sums = np.zeros((len(bags), table.shape[1]), np.result_type(table, np.float32))
+    np.add.at(sums, row_numbers(bags), table[bags.values] * weights_of(bags)[:, None])
+    return sums
+
+
+def _torch_sums(table: Any, bags: Ragged) -> Any:
+    import torch
+
+    if not table.is_floating_point():
+        table = table.float()
+    return torch.nn.functional.embedding_bag(
+        torch.tensor(bags.values, dtype=torch.int64, device=table.device),
+        table,
+        torch.tensor(bags.offsets, device=table.device),
+        mode="sum",
+        sparse=True,
+        per_sample_weights=torch.tensor(bags.weights, dtype=table.dtype, device=table.device),
+        include_last_offset=True,
+    )
+
+
+def _lookup_columns(table: Any, columns: Sequence[Ragged], combiner: str) -> Any:
+    tables = table if isinstance(table, list | tuple) else [table] * len(columns)
+    if not columns or not all(isinstance(column, Ragged) for column in columns):
+        raise UserError("Bags must be a Ragged or a list of them: see Ragged.from_lists.")
+    if len(tables) != len(columns):
+        raise UserError(f"{len(tables)} tables for {len(columns)} columns. Give one, or one each.")
+    sizes = [len(column) for column in columns]
+    if len(set(sizes)) > 1:
+        raise UserError(f"The columns have unequal batch sizes: {sizes}. Give each the same rows.")
+    if any(column.nested for column in columns):
+        offsets = columns[0].offsets
+        if not all(each.nested and np.array_equal(each.offsets, offsets) for each in columns):
+            raise UserError("Nested columns must have the same outer offsets.")
+        return Ragged(lookup(tables, [column.values for column in columns], combiner), offsets)
+    parts = [lookup(own, column, combiner) for own, column in zip(tables, columns, strict=True)]
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts, axis=1)
+    import torch
+
+    return torch.cat(parts, dim=1)

@@ -1,0 +1,1 @@
+"""The engines that take gradient steps, behind the one interface in `interface.py`."""

@@ -1,0 +1,45 @@
+"""What the training loop asks of an engine. Order, schedule and randomness are the loop's."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.ragged import Ragged
+
+
+@dataclass(frozen=True)
+class Examples:
+    bags: tuple[Ragged, ...]  # For each table, every example's distinct rows and their weights.
+    labels: Ragged  # At least one each.
+    weights: NDArray[np.float32]  # What each example's loss is multiplied by.
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True)
+class State:
+    """All that training changes. An engine takes its state over, and may change it in place."""
+
+    tables: tuple[NDArray[np.float32], ...]
+    output: NDArray[np.float32]
+    bias: NDArray[np.float32]
+    accumulators: tuple[
+        NDArray[np.float32], ...
+    ] = ()  # Adagrad's: each table's, then the output's.
+
+
+class Engine(Protocol):
+    """Minimises the summed cross-entropy. Under softmax, an example's labels share one unit."""
+
+    def train(
+        self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
+    ) -> float:
+        """Learn from `order`'s examples as the rate moves linearly. Return their total loss."""
+        ...
+
+    def state(self) -> State:
+        """The state now, from which a new engine would carry on."""
+        ...

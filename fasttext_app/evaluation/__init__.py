@@ -1,0 +1,1 @@
+"""How well a model's predictions match known labels."""

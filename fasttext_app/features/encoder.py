@@ -1,0 +1,151 @@
+"""Tokens to ids: words, hashed word n-grams and hashed character n-grams.
+
+All ids share one range: the vocabulary, then the out-of-vocabulary buckets, then the n-gram
+buckets. A batch's ids are one `Ragged` with `COLUMNS` rows a text, unweighted and with repeats.
+The hashes are fastText's, bit for bit.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from fasttext_app.config import Features
+from fasttext_app.features.tokens import END_OF_TEXT_HASH, FNV_START, fnv_step, normalize, tokenize
+from fasttext_app.features.vocabulary import Vocabulary
+from fasttext_app.native.jit import In, Out, inline, kernel
+from fasttext_app.ragged import Ragged
+
+WORDS, NGRAMS, CHARS, COLUMNS = range(4)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    settings: Features
+    vocabulary: Vocabulary
+
+    @property
+    def first_bucket(self) -> int:
+        """The id of n-gram bucket 0."""
+        return len(self.vocabulary) + self.settings.oov_buckets
+
+    @property
+    def id_count(self) -> int:
+        return self.first_bucket + self.settings.buckets
+
+    def encode(self, texts: pa.LargeStringArray) -> Ragged:
+        return self.encode_normalized(normalize(texts, self.settings))
+
+    def encode_normalized(self, texts: pa.LargeStringArray) -> Ragged:
+        settings = self.settings
+        tokens = tokenize(texts, settings.tokenizer)
+        shortest, longest = settings.char_ngrams or (0, 0)
+        lengths = longest - shortest + 1 if longest else 0
+        count = len(tokens.keys)
+        ids = np.empty(
+            count * settings.word_ngrams + lengths * (len(tokens.data) + 2 * count), np.int32
+        )
+        offsets = np.zeros(COLUMNS * len(texts) + 1, np.int64)
+        _encode(
+            *tokens,
+            self.vocabulary.index.find(tokens.keys),
+            len(self.vocabulary),
+            settings.oov_buckets,
+            settings.word_ngrams,
+            shortest,
+            longest,
+            settings.buckets,
+            ids,
+            offsets,
+        )
+        ids.resize(offsets[-1], refcheck=False)
+        return Ragged(ids, offsets)
+
+    def matches(self, other: "Encoder") -> bool:
+        """Whether both give every text the same ids."""
+        same_words = self.vocabulary.words.equals(other.vocabulary.words)
+        return same_words and self.settings == other.settings
+
+
+@inline
+def _char_ngrams(
+    data: In[np.uint8],
+    start: int,
+    stop: int,
+    shortest: int,
+    longest: int,
+    first_bucket: int,
+    buckets: int,
+    ids: Out[np.int32],
+    count: int,
+) -> int:
+    """Append the n-grams of `<`, `data[start:stop]` and `>`. Return the new count."""
+    for first in range(start - 1, stop):
+        if first < start:
+            state, length, at = fnv_step(FNV_START, np.uint8(ord("<"))), 1, start
+        elif data[first] & 0xC0 == 0x80:
+            continue
+        else:
+            state, length, at = FNV_START, 0, first
+        while length < longest and at <= stop:
+            state = fnv_step(state, data[at] if at < stop else np.uint8(ord(">")))
+            at += 1
+            if at >= stop or data[at] & 0xC0 != 0x80:
+                length += 1
+                if length >= shortest:
+                    ids[count] = first_bucket + int((state & 0xFFFFFFFF) % (buckets & 0xFFFFFFFF))
+                    count += 1
+    return count
+
+
+@kernel
+def _encode(
+    data: In[np.uint8],
+    starts: In[np.int32],
+    stops: In[np.int32],
+    keys: In[np.int64],
+    joined: In[np.bool_],
+    token_offsets: In[np.int64],
+    word_ids: In[np.int32],
+    word_count: int,
+    oov_buckets: int,
+    word_ngrams: int,
+    shortest: int,
+    longest: int,
+    buckets: int,
+    ids: Out[np.int32],
+    offsets: Out[np.int64],
+) -> None:
+    first_bucket = word_count + oov_buckets
+    count = 0
+    for text in range(len(token_offsets) - 1):
+        first, end = token_offsets[text], token_offsets[text + 1]
+        for i in range(first, end):
+            if word_ids[i] >= 0:
+                ids[count] = word_ids[i]
+                count += 1
+            elif oov_buckets:
+                ids[count] = word_count + (keys[i] & 0xFFFFFFFF) % oov_buckets
+                count += 1
+        offsets[COLUMNS * text + WORDS + 1] = count
+
+        for i in range(first, end):
+            state = np.int64(np.int32(keys[i]))
+            for j in range(i + 1, min(i + word_ngrams, end)):
+                state = state * 116049371 + np.int32(keys[j])
+                ids[count] = first_bucket + np.int64(np.uint64(state) % np.uint64(buckets))
+                count += 1
+        offsets[COLUMNS * text + NGRAMS + 1] = count
+
+        if end > first and keys[end - 1] & 0xFFFFFFFF == END_OF_TEXT_HASH:
+            end -= 1
+        while longest and first < end:
+            last = first
+            while last + 1 < end and joined[last + 1]:
+                last += 1
+            start, stop = np.int64(starts[first]), np.int64(stops[last])
+            count = _char_ngrams(
+                data, start, stop, shortest, longest, first_bucket, buckets, ids, count
+            )
+            first = last + 1
+        offsets[COLUMNS * text + CHARS + 1] = count

@@ -1,0 +1,120 @@
+"""The words that have an id of their own."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fasttext_app.config import Features
+from fasttext_app.features.tokens import Tokens, keys_of
+from fasttext_app.native import arrow, simd
+from fasttext_app.native.jit import In, Out, inline, kernel
+
+
+class KeyIndex:
+    """Numbers 64-bit keys from zero, in the order in which they are first added."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._keys = np.empty(0, np.int64)
+        self._slots = np.full(1, -1, np.int32)  # Open addressing, at most half full.
+
+    def add(self, keys: NDArray[np.int64]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        """Return each key's number, and the places in `keys` at which a new key first appears."""
+        if self.size + len(keys) > len(self._keys):
+            known, capacity = self._keys[: self.size], 1 << (self.size + len(keys)).bit_length()
+            self._keys, self._slots = np.empty(capacity, np.int64), np.full(2 * capacity, -1, "i4")
+            self.size = 0
+            self.add(known)
+        numbers, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)
+        added = _add(self._slots, self._keys, self.size, keys, numbers, firsts)
+        self.size += added
+        return numbers, firsts[:added]
+
+    def find(self, keys: NDArray[np.int64]) -> NDArray[np.int32]:
+        """Each key's number, or -1."""
+        numbers = np.empty(len(keys), np.int32)
+        _find(self._slots, self._keys, keys, numbers)
+        return numbers
+
+
+class Vocabulary:
+    """Words in the order of their ids."""
+
+    def __init__(self, words: pa.LargeStringArray) -> None:
+        self.words = words
+        self.index = KeyIndex()
+        self.index.add(keys_of(words))
+
+    @classmethod
+    def count(cls, batches: Iterable[Tokens], settings: Features) -> "Vocabulary":
+        """Keep the commonest words. Among equals, the first seen comes first."""
+        index, words, counts = KeyIndex(), [arrow.strings([])], np.zeros(0, np.int64)
+        for tokens in batches:
+            numbers, firsts = index.add(tokens.keys)
+            words.append(tokens.strings(firsts))
+            earlier, counts = counts, np.bincount(numbers, minlength=index.size)
+            counts[: len(earlier)] += earlier
+        size = min(settings.max_words, int((counts >= settings.min_word_count).sum()))
+        kept = np.argsort(-counts, kind="stable")[:size]
+        return cls(pa.concat_arrays(words).take(arrow.from_numpy(kept)))
+
+    @classmethod
+    def from_lines(cls, data: NDArray[np.uint8]) -> "Vocabulary":
+        """Read `to_lines`' bytes. Raises `ValueError` if they are not distinct UTF-8 words."""
+        breaks = data == ord("\n")
+        ends = np.flatnonzero(breaks)
+        words = arrow.from_bytes(data[~breaks], np.append(0, ends - np.arange(len(ends))))
+        words.validate(full=True)
+        vocabulary = cls(words)
+        if vocabulary.index.size != len(words):
+            raise ValueError("a word is listed twice")
+        return vocabulary
+
+    def to_lines(self) -> NDArray[np.uint8]:
+        """One word a line. No tokeniser lets a line break into a word."""
+        data, offsets = arrow.to_bytes(self.words)
+        return np.insert(data, offsets[1:], ord("\n"))
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+
+@inline
+def _slot_of(slots: In[np.int32], known: In[np.int64], keys: In[np.int64], i: int) -> int:
+    """The slot that holds `keys[i]`, or the empty one where it belongs."""
+    mask = len(slots) - 1
+    if i + 16 < len(keys):
+        simd.prefetch(slots, (keys[i + 16] >> 32) & mask)
+    slot = (keys[i] >> 32) & mask
+    while slots[slot] >= 0 and known[slots[slot]] != keys[i]:
+        slot = (slot + 1) & mask
+    return slot
+
+
+@kernel
+def _add(
+    slots: Out[np.int32],
+    known: Out[np.int64],
+    size: int,
+    keys: In[np.int64],
+    numbers: Out[np.int32],
+    firsts: Out[np.int64],
+) -> int:
+    added = 0
+    for i in range(len(keys)):
+        slot = _slot_of(slots, known, keys, i)
+        if slots[slot] < 0:
+            slots[slot], known[size + added], firsts[added] = size + added, keys[i], i
+            added += 1
+        numbers[i] = slots[slot]
+    return added
+
+
+@kernel
+def _find(
+    slots: In[np.int32], known: In[np.int64], keys: In[np.int64], numbers: Out[np.int32]
+) -> None:
+    for i in range(len(keys)):
+        numbers[i] = slots[_slot_of(slots, known, keys, i)]

@@ -1,0 +1,193 @@
+"""Ids to weighted table rows: each distinct id once, with the combiner folded into its weight."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.config import COMBINERS, Bags
+from fasttext_app.features.encoder import CHARS, COLUMNS, NGRAMS, WORDS
+from fasttext_app.native import simd
+from fasttext_app.native.jit import In, Out, inline, kernel
+from fasttext_app.native.threads import ordered_map
+from fasttext_app.ragged import Ragged
+
+_MEAN, _SQRTN = COMBINERS.index("mean"), COMBINERS.index("sqrtn")
+_MAX_COUNTING_THREADS = 4  # Each needs its own counter for every id.
+_LOG_COUNTS = 1 + np.log(np.arange(256, dtype=np.float32).clip(1))
+
+
+class Weigher:
+    """Row `i` of the tables belongs to `row_ids[i]`, and has the inverse frequency `idf[i]`.
+
+    With two tables, the ids below `first_bucket` come first, and are the rows of the first table.
+    An id with no row adds nothing to a sum, but counts in the combiner's divisor with `rare_idf`.
+    """
+
+    def __init__(
+        self,
+        settings: Bags,
+        row_ids: NDArray[np.int32],
+        idf: NDArray[np.float32],
+        rare_idf: float,
+        first_bucket: int,
+        id_count: int,
+    ) -> None:
+        self.settings, self.row_ids, self.idf, self.rare_idf = settings, row_ids, idf, rare_idf
+        self._row_of = np.full(id_count, -1, np.int32)
+        self._row_of[row_ids] = np.arange(len(row_ids), dtype=np.int32)
+        split = [int((row_ids < first_bucket).sum())] if settings.ngram_dim else []
+        self.row_bounds = [0, *split, len(row_ids)]
+        self._plans = [np.array(plan, np.int64).reshape(-1) for plan in _plans(settings)]
+
+    def weigh(self, ids: Ragged) -> tuple[Ragged, ...]:
+        """For each table, a bag of its rows for each text."""
+        longest = int(np.diff(ids.offsets[::COLUMNS]).max(initial=1))
+        counts = np.empty(longest, np.int32)
+        bags = []
+        for plan, first_row in zip(self._plans, self.row_bounds, strict=False):
+            rows, weights = (np.empty(len(ids.values), kind) for kind in (np.int32, np.float32))
+            offsets = np.zeros(len(ids) // COLUMNS + 1, np.int64)
+            _weigh(
+                ids.values,
+                ids.offsets,
+                plan,
+                self._row_of,
+                first_row,
+                self.settings.weighting == "tfidf",
+                self.idf,
+                self.rare_idf,
+                np.full(4 << longest.bit_length(), -1, np.int64),
+                counts,
+                rows,
+                weights,
+                offsets,
+            )
+            for array in (rows, weights):
+                array.resize(offsets[-1], refcheck=False)
+            bags.append(Ragged(rows, offsets, weights))
+        return tuple(bags)
+
+
+def _plans(settings: Bags) -> list[list[tuple[int, int, int]]]:
+    """For each table, the bags that are combined apart: first column, end column, combiner."""
+
+    def bags(first: int, combiner: str) -> list[tuple[int, int, int]]:
+        code = COMBINERS.index(combiner)
+        if settings.separate_chars:
+            return [(first, CHARS, code), (CHARS, COLUMNS, code)]
+        return [(first, COLUMNS, code)]
+
+    if settings.ngram_dim:
+        words = (WORDS, NGRAMS, COMBINERS.index(settings.combiner))
+        return [[words], bags(NGRAMS, settings.ngram_combiner)]
+    return [bags(WORDS, settings.combiner)]
+
+
+def document_frequencies(parts: Sequence[Ragged], id_count: int, threads: int) -> NDArray[np.int64]:
+    """For each id, the number of texts that have it."""
+    threads = min(threads, len(parts), _MAX_COUNTING_THREADS)
+
+    def count(thread: int) -> NDArray[np.int32]:
+        tallies, texts = np.zeros(2 * id_count, np.int32), 0
+        for ids in parts[thread::threads]:
+            _count_documents(ids.values, ids.offsets, texts, tallies)
+            texts += len(ids) // COLUMNS
+        return tallies[::2]
+
+    frequencies = np.zeros(id_count, np.int64)
+    for counts in ordered_map(count, range(threads), threads):
+        frequencies += counts
+    return frequencies
+
+
+def inverse_frequency(frequencies: np.ndarray, texts: int) -> NDArray[np.float32]:
+    return 1 + np.log(np.float32(1 + texts) / (1 + frequencies).astype(np.float32))
+
+
+@kernel
+def _count_documents(
+    ids: In[np.int32], offsets: In[np.int64], earlier_texts: int, tallies: Out[np.int32]
+) -> None:
+    """`tallies` has two numbers an id: the texts that have it, and the latest of them, from 1."""
+    for text in range(len(offsets) // COLUMNS):
+        number = earlier_texts + text + 1
+        for i in range(offsets[COLUMNS * text], offsets[COLUMNS * text + COLUMNS]):
+            if i + 24 < len(ids):
+                simd.prefetch(tallies, 2 * ids[i + 24])
+            at = 2 * ids[i]
+            tallies[at] += tallies[at + 1] != number
+            tallies[at + 1] = number
+
+
+@inline
+def _count_repeats(
+    ids: In[np.int32], start: int, stop: int, slots: Out[np.int64], counts: Out[np.int32]
+) -> None:
+    """Set `counts[i - start]` to an id's count at its first place, and to 0 at its repeats.
+
+    A slot holds a place in `ids`. Places before `start` read as empty, so nothing is cleared.
+    """
+    mask = 63
+    while mask < 4 * (stop - start):
+        mask += mask + 1
+    mask = min(mask, len(slots) - 1)
+    for i in range(start, stop):
+        slot = (ids[i] * 2654435761 >> 16) & mask
+        while slots[slot] >= start and ids[slots[slot]] != ids[i]:
+            slot = (slot + 1) & mask
+        first = slots[slot] if slots[slot] >= start else i
+        slots[slot] = first
+        counts[i - start] = 0
+        counts[first - start] += 1
+
+
+@kernel
+def _weigh(
+    ids: In[np.int32],
+    id_offsets: In[np.int64],
+    plan: In[np.int64],
+    row_of: In[np.int32],
+    first_row: int,
+    tfidf: bool,
+    idf: In[np.float32],
+    rare_idf: float,
+    slots: Out[np.int64],
+    counts: Out[np.int32],
+    rows: Out[np.int32],
+    weights: Out[np.float32],
+    offsets: Out[np.int64],
+) -> None:
+    used = 0
+    for text in range(len(offsets) - 1):
+        for bag in range(0, len(plan), 3):
+            start = id_offsets[COLUMNS * text + plan[bag]]
+            stop = id_offsets[COLUMNS * text + plan[bag + 1]]
+            _count_repeats(ids, start, stop, slots, counts)
+
+            # Each loop writes always and advances sometimes: a branch would often be mispredicted.
+            distinct = 0
+            for i in range(start, stop):
+                rows[used + distinct], counts[distinct] = row_of[ids[i]], counts[i - start]
+                distinct += counts[i - start] > 0
+            first, total, squares = used, 0.0, 0.0
+            for i in range(distinct):
+                row, count = rows[first + i], counts[i]
+                weight = np.float32(count)
+                if tfidf:
+                    weight = _LOG_COUNTS[count] if count < 256 else np.float32(1 + math.log(count))
+                    weight *= idf[row] if row >= 0 else rare_idf
+                total += weight
+                squares += weight * weight
+                rows[used], weights[used] = row - first_row, weight
+                used += row >= 0
+
+            combiner = plan[bag + 2]
+            divisor = (
+                total if combiner == _MEAN else math.sqrt(squares) if combiner == _SQRTN else 1
+            )
+            scale = np.float32(1 / divisor if divisor else 0)
+            for i in range(first, used):
+                weights[i] *= scale
+        offsets[text + 1] = used

@@ -1,0 +1,68 @@
+"""Writing beside a target and renaming, so that a failed run destroys nothing."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fasttext_app.errors import UserError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_writable(target: Path, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse, before any work is done, a place where a file cannot or must not be put."""
+    if target.is_file() and any(
+        path and path.exists() and path.samefile(target) for path in inputs
+    ):
+        raise UserError(f"{target} is also an input, and would be lost. Name another output.")
+    if target.is_dir():
+        raise UserError(f"{target} is a folder. Name a file to write.")
+    folder = next(parent for parent in target.resolve().parents if parent.exists())
+    if not _is_stream(target) and not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise UserError(f"Cannot write {target}: {folder} is not a writable folder.")
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield a path to write a file or folder at, which becomes `target` on success."""
+    if _is_stream(target):
+        yield target
+        return
+    final = target.resolve()
+    draft = final.with_name(f".{final.name}.{secrets.token_hex(4)}.partial")
+    try:
+        final.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        if final.is_dir():
+            _swap_folder(draft, final)
+        else:
+            draft.replace(final)
+    except OSError as error:
+        raise UserError(
+            f"Could not write {target}: {error.strerror or error}. Nothing there was changed. "
+            "Check the free space and the permissions."
+        ) from error
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        elif draft.exists():
+            draft.unlink()
+
+
+def _swap_folder(draft: Path, final: Path) -> None:
+    old = draft.with_suffix(".old")
+    final.rename(old)
+    try:
+        draft.rename(final)
+    except BaseException:
+        old.rename(final)
+        raise
+    shutil.rmtree(old)
+
+
+def _is_stream(target: Path) -> bool:
+    """Devices and pipes are written in place: a rename would replace them with a file."""
+    return target.exists() and not target.is_file() and not target.is_dir()

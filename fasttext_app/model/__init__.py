@@ -1,0 +1,1 @@
+"""A trained model's arrays, its predictions and its file."""

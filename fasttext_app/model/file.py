@@ -1,0 +1,157 @@
+"""The model file: safetensors, with a description in one metadata key. See `docs/formats.md`."""
+
+import json
+import mmap
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from fasttext_app.config import Bags, Features, Training
+from fasttext_app.errors import UserError
+from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.vocabulary import Vocabulary
+from fasttext_app.features.weights import Weigher
+from fasttext_app.files import check_writable, replacing
+from fasttext_app.model.classifier import Classifier
+from fasttext_app.native.crc import crc32c
+
+VERSION = 1
+_KEY = "fasttext_app"
+_DTYPES = {"F32": "<f4", "F16": "<f2", "I32": "<i4", "U8": "u1"}
+
+Description = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+
+def pack(classifier: Classifier) -> tuple[Description, Arrays]:
+    weigher = classifier.weigher
+    description = {
+        "version": VERSION,
+        "labels": classifier.labels,
+        "features": asdict(classifier.encoder.settings),
+        "bags": asdict(weigher.settings),
+        "training": asdict(classifier.training),
+        "rare_idf": weigher.rare_idf,
+    }
+    arrays = {
+        "vocabulary": classifier.encoder.vocabulary.to_lines(),
+        "row_ids": weigher.row_ids,
+        "idf": weigher.idf,
+        "output": classifier.output,
+        "bias": classifier.bias,
+    }
+    for name, tables in (("table", classifier.tables), ("folded", classifier.folded)):
+        arrays |= {f"{name}.{number}": table for number, table in enumerate(tables)}
+    return description, arrays
+
+
+def unpack(description: Description, arrays: Arrays) -> Classifier:
+    """Check every shape and index that a kernel relies on. Raises `ValueError` or its kin."""
+
+    def array(name: str, shape: tuple[int | None, ...], *dtypes: type) -> np.ndarray:
+        found = arrays[name]
+        sizes = zip(shape, found.shape, strict=True)
+        if found.dtype not in dtypes or any(want not in (None, size) for want, size in sizes):
+            raise ValueError(f"its {name} array has the wrong type or shape")
+        return found
+
+    def tables(name: str, widths: list[int]) -> tuple[np.ndarray, ...]:
+        shapes = enumerate(zip(np.diff(weigher.row_bounds), widths, strict=True))
+        return tuple(array(f"{name}.{n}", shape, np.float16, np.float32) for n, shape in shapes)
+
+    labels, bags = description["labels"], Bags(**description["bags"])
+    training = Training(**description["training"])
+    if not (isinstance(labels, list) and labels and all(isinstance(x, str) for x in labels)):
+        raise ValueError("its labels are not a list of names")
+    if training.dim is None or training.loss is None:
+        raise ValueError("its dimension or loss is missing")
+    vocabulary = Vocabulary.from_lines(array("vocabulary", (None,), np.uint8))
+    encoder = Encoder(Features(**description["features"]), vocabulary)
+
+    row_ids = array("row_ids", (None,), np.int32)
+    if row_ids.min(initial=0) < 0 or row_ids.max(initial=0) >= encoder.id_count:
+        raise ValueError("it has ids beyond its table")
+    is_word = row_ids < encoder.first_bucket
+    if bags.ngram_dim and (is_word[1:] > is_word[:-1]).any():
+        raise ValueError("its two tables' ids are mixed")
+    idf = array("idf", (len(row_ids) if bags.weighting == "tfidf" else 0,), np.float32)
+    rare_idf = float(description["rare_idf"])
+    weigher = Weigher(bags, row_ids, idf, rare_idf, encoder.first_bucket, encoder.id_count)
+
+    widths = bags.widths(training.dim)
+    return Classifier(
+        encoder,
+        weigher,
+        labels,
+        training,
+        tables("table", widths),
+        array("output", (len(labels), sum(widths)), np.float32),
+        array("bias", (len(labels),), np.float32),
+        tables("folded", [len(labels)] * len(widths)) if "folded.0" in arrays else (),
+    )
+
+
+def save(classifier: Classifier, path: Path) -> None:
+    check_writable(path)
+    description, arrays = pack(classifier)
+    description["checksum"] = _checksum(description, arrays)
+    with replacing(path) as draft:
+        draft.touch()
+        usual_mode = draft.stat().st_mode  # safetensors would leave the file private.
+        try:
+            safetensors.numpy.save_file(arrays, draft, {_KEY: _as_json(description)})
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from error
+        draft.chmod(usual_mode)
+
+
+def load(path: Path, verify: bool = False) -> Classifier:
+    """Map the file into memory. `verify` also reads it all, to compare it with its checksum."""
+    try:
+        description, arrays = _map(path)
+        newer = description["version"] > VERSION
+        if not newer:
+            if verify and description.pop("checksum") != _checksum(description, arrays):
+                raise ValueError("it fails its checksum")
+            return unpack(description, arrays)
+    except OSError as error:
+        raise UserError(f"Cannot read the model {path}: {error.strerror or error}.") from error
+    except (ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
+        raise UserError(
+            f"{path} is not a fasttext-app model, or is damaged ({str(error).rstrip('.')}). "
+            "Check the path, or copy or train the model again."
+        ) from error
+    raise UserError(f"{path} was written by a newer fasttext-app. Upgrade to read it.")
+
+
+def _map(path: Path) -> tuple[Description, Arrays]:
+    with path.open("rb") as stream:
+        with safetensors.safe_open(path, "numpy") as checked:  # Checks the header and the length.
+            metadata = checked.metadata() or {}
+        content = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+    if _KEY not in metadata:
+        raise ValueError("it is another program's safetensors file")
+    start = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:start])
+    del header["__metadata__"]
+    data = np.frombuffer(content, np.uint8)[start:]
+    arrays = {
+        name: data[slice(*at["data_offsets"])].view(_DTYPES[at["dtype"]]).reshape(at["shape"])
+        for name, at in header.items()
+    }
+    return json.loads(metadata[_KEY]), arrays
+
+
+def _as_json(description: Description) -> str:
+    return json.dumps(description, sort_keys=True)
+
+
+def _checksum(description: Description, arrays: Arrays) -> int:
+    crc = crc32c(np.frombuffer(_as_json(description).encode(), np.uint8), 0)
+    for name in sorted(arrays):
+        crc = crc32c(arrays[name].reshape(-1).view(np.uint8), crc)
+    return crc

@@ -1,0 +1,1 @@
+"""What every CPU kernel builds on: compilation, vector instructions, threads, Arrow buffers."""

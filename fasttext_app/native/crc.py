@@ -1,0 +1,35 @@
+"""CRC32C, the checksum of TFRecord and of model files. After editing this, run `make clean`."""
+
+import numpy as np
+
+from fasttext_app.native import simd
+from fasttext_app.native.jit import In, inline, kernel
+
+
+def _byte_remainders() -> np.ndarray:
+    remainders = np.arange(256, dtype=np.int64)
+    for _ in range(8):
+        remainders = (remainders >> 1) ^ ((remainders & 1) * 0x82F63B78)
+    return remainders
+
+
+_REMAINDERS = _byte_remainders()
+
+
+@inline
+def crc_of(data: In[np.uint8], start: int, stop: int, so_far: int) -> int:
+    """The checksum of `data[start:stop]`, following bytes whose checksum is `so_far`."""
+    crc = so_far ^ 0xFFFFFFFF
+    if simd.has_crc32c():
+        while start + 8 <= stop:
+            crc = simd.crc32c_step(crc, simd.read_uint64(data, start))
+            start += 8
+    for i in range(start, stop):
+        crc = _REMAINDERS[(crc ^ data[i]) & 0xFF] ^ (crc >> 8)
+    return crc ^ 0xFFFFFFFF
+
+
+@kernel
+def crc32c(data: In[np.uint8], so_far: int) -> int:
+    """The checksum of `data`, following bytes whose checksum is `so_far`."""
+    return crc_of(data, 0, len(data), so_far)

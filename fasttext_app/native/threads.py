@@ -1,0 +1,68 @@
+"""Running kernels on threads. Pools last for one call, which keeps forked processes safe."""
+
+import functools
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from fasttext_app.errors import UserError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MAX_THREADS = 1024
+
+
+def thread_count(requested: int | None) -> int:
+    """The threads asked for, or as many as this process may keep busy."""
+    if requested is None:
+        return _usable_cores()
+    if not 1 <= requested <= MAX_THREADS:
+        raise UserError(f"threads must be from 1 to {MAX_THREADS}, not {requested}.")
+    return requested
+
+
+@functools.cache
+def _usable_cores() -> int:
+    affine = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if affine else os.cpu_count() or 1
+    return math.ceil(min(cores, cpu_quota(Path("/sys/fs/cgroup"))))
+
+
+def cpu_quota(cgroup: Path) -> float:
+    """The cores that a container may use, from either version of Linux's control groups."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = " ".join((cgroup / name).read_text() for name in names).split()
+        except (OSError, ValueError):
+            continue
+        if quota.isdigit():
+            return int(quota) / int(period)
+    return math.inf
+
+
+def ordered_map(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int,
+    urgent: Callable[[Item], bool] = lambda _: False,
+) -> Iterator[Result]:
+    """`map` on threads, reading only a few items ahead, and none ahead of an urgent one."""
+    if threads == 1:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            while len(pending) > (0 if urgent(item) else 2 * threads):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""Prepared folders: TFRecord shards of ids, and the files that describe them."""

@@ -1,0 +1,303 @@
+"""TFRecord framing, and `tf.Example`s of four int64 lists.
+
+The writer packs its lists. The reader takes any valid encoding: packed or not, in any order, and
+with other features, which it skips. It trusts no length that the file gives.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.features.encoder import COLUMNS
+from fasttext_app.native import simd
+from fasttext_app.native.crc import crc_of
+from fasttext_app.native.jit import In, Out, inline, kernel
+from fasttext_app.ragged import Ragged
+
+FEATURES = ("word_ids", "ngram_ids", "char_ids", "label")
+
+_LABEL = COLUMNS
+_KEYS = np.frombuffer("".join(FEATURES).encode(), np.uint8)
+_KEY_OFFSETS = np.cumsum([0, *map(len, FEATURES)])
+_HEADER, _FOOTER = 12, 4
+_OVERHEAD = 160  # A bound on a record's bytes other than its values.
+_TRUNCATED, _CHECKSUM, _MALFORMED, _OUT_OF_RANGE = range(1, 5)
+_FAULTS = {
+    _TRUNCATED: "is cut short",
+    _CHECKSUM: "fails its checksum",
+    _MALFORMED: "is not a tf.Example of int64 lists",
+    _OUT_OF_RANGE: "has an id beyond the table, or a label that is not listed",
+}
+
+
+def encode(ids: Ragged, labels: Ragged, first_bucket: int) -> Ragged:
+    """Each text's framed record, as a row of bytes. N-grams are stored as bucket numbers."""
+    data = np.empty(5 * (len(ids.values) + len(labels.values)) + _OVERHEAD * len(labels), np.uint8)
+    offsets, sizes = np.zeros(len(labels) + 1, np.int64), np.empty(len(FEATURES), np.int64)
+    _encode(
+        ids.values, ids.offsets, labels.values, labels.offsets, first_bucket, sizes, data, offsets
+    )
+    data.resize(offsets[-1], refcheck=False)
+    return Ragged(data, offsets)
+
+
+def gather(records: Ragged, order: NDArray[np.int64]) -> NDArray[np.uint8]:
+    """The bytes of the chosen records."""
+    data = np.empty((records.offsets[order + 1] - records.offsets[order]).sum(), np.uint8)
+    _gather(records.values, records.offsets, order, data)
+    return data
+
+
+def find_records(data: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """Where each record starts, and where the last ends. Raises `ValueError` on damage."""
+    bounds = np.empty(len(data) // (_HEADER + _FOOTER) + 1, np.int64)
+    fault, count = _find_records(data, bounds)
+    if fault:
+        raise ValueError(f"record {count + 1} {_FAULTS[fault]}")
+    return bounds[: count + 1].copy()
+
+
+def decode(
+    data: NDArray[np.uint8], bounds: NDArray[np.int64], rows: slice, limits: tuple[int, int, int]
+) -> tuple[Ragged, Ragged]:
+    """The ids and labels of `rows`. `limits` counts the word ids, the buckets and the labels."""
+    bounds = bounds[rows.start : rows.stop + 1]
+    ids, labels = (np.empty(bounds[-1] - bounds[0], np.int32) for _ in range(2))
+    offsets = np.zeros(COLUMNS * (len(bounds) - 1) + 1, np.int64)
+    label_offsets, spans = np.zeros(len(bounds), np.int64), np.empty(2 * len(FEATURES), np.int64)
+    fault, record = _decode(data, bounds, *limits, spans, ids, offsets, labels, label_offsets)
+    if fault:
+        raise ValueError(f"record {rows.start + record + 1} {_FAULTS[fault]}")
+    ids.resize(offsets[-1], refcheck=False)
+    labels.resize(label_offsets[-1], refcheck=False)
+    return Ragged(ids, offsets), Ragged(labels, label_offsets)
+
+
+@inline
+def _masked_crc(data: In[np.uint8], start: int, stop: int) -> int:
+    crc = crc_of(data, start, stop, 0)
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+@inline
+def _varint_size(value: int) -> int:
+    return 1 + (value >= 2**7) + (value >= 2**14) + (value >= 2**21) + (value >= 2**28)
+
+
+@inline
+def _field_size(payload: int) -> int:
+    return 1 + _varint_size(payload) + payload
+
+
+@inline
+def _entry_size(feature: int, packed: int) -> int:
+    key = _KEY_OFFSETS[feature + 1] - _KEY_OFFSETS[feature]
+    return _field_size(key) + _field_size(_field_size(_field_size(packed)))
+
+
+@inline
+def _put_varint(data: Out[np.uint8], at: int, value: int) -> int:
+    while value >= 0x80:
+        data[at] = value | 0x80
+        at, value = at + 1, value >> 7
+    data[at] = value
+    return at + 1
+
+
+@inline
+def _open_field(data: Out[np.uint8], at: int, number: int, payload: int) -> int:
+    data[at] = number << 3 | 2
+    return _put_varint(data, at + 1, payload)
+
+
+@inline
+def _put_fixed(data: Out[np.uint8], at: int, value: int, size: int) -> None:
+    for i in range(size):
+        data[at + i] = value >> (8 * i)
+
+
+@kernel
+def _encode(
+    ids: In[np.int32],
+    id_offsets: In[np.int64],
+    labels: In[np.int32],
+    label_offsets: In[np.int64],
+    first_bucket: int,
+    sizes: Out[np.int64],
+    data: Out[np.uint8],
+    offsets: Out[np.int64],
+) -> None:
+    def column(text: int, feature: int) -> tuple[In[np.int32], int]:
+        if feature == _LABEL:
+            return labels[label_offsets[text] : label_offsets[text + 1]], 0
+        row = COLUMNS * text + feature
+        return ids[id_offsets[row] : id_offsets[row + 1]], first_bucket if feature else 0
+
+    for text in range(len(offsets) - 1):
+        entries = 0
+        for feature in range(len(sizes)):
+            values, base = column(text, feature)
+            packed = 0
+            for value in values:
+                packed += _varint_size(value - base)
+            sizes[feature] = packed
+            entries += _field_size(_entry_size(feature, packed))
+
+        start = offsets[text]
+        _put_fixed(data, start, _field_size(entries), 8)
+        _put_fixed(data, start + 8, _masked_crc(data, start, start + 8), 4)
+        at = _open_field(data, start + _HEADER, 1, entries)  # Example.features
+        for feature in range(len(sizes)):
+            packed = sizes[feature]
+            at = _open_field(data, at, 1, _entry_size(feature, packed))  # Features.feature
+            at = _open_field(data, at, 1, _KEY_OFFSETS[feature + 1] - _KEY_OFFSETS[feature])
+            for i in range(_KEY_OFFSETS[feature], _KEY_OFFSETS[feature + 1]):
+                data[at] = _KEYS[i]
+                at += 1
+            at = _open_field(data, at, 2, _field_size(_field_size(packed)))  # The entry's value
+            at = _open_field(data, at, 3, _field_size(packed))  # Feature.int64_list
+            at = _open_field(data, at, 1, packed)  # Int64List.value
+            values, base = column(text, feature)
+            for value in values:
+                at = _put_varint(data, at, value - base)
+        _put_fixed(data, at, _masked_crc(data, start + _HEADER, at), _FOOTER)
+        offsets[text + 1] = at + _FOOTER
+
+
+@kernel
+def _gather(
+    source: In[np.uint8], offsets: In[np.int64], order: In[np.int64], data: Out[np.uint8]
+) -> None:
+    at = np.uint64(0)
+    for record in order:
+        for i in range(np.uint64(offsets[record]), np.uint64(offsets[record + 1])):
+            data[at] = source[i]
+            at += np.uint64(1)
+
+
+@kernel
+def _find_records(data: In[np.uint8], bounds: Out[np.int64]) -> tuple[int, int]:
+    count = at = bounds[0] = 0
+    while at < len(data):
+        room = len(data) - at - _HEADER - _FOOTER
+        if room < 0:
+            return _TRUNCATED, count
+        if simd.read_uint32(data, at + 8) != _masked_crc(data, at, at + 8):
+            return _CHECKSUM, count
+        length = np.int64(simd.read_uint64(data, at))
+        if not 0 <= length <= room:
+            return _TRUNCATED, count
+        at += _HEADER + length + _FOOTER
+        count += 1
+        bounds[count] = at
+    return 0, count
+
+
+@inline
+def _get_varint(data: In[np.uint8], at: int, stop: int) -> tuple[int, int]:
+    """The value and where it ends, which is past `stop` if it is broken."""
+    value = shift = 0
+    while at < stop and shift < 64:
+        value |= np.int64(data[at] & 0x7F) << shift
+        at, shift = at + 1, shift + 7
+        if data[at - 1] < 0x80:
+            return value, at
+    return 0, stop + 1
+
+
+@inline
+def _get_field(data: In[np.uint8], at: int, stop: int) -> tuple[int, int, int]:
+    """A field's tag, and where its payload starts and ends. The tag is 0 if it is broken."""
+    tag, at = _get_varint(data, at, stop)
+    end = stop + 1
+    if tag & 7 == 0 or tag & 7 == 2:
+        length, end = _get_varint(data, at, stop)
+        if tag & 7 == 2:
+            at, end = end, end + length if 0 <= length <= stop else stop + 1
+    elif tag & 7 == 1 or tag & 7 == 5:
+        end = at + (8 if tag & 7 == 1 else 4)
+    return (tag, at, end) if end <= stop else (0, stop, stop)
+
+
+@inline
+def _last_field(data: In[np.uint8], at: int, stop: int, number: int) -> tuple[int, int]:
+    """The payload of a message's field: empty if it is absent, (-1, -1) if anything is broken."""
+    found = (stop, stop)
+    while at < stop:
+        tag, start, at = _get_field(data, at, stop)
+        if tag == 0:
+            return -1, -1
+        if tag == number << 3 | 2:
+            found = (start, at)
+    return found
+
+
+@inline
+def _feature_named(data: In[np.uint8], start: int, stop: int) -> int:
+    for feature in range(len(FEATURES)):
+        key = _KEY_OFFSETS[feature]
+        same = stop - start == _KEY_OFFSETS[feature + 1] - key
+        for i in range(stop - start if same else 0):
+            same &= data[start + i] == _KEYS[key + i]
+        if same:
+            return feature
+    return -1
+
+
+@inline
+def _find_lists(data: In[np.uint8], at: int, stop: int, spans: Out[np.int64]) -> bool:
+    """Put where each feature's Int64List starts and stops in `spans`, or return False."""
+    for i in range(len(spans)):
+        spans[i] = 0
+    at, stop = _last_field(data, at, stop, 1)
+    while 0 <= at < stop:
+        tag, entry, at = _get_field(data, at, stop)
+        key, key_end = _last_field(data, entry, at, 1)
+        if tag != 0x0A or key < 0:
+            return False
+        feature = _feature_named(data, key, key_end)
+        value, value_end = _last_field(data, entry, at, 2)
+        if feature >= 0 and value < value_end:
+            tag, spans[2 * feature], spans[2 * feature + 1] = _get_field(data, value, value_end)
+            if tag != 0x1A:
+                return False
+    return at >= 0
+
+
+@kernel
+def _decode(
+    data: In[np.uint8],
+    bounds: In[np.int64],
+    first_bucket: int,
+    buckets: int,
+    label_count: int,
+    spans: Out[np.int64],
+    ids: Out[np.int32],
+    id_offsets: Out[np.int64],
+    labels: Out[np.int32],
+    label_offsets: Out[np.int64],
+) -> tuple[int, int]:
+    for record in range(len(bounds) - 1):
+        start, stop = bounds[record] + _HEADER, bounds[record + 1] - _FOOTER
+        if simd.read_uint32(data, stop) != _masked_crc(data, start, stop):
+            return _CHECKSUM, record
+        if not _find_lists(data, start, stop, spans):
+            return _MALFORMED, record
+        for feature in range(len(FEATURES)):
+            if feature == _LABEL:
+                values, offsets, row, base, limit = labels, label_offsets, record, 0, label_count
+            else:
+                values, offsets, row = ids, id_offsets, COLUMNS * record + feature
+                base, limit = (first_bucket, buckets) if feature else (0, first_bucket)
+            count, at, stop = offsets[row], spans[2 * feature], spans[2 * feature + 1]
+            while at < stop:
+                tag, start, at = _get_field(data, at, stop)
+                while start < at:
+                    value, start = _get_varint(data, start, at)
+                    if not 0 <= value < limit:
+                        return _OUT_OF_RANGE, record
+                    values[count] = base + value
+                    count += 1
+                if start > at or (tag != 0x0A and tag != 0x08):
+                    return _MALFORMED, record
+            offsets[row + 1] = count
+    return 0, 0

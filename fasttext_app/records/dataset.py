@@ -1,0 +1,37 @@
+"""Labelled data in either form that commands take: raw text, or one prepared folder."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fasttext_app.config import Config
+from fasttext_app.errors import UserError
+from fasttext_app.features.corpus import Corpus, build_corpus, check_trainable
+from fasttext_app.records.folder import read_corpus
+from fasttext_app.records.manifest import Manifest, is_prepared, read_manifest
+from fasttext_app.sources.batch import Batch
+from fasttext_app.sources.inputs import read_examples
+
+
+class Prepared(NamedTuple):
+    folder: Path
+    manifest: Manifest
+
+
+Dataset = Prepared | Iterator[Batch]
+
+
+def open_dataset(paths: Sequence[Path]) -> Dataset:
+    folders = [path for path in paths if is_prepared(path)]
+    if folders and len(paths) > 1:
+        raise UserError(f"{folders[0]} is a prepared folder, so it must be the only input.")
+    return Prepared(folders[0], read_manifest(folders[0])) if folders else read_examples(paths)
+
+
+def training_corpus(data: Dataset, config: Config, threads: int) -> Corpus:
+    if not isinstance(data, Prepared):
+        return build_corpus(data, config.features, threads)
+    config.check_features(data.manifest.encoder.settings, data.folder)
+    corpus = read_corpus(data.folder, data.manifest, threads)
+    check_trainable(corpus.labels, corpus.label_names, str(data.folder))
+    return corpus

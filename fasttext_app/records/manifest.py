@@ -1,0 +1,111 @@
+"""The files beside the shards. The manifest is written last: a folder that has one is whole."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from fasttext_app.config import Features
+from fasttext_app.errors import UserError
+from fasttext_app.features.corpus import Corpus
+from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.vocabulary import Vocabulary
+from fasttext_app.native.crc import crc32c
+
+FORMAT, VERSION = "fasttext-app records", 1
+MANIFEST, VOCABULARY, LABELS = "manifest.json", "vocabulary.txt", "labels.txt"
+FREQUENCIES = "frequencies.safetensors"
+
+_ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    encoder: Encoder
+    label_names: list[str]
+    frequencies: NDArray[np.int64]
+    shards: dict[str, int]  # Each shard's name and number of records.
+
+
+def is_prepared(path: Path) -> bool:
+    """Whether `prepare` made this folder, even if its manifest has since been lost."""
+    return (path / MANIFEST).is_file() or (path / FREQUENCIES).is_file()
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn any fault in a prepared folder's file into an error that names it."""
+    remedy = "Run `fasttext-app prepare` again."
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror or error}. {remedy}") from error
+    except (ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
+        raise UserError(f"{path} is damaged: {str(error).rstrip('.')}. {remedy}") from error
+
+
+def write_manifest(folder: Path, corpus: Corpus, shards: dict[str, int]) -> None:
+    ids, escapes = np.flatnonzero(corpus.frequencies), str.maketrans(_ESCAPES)
+    frequencies = {"ids": ids.astype(np.int32), "counts": corpus.frequencies[ids]}
+    files = {
+        VOCABULARY: corpus.encoder.vocabulary.to_lines().tobytes(),
+        LABELS: "".join(f"{name.translate(escapes)}\n" for name in corpus.label_names).encode(),
+        FREQUENCIES: safetensors.numpy.save(frequencies),
+    }
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    description = {
+        "format": FORMAT,
+        "version": VERSION,
+        "examples": len(corpus),
+        "features": asdict(corpus.encoder.settings),
+        "shards": shards,
+        "checksums": {name: _checksum(content) for name, content in files.items()},
+    }
+    (folder / MANIFEST).write_text(json.dumps(description, indent=2, sort_keys=True) + "\n")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    with reading(folder / MANIFEST):
+        description = json.loads((folder / MANIFEST).read_bytes())
+        if description["format"] != FORMAT:
+            raise ValueError("it is another program's manifest")
+        newer = description["version"] > VERSION
+    if newer:
+        raise UserError(f"{folder} was prepared by a newer fasttext-app. Upgrade to read it.")
+    with reading(folder / MANIFEST):
+        settings = Features(**description["features"])
+        shards = {name: int(count) for name, count in dict(description["shards"]).items()}
+        checksums = dict(description["checksums"])
+        if not sum(shards.values()) or any(Path(name).name != name for name in shards):
+            raise ValueError("its list of shards is wrong")
+
+    def content(name: str) -> bytes:
+        data = (folder / name).read_bytes()
+        if _checksum(data) != checksums.get(name):
+            raise ValueError("it has changed since it was prepared")
+        return data
+
+    with reading(folder / VOCABULARY):
+        vocabulary = Vocabulary.from_lines(np.frombuffer(content(VOCABULARY), np.uint8))
+    encoder = Encoder(settings, vocabulary)
+    with reading(folder / LABELS):
+        plain = {escaped: character for character, escaped in _ESCAPES.items()}
+        lines = content(LABELS).decode().split("\n")[:-1]
+        names = [re.sub(r"\\.", lambda escape: plain[escape[0]], line) for line in lines]
+    with reading(folder / FREQUENCIES):
+        stored = safetensors.numpy.load(content(FREQUENCIES))
+        frequencies = np.zeros(encoder.id_count, np.int64)
+        frequencies[stored["ids"]] = stored["counts"]
+    return Manifest(encoder, names, frequencies, shards)
+
+
+def _checksum(content: bytes) -> int:
+    return crc32c(np.frombuffer(content, np.uint8), 0)

@@ -1,0 +1,1 @@
+"""Files, streams and Python objects to batches of text; predictions to files."""

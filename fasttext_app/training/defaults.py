@@ -1,0 +1,40 @@
+"""The rules for settings that the user leaves open. They look at sizes, never at content."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.config import Training, filled
+from fasttext_app.features.corpus import Corpus
+
+MULTI_LABEL_SHARE = 0.01  # Fewer examples than this with several labels are taken for slips.
+MAX_DEFAULT_DIM = 256
+EPOCHS = 5
+ALL_IDS_BYTES = 2**28  # A table that would be larger drops the ids that only one text has.
+TABLE_BYTES = 2**31  # One that is still larger keeps the commonest ids that fit.
+
+
+def for_data(settings: Training, corpus: Corpus) -> Training:
+    """A column for each label is all that a linear model can use."""
+    several = (corpus.labels.lengths() > 1).mean() >= MULTI_LABEL_SHARE
+    dim = min(-(-len(corpus.label_names) // 8) * 8, MAX_DEFAULT_DIM)
+    return filled(settings, loss="ova" if several else "softmax", dim=dim, epochs=EPOCHS)
+
+
+def for_engine(settings: Training, engine: str | None) -> Training:
+    settings = filled(settings, optimizer="sgd" if engine == "numba" else "adagrad")
+    assert settings.dim
+    if settings.optimizer == "sgd":
+        return filled(settings, lr=1.0, batch_size=1)
+    return filled(settings, lr=0.5 / settings.dim**0.5, batch_size=256)
+
+
+def ids_with_rows(frequencies: NDArray[np.int64], width: int, prune: bool) -> NDArray[np.int32]:
+    """In rising order."""
+    ids = np.flatnonzero(frequencies)
+    if prune and 4 * width * len(ids) > ALL_IDS_BYTES:
+        shared = ids[frequencies[ids] > 1]
+        ids = shared if len(shared) else ids
+    if prune and 4 * width * len(ids) > TABLE_BYTES:
+        commonest = np.argsort(-frequencies[ids], kind="stable")[: TABLE_BYTES // (4 * width)]
+        ids = ids[np.sort(commonest)]
+    return ids.astype(np.int32)

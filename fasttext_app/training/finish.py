@@ -1,0 +1,101 @@
+"""From the tables as trained to the tables as stored: pruned, folded and in 16 bits."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.features.weights import Weigher
+from fasttext_app.model.classifier import Classifier
+from fasttext_app.native import simd
+from fasttext_app.native.jit import In, Out, kernel
+from fasttext_app.native.linear import dot
+from fasttext_app.native.threads import ordered_map
+from fasttext_app.training.loop import diverged
+
+STORED_BYTES = 200_000_000  # Larger tables keep the rows that move scores most.
+_LARGEST_HALF = 65504.0
+_ROWS_AT_ONCE = 2**15
+
+
+def finish(model: Classifier, frequencies: NDArray[np.int64], threads: int) -> Classifier:
+    settings, weigher, tables = model.training, model.weigher, model.tables
+    lengths = np.concatenate([_row_lengths(table, threads) for table in tables])
+    if not all(np.isfinite(array).all() for array in (lengths, model.output, model.bias)):
+        raise diverged(settings)
+
+    # No cell of a table, folded or not, is larger than this.
+    largest = float(lengths.max(initial=0)) * max(1, np.linalg.norm(model.output, axis=1).max())
+    half = settings.precision == "float16" and largest < _LARGEST_HALF
+    kept = np.ones(len(lengths), np.bool_)
+    room = STORED_BYTES // (max(table.shape[1] for table in tables) * (2 if half else 4))
+    if settings.prune and len(lengths) > room:
+        worth = lengths * np.sqrt(frequencies[weigher.row_ids], dtype=np.float32)
+        kept[np.argpartition(worth, -room)[:-room]] = False
+        idf, encoder = weigher.idf[kept] if len(weigher.idf) else weigher.idf, model.encoder
+        bounds = encoder.first_bucket, encoder.id_count
+        weigher = Weigher(weigher.settings, weigher.row_ids[kept], idf, weigher.rare_idf, *bounds)
+
+    rows = [np.flatnonzero(own) for own in np.split(kept, model.weigher.row_bounds[1:-1])]
+    outputs = np.split(model.output, [tables[0].shape[1]], axis=1)
+    stored = tuple(_store(*each, None, half, threads) for each in zip(tables, rows, strict=True))
+    folded: tuple[np.ndarray, ...] = ()
+    if 2 * len(model.labels) <= min(table.shape[1] for table in tables):
+        parts = zip(tables, rows, outputs, strict=False)
+        folded = tuple(_store(*each, half, threads) for each in parts)
+    return replace(model, weigher=weigher, tables=stored, folded=folded)
+
+
+def _row_lengths(table: NDArray[np.float32], threads: int) -> NDArray[np.float32]:
+    def measure(part: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.sqrt(np.einsum("ij,ij->i", part, part))
+
+    return np.concatenate(list(ordered_map(measure, np.array_split(table, threads), threads)))
+
+
+def _store(
+    table: NDArray[np.float32],
+    rows: NDArray[np.int64],
+    output: NDArray[np.float32] | None,
+    half: bool,
+    threads: int,
+) -> np.ndarray:
+    """`table[rows]`, times `output.T` if that is given."""
+    if output is None and not half and len(rows) == len(table):
+        return table
+    width = table.shape[1]
+    result = np.empty((len(rows), width if output is None else len(output)), "f2" if half else "f4")
+    matrix = np.empty(0, np.float32) if output is None else output.flatten()
+
+    def fill(start: int) -> None:
+        span = slice(start, start + _ROWS_AT_ONCE)
+        data = result[span].reshape(-1).view(np.uint8)
+        _store_rows(table.reshape(-1), width, rows[span], matrix, half, data)
+
+    list(ordered_map(fill, range(0, len(rows), _ROWS_AT_ONCE), threads))
+    return result
+
+
+@kernel
+def _store_rows(
+    table: In[np.float32],
+    width: int,
+    rows: In[np.int64],
+    output: In[np.float32],
+    half: bool,
+    result: Out[np.uint8],
+) -> None:
+    at = 0
+    for row in rows:
+        vector = table[row * width : (row + 1) * width]
+        j = 0
+        while half and not len(output) and j + simd.LANES <= width:
+            simd.store_halves(result, at, simd.load(vector, j))
+            at, j = at + 2 * simd.LANES, j + simd.LANES
+        for column in range(j, len(output) // width or width):
+            cell = dot(output, column * width, vector, width) if len(output) else vector[column]
+            if half:
+                simd.write_half(result, at, cell)
+            else:
+                simd.write_float(result, at, cell)
+            at += 2 if half else 4

@@ -1,0 +1,79 @@
+"""What a run starts from: its examples and an untrained model."""
+
+import os
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.config import Bags, Training
+from fasttext_app.engines.interface import Examples, State
+from fasttext_app.errors import UserError
+from fasttext_app.features.corpus import Corpus
+from fasttext_app.features.weights import Weigher, inverse_frequency
+from fasttext_app.native.linear import CACHE_LINE
+from fasttext_app.native.threads import ordered_map
+from fasttext_app.ragged import concatenate
+from fasttext_app.training.defaults import ids_with_rows
+
+
+def make_weigher(corpus: Corpus, bags: Bags, settings: Training) -> Weigher:
+    assert settings.dim
+    row_ids = ids_with_rows(corpus.frequencies, max(bags.widths(settings.dim)), settings.prune)
+    if bags.weighting == "tfidf":
+        idf = inverse_frequency(corpus.frequencies[row_ids], len(corpus))
+        rare_idf = float(inverse_frequency(np.array(1), len(corpus)))
+    else:
+        idf, rare_idf = np.empty(0, np.float32), 1.0
+    encoder = corpus.encoder
+    return Weigher(bags, row_ids, idf, rare_idf, encoder.first_bucket, encoder.id_count)
+
+
+def make_examples(corpus: Corpus, weigher: Weigher, threads: int) -> Examples:
+    """Takes the corpus's ids out of it as it goes, so that both are never held whole."""
+    parts = (corpus.parts.pop(0) for _ in range(len(corpus.parts)))
+    by_table = zip(*ordered_map(weigher.weigh, parts, threads), strict=True)
+    bags = tuple(concatenate(parts) for parts in by_table)
+    return Examples(bags, corpus.labels, np.ones(len(corpus), np.float32))
+
+
+def initial_state(corpus: Corpus, weigher: Weigher, settings: Training) -> State:
+    assert settings.dim
+    random = np.random.default_rng([settings.seed, 0])
+    label_count, widths = len(corpus.label_names), weigher.settings.widths(settings.dim)
+    shapes = list(zip(np.diff(weigher.row_bounds).tolist(), widths, strict=True))
+    _check_memory(4 * sum(rows * width for rows, width in shapes))
+    tables = tuple(_aligned_zeros(*shape) for shape in shapes)
+    output, bias = _aligned_zeros(label_count, sum(widths)), np.zeros(label_count, np.float32)
+    if settings.init == "uniform":
+        for table in tables:
+            random.random(out=table, dtype=np.float32)
+            table -= 0.5
+            table *= 2 / table.shape[1]
+    else:
+        output[:] = _spread_directions(random, *output.shape)
+    if settings.bias and settings.loss == "ova":
+        counts = np.bincount(corpus.labels.values, minlength=label_count)
+        bias[:] = np.log((counts + 0.5) / (len(corpus) - counts + 0.5))
+    return State(tables, output, bias)
+
+
+def _spread_directions(random: np.random.Generator, count: int, width: int) -> np.ndarray:
+    """Rows of unit length, as near to orthogonal as the width allows."""
+    basis = np.linalg.qr(random.standard_normal((max(count, width), min(count, width))))[0]
+    rows = basis if count > width else basis.T
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def _aligned_zeros(rows: int, width: int) -> NDArray[np.float32]:
+    """A row that starts on a cache line spans the fewest of them."""
+    cells = np.zeros(rows * width + CACHE_LINE // 4, np.float32)
+    start = -cells.ctypes.data % CACHE_LINE // 4
+    return cells[start : start + rows * width].reshape(rows, width)
+
+
+def _check_memory(size: int) -> None:
+    if hasattr(os, "sysconf") and size > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+        raise UserError(
+            f"The table would take {size / 1e9:.0f} GB, more than this machine has. "
+            "Lower --dim or --buckets."
+        )
