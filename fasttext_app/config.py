@@ -105,7 +105,7 @@ class Training(_Checked):
     init: str = _choice("zeros", "zeros", "uniform")
     epochs: int | None = _number(None, 1, 1_000_000)
     lr: float | None = _number(None, 1e-9, 1e30)
-    output_lr_scale: float = _number(0.01, 0.0, 1000)
+    output_lr_scale: float | None = _number(None, 0.0, 1000)
     optimizer: str | None = _choice(None, "sgd", "adagrad")
     batch_size: int | None = _number(None, 1, 1_048_576)
     seed: int = _number(0, 0, 2**63 - 1)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.config import Training
-from fasttext_app.engines.interface import Examples, State
+from fasttext_app.engines.interface import BIAS_LR_SCALE, Examples, State
 from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.native.linear import add_rows, add_scaled, dot, sigmoid, softmax
@@ -47,8 +47,8 @@ class CpuEngine:
                 share,
                 first_rate,
                 last_rate,
-                settings.output_lr_scale,
-                settings.output_lr_scale * settings.bias,
+                settings.output_lr_scale or 0.0,
+                BIAS_LR_SCALE * settings.bias,
                 settings.loss == "ova",
                 self._negligible,
                 *np.split(scratch, [width, 2 * width]),
@@ -71,7 +71,7 @@ def _to_errors(
         for label in labels:
             scores[label] -= 1
         for error in scores:
-            loss += abs(error) if abs(error) < negligible else -math.log(1 - abs(error) + 1e-30)
+            loss += abs(error) if abs(error) < negligible else -math.log(1.000000001 - abs(error))
     else:
         softmax(scores)
         for label in labels:
@@ -139,7 +139,8 @@ def _train(
             if abs(scores[label]) > negligible:
                 change, moved = -rate * scores[label], True
                 add_scaled(step, 0, change, output, label * dim, dim)
-                add_scaled(output, label * dim, change * output_scale, hidden, 0, dim)
+                if output_scale:
+                    add_scaled(output, label * dim, change * output_scale, hidden, 0, dim)
                 bias[label] += change * bias_scale
         for part in range(part_count if moved else 0):
             cells, _, size, to, ids, scales, bounds = parts[part]

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from fasttext_app.ragged import Ragged
 
+BIAS_LR_SCALE = 0.01  # Every example moves the bias, so it learns slowly.
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -26,9 +28,8 @@ class State:
     tables: tuple[NDArray[np.float32], ...]
     output: NDArray[np.float32]
     bias: NDArray[np.float32]
-    accumulators: tuple[
-        NDArray[np.float32], ...
-    ] = ()  # Adagrad's: each table's, then the output's.
+    # Adagrad's sums for the rows of each table, the output and the bias. None at the start.
+    accumulators: tuple[NDArray[np.float32], ...] = ()
 
 
 class Engine(Protocol):

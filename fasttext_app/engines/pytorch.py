@@ -6,10 +6,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fasttext_app.config import Training
-from fasttext_app.engines.interface import Examples, State
+from fasttext_app.engines.interface import BIAS_LR_SCALE, Examples, State
 from fasttext_app.ragged import row_numbers, take, weights_of
-
-ADAGRAD_FLOOR = 1e-6  # Added to each accumulator, so that a vanishing gradient takes a small step.
 
 
 class BagClassifier(nn.Module):
@@ -35,7 +33,12 @@ class BagClassifier(nn.Module):
 
 
 class TorchEngine:
-    """Minibatches with sparse gradients, under SGD or row-wise Adagrad."""
+    """Minibatches with sparse gradients, under SGD or row-wise Adagrad.
+
+    Adagrad divides a row's step by √(1 + the sum of its squared gradient lengths). A rare row
+    therefore moves as under SGD, at the same rate, and a row that a whole batch shares moves by
+    at most the rate.
+    """
 
     def __init__(self, state: State, settings: Training, device: str, threads: int) -> None:
         self._settings, self._device, self._threads = settings, device, threads
@@ -43,7 +46,10 @@ class TorchEngine:
         self._tables = list(self._model.tables.parameters())
         self._accumulators = []
         if settings.optimizer == "adagrad":
-            fresh = (np.zeros(len(rows), np.float32) for rows in (*state.tables, state.output))
+            fresh = (
+                np.zeros(len(rows), np.float32)
+                for rows in (*state.tables, state.output, state.bias)
+            )
             self._accumulators = [self._tensor(sums) for sums in state.accumulators or fresh]
 
     def train(
@@ -90,23 +96,19 @@ class TorchEngine:
 
     @torch.no_grad()
     def _step(self, rate: float) -> None:
-        model, accumulators = self._model, self._accumulators
-        for number, table in enumerate(self._tables):
-            assert table.grad is not None
-            gradient = table.grad.coalesce()
-            rows, change = gradient.indices()[0], gradient.values()
-            if accumulators:
-                accumulators[number].index_add_(0, rows, change.square().mean(dim=1))
-                change = change * (accumulators[number][rows, None] + ADAGRAD_FLOOR).rsqrt()
-            table.index_add_(0, rows, change, alpha=-rate)
-
-        # A label's bias is the last column of its output row, and shares its accumulator.
+        model, settings = self._model, self._settings
         assert model.output.grad is not None and model.bias.grad is not None
-        change = torch.cat([model.output.grad, model.bias.grad[:, None] * self._settings.bias], 1)
-        if accumulators:
-            accumulators[-1] += change.square().mean(dim=1)
-            change *= (accumulators[-1][:, None] + ADAGRAD_FLOOR).rsqrt()
-        change *= rate * self._settings.output_lr_scale
-        model.output -= change[:, :-1]
-        model.bias -= change[:, -1]
+        sparse = [table.grad.coalesce() for table in self._tables]  # type: ignore[union-attr]
+        labels = torch.arange(len(model.bias), device=self._device)
+        updates = [
+            *((t, g.indices()[0], g.values()) for t, g in zip(self._tables, sparse, strict=True)),
+            (model.output, labels, model.output.grad * (settings.output_lr_scale or 0)),
+            (model.bias[:, None], labels, model.bias.grad[:, None] * BIAS_LR_SCALE * settings.bias),
+        ]
+        for number, (matrix, rows, gradient) in enumerate(updates):
+            if self._accumulators:
+                squares = self._accumulators[number]
+                squares.index_add_(0, rows, gradient.square().sum(dim=1))
+                gradient = gradient * (1 + squares[rows, None]).rsqrt()
+            matrix.index_add_(0, rows, gradient, alpha=-rate)
         model.zero_grad()

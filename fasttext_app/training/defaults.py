@@ -14,18 +14,26 @@ TABLE_BYTES = 2**31  # One that is still larger keeps the commonest ids that fit
 
 
 def for_data(settings: Training, corpus: Corpus) -> Training:
-    """A column for each label is all that a linear model can use."""
+    label_count = len(corpus.label_names)
     several = (corpus.labels.lengths() > 1).mean() >= MULTI_LABEL_SHARE
-    dim = min(-(-len(corpus.label_names) // 8) * 8, MAX_DEFAULT_DIM)
-    return filled(settings, loss="ova" if several else "softmax", dim=dim, epochs=EPOCHS)
+    settings = filled(
+        settings,
+        loss="ova" if several else "softmax",
+        dim=min(-(-label_count // 8) * 8, MAX_DEFAULT_DIM),  # More columns than labels add nothing.
+        epochs=EPOCHS,
+    )
+    # A learning output lets many rival labels share what they have in common. Yes-or-no questions
+    # gain nothing from it but the speed to overfit. After a uniform start it must learn: it is zero.
+    yes_or_no = settings.loss == "ova" or label_count == 2
+    scale = 1.0 if settings.init == "uniform" else 0.0 if yes_or_no else 0.01
+    settings = filled(settings, output_lr_scale=scale)
+    fixed_output_rate = 3.0 if settings.loss == "ova" else 2.0
+    return filled(settings, lr=1.0 if settings.output_lr_scale else fixed_output_rate)
 
 
 def for_engine(settings: Training, engine: str | None) -> Training:
     settings = filled(settings, optimizer="sgd" if engine == "numba" else "adagrad")
-    assert settings.dim
-    if settings.optimizer == "sgd":
-        return filled(settings, lr=1.0, batch_size=1)
-    return filled(settings, lr=0.5 / settings.dim**0.5, batch_size=256)
+    return filled(settings, batch_size=1 if settings.optimizer == "sgd" else 256)
 
 
 def ids_with_rows(frequencies: NDArray[np.int64], width: int, prune: bool) -> NDArray[np.int32]:
