@@ -1,0 +1,1 @@
+"""Accuracy and speed beside the peers, against the project's targets. Run `make bench`."""

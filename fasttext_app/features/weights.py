@@ -35,8 +35,9 @@ class Weigher:
         id_count: int,
     ) -> None:
         self.settings, self.row_ids, self.idf, self.rare_idf = settings, row_ids, idf, rare_idf
-        self._row_of = np.full(id_count, -1, np.int32)
-        self._row_of[row_ids] = np.arange(len(row_ids), dtype=np.int32)
+        # Each id's row, from 1, beside the bits of its idf: one trip to memory fetches both.
+        self._entries = np.zeros(2 * id_count, np.int32)
+        _fill_entries(row_ids, idf.view(np.int32), self._entries)
         split = [int((row_ids < first_bucket).sum())] if settings.ngram_dim else []
         self.row_bounds = [0, *split, len(row_ids)]
         self._plans = [np.array(plan, np.int64).reshape(-1) for plan in _plans(settings)]
@@ -44,7 +45,9 @@ class Weigher:
     def weigh(self, ids: Ragged) -> tuple[Ragged, ...]:
         """For each table, a bag of its rows for each text."""
         longest = int(np.diff(ids.offsets[::COLUMNS]).max(initial=1))
-        counts = np.empty(longest, np.int32)
+        scratch = [
+            np.empty(size, np.int32) for size in (8 << longest.bit_length(), longest, longest)
+        ]
         bags = []
         for plan, first_row in zip(self._plans, self.row_bounds, strict=False):
             rows, weights = (np.empty(len(ids.values), kind) for kind in (np.int32, np.float32))
@@ -53,13 +56,11 @@ class Weigher:
                 ids.values,
                 ids.offsets,
                 plan,
-                self._row_of,
+                self._entries,
                 first_row,
                 self.settings.weighting == "tfidf",
-                self.idf,
                 self.rare_idf,
-                np.full(4 << longest.bit_length(), -1, np.int64),
-                counts,
+                *scratch,
                 rows,
                 weights,
                 offsets,
@@ -121,26 +122,39 @@ def _count_documents(
             tallies[at + 1] = number
 
 
+@kernel
+def _fill_entries(row_ids: In[np.int32], idf: In[np.int32], entries: Out[np.int32]) -> None:
+    for row in range(len(row_ids)):
+        entries[2 * row_ids[row]] = row + 1
+        entries[2 * row_ids[row] + 1] = idf[row] if len(idf) else 0
+
+
 @inline
 def _count_repeats(
-    ids: In[np.int32], start: int, stop: int, slots: Out[np.int64], counts: Out[np.int32]
-) -> None:
-    """Set `counts[i - start]` to an id's count at its first place, and to 0 at its repeats.
-
-    A slot holds a place in `ids`. Places before `start` read as empty, so nothing is cleared.
-    """
-    mask = 63
-    while mask < 4 * (stop - start):
-        mask += mask + 1
-    mask = min(mask, len(slots) - 1)
-    for i in range(start, stop):
-        slot = (ids[i] * 2654435761 >> 16) & mask
-        while slots[slot] >= start and ids[slots[slot]] != ids[i]:
-            slot = (slot + 1) & mask
-        first = slots[slot] if slots[slot] >= start else i
-        slots[slot] = first
-        counts[i - start] = 0
-        counts[first - start] += 1
+    ids: In[np.int32],
+    entries: In[np.int32],
+    slots: Out[np.int32],
+    distinct: Out[np.int32],
+    counts: Out[np.int32],
+) -> int:
+    """List the distinct ids and their counts, start fetching their entries, and say how many."""
+    size = 16
+    while size < 8 * len(ids) and size < len(slots):
+        size *= 2
+    for slot in range(size):
+        slots[slot] = -1
+    found = 0
+    for identity in ids:
+        simd.prefetch(entries, 2 * identity)
+        slot = (identity * 2654435761 >> 16) & (size - 1)
+        while slots[slot] >= 0 and distinct[slots[slot]] != identity:
+            slot = (slot + 1) & (size - 1)
+        if slots[slot] < 0:
+            slots[slot], distinct[found], counts[found] = found, identity, 1
+            found += 1
+        else:
+            counts[slots[slot]] += 1
+    return found
 
 
 @kernel
@@ -148,12 +162,12 @@ def _weigh(
     ids: In[np.int32],
     id_offsets: In[np.int64],
     plan: In[np.int64],
-    row_of: In[np.int32],
+    entries: In[np.int32],
     first_row: int,
     tfidf: bool,
-    idf: In[np.float32],
     rare_idf: float,
-    slots: Out[np.int64],
+    slots: Out[np.int32],
+    distinct: Out[np.int32],
     counts: Out[np.int32],
     rows: Out[np.int32],
     weights: Out[np.float32],
@@ -164,29 +178,21 @@ def _weigh(
         for bag in range(0, len(plan), 3):
             start = id_offsets[COLUMNS * text + plan[bag]]
             stop = id_offsets[COLUMNS * text + plan[bag + 1]]
-            _count_repeats(ids, start, stop, slots, counts)
-
-            # Each loop writes always and advances sometimes: a branch would often be mispredicted.
-            distinct = 0
-            for i in range(start, stop):
-                rows[used + distinct], counts[distinct] = row_of[ids[i]], counts[i - start]
-                distinct += counts[i - start] > 0
             first, total, squares = used, 0.0, 0.0
-            for i in range(distinct):
-                row, count = rows[first + i], counts[i]
+            for i in range(_count_repeats(ids[start:stop], entries, slots, distinct, counts)):
+                row, count = entries[2 * distinct[i]] - 1, counts[i]
                 weight = np.float32(count)
                 if tfidf:
                     weight = _LOG_COUNTS[count] if count < 256 else np.float32(1 + math.log(count))
-                    weight *= idf[row] if row >= 0 else rare_idf
+                    idf = simd.read_float(entries, 2 * distinct[i] + 1)
+                    weight *= idf if row >= 0 else rare_idf
                 total += weight
                 squares += weight * weight
                 rows[used], weights[used] = row - first_row, weight
-                used += row >= 0
+                used += row >= 0  # A branch here would often be mispredicted.
 
-            combiner = plan[bag + 2]
-            divisor = (
-                total if combiner == _MEAN else math.sqrt(squares) if combiner == _SQRTN else 1
-            )
+            length = math.sqrt(squares)
+            divisor = total if plan[bag + 2] == _MEAN else length if plan[bag + 2] == _SQRTN else 1
             scale = np.float32(1 / divisor if divisor else 0)
             for i in range(first, used):
                 weights[i] *= scale

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.config import Training, filled
 from fasttext_app.features.corpus import Corpus
+from fasttext_app.native.simd import LANES
 
 MULTI_LABEL_SHARE = 0.01  # Fewer examples than this with several labels are taken for slips.
 MAX_DEFAULT_DIM = 256
@@ -13,13 +14,18 @@ ALL_IDS_BYTES = 2**28  # A table that would be larger drops the ids that only on
 TABLE_BYTES = 2**31  # One that is still larger keeps the commonest ids that fit.
 
 
+def full_rank_dim(label_count: int) -> int:
+    """A column for each label, rounded up to whole vectors. A linear model has no use for more."""
+    return -(-label_count // LANES) * LANES
+
+
 def for_data(settings: Training, corpus: Corpus) -> Training:
     label_count = len(corpus.label_names)
     several = (corpus.labels.lengths() > 1).mean() >= MULTI_LABEL_SHARE
     settings = filled(
         settings,
         loss="ova" if several else "softmax",
-        dim=min(-(-label_count // 8) * 8, MAX_DEFAULT_DIM),  # More columns than labels add nothing.
+        dim=min(full_rank_dim(label_count), MAX_DEFAULT_DIM),
         epochs=EPOCHS,
     )
     # A learning output lets many rival labels share what they have in common. Yes-or-no questions

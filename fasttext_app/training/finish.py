@@ -16,10 +16,13 @@ from fasttext_app.training.loop import diverged
 STORED_BYTES = 200_000_000  # Larger tables keep the rows that move scores most.
 _LARGEST_HALF = 65504.0
 _ROWS_AT_ONCE = 2**15
+_AS_THEY_ARE = np.empty(0, np.float32)
 
 
 def finish(model: Classifier, frequencies: NDArray[np.int64], threads: int) -> Classifier:
     settings, weigher, tables = model.training, model.weigher, model.tables
+    assert settings.dim
+    widths = weigher.settings.widths(settings.dim)  # The trained tables may be narrower.
     lengths = np.concatenate([_row_lengths(table, threads) for table in tables])
     if not all(np.isfinite(array).all() for array in (lengths, model.output, model.bias)):
         raise diverged(settings)
@@ -28,7 +31,7 @@ def finish(model: Classifier, frequencies: NDArray[np.int64], threads: int) -> C
     largest = float(lengths.max(initial=0)) * max(1, np.linalg.norm(model.output, axis=1).max())
     half = settings.precision == "float16" and largest < _LARGEST_HALF
     kept = np.ones(len(lengths), np.bool_)
-    room = STORED_BYTES // (max(table.shape[1] for table in tables) * (2 if half else 4))
+    room = STORED_BYTES // (max(widths) * (2 if half else 4))
     if settings.prune and len(lengths) > room:
         worth = lengths * np.sqrt(frequencies[weigher.row_ids], dtype=np.float32)
         kept[np.argpartition(worth, -room)[:-room]] = False
@@ -37,13 +40,14 @@ def finish(model: Classifier, frequencies: NDArray[np.int64], threads: int) -> C
         weigher = Weigher(weigher.settings, weigher.row_ids[kept], idf, weigher.rare_idf, *bounds)
 
     rows = [np.flatnonzero(own) for own in np.split(kept, model.weigher.row_bounds[1:-1])]
+    stored, folded, count = [], [], len(model.labels)
     outputs = np.split(model.output, [tables[0].shape[1]], axis=1)
-    stored = tuple(_store(*each, None, half, threads) for each in zip(tables, rows, strict=True))
-    folded: tuple[np.ndarray, ...] = ()
-    if 2 * len(model.labels) <= min(table.shape[1] for table in tables):
-        parts = zip(tables, rows, outputs, strict=False)
-        folded = tuple(_store(*each, half, threads) for each in parts)
-    return replace(model, weigher=weigher, tables=stored, folded=folded)
+    for table, own_rows, width, output in zip(tables, rows, widths, outputs, strict=False):
+        stored.append(_store(table, own_rows, _AS_THEY_ARE, width, half, threads))
+        if 2 * count <= min(widths):
+            folded.append(_store(table, own_rows, output.flatten(), count, half, threads))
+    output = np.pad(model.output, ((0, 0), (0, sum(widths) - model.output.shape[1])))
+    return replace(model, weigher=weigher, tables=(*stored,), output=output, folded=(*folded,))
 
 
 def _row_lengths(table: NDArray[np.float32], threads: int) -> NDArray[np.float32]:
@@ -56,21 +60,20 @@ def _row_lengths(table: NDArray[np.float32], threads: int) -> NDArray[np.float32
 def _store(
     table: NDArray[np.float32],
     rows: NDArray[np.int64],
-    output: NDArray[np.float32] | None,
+    output: NDArray[np.float32],
+    width: int,
     half: bool,
     threads: int,
 ) -> np.ndarray:
-    """`table[rows]`, times `output.T` if that is given."""
-    if output is None and not half and len(rows) == len(table):
+    """`table[rows]`, times a flat `output` if there is one, padded with zeros to `width`."""
+    if not len(output) and not half and table.shape == (len(rows), width):
         return table
-    width = table.shape[1]
-    result = np.empty((len(rows), width if output is None else len(output)), "f2" if half else "f4")
-    matrix = np.empty(0, np.float32) if output is None else output.flatten()
+    result = np.zeros((len(rows), width), np.float16 if half else np.float32)
 
     def fill(start: int) -> None:
         span = slice(start, start + _ROWS_AT_ONCE)
         data = result[span].reshape(-1).view(np.uint8)
-        _store_rows(table.reshape(-1), width, rows[span], matrix, half, data)
+        _store_rows(table.reshape(-1), table.shape[1], rows[span], output, half, data)
 
     list(ordered_map(fill, range(0, len(rows), _ROWS_AT_ONCE), threads))
     return result
@@ -85,10 +88,9 @@ def _store_rows(
     half: bool,
     result: Out[np.uint8],
 ) -> None:
-    at = 0
-    for row in rows:
+    for n, row in enumerate(rows):
         vector = table[row * width : (row + 1) * width]
-        j = 0
+        at, j = n * (len(result) // len(rows)), 0
         while half and not len(output) and j + simd.LANES <= width:
             simd.store_halves(result, at, simd.load(vector, j))
             at, j = at + 2 * simd.LANES, j + simd.LANES

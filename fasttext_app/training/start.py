@@ -13,7 +13,7 @@ from fasttext_app.features.weights import Weigher, inverse_frequency
 from fasttext_app.native.linear import CACHE_LINE
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import concatenate
-from fasttext_app.training.defaults import ids_with_rows
+from fasttext_app.training.defaults import full_rank_dim, ids_with_rows
 
 
 def make_weigher(corpus: Corpus, bags: Bags, settings: Training) -> Weigher:
@@ -40,9 +40,13 @@ def initial_state(corpus: Corpus, weigher: Weigher, settings: Training) -> State
     assert settings.dim
     random = np.random.default_rng([settings.seed, 0])
     label_count, widths = len(corpus.label_names), weigher.settings.widths(settings.dim)
-    shapes = list(zip(np.diff(weigher.row_bounds).tolist(), widths, strict=True))
-    _check_memory(4 * sum(rows * width for rows, width in shapes))
-    tables = tuple(_aligned_zeros(*shape) for shape in shapes)
+    heights = np.diff(weigher.row_bounds).tolist()
+    _check_memory(4 * int(np.dot(heights, widths)))
+    if settings.init == "zeros" and len(widths) == 1:
+        # Every step is a mix of output rows, so with those in the first columns the other columns
+        # would stay zero. They are left out until the table is stored.
+        widths = [min(settings.dim, full_rank_dim(label_count))]
+    tables = tuple(_aligned_zeros(*shape) for shape in zip(heights, widths, strict=True))
     output, bias = _aligned_zeros(label_count, sum(widths)), np.zeros(label_count, np.float32)
     if settings.init == "uniform":
         for table in tables:

@@ -1,0 +1,37 @@
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.accuracy import accuracy, engines, unseen
+from benchmarks.harness import Bench
+from benchmarks.speed import speed, startup
+
+PARTS = {part.__name__: part for part in (startup, accuracy, engines, unseen, speed)}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--data", type=Path, required=True, help="holds SET/{train,test}.txt.xz")
+    parser.add_argument("--peer-python", type=Path, required=True, help="a Python with fastText")
+    parser.add_argument("--nltk", type=Path, help="the corpora folder of the NLTK data collection")
+    parser.add_argument("--repeats", type=int, default=2, help="runs to take the best time of")
+    options = parser.parse_args()
+    if not options.data.is_dir():
+        parser.error(f"{options.data} is not a folder; docs/benchmarks.md says what it holds")
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"no part is called {', '.join(unknown)}")
+    sys.stdout.reconfigure(line_buffering=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(
+            options.data, Path(scratch), options.peer_python, options.nltk, options.repeats
+        )
+        for name in options.parts or PARTS:
+            print(PARTS[name].__doc__)
+            PARTS[name](bench)
+    if bench.missed:
+        sys.exit(f"Missed: {'; '.join(bench.missed)}")
+
+
+main()

@@ -1,0 +1,51 @@
+"""fastText's side of the benchmarks. It runs in the peer's own environment."""
+
+import itertools
+import json
+import re
+import sys
+from pathlib import Path
+
+import fasttext
+
+
+def fit(path, **settings):
+    # With under ten threads fastText leaves part of its table uninitialised, and sometimes fails.
+    for _ in range(5):
+        try:
+            return fasttext.train_supervised(str(path), verbose=0, **settings)
+        except RuntimeError:
+            continue
+    return None
+
+
+def train(path, model, settings):
+    fit(path, **json.loads(settings)).save_model(model)
+
+
+def predict(model, path):
+    lines = Path(path).read_text("utf-8").split("\n")[:-1]
+    labels, probabilities = fasttext.load_model(model).predict(lines)
+    sys.stdout.writelines(f"{a[0]} {b[0]}\n" for a, b in zip(labels, probabilities, strict=True))
+
+
+def test(model, path):
+    print(100 * fasttext.load_model(model).test(path)[1])
+
+
+def tune(train_path, test_path):
+    """The best P@1 of a grid, on normalised text, scored on the test split: kind to fastText."""
+    paths = [Path(path).with_suffix(".normal") for path in (train_path, test_path)]
+    for source, path in zip((train_path, test_path), paths, strict=True):
+        text = Path(source).read_text("utf-8").lower()
+        path.write_text(re.sub(r"(__label__\S+|[^\w\s])", r" \1 ", text), "utf-8")
+    best = 0
+    for epoch, lr, words, maxn in itertools.product((5, 25), (0.2, 1.0), (1, 2), (0, 5)):
+        shape = {"dim": 32, "bucket": 500_000, "wordNgrams": words, "minn": 2, "maxn": maxn}
+        if model := fit(paths[0], epoch=epoch, lr=lr, thread=12, **shape):
+            best = max(best, model.test(str(paths[1]))[1])
+    print(100 * best)
+
+
+if __name__ == "__main__":
+    {"train": train, "predict": predict, "test": test, "tune": tune}[sys.argv[1]](*sys.argv[2:])
