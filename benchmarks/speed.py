@@ -22,8 +22,8 @@ class Workload(NamedTuple):
     def flags(self):
         chars = f"{self.minn}-{self.maxn}" if self.maxn else 0
         return (
-            f"--loss softmax --threads 2 --buckets {BUCKETS} --dim {self.dim} --epochs {self.epochs}"
-            f" --word-ngrams {self.word_ngrams} --char-ngrams {chars} --device cpu"
+            f"--loss softmax --threads 2 --buckets {BUCKETS} --dim {self.dim} --device cpu"
+            f" --epochs {self.epochs} --word-ngrams {self.word_ngrams} --char-ngrams {chars}"
         ).split()
 
     def fasttext_settings(self):

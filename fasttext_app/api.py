@@ -156,10 +156,9 @@ def train(
 
     chosen = Config.load(config, **settings)
     dataset = _dataset(data, labels)
-    if isinstance(valid, tuple) and len(valid) == 2 and not _is_path(valid[0]):
-        validation = _dataset(*valid)  # type: ignore[arg-type]
-    else:
-        validation = None if valid is None else _dataset(valid, None)  # type: ignore[arg-type]
+    is_pair = isinstance(valid, tuple) and len(valid) == 2 and not _is_path(valid[0])
+    valid_data: Any = valid if is_pair else (valid, None)
+    validation = None if valid is None else _dataset(*valid_data)
     check_runtime(chosen.runtime, chosen.training)
     return Model(train_classifier(dataset, validation, chosen, progress))
 

@@ -23,7 +23,7 @@ class Ragged:
     __slots__ = ("offsets", "values", "weights")
 
     def __init__(self, values: Any, offsets: ArrayLike, weights: ArrayLike | None = None) -> None:
-        self.values = _ids(values) if isinstance(values, list | tuple) else values
+        self.values: Any = _ids(values) if isinstance(values, list | tuple) else values
         self.offsets: NDArray[np.int64] = np.ascontiguousarray(_ids(offsets), np.int64)
         self.weights = None if weights is None else np.ascontiguousarray(weights, np.float32)
         count, bounds = len(self.values), self.offsets

@@ -1,10 +1,14 @@
-"""Standard error: the library's notices, and the progress bar."""
+"""Where a command's results, notices and progress go."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from fasttext_app.files import replacing
 
 if TYPE_CHECKING:
     from fasttext_app.training.loop import Observer, Progress
@@ -22,6 +26,20 @@ def show_notices() -> None:
     library = logging.getLogger("fasttext_app")
     library.setLevel(logging.INFO)
     library.handlers = [_Notices()]
+
+
+@contextmanager
+def results(path: Path | None) -> Iterator[BinaryIO]:
+    """A file that appears only when complete, or standard output, whose reader may leave early."""
+    if path:
+        with replacing(path) as draft, draft.open("wb") as stream:
+            yield stream
+        return
+    try:
+        yield sys.stdout.buffer
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.
 
 
 @contextmanager

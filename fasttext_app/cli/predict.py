@@ -1,13 +1,11 @@
-import sys
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from fasttext_app.cli import options
+from fasttext_app.cli import console, options
 from fasttext_app.errors import UserError
-from fasttext_app.files import check_writable, replacing
+from fasttext_app.files import check_writable
 
 
 def predict(
@@ -41,8 +39,5 @@ def predict(
     form = form or ("jsonl" if out and out.suffix.lower() == ".jsonl" else "tsv")
     batches = read_memory(text) if text else read_texts(inputs or [Path("-")])
     classifier = file.load(model)
-    with ExitStack() as stack:
-        stream = sys.stdout.buffer
-        if out:
-            stream = stack.enter_context(stack.enter_context(replacing(out)).open("wb"))
+    with console.results(out) as stream:
         write_predictions(classifier, batches, stream, form, k, threshold, threads)

@@ -15,6 +15,8 @@ from fasttext_app.ragged import weights_of
 
 NEGLIGIBLE_ERROR = 1e-3  # A label whose probability is this near its target takes no step.
 
+_Table = tuple[np.ndarray, int, np.ndarray, np.ndarray, np.ndarray]  # As `_train` takes it.
+
 
 class CpuEngine:
     def __init__(
@@ -27,7 +29,7 @@ class CpuEngine:
         self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
     ) -> float:
         state, settings = self._state, self._settings
-        tables = [
+        tables: list[_Table] = [
             (table.reshape(-1), table.shape[1], bags.values, weights_of(bags), bags.offsets)
             for table, bags in zip(state.tables, examples.bags, strict=True)
         ]
@@ -36,6 +38,7 @@ class CpuEngine:
 
         def run(share: NDArray[np.int64]) -> float:
             scratch = np.empty(2 * width + label_count + 64, np.float32)[32:-32]  # Unshared lines.
+            hidden, step, scores = np.split(scratch, [width, 2 * width])
             return _train(
                 *tables[0],
                 *second,
@@ -51,7 +54,9 @@ class CpuEngine:
                 BIAS_LR_SCALE * settings.bias,
                 settings.loss == "ova",
                 self._negligible,
-                *np.split(scratch, [width, 2 * width]),
+                hidden,
+                step,
+                scores,
             )
 
         return sum(ordered_map(run, np.array_split(order, self._threads), self._threads))

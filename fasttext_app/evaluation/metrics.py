@@ -43,7 +43,7 @@ def score(
     for predicted, true in results:
         examples += len(true)
         pairs = [row_numbers(labels) << 32 | labels.values for labels in (predicted, true)]
-        right = predicted.values[np.isin(*pairs, assume_unique=True)]  # type: ignore[call-arg]
+        right = predicted.values[np.isin(pairs[0], pairs[1])]
         counts = np.pad(counts, ((0, 0), (0, len(index.names) - counts.shape[1])))
         for total, labels in zip(counts, (right, predicted.values, true.values), strict=True):
             total += np.bincount(labels, minlength=len(total))

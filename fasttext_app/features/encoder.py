@@ -143,9 +143,16 @@ def _encode(
             last = first
             while last + 1 < end and joined[last + 1]:
                 last += 1
-            start, stop = np.int64(starts[first]), np.int64(stops[last])
             count = _char_ngrams(
-                data, start, stop, shortest, longest, first_bucket, buckets, ids, count
+                data,
+                starts[first],
+                stops[last],
+                shortest,
+                longest,
+                first_bucket,
+                buckets,
+                ids,
+                count,
             )
             first = last + 1
         offsets[COLUMNS * text + CHARS + 1] = count

@@ -63,9 +63,9 @@ def tokenize(texts: pa.LargeStringArray, tokenizer: str) -> Tokens:
     if classic:
         texts = pc.binary_join_element_wise(texts, arrow.string("</s>"), arrow.string(" "))
     data, text_offsets = arrow.to_bytes(texts)
-    columns = [np.empty(len(data), kind) for kind in (np.int32, np.int32, np.int64, np.bool_)]
+    starts, stops = np.empty((2, len(data)), np.int32)
+    keys, joined = np.empty(len(data), np.int64), np.empty(len(data), np.bool_)
     offsets = np.zeros(len(text_offsets), np.int64)
-    starts, stops, keys, joined = columns
     classes = character_classes(tokenizer)
     _tokenize(data, text_offsets, classes, classic, starts, stops, keys, joined, offsets)
     used = slice(offsets[-1])

@@ -45,12 +45,12 @@ class Weigher:
     def weigh(self, ids: Ragged) -> tuple[Ragged, ...]:
         """For each table, a bag of its rows for each text."""
         longest = int(np.diff(ids.offsets[::COLUMNS]).max(initial=1))
-        scratch = [
-            np.empty(size, np.int32) for size in (8 << longest.bit_length(), longest, longest)
-        ]
+        slots = np.empty(8 << longest.bit_length(), np.int32)
+        distinct, counts = np.empty((2, longest), np.int32)
         bags = []
         for plan, first_row in zip(self._plans, self.row_bounds, strict=False):
-            rows, weights = (np.empty(len(ids.values), kind) for kind in (np.int32, np.float32))
+            rows = np.empty(len(ids.values), np.int32)
+            weights = np.empty(len(ids.values), np.float32)
             offsets = np.zeros(len(ids) // COLUMNS + 1, np.int64)
             _weigh(
                 ids.values,
@@ -60,7 +60,9 @@ class Weigher:
                 first_row,
                 self.settings.weighting == "tfidf",
                 self.rare_idf,
-                *scratch,
+                slots,
+                distinct,
+                counts,
                 rows,
                 weights,
                 offsets,
@@ -178,7 +180,7 @@ def _weigh(
         for bag in range(0, len(plan), 3):
             start = id_offsets[COLUMNS * text + plan[bag]]
             stop = id_offsets[COLUMNS * text + plan[bag + 1]]
-            first, total, squares = used, 0.0, 0.0
+            first, total, squares = used, np.float32(0), np.float32(0)
             for i in range(_count_repeats(ids[start:stop], entries, slots, distinct, counts)):
                 row, count = entries[2 * distinct[i]] - 1, counts[i]
                 weight = np.float32(count)

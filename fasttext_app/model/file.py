@@ -37,7 +37,7 @@ def pack(classifier: Classifier) -> tuple[Description, Arrays]:
         "training": asdict(classifier.training),
         "rare_idf": weigher.rare_idf,
     }
-    arrays = {
+    arrays: Arrays = {
         "vocabulary": classifier.encoder.vocabulary.to_lines(),
         "row_ids": weigher.row_ids,
         "idf": weigher.idf,
@@ -60,7 +60,7 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         return found
 
     def tables(name: str, widths: list[int]) -> tuple[np.ndarray, ...]:
-        shapes = enumerate(zip(np.diff(weigher.row_bounds), widths, strict=True))
+        shapes = enumerate(zip(np.diff(weigher.row_bounds).tolist(), widths, strict=True))
         return tuple(array(f"{name}.{n}", shape, np.float16, np.float32) for n, shape in shapes)
 
     labels, bags = description["labels"], Bags(**description["bags"])

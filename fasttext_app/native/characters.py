@@ -79,7 +79,7 @@ def character_at(data: In[np.uint8], at: int, classes: In[np.uint8]) -> tuple[in
     point = np.int64(data[at])
     if point < 0x80:
         return classes[point], at + 1
-    size = 2 + (point >= 0xE0) + (point >= 0xF0)
+    size = 2 if point < 0xE0 else 3 if point < 0xF0 else 4
     point &= 0x7F >> size
     for i in range(at + 1, min(at + size, len(data))):
         point = (point << 6) | (data[i] & 0x3F)

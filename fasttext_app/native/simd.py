@@ -17,6 +17,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
 
+_LN2 = 0.6931471805599453
 _I32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(_I32, LANES)
@@ -212,16 +213,16 @@ def exp(_: Any, vector: Any) -> Any:
         x = arguments[0]
         for comparison, limit in (("<", _all(_FLOATS, -80)), (">", _all(_FLOATS, 80))):
             x = builder.select(builder.fcmp_ordered(comparison, x, limit), limit, x)
-        # e**x is 2**n * e**r. Adding `rounder` leaves the nearest n in the low bits.
-        rounder = _all(_FLOATS, 1.5 * 2**23)
-        rounded = builder.fadd(builder.fmul(x, _all(_FLOATS, 1.4426950408889634)), rounder)
-        n = builder.fsub(rounded, rounder)
-        r = builder.fsub(x, builder.fmul(n, _all(_FLOATS, 0.6931471805599453)))
+        # e**x is 2**n * e**r. Truncation floors a positive number, and 127 is the exponent's bias.
+        shifted = builder.fadd(builder.fmul(x, _all(_FLOATS, 1 / _LN2)), _all(_FLOATS, 127.5))
+        is_number = builder.fcmp_ordered("==", x, x)  # A NaN has no integer, and passes through r.
+        exponent = builder.fptosi(builder.select(is_number, shifted, _all(_FLOATS, 1)), _INTEGERS)
+        n = builder.sitofp(builder.sub(exponent, _all(_INTEGERS, 127)), _FLOATS)
+        r = builder.fsub(x, builder.fmul(n, _all(_FLOATS, _LN2)))
         series = _all(_FLOATS, 1 / 720)
         for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1, 1):
             series = builder.fmul(series, r, flags=_CONTRACT)
             series = builder.fadd(series, _all(_FLOATS, coefficient), flags=_CONTRACT)
-        exponent = builder.add(builder.bitcast(rounded, _INTEGERS), _all(_INTEGERS, 127))
         power = builder.bitcast(builder.shl(exponent, _all(_INTEGERS, 23)), _FLOATS)
         return builder.fmul(series, power)
 

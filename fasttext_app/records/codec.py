@@ -183,7 +183,7 @@ def _find_records(data: In[np.uint8], bounds: Out[np.int64]) -> tuple[int, int]:
             return _TRUNCATED, count
         if simd.read_uint32(data, at + 8) != _masked_crc(data, at, at + 8):
             return _CHECKSUM, count
-        length = np.int64(simd.read_uint64(data, at))
+        length = int(np.int64(simd.read_uint64(data, at)))
         if not 0 <= length <= room:
             return _TRUNCATED, count
         at += _HEADER + length + _FOOTER
@@ -197,7 +197,7 @@ def _get_varint(data: In[np.uint8], at: int, stop: int) -> tuple[int, int]:
     """The value and where it ends, which is past `stop` if it is broken."""
     value = shift = 0
     while at < stop and shift < 64:
-        value |= np.int64(data[at] & 0x7F) << shift
+        value |= (data[at] & 0x7F) << shift
         at, shift = at + 1, shift + 7
         if data[at - 1] < 0x80:
             return value, at

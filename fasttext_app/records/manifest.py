@@ -53,7 +53,10 @@ def reading(path: Path) -> Iterator[None]:
 
 def write_manifest(folder: Path, corpus: Corpus, shards: dict[str, int]) -> None:
     ids, escapes = np.flatnonzero(corpus.frequencies), str.maketrans(_ESCAPES)
-    frequencies = {"ids": ids.astype(np.int32), "counts": corpus.frequencies[ids]}
+    frequencies: dict[str, np.ndarray] = {
+        "ids": ids.astype(np.int32),
+        "counts": corpus.frequencies[ids],
+    }
     files = {
         VOCABULARY: corpus.encoder.vocabulary.to_lines().tobytes(),
         LABELS: "".join(f"{name.translate(escapes)}\n" for name in corpus.label_names).encode(),

@@ -29,7 +29,7 @@ def for_data(settings: Training, corpus: Corpus) -> Training:
         epochs=EPOCHS,
     )
     # A learning output lets many rival labels share what they have in common. Yes-or-no questions
-    # gain nothing from it but the speed to overfit. After a uniform start it must learn: it is zero.
+    # gain nothing from it but the speed to overfit. A uniform start leaves it at zero, to learn.
     yes_or_no = settings.loss == "ova" or label_count == 2
     scale = 1.0 if settings.init == "uniform" else 0.0 if yes_or_no else 0.01
     settings = filled(settings, output_lr_scale=scale)

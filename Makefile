@@ -1,0 +1,75 @@
+PYTHON  ?= python3
+DATASET ?= sample
+CONFIG  ?= configs/default.toml
+DATA    ?= ../shared/data
+
+BIN   := .venv/bin
+APP   := $(BIN)/fasttext-app
+READY := .venv/ready
+PEER  := .peers/fasttext/bin/python
+RUN   := data/$(DATASET)/$(basename $(notdir $(CONFIG)))
+
+.DEFAULT_GOAL := help
+.DELETE_ON_ERROR:
+.PHONY: help install demo test lint bench cooking prepare train evaluate clean
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z_0-9-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
+
+install: $(READY) ## Create .venv, with the package and the development tools
+
+demo: $(READY) ## Prepare, train, evaluate and predict on the sample
+	@$(MAKE) --no-print-directory --always-make --old-file=$(READY) evaluate \
+		DATASET=sample CONFIG=configs/default.toml
+	$(APP) predict data/sample/default/model.safetensors --k 2 \
+		--text "My parcel never arrived" --text "Why was my card charged twice?"
+
+test: $(READY) ## Run the tests
+	$(BIN)/pytest
+
+lint: $(READY) ## Check style and types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(READY) $(PEER).ready ## Measure every target beside fastText (DATA=, NLTK=, PARTS=)
+	$(BIN)/python -m benchmarks --data $(DATA) --peer-python $(PEER) $(if $(NLTK),--nltk $(NLTK)) $(PARTS)
+
+cooking: data/cooking/train.txt ## Download, split and prepare fastText's tutorial set (SOURCE=)
+	@$(MAKE) --no-print-directory prepare DATASET=$@
+
+prepare: $(RUN)/test/manifest.json ## Write data/DATASET's splits as TFRecord (DATASET=, CONFIG=)
+
+train: $(RUN)/model.safetensors ## Train on the prepared split (DATASET=, CONFIG=)
+
+evaluate: prepare train ## Score that model on the test split (DATASET=, CONFIG=)
+	$(APP) evaluate $(RUN)/model.safetensors $(RUN)/test
+
+clean: ## Remove the compiled kernels and other caches
+	find fasttext_app tests -name __pycache__ -prune -exec rm -r {} +
+	rm -rf .hypothesis .mypy_cache .pytest_cache .ruff_cache dist
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(PEER).ready:
+	$(PYTHON) -m venv .peers/fasttext
+	CFLAGS="-O3 -march=native" CXXFLAGS="-O3 -march=native" $(PEER) -m pip install --quiet \
+		--no-cache-dir --no-binary fasttext fasttext==0.9.3
+	touch $@
+
+data/cooking/train.txt: data/%/train.txt: | $(READY)
+	$(BIN)/python -m tools.fetch $* $(@D) --source "$(SOURCE)"
+
+data/cooking/test.txt: data/%/test.txt: | data/%/train.txt
+
+$(RUN)/train/manifest.json: data/$(DATASET)/train.txt $(CONFIG) | $(READY)
+	$(APP) prepare $< --config $(CONFIG) --out $(@D)
+
+$(RUN)/test/manifest.json: $(RUN)/train/manifest.json data/$(DATASET)/test.txt
+	$(APP) prepare data/$(DATASET)/test.txt --like $(<D) --out $(@D)
+
+$(RUN)/model.safetensors: $(RUN)/train/manifest.json
+	$(APP) train $(<D) --config $(CONFIG) --out $@

@@ -1,0 +1,74 @@
+import json
+import sys
+
+import pytest
+
+from fasttext_app.cli import app
+from tests.helpers import ROOT, TEST, TRAIN, python, run, succeeds
+
+LOADED = """
+import sys
+from fasttext_app.cli import main
+try:
+    main()
+finally:
+    print("loaded:", sorted({"numba", "tfrecord", "torch"} & set(sys.modules)))
+"""
+
+
+def test_the_four_steps(tmp_path):
+    train, test, model = tmp_path / "train", tmp_path / "test", tmp_path / "new/m.safetensors"
+    succeeds("prepare", TRAIN, "--out", train, "--shards", 2)
+    succeeds("prepare", "-", "--out", test, "--like", train, input=TEST.read_text())
+    training = python(LOADED, "train", train, "--out", model, "--valid", test, "--epochs", 8)
+    assert training.stdout == "loaded: ['numba']\n"
+    for part in ("on cpu with the numba engine", "loss", "lr", "Epoch 8: validation P@1"):
+        assert part in training.stderr
+
+    scores = json.loads(succeeds("evaluate", model, test, "--json").stdout)
+    assert {"recall_at_k", "macro_f1"} < set(scores) and scores["examples"] == 64
+    assert set(scores["labels"]["bug"]) == {"precision", "recall", "f1", "support"}
+    assert f"P@1       {scores['precision_at_k']:.4f}" in succeeds("evaluate", model, TEST).stdout
+
+    succeeds("predict", model, TEST, "--out", tmp_path / "p.jsonl")
+    rows = map(json.loads, (tmp_path / "p.jsonl").read_text().splitlines())
+    pairs = zip(rows, TEST.read_text().splitlines(), strict=True)
+    right = sum(line.startswith(f"__label__{row['labels'][0]} ") for row, line in pairs)
+    assert right / 64 == scores["precision_at_k"]
+    assert "checksum correct" in succeeds("info", model, "--verify").stdout
+
+
+def test_help_is_light():
+    for command in [[], *([each.callback.__name__] for each in app.registered_commands)]:
+        assert python(LOADED, *command, "--help").stdout.endswith("loaded: []\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "message"),
+    [
+        (None, [], "in.txt does not exist"),
+        ("", [], "in.txt is empty"),
+        ("__label__a x\n__label__a y\n", [], "in.txt has the one label 'a'"),
+        (TRAIN.read_text(), ["--dim", 0], "dim must be"),
+        (TRAIN.read_text(), ["--config", ROOT / "pyproject.toml"], "is not a setting"),
+        (TRAIN.read_text(), ["--device", "cuda"], "needs a GPU"),
+        (TRAIN.read_text(), ["--lr", 1e25], "diverged"),
+    ],
+    ids=["missing", "empty", "one label", "setting", "config", "cuda", "diverged"],
+)
+def test_a_refused_run_leaves_the_old_model(tmp_path, content, flags, message):
+    if content is not None:
+        (tmp_path / "in.txt").write_text(content)
+    (tmp_path / "model").write_text("old")
+    no_gpu = {"CUDA_VISIBLE_DEVICES": ""}
+    result = run("train", "in.txt", "--out", "model", *flags, cwd=tmp_path, env=no_gpu)
+    assert result.returncode == 1 and message in result.stderr and "Traceback" not in result.stderr
+    assert (tmp_path / "model").read_text() == "old"
+
+
+def test_a_full_disk_leaves_the_old_model(tmp_path, model):
+    limited = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999))" + LOADED
+    (tmp_path / "model").write_text("old")
+    result = run("train", TRAIN, "--out", tmp_path / "model", app=[sys.executable, "-c", limited])
+    assert result.returncode == 1 and "Could not write" in result.stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

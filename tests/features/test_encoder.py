@@ -1,0 +1,118 @@
+import re
+import sys
+import unicodedata
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fasttext_app.config import Features
+from fasttext_app.features.tokens import keys_of, normalize, tokenize
+from fasttext_app.native import arrow
+from fasttext_app.native.characters import SYMBOL, character_classes
+from tests.helpers import encoder_for
+
+CLASSIC = {"tokenizer": "fasttext", "normalize": False, "lowercase": False, "oov_buckets": 0}
+PIECES = [*"ab_ \t\0\né猫😀\u00a0.", "</s>", "__label__", "ab"]
+
+
+def words_of(text, **settings):
+    features = Features(**settings)
+    tokens = tokenize(normalize(arrow.strings([text]), features), features.tokenizer)
+    return tokens.strings(np.arange(len(tokens.keys))).to_pylist()
+
+
+def fnv(word):
+    state = 2166136261
+    for byte in word.encode():
+        state = (state ^ (byte if byte < 128 else byte + 0xFFFFFF00)) * 16777619 % 2**32
+    return state
+
+
+def plain_classic_ids(text, vocabulary, longest_words, shortest, longest, buckets):
+    words = [w for w in re.split("[ \t-\r\0]", text) if w and not w.startswith("__label__")]
+    words = [*words, "</s>"][: [*words, "</s>"].index("</s>") + 1]
+    signed = [(fnv(word) ^ 2**31) - 2**31 for word in words]
+    ngrams = []
+    for start, state in enumerate(signed):
+        for following in signed[start + 1 : start + longest_words]:
+            state = (state * 116049371 + following) % 2**64
+            ngrams.append(state)
+    chars = [
+        fnv(word[start : start + length])
+        for word in (f"<{word}>" for word in words[:-1])
+        for start in range(len(word))
+        for length in range(shortest, min(longest, len(word) - start) + 1)
+        if length > 1 or 0 < start < len(word) - 1
+    ]
+    hashed = [[len(vocabulary) + value % buckets for value in kind] for kind in (ngrams, chars)]
+    return [[vocabulary.index(word) for word in words if word in vocabulary], *hashed]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Don't PAY $5!", ["don", "'", "t", "pay", "$", "5", "!"]),
+        ("CAFE\u0301\u00a0ﬁn\u200bＡ", ["café", "fin", "a"]),
+        ("很好吃ok😀😀", ["很", "好", "吃", "ok", "😀", "😀"]),
+        ("हिन्दी भाषा।", ["हिन्दी", "भाषा", "।"]),
+        ("__label__a text __label__b", ["text"]),
+        (" \r\n", []),
+    ],
+)
+def test_tokens(text, expected):
+    assert words_of(text) == expected
+
+
+def test_normalising_can_be_turned_off():
+    assert words_of("Aﬁ", lowercase=False) == ["Afi"]
+    assert words_of("Aﬁ", normalize=False) == ["aﬁ"]
+
+
+def test_the_frozen_symbols_agree_with_unicode():
+    classes, old = character_classes("unicode"), unicodedata.ucd_3_2_0
+    for point in range(sys.maxunicode + 1):
+        category = unicodedata.category(chr(point))
+        if category != "Cn" and category == old.category(chr(point)):
+            assert (classes[point] == SYMBOL) == (category[0] in "PS"), hex(point)
+
+
+def test_fasttexts_known_hashes():
+    keys = keys_of(arrow.strings(["a", "</s>", "é", "猫", "😀"])) & 0xFFFFFFFF
+    assert keys.tolist() == [3826002220, 3617362777, 1023043777, 81579279, 604031496]
+    encoder = encoder_for(**CLASSIC, word_ngrams=3, char_ngrams="2-3", buckets=2_000_000)
+    ids = encoder.encode(arrow.strings(["the 猫", "né"])).to_lists()
+    assert ids[1] == [1574659, 186858, 978990]
+    assert ids[5] == [1120655, 65143, 497165, 17737, 1996781]
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), max_size=4),
+    st.integers(1, 4),
+    st.integers(1, 3),
+    st.integers(3, 6),
+)
+def test_classic_ids_match_a_plain_reference(texts, words, shortest, longest):
+    vocabulary = ["</s>", "ab", "é"]
+    shape = {"word_ngrams": words, "char_ngrams": (shortest, longest), "buckets": 1009}
+    ids = encoder_for(vocabulary, **CLASSIC, **shape).encode(arrow.strings(texts))
+    expected = [
+        plain_classic_ids(text, vocabulary, words, shortest, longest, 1009) for text in texts
+    ]
+    assert ids.to_lists() == [column for text in expected for column in text]
+
+
+@given(st.lists(st.text(max_size=20), max_size=5))
+def test_a_texts_ids_are_in_range_and_ignore_its_neighbours(texts):
+    encoder = encoder_for(["a"], char_ngrams="1-4", oov_buckets=3, buckets=50)
+    alone = [row for text in texts for row in encoder.encode(arrow.strings([text])).to_lists()]
+    assert encoder.encode(arrow.strings(["skipped", *texts])[1:]).to_lists() == alone
+    assert all(0 <= value < 4 for row in alone[::3] for value in row)
+    assert all(4 <= value < 54 for row in alone[1::3] + alone[2::3] for value in row)
+
+
+def test_character_ngrams_span_a_run_of_han():
+    encoder = encoder_for(char_ngrams="2-2", oov_buckets=0)
+    chars = encoder.encode(arrow.strings(["好吃"])).to_lists()[2]
+    assert chars == [fnv(pair) % 2**21 for pair in ("<好", "好吃", "吃>")]

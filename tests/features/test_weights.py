@@ -1,0 +1,68 @@
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fasttext_app import Ragged
+from fasttext_app.config import COMBINERS, Bags
+from fasttext_app.features.weights import Weigher, document_frequencies
+
+ROW_IDS, IDF, RARE = [0, 2, 3, 5, 8, 9], [1, 2, 3, 4, 5, 6], 7.0
+buckets = st.lists(st.integers(5, 11), max_size=30)
+texts = st.lists(st.tuples(st.lists(st.integers(0, 4), max_size=30), buckets, buckets), max_size=4)
+bags = st.builds(
+    Bags,
+    st.sampled_from(["tfidf", "count"]),
+    st.sampled_from(COMBINERS),
+    st.booleans(),
+    st.sampled_from([0, 4]),
+    st.sampled_from(COMBINERS),
+)
+
+
+def as_ids(texts):
+    ids = Ragged.from_lists([column for text in texts for column in text])
+    return Ragged(ids.values.astype(np.int32), ids.offsets)
+
+
+def weigher_for(settings):
+    return Weigher(settings, np.int32(ROW_IDS), np.float32(IDF), RARE, 5, 12)
+
+
+def plain_weights(ids, weighting, combiner):
+    idf, weights = dict(zip(ROW_IDS, IDF, strict=True)), Counter(ids)
+    if weighting == "tfidf":
+        weights = {i: (1 + math.log(count)) * idf.get(i, RARE) for i, count in weights.items()}
+    divisors = {"sum": 1, "mean": sum(weights.values()), "sqrtn": math.hypot(*weights.values())}
+    return [(ROW_IDS.index(i), w / divisors[combiner]) for i, w in weights.items() if i in idf]
+
+
+@given(texts, bags)
+def test_weights_match_a_plain_reference(texts, settings):
+    tables = weigher_for(settings).weigh(as_ids(texts))
+    for number, (words, ngrams, chars) in enumerate(texts):
+        first = ngrams if settings.ngram_dim else words + ngrams
+        groups = [first, chars] if settings.separate_chars else [first + chars]
+        plans = [(groups, settings.combiner, 0)]
+        if settings.ngram_dim:
+            plans = [([words], settings.combiner, 0), (groups, settings.ngram_combiner, 3)]
+        for table, (own, combiner, first_row) in zip(tables, plans, strict=True):
+            pairs = [p for ids in own for p in plain_weights(ids, settings.weighting, combiner)]
+            span = slice(*table.offsets[number : number + 2])
+            assert table.values[span].tolist() == [row - first_row for row, _ in pairs]
+            assert table.weights[span].tolist() == pytest.approx([w for _, w in pairs], rel=1e-5)
+
+
+def test_a_word_repeated_many_times():
+    (bags,) = weigher_for(Bags(combiner="sum")).weigh(as_ids([([2] * 1000, [], [])]))
+    assert bags.weights.tolist() == pytest.approx([2 * (1 + math.log(1000))])
+
+
+@given(st.lists(texts, min_size=1, max_size=3), st.integers(1, 3))
+def test_document_frequencies_count_each_text_once(parts, threads):
+    expected = Counter(i for part in parts for a, b, c in part for i in {*a, *b, *c})
+    found = document_frequencies([as_ids(part) for part in parts], 12, threads)
+    assert found.tolist() == [expected[i] for i in range(12)]

@@ -1,0 +1,51 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import fasttext_app
+from fasttext_app.engines.interface import State
+from fasttext_app.engines.pytorch import BagClassifier
+from fasttext_app.model import classifier as module
+from fasttext_app.native import arrow
+from tests.helpers import TEST, TRAIN, examples_of
+
+TEXTS = examples_of(TEST)[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "folded"),
+    [
+        ({}, False),
+        ({"dim": 5, "loss": "ova"}, False),
+        ({"dim": 20}, True),
+        ({"dim": 20, "precision": "float32"}, True),
+        ({"dim": 16, "ngram_dim": 19}, True),
+        ({"dim": 9, "ngram_dim": 3}, False),
+    ],
+)
+def test_probabilities_match_the_pytorch_model(settings, folded):
+    model = fasttext_app.train(TRAIN, **settings)._classifier
+    ids = model.encoder.encode(arrow.strings(TEXTS))
+    tables = tuple(table.astype(np.float32) for table in model.tables)
+    bags = [(own.values.astype(int), own.offsets, own.weights) for own in model.weigher.weigh(ids)]
+    reference = BagClassifier(State(tables, model.output, model.bias))
+    scores = reference([tuple(map(torch.tensor, own)) for own in bags]).detach()
+    expected = scores.sigmoid() if model.training.loss == "ova" else scores.softmax(1)
+    assert bool(model.folded) == folded
+    np.testing.assert_allclose(replace(model, folded=()).probabilities(ids), expected, atol=1e-5)
+    np.testing.assert_allclose(model.probabilities(ids), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("k", "threshold"), [(1, 0), (5, 0), (5, 0.03), (40, 0.02), (-1, 0)])
+def test_ranking_matches_a_sort(monkeypatch, k, threshold):
+    monkeypatch.setattr(module, "_FLOATS_AT_ONCE", 500)
+    model = fasttext_app.train(TEXTS, [number % 50 for number in range(len(TEXTS))])
+    for row, found in zip(
+        model.probabilities(TEXTS), model.predict(TEXTS, k, threshold), strict=True
+    ):
+        best = np.argsort(-row, kind="stable")[: k if k > 0 else None]
+        best = best[row[best] >= threshold]
+        assert found.labels == [model.labels[number] for number in best]
+        assert found.probabilities == row[best].tolist()

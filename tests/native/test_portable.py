@@ -1,0 +1,20 @@
+import sys
+
+from tests.helpers import ROOT, succeeds
+
+KERNEL_TESTS = [
+    "tests/native/test_arithmetic.py",
+    "tests/test_embedding.py",
+    "tests/features",
+    "tests/sources/test_lines.py",
+    "tests/records/test_codec.py",
+    "tests/engines/test_cpu.py",
+    "tests/model/test_classifier.py",
+    "tests/test_stored.py",
+]
+
+
+def test_kernels_stay_in_bounds_and_need_no_particular_processor(tmp_path):
+    env = {"NUMBA_CPU_NAME": "generic", "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    result = succeeds("-q", *KERNEL_TESTS, app=[sys.executable, "-m", "pytest"], env=env, cwd=ROOT)
+    assert " passed" in result.stdout

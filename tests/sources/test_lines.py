@@ -1,0 +1,82 @@
+import io
+from unittest import mock
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fasttext_app import UserError
+from fasttext_app.sources import streams
+from fasttext_app.sources.batch import MAX_TEXT_BYTES, labelled
+from fasttext_app.sources.lines import read_lines
+
+words = st.sampled_from(["a", "é猫", "x__label__y", "__label_", "__label__p", "__label__q/é"])
+
+
+def batches_of(content):
+    return read_lines(io.BufferedReader(io.BytesIO(content)), "in.txt", True)
+
+
+def rows_of(batches):
+    return [
+        (line, labels, text.split())
+        for batch in batches
+        for line, labels, text in zip(
+            batch.lines.tolist(), batch.labels.to_pylist(), batch.texts.to_pylist(), strict=True
+        )
+    ]
+
+
+@given(
+    lines=st.lists(st.lists(words, max_size=4), max_size=6),
+    space=st.sampled_from([" ", "\t", "  ", "\u00a0", "\u3000"]),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    mark=st.sampled_from(["", "\ufeff"]),
+    last_ends=st.booleans(),
+    block=st.sampled_from([1, 7, 1000]),
+)
+def test_any_way_of_saving_gives_the_same_rows(lines, space, ending, mark, last_ends, block):
+    lines = [*lines, ["end"]]
+    content = mark + ending.join(space.join(line) for line in lines) + ending * last_ends
+    expected = [
+        (
+            number,
+            [word[9:] for word in line if word.startswith("__label__")],
+            [word for word in line if not word.startswith("__label__")],
+        )
+        for number, line in enumerate(lines, 1)
+    ]
+    with mock.patch.object(streams, "BATCH_BYTES", block):
+        assert rows_of(batches_of(content.encode())) == expected
+
+
+def test_a_stray_carriage_return_does_not_add_a_row():
+    assert rows_of(batches_of(b"a\rb\nc\rd")) == [(1, [], ["a", "b"]), (2, [], ["c", "d"])]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"__label__a ok\n" * 50_000 + b"caf\xe9\n", "in.txt, line 50001: byte 0xE9 is not UTF-8"),
+        ("__label__a ok".encode("utf-16"), "line 1: byte 0xFF is not UTF-8"),
+        (b"__label__a ok\n__label__ b text", "line 2: __label__ has no name"),
+        (b"__label__a,__label__b text", "line 1: two labels are run together"),
+        (b"__label__a ok\n" + b"x" * (MAX_TEXT_BYTES + 1), "line 2: the text is over the limit"),
+        (b"", "in.txt is empty"),
+        (b"\n \n", "in.txt is empty"),
+        (b"just text\n", "in.txt has no labelled text"),
+        (b"__label__a,text\n", "in.txt has labels but no text"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_is_named(content, message):
+    with pytest.raises(UserError, match=message):
+        list(labelled(batches_of(content)))
+
+
+def test_skipped_lines_are_counted(caplog):
+    content = b"a title\n__label__a text\n\n__label__b \nmore\n"
+    assert rows_of(labelled(batches_of(content))) == [(2, ["a"], ["text"])]
+    assert "skipped 2 lines with no label, starting at line 1" in caplog.text
+    assert "skipped 1 line with no text, starting at line 4" in caplog.text
+    assert "skipped 1 line with nothing, starting at line 3" in caplog.text

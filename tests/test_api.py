@@ -1,0 +1,56 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import fasttext_app
+from fasttext_app import Prediction, UserError
+from tests.helpers import TEST, TRAIN, examples_of
+
+TEXTS = examples_of(TEST)[0]
+
+
+def test_a_string_gives_one_prediction_and_a_list_a_list(model):
+    one = model.predict("where is my parcel?", k=2)
+    assert one.labels[0] == "delivery" and one.probabilities[0] > one.probabilities[1]
+    assert model.predict(["", "where is my parcel?", " \n"], k=2) == [
+        Prediction([], []),
+        one,
+        Prediction([], []),
+    ]
+    assert model.predict("__label__bug where is my parcel?", k=2) == one
+    assert model.predict([]) == []
+
+
+def test_probabilities_are_texts_by_labels(model):
+    assert model.probabilities([]).shape == (0, 8)
+    assert model.probabilities(TEXTS).shape == (len(TEXTS), len(model.labels))
+    np.testing.assert_allclose(model.probabilities(TEXTS).sum(axis=1), 1, rtol=1e-5)
+
+
+def test_lists_train_the_same_model_as_their_file(model):
+    assert fasttext_app.train(*examples_of(TRAIN)).predict(TEXTS) == model.predict(TEXTS)
+
+
+def test_threads_can_share_a_model(model):
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(model.predict, TEXTS * 20)) == model.predict(TEXTS) * 20
+    assert model.predict(TEXTS * 600, threads=3) == model.predict(TEXTS) * 600
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: model.predict(["a", None]), r"texts\[1\] is NoneType"),
+        (lambda model: model.predict("\ud800"), "not valid Unicode"),
+        (lambda model: model.predict("a", k=0), "k must be"),
+        (lambda model: model.predict("a", threshold=50), "threshold must be"),
+        (lambda model: model.evaluate(["a", "b"], ["x"]), "2 texts but 1 labels"),
+        (lambda _: fasttext_app.train(["a", "b"], ["x", "x"]), "one label 'x'"),
+        (lambda _: fasttext_app.train([], []), "empty"),
+        (lambda _: fasttext_app.train(TRAIN, epoch=3), "Did you mean 'epochs'"),
+    ],
+)
+def test_mistakes_are_explained(model, call, message):
+    with pytest.raises(UserError, match=message):
+        call(model)

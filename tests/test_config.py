@@ -1,0 +1,58 @@
+import tomllib
+from dataclasses import replace
+
+import pytest
+
+from fasttext_app import UserError
+from fasttext_app.config import NAMES, Config
+from tests.helpers import ROOT
+
+
+def test_a_flag_beats_the_file_which_beats_the_defaults(tmp_path):
+    (tmp_path / "c.toml").write_text('\ufeffdim = 4\nepochs = 3\nchar_ngrams = "3-4"\n', "utf-8")
+    config = Config.load(tmp_path / "c.toml", dim=16, epochs=None)
+    assert (config.training.dim, config.training.epochs, config.training.seed) == (16, 3, 0)
+    assert config.features.char_ngrams == (3, 4)
+
+
+def test_the_default_file_spells_out_the_defaults():
+    path = ROOT / "configs/default.toml"
+    assert replace(Config.load(path), given=frozenset()) == Config.load()
+    assert set(NAMES) - set(tomllib.loads(path.read_text())) == {"device", "engine", "threads"}
+
+
+def test_the_manual_explains_every_setting():
+    manual = (ROOT / "docs/settings.md").read_text("utf-8")
+    assert [name for name in NAMES if f"| `{name}` |" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("epoch = 3", "c.toml: 'epoch' is not a setting. Did you mean 'epochs'"), ("dim =", "line 1")],
+)
+def test_a_bad_file_is_named(tmp_path, content, message):
+    (tmp_path / "c.toml").write_text(content + "\n")
+    with pytest.raises(UserError, match=message):
+        Config.load(tmp_path / "c.toml")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("dim", 0),
+        ("dim", 2.5),
+        ("dim", True),
+        ("epochs", -1),
+        ("lr", 0),
+        ("lr", float("nan")),
+        ("loss", "hinged"),
+        ("bias", 1),
+        ("char_ngrams", "5-2"),
+        ("char_ngrams", "0-3"),
+        ("buckets", 2**40),
+        ("threads", 0),
+    ],
+)
+def test_impossible_settings_are_refused(name, value):
+    with pytest.raises(UserError, match=f"{name} must be"):
+        Config.load(**{name: value})

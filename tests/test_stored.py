@@ -1,0 +1,25 @@
+"""What users stored must open, and score the same, in every later release. Never edit a fixture."""
+
+import json
+
+import numpy as np
+import pytest
+
+import fasttext_app
+from tests.helpers import FIXTURES
+
+EXPECTED = json.loads((FIXTURES / "expected.json").read_text("utf-8"))
+
+
+@pytest.mark.parametrize("name", EXPECTED["probabilities"])
+def test_a_stored_model_gives_its_stored_scores(name):
+    model = fasttext_app.load(FIXTURES / name, verify=True)
+    found = model.probabilities(EXPECTED["texts"])
+    np.testing.assert_allclose(found, EXPECTED["probabilities"][name], atol=1e-5)
+
+
+def test_a_stored_folder_and_config_train():
+    model = fasttext_app.train(FIXTURES / "prepared-v1", config=FIXTURES / "config-v1.toml")
+    assert model.predict("My parcel is late").labels == ["delivery"]
+    stored = fasttext_app.load(FIXTURES / "model-v1.safetensors")
+    assert stored.evaluate(FIXTURES / "prepared-v1").precision_at_k == 1
