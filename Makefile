@@ -11,7 +11,7 @@ RUN   := data/$(DATASET)/$(basename $(notdir $(CONFIG)))
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help install demo test lint bench cooking prepare train evaluate clean
+.PHONY: help install demo test kernel-check gpu-check lint bench cooking prepare train evaluate clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z_0-9-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
@@ -26,6 +26,12 @@ demo: $(READY) ## Prepare, train, evaluate and predict on the sample
 
 test: $(READY) ## Run the tests
 	$(BIN)/pytest
+
+kernel-check: $(READY) ## Check the GPU kernels in Triton's interpreter and compiler, with no GPU
+	TRITON_INTERPRET=1 $(BIN)/pytest tests/kernels
+
+gpu-check: ## Test and time the GPU code on a GPU, with the packages at hand (DATA=)
+	$(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu --data $(DATA)
 
 lint: $(READY) ## Check style and types
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fasttext_app.config import Config
 from fasttext_app.errors import UserError
 from fasttext_app.files import PathLike
+from fasttext_app.loading import load_classifier
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier, check_ranking
 from fasttext_app.native.threads import ordered_map, thread_count
@@ -134,7 +135,7 @@ class Model:
 
 def load(path: PathLike, *, verify: bool = False) -> Model:
     """Map a model file into memory. `verify` also compares all of it with its checksum."""
-    return Model(file.load(Path(path), verify))
+    return Model(load_classifier(Path(path), verify))
 
 
 def train(
@@ -152,6 +153,7 @@ def train(
     epoch, and `progress` is called several times a second.
     """
     from fasttext_app.engines.choice import check_runtime
+    from fasttext_app.records.dataset import training_corpus
     from fasttext_app.training.run import train_classifier
 
     chosen = Config.load(config, **settings)
@@ -160,7 +162,8 @@ def train(
     valid_data: Any = valid if is_pair else (valid, None)
     validation = None if valid is None else _dataset(*valid_data)
     check_runtime(chosen.runtime, chosen.training)
-    return Model(train_classifier(dataset, validation, chosen, progress))
+    corpus = training_corpus(dataset, chosen, thread_count(chosen.runtime.threads))
+    return Model(train_classifier(corpus, validation, chosen, progress))
 
 
 def prepare(
@@ -177,6 +180,7 @@ def prepare(
 
     `like` names a prepared folder or a model whose features to reuse, as a test split must.
     """
+    from fasttext_app.records.dataset import check_features
     from fasttext_app.records.manifest import is_prepared, read_manifest
     from fasttext_app.records.prepare import prepare_folder
 
@@ -185,10 +189,10 @@ def prepare(
         manifest = read_manifest(Path(like))
         existing = manifest.encoder, manifest.label_names
     elif like is not None:
-        model = file.load(Path(like))
+        model = load_classifier(Path(like))
         existing = model.encoder, model.labels
     if like is not None and existing:
-        chosen.check_features(existing[0].settings, like)
+        check_features(chosen, existing[0], like)
     prepare_folder(_dataset(data, labels), Path(out), existing, shards, chosen)
 
 

@@ -69,7 +69,8 @@ class _Checked:
 class Features(_Checked):
     """How text becomes ids. A prepared folder fixes these."""
 
-    tokenizer: str = _choice("unicode", "unicode", "fasttext")
+    tokenizer: str = _choice("unicode", "unicode", "fasttext", "sentencepiece")
+    vocab_size: int = _number(8000, 300, 1_000_000)
     normalize: bool = _choice(True, True, False)
     lowercase: bool = _choice(True, True, False)
     max_words: int = _number(1_000_000, 1, 100_000_000)
@@ -118,12 +119,12 @@ class Runtime(_Checked):
     """Where a job runs. A model does not store these."""
 
     device: str | None = _choice(None, "cpu", "cuda")
-    engine: str | None = _choice(None, "numba", "torch")
+    engine: str | None = _choice(None, "numba", "torch", "triton")
     threads: int | None = _number(None, 1, 1024)
 
 
 _GROUPS = (Features, Bags, Training, Runtime)
-NAMES = tuple(setting.name for group in _GROUPS for setting in fields(group))
+NAMES = (*(setting.name for group in _GROUPS for setting in fields(group)), "tokenizer_model")
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,7 @@ class Config:
     bags: Bags
     training: Training
     runtime: Runtime
+    tokenizer_model: Path | None  # An existing SentencePiece model.
     given: frozenset[str]  # The names that the user set.
 
     @classmethod
@@ -169,11 +171,18 @@ def _build(values: Mapping[str, Any]) -> Config:
             close = difflib.get_close_matches(name, NAMES, 1)
             hint = f"Did you mean {close[0]!r}?" if close else f"Use one of {', '.join(NAMES)}."
             raise UserError(f"{name!r} is not a setting. {hint}")
+    if (pieces := values.get("tokenizer_model")) is not None:
+        if not isinstance(pieces, str | Path):
+            raise UserError(f"tokenizer_model must be a path, not {pieces!r}.")
+        values = {"tokenizer": "sentencepiece", **values}
+        if values["tokenizer"] != "sentencepiece":
+            raise UserError("tokenizer_model needs the sentencepiece tokenizer. Leave one out.")
     features, bags, training, runtime = (
         group(**{each.name: values[each.name] for each in fields(group) if each.name in values})
         for group in _GROUPS
     )
-    return Config(features, bags, training, runtime, frozenset(values))  # type: ignore[arg-type]
+    path = None if pieces is None else Path(pieces)
+    return Config(features, bags, training, runtime, path, frozenset(values))  # type: ignore[arg-type]
 
 
 def _read(path: Path) -> dict[str, Any]:

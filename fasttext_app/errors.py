@@ -1,4 +1,4 @@
-"""The one exception that the library raises for a mistake its user can put right."""
+"""The exception that the library raises for a mistake its user can put right."""
 
 import importlib
 from types import ModuleType
@@ -8,12 +8,16 @@ class UserError(ValueError):
     """Bad input or an impossible setting. The message names the cause and the remedy."""
 
 
+class MissingPackage(UserError):
+    """The input is sound, but a package that it needs is not installed."""
+
+
 def require(package: str, purpose: str) -> ModuleType:
     """Import a package that a slim install leaves out, or say how to get it."""
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        raise UserError(
+        raise MissingPackage(
             f"{purpose} needs {package}, which did not load ({error}). "
             f"Install it with: pip install {package}"
         ) from error

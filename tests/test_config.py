@@ -18,7 +18,12 @@ def test_a_flag_beats_the_file_which_beats_the_defaults(tmp_path):
 def test_the_default_file_spells_out_the_defaults():
     path = ROOT / "configs/default.toml"
     assert replace(Config.load(path), given=frozenset()) == Config.load()
-    assert set(NAMES) - set(tomllib.loads(path.read_text())) == {"device", "engine", "threads"}
+    assert set(NAMES) - set(tomllib.loads(path.read_text())) == {
+        "device",
+        "engine",
+        "threads",
+        "tokenizer_model",
+    }
 
 
 def test_the_manual_explains_every_setting():

@@ -27,7 +27,7 @@ def predict(
     threads: options.Threads = None,
 ) -> None:
     """Label texts: one row of labels and probabilities for each row of input."""
-    from fasttext_app.model import file
+    from fasttext_app.loading import load_classifier
     from fasttext_app.model.stream import write_predictions
     from fasttext_app.sources.inputs import read_texts
     from fasttext_app.sources.memory import read_memory
@@ -38,6 +38,6 @@ def predict(
         check_writable(out, [model, *(inputs or [])])
     form = form or ("jsonl" if out and out.suffix.lower() == ".jsonl" else "tsv")
     batches = read_memory(text) if text else read_texts(inputs or [Path("-")])
-    classifier = file.load(model)
+    classifier = load_classifier(model)
     with console.results(out) as stream:
         write_predictions(classifier, batches, stream, form, k, threshold, threads)

@@ -11,6 +11,7 @@ from fasttext_app.config import Features, filled
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.labels import LabelIndex, distinct
+from fasttext_app.features.pieces import Pieces
 from fasttext_app.features.tokens import normalize, tokenize
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.features.weights import document_frequencies
@@ -34,14 +35,19 @@ class Corpus:
         return len(self.labels)
 
 
-def build_corpus(batches: Iterable[Batch], settings: Features, threads: int) -> Corpus:
-    """Learn the vocabulary and the labels from labelled batches, and encode them."""
+def build_corpus(
+    batches: Iterable[Batch], settings: Features, threads: int, pieces: Pieces | None = None
+) -> Corpus:
+    """Learn the vocabulary, the labels and any pieces that are not given, and encode the texts."""
     texts, labels, names, origin = _collect(batches, settings, LabelIndex(), threads)
     check_trainable(labels, names, origin)
     mean_bytes = sum(len(arrow.to_bytes(part)[0]) for part in texts) / len(labels)
     settings = filled(settings, char_ngrams=(2, 5) if mean_bytes < SHORT_TEXT_BYTES else (0, 0))
+    if settings.tokenizer == "sentencepiece":
+        pieces = pieces or Pieces.train(texts, settings.vocab_size)
+        texts = list(ordered_map(pieces.split, texts, threads))
     tokens = ordered_map(lambda part: tokenize(part, settings.tokenizer), texts, threads)
-    encoder = Encoder(settings, Vocabulary.count(tokens, settings))
+    encoder = Encoder(settings, Vocabulary.count(tokens, settings), pieces)
     return _encode(encoder, texts, *_commonest_first(labels, names), threads)
 
 
@@ -50,6 +56,8 @@ def corpus_like(
 ) -> Corpus:
     """Encode labelled batches with existing features. New labels follow the existing ones."""
     texts, labels, names, _ = _collect(batches, encoder.settings, LabelIndex(label_names), threads)
+    if encoder.pieces:
+        texts = list(ordered_map(encoder.pieces.split, texts, threads))
     return _encode(encoder, texts, labels, names, threads)
 
 

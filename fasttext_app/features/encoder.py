@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from fasttext_app.config import Features
+from fasttext_app.features.pieces import Pieces
 from fasttext_app.features.tokens import END_OF_TEXT_HASH, FNV_START, fnv_step, normalize, tokenize
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.native.jit import In, Out, inline, kernel
@@ -23,6 +24,7 @@ WORDS, NGRAMS, CHARS, COLUMNS = range(4)
 class Encoder:
     settings: Features
     vocabulary: Vocabulary
+    pieces: Pieces | None = None  # Under the sentencepiece tokenizer.
 
     @property
     def first_bucket(self) -> int:
@@ -34,9 +36,11 @@ class Encoder:
         return self.first_bucket + self.settings.buckets
 
     def encode(self, texts: pa.LargeStringArray) -> Ragged:
-        return self.encode_normalized(normalize(texts, self.settings))
+        texts = normalize(texts, self.settings)
+        return self.encode_normalized(self.pieces.split(texts) if self.pieces else texts)
 
     def encode_normalized(self, texts: pa.LargeStringArray) -> Ragged:
+        """For texts that are normalised, and split into any pieces, already."""
         settings = self.settings
         tokens = tokenize(texts, settings.tokenizer)
         shortest, longest = settings.char_ngrams or (0, 0)
@@ -64,7 +68,7 @@ class Encoder:
     def matches(self, other: "Encoder") -> bool:
         """Whether both give every text the same ids."""
         same_words = self.vocabulary.words.equals(other.vocabulary.words)
-        return same_words and self.settings == other.settings
+        return same_words and (self.settings, self.pieces) == (other.settings, other.pieces)
 
 
 @inline

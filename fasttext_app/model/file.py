@@ -11,8 +11,9 @@ import safetensors
 import safetensors.numpy
 
 from fasttext_app.config import Bags, Features, Training
-from fasttext_app.errors import UserError
+from fasttext_app.errors import MissingPackage, UserError
 from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.pieces import Pieces
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.features.weights import Weigher
 from fasttext_app.files import check_writable, replacing
@@ -44,6 +45,8 @@ def pack(classifier: Classifier) -> tuple[Description, Arrays]:
         "output": classifier.output,
         "bias": classifier.bias,
     }
+    if classifier.encoder.pieces:
+        arrays["tokenizer"] = np.frombuffer(classifier.encoder.pieces.model, np.uint8)
     for name, tables in (("table", classifier.tables), ("folded", classifier.folded)):
         arrays |= {f"{name}.{number}": table for number, table in enumerate(tables)}
     return description, arrays
@@ -70,7 +73,10 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
     if training.dim is None or training.loss is None:
         raise ValueError("its dimension or loss is missing")
     vocabulary = Vocabulary.from_lines(array("vocabulary", (None,), np.uint8))
-    encoder = Encoder(Features(**description["features"]), vocabulary)
+    features, pieces = Features(**description["features"]), None
+    if features.tokenizer == "sentencepiece":
+        pieces = Pieces(array("tokenizer", (None,), np.uint8).tobytes())
+    encoder = Encoder(features, vocabulary, pieces)
 
     row_ids = array("row_ids", (None,), np.int32)
     if row_ids.min(initial=0) < 0 or row_ids.max(initial=0) >= encoder.id_count:
@@ -118,6 +124,8 @@ def load(path: Path, verify: bool = False) -> Classifier:
             if verify and description.pop("checksum") != _checksum(description, arrays):
                 raise ValueError("it fails its checksum")
             return unpack(description, arrays)
+    except MissingPackage:
+        raise
     except OSError as error:
         raise UserError(f"Cannot read the model {path}: {error.strerror or error}.") from error
     except (ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:

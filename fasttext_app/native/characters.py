@@ -61,7 +61,7 @@ _SYMBOLS = """
 @functools.cache
 def character_classes(tokenizer: str) -> NDArray[np.uint8]:
     """The class of every number that four bytes of UTF-8 can spell."""
-    if tokenizer == "fasttext":
+    if tokenizer != "unicode":
         layers = {SPACE: _FASTTEXT_SPACES}
     else:
         layers = {UNSPACED: _UNSPACED, SYMBOL: _SYMBOLS, SPACE: _SPACES}

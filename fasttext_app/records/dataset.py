@@ -7,6 +7,9 @@ from typing import NamedTuple
 from fasttext_app.config import Config
 from fasttext_app.errors import UserError
 from fasttext_app.features.corpus import Corpus, build_corpus, check_trainable
+from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.pieces import Pieces
+from fasttext_app.files import PathLike
 from fasttext_app.records.folder import read_corpus
 from fasttext_app.records.manifest import Manifest, is_prepared, read_manifest
 from fasttext_app.sources.batch import Batch
@@ -28,10 +31,18 @@ def open_dataset(paths: Sequence[Path]) -> Dataset:
     return Prepared(folders[0], read_manifest(folders[0])) if folders else read_examples(paths)
 
 
+def check_features(config: Config, fixed: Encoder, origin: PathLike) -> None:
+    """Refuse feature settings that differ from those that made `origin`."""
+    config.check_features(fixed.settings, origin)
+    if config.tokenizer_model and Pieces.read(config.tokenizer_model) != fixed.pieces:
+        raise UserError(f"{origin} was made with another tokenizer. Leave out --tokenizer-model.")
+
+
 def training_corpus(data: Dataset, config: Config, threads: int) -> Corpus:
     if not isinstance(data, Prepared):
-        return build_corpus(data, config.features, threads)
-    config.check_features(data.manifest.encoder.settings, data.folder)
+        pieces = Pieces.read(config.tokenizer_model) if config.tokenizer_model else None
+        return build_corpus(data, config.features, threads, pieces)
+    check_features(config, data.manifest.encoder, data.folder)
     corpus = read_corpus(data.folder, data.manifest, threads)
     check_trainable(corpus.labels, corpus.label_names, str(data.folder))
     return corpus

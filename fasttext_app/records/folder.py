@@ -19,6 +19,7 @@ from fasttext_app.records.manifest import (
     FREQUENCIES,
     LABELS,
     MANIFEST,
+    TOKENIZER,
     VOCABULARY,
     Manifest,
     is_prepared,
@@ -38,7 +39,7 @@ def check_destination(folder: Path, shards: int | None) -> None:
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Name a folder for the shards.")
     for path in folder.iterdir() if folder.exists() else ():
-        ours = path.name in (MANIFEST, VOCABULARY, LABELS, FREQUENCIES)
+        ours = path.name in (MANIFEST, VOCABULARY, LABELS, FREQUENCIES, TOKENIZER)
         if not is_prepared(folder) or not (ours or path.match("part-*-of-*.tfrecord")):
             raise UserError(f"{folder} holds other files, such as {path.name}. Name a new folder.")
     check_writable(folder / MANIFEST)

@@ -13,15 +13,16 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from fasttext_app.config import Features
-from fasttext_app.errors import UserError
+from fasttext_app.errors import MissingPackage, UserError
 from fasttext_app.features.corpus import Corpus
 from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.pieces import Pieces
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.native.crc import crc32c
 
 FORMAT, VERSION = "fasttext-app records", 1
 MANIFEST, VOCABULARY, LABELS = "manifest.json", "vocabulary.txt", "labels.txt"
-FREQUENCIES = "frequencies.safetensors"
+FREQUENCIES, TOKENIZER = "frequencies.safetensors", "tokenizer.model"
 
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
 
@@ -45,6 +46,8 @@ def reading(path: Path) -> Iterator[None]:
     remedy = "Run `fasttext-app prepare` again."
     try:
         yield
+    except MissingPackage:
+        raise
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}. {remedy}") from error
     except (ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
@@ -62,6 +65,8 @@ def write_manifest(folder: Path, corpus: Corpus, shards: dict[str, int]) -> None
         LABELS: "".join(f"{name.translate(escapes)}\n" for name in corpus.label_names).encode(),
         FREQUENCIES: safetensors.numpy.save(frequencies),
     }
+    if corpus.encoder.pieces:
+        files[TOKENIZER] = corpus.encoder.pieces.model
     for name, content in files.items():
         (folder / name).write_bytes(content)
     description = {
@@ -98,7 +103,9 @@ def read_manifest(folder: Path) -> Manifest:
 
     with reading(folder / VOCABULARY):
         vocabulary = Vocabulary.from_lines(np.frombuffer(content(VOCABULARY), np.uint8))
-    encoder = Encoder(settings, vocabulary)
+    with reading(folder / TOKENIZER):
+        pieces = Pieces(content(TOKENIZER)) if settings.tokenizer == "sentencepiece" else None
+    encoder = Encoder(settings, vocabulary, pieces)
     with reading(folder / LABELS):
         plain = {escaped: character for character, escaped in _ESCAPES.items()}
         lines = content(LABELS).decode().split("\n")[:-1]

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from fasttext_app.config import Config
 from fasttext_app.errors import UserError
-from fasttext_app.features.corpus import build_corpus, corpus_like
+from fasttext_app.features.corpus import corpus_like
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.native.threads import thread_count
-from fasttext_app.records.dataset import Dataset, Prepared
+from fasttext_app.records.dataset import Dataset, Prepared, training_corpus
 from fasttext_app.records.folder import check_destination, write_folder
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def prepare_folder(
     if like:
         corpus = corpus_like(data, *like, threads)
     else:
-        corpus = build_corpus(data, config.features, threads)
+        corpus = training_corpus(data, config, threads)
     count = write_folder(folder, corpus, shards, config.training.seed, threads)
     log.info(
         f"Wrote {len(corpus):,} examples with {len(corpus.label_names):,} labels to {folder}, "

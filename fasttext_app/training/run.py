@@ -1,14 +1,18 @@
 """A training run from start to end."""
 
 import logging
+from collections.abc import Callable
 
-from fasttext_app.config import Config, show
+from fasttext_app.config import Config, Training, show
 from fasttext_app.engines.choice import choose_runtime, start_engine
+from fasttext_app.engines.interface import State
 from fasttext_app.evaluation.evaluate import encoded, evaluate_ids, report_unseen
+from fasttext_app.features.corpus import Corpus
 from fasttext_app.features.labels import LabelIndex
+from fasttext_app.features.weights import Weigher
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.threads import thread_count
-from fasttext_app.records.dataset import Dataset, training_corpus
+from fasttext_app.records.dataset import Dataset
 from fasttext_app.training import defaults
 from fasttext_app.training.finish import finish
 from fasttext_app.training.loop import Observer, run_epochs
@@ -21,16 +25,20 @@ _STEP_WORK = 16  # What fetching a row or turning a score into a probability cos
 
 
 def train_classifier(
-    data: Dataset, valid: Dataset | None, config: Config, observe: Observer | None
+    corpus: Corpus,
+    valid: Dataset | None,
+    config: Config,
+    observe: Observer | None,
+    start: Callable[[Corpus, Weigher, Training], State] = initial_state,
 ) -> Classifier:
+    """Uses up the corpus's ids. `start` makes the untrained model."""
     threads = thread_count(config.runtime.threads)
-    corpus = training_corpus(data, config, threads)
     encoder, names, index = corpus.encoder, corpus.label_names, LabelIndex(corpus.label_names)
     valid_parts = [] if valid is None else list(encoded(valid, encoder, index, threads))
 
     settings = defaults.for_data(config.training, corpus)
     weigher = make_weigher(corpus, config.bags, settings)
-    state = initial_state(corpus, weigher, settings)
+    state = start(corpus, weigher, settings)
     examples = make_examples(corpus, weigher, threads)
     epoch_work = sum(
         (len(bags.values) + len(examples) * len(names)) * (table.shape[1] + _STEP_WORK)

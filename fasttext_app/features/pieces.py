@@ -1,0 +1,90 @@
+"""SentencePiece. It rewrites a text as its pieces with spaces between, which then count as words."""
+
+import io
+import logging
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fasttext_app.errors import MissingPackage, UserError, require
+from fasttext_app.native import arrow
+
+log = logging.getLogger(__name__)
+
+SAMPLE_BYTES = 2**22  # About how much text a tokenizer is trained on.
+_SAMPLE_CHARACTERS = 1000  # Of each text: SentencePiece would skip one of over 4,192 bytes.
+_BYTE_PIECES = 256  # Spell any character that has no piece.
+
+
+class Pieces:
+    """Raises `ValueError` if `model` is not the content of a SentencePiece model file."""
+
+    def __init__(self, model: bytes) -> None:
+        library = require("sentencepiece", "The sentencepiece tokenizer")
+        self.model = model
+        self._processor = library.SentencePieceProcessor()
+        try:
+            self._processor.load_from_serialized_proto(model)
+        except RuntimeError as error:
+            raise ValueError("it is not a SentencePiece model") from error
+        self._names = arrow.strings(self._processor.id_to_piece(list(range(len(self._processor)))))
+
+    @classmethod
+    def read(cls, path: Path) -> "Pieces":
+        try:
+            return cls(path.read_bytes())
+        except OSError as error:
+            raise UserError(f"Cannot read the tokenizer {path}: {error.strerror}.") from error
+        except MissingPackage:
+            raise
+        except ValueError as error:
+            raise UserError(f"Cannot use {path}: {error}. Name its .model file.") from error
+
+    @classmethod
+    def train(cls, texts: Sequence[pa.LargeStringArray], size: int) -> "Pieces":
+        sample, model = _sample(texts), io.BytesIO()
+        try:
+            require("sentencepiece", "The sentencepiece tokenizer").SentencePieceTrainer.train(
+                sentence_iterator=iter(sample),
+                model_writer=model,
+                vocab_size=size,
+                hard_vocab_limit=False,
+                byte_fallback=True,
+                normalization_rule_name="identity",  # `normalize` and `lowercase` have done that.
+                num_threads=1,  # The pieces would depend on the number.
+                minloglevel=2,
+            )
+        except RuntimeError as error:
+            least = _BYTE_PIECES + len(set("".join(sample))) + 4
+            advice = f"Raise --vocab-size to {least:,} or more" if size < least else str(error)
+            raise UserError(f"SentencePiece could not learn {size:,} pieces. {advice}.") from error
+        pieces = cls(model.getvalue())
+        if len(pieces._names) < size:
+            log.info(f"Lowered vocab_size to {len(pieces._names):,}: the text has no more pieces.")
+        return pieces
+
+    def split(self, texts: pa.LargeStringArray) -> pa.LargeStringArray:
+        rows = self._processor.encode(_one_line(texts).to_pylist(), num_threads=1)
+        offsets = arrow.offsets_of([len(row) for row in rows])
+        ids = np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1])
+        names = arrow.lists(self._names.take(arrow.from_numpy(ids)), offsets)
+        return pc.binary_join(names, arrow.string(" "))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pieces) and self.model == other.model
+
+
+def _one_line(texts: pa.LargeStringArray) -> pa.LargeStringArray:
+    """Line breaks, tabs and labels become spaces, as they do under the other tokenizers."""
+    return pc.replace_substring_regex(texts, r"(^|\s)__label__\S*|[\x00-\x1f]", " ")
+
+
+def _sample(texts: Sequence[pa.LargeStringArray]) -> list[str]:
+    starts = pc.utf8_slice_codeunits(pa.chunked_array(texts), 0, _SAMPLE_CHARACTERS)
+    count = max(1, len(starts) * SAMPLE_BYTES // max(1, starts.nbytes))
+    chosen = np.random.default_rng(0).permutation(len(starts))[:count]
+    return _one_line(starts.take(arrow.from_numpy(chosen))).to_pylist()
