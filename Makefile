@@ -11,7 +11,8 @@ RUN   := data/$(DATASET)/$(basename $(notdir $(CONFIG)))
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help install demo test kernel-check gpu-check lint bench cooking prepare train evaluate clean
+.PRECIOUS: data/%/train.txt data/%/test.txt
+.PHONY: help install demo test kernel-check gpu-check lint bench cooking banking77 ag_news prepare train evaluate clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z_0-9-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
@@ -19,8 +20,8 @@ help: ## List these targets
 install: $(READY) ## Create .venv, with the package and the development tools
 
 demo: $(READY) ## Prepare, train, evaluate and predict on the sample
-	@$(MAKE) --no-print-directory --always-make --old-file=$(READY) evaluate \
-		DATASET=sample CONFIG=configs/default.toml
+	@rm -rf data/sample/default
+	@$(MAKE) --no-print-directory evaluate DATASET=sample CONFIG=configs/default.toml
 	$(APP) predict data/sample/default/model.safetensors --k 2 \
 		--text "My parcel never arrived" --text "Why was my card charged twice?"
 
@@ -41,7 +42,10 @@ lint: $(READY) ## Check style and types
 bench: $(READY) $(PEER).ready ## Measure every target beside fastText (DATA=, NLTK=, PARTS=)
 	$(BIN)/python -m benchmarks --data $(DATA) --peer-python $(PEER) $(if $(NLTK),--nltk $(NLTK)) $(PARTS)
 
-cooking: data/cooking/train.txt ## Download, split and prepare fastText's tutorial set (SOURCE=)
+cooking: ## Download, check, split and prepare fastText's tutorial set (SOURCE=)
+banking77: ## The same for banking77, 77 intents of bank customers (SOURCE=)
+ag_news: ## The same for AG News, four topics of news (SOURCE=)
+cooking banking77 ag_news:
 	@$(MAKE) --no-print-directory prepare DATASET=$@
 
 prepare: $(RUN)/test/manifest.json ## Write data/DATASET's splits as TFRecord (DATASET=, CONFIG=)
@@ -66,12 +70,16 @@ $(PEER).ready:
 		--no-cache-dir --no-binary fasttext fasttext==0.9.3
 	touch $@
 
-data/cooking/train.txt: data/%/train.txt: | $(READY)
+data/%/train.txt data/%/test.txt: | $(READY)
 	$(BIN)/python -m tools.fetch $* $(@D) --source "$(SOURCE)"
 
-data/cooking/test.txt: data/%/test.txt: | data/%/train.txt
+# A copy that changes only when CONFIG's content does, whichever file CONFIG names.
+$(RUN)/config.toml: FORCE
+	@mkdir -p $(@D) && { cmp -s $(CONFIG) $@ || cp $(CONFIG) $@; }
 
-$(RUN)/train/manifest.json: data/$(DATASET)/train.txt $(CONFIG) | $(READY)
+FORCE:
+
+$(RUN)/train/manifest.json: data/$(DATASET)/train.txt $(RUN)/config.toml | $(READY)
 	$(APP) prepare $< --config $(CONFIG) --out $(@D)
 
 $(RUN)/test/manifest.json: $(RUN)/train/manifest.json data/$(DATASET)/test.txt

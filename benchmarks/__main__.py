@@ -4,10 +4,13 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.accuracy import accuracy, engines, unseen
+from benchmarks.formats import formats, pieces
 from benchmarks.harness import Bench
 from benchmarks.speed import speed, startup
 
-PARTS = {part.__name__: part for part in (startup, accuracy, engines, unseen, speed)}
+PARTS = {
+    part.__name__: part for part in (startup, accuracy, engines, unseen, formats, pieces, speed)
+}
 
 
 def main():

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -16,8 +16,10 @@ from fasttext_app.loading import load_classifier
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier, check_ranking
 from fasttext_app.native.threads import ordered_map, thread_count
-from fasttext_app.sources.batch import Batch, labelled
-from fasttext_app.sources.memory import read_memory
+from fasttext_app.sources.batch import labelled
+from fasttext_app.sources.frames import is_frame
+from fasttext_app.sources.memory import read_labelled_frame, read_memory
+from fasttext_app.sources.reading import Reading
 
 if TYPE_CHECKING:  # What only training and evaluation need is imported late, to start sooner.
     from fasttext_app.evaluation.metrics import Evaluation
@@ -46,8 +48,14 @@ class Model:
         return list(self._classifier.labels)
 
     @overload
-    def predict(  # type: ignore[overload-overlap]
-        self, texts: str, k: int = 1, threshold: float = 0.0, *, threads: int | None = None
+    def predict(
+        self,
+        texts: str,
+        k: int = 1,
+        threshold: float = 0.0,
+        *,
+        threads: int | None = None,
+        **reading: Any,
     ) -> Prediction: ...
 
     @overload
@@ -58,6 +66,7 @@ class Model:
         threshold: float = 0.0,
         *,
         threads: int | None = None,
+        **reading: Any,
     ) -> list[Prediction]: ...
 
     def predict(
@@ -67,11 +76,14 @@ class Model:
         threshold: float = 0.0,
         *,
         threads: int | None = None,
+        **reading: Any,
     ) -> Prediction | list[Prediction]:
         """Up to `k` labels a text (-1 for all), none under `threshold`. A blank text gets none."""
         check_ranking(k, threshold)
         classifier, predictions = self._classifier, []
-        for ranked in _map(lambda batch: classifier.predict(batch, k, threshold), texts, threads):
+        for ranked in _map(
+            lambda batch: classifier.predict(batch, k, threshold), texts, threads, reading
+        ):
             names = [classifier.labels[number] for number in ranked.values.tolist()]
             values, bounds = ranked.weights.tolist(), ranked.offsets.tolist()
             spans = map(slice, bounds, bounds[1:])
@@ -79,12 +91,14 @@ class Model:
         return predictions[0] if isinstance(texts, str) else predictions
 
     def probabilities(
-        self, texts: Iterable[str], *, threads: int | None = None
+        self, texts: Iterable[str], *, threads: int | None = None, **reading: Any
     ) -> NDArray[np.float32]:
         """An array of texts × `labels`, or for one string its row."""
         classifier = self._classifier
         encode = classifier.encoder.encode
-        parts = _map(lambda batch: classifier.probabilities(encode(batch.texts)), texts, threads)
+        parts = _map(
+            lambda batch: classifier.probabilities(encode(batch.texts)), texts, threads, reading
+        )
         result = np.concatenate(list(parts))
         return result[0] if isinstance(texts, str) else result
 
@@ -96,12 +110,13 @@ class Model:
         k: int = 1,
         threshold: float = 0.0,
         threads: int | None = None,
+        **reading: Any,
     ) -> "Evaluation":
-        """Score the model on files, a prepared folder, or texts and their labels."""
+        """Score the model on files, a prepared folder, a table, or texts and their labels."""
         from fasttext_app.evaluation.evaluate import evaluate
 
         check_ranking(k, threshold)
-        dataset = _dataset(data, labels)
+        dataset = _dataset(data, labels, _reading(reading))
         return evaluate(self._classifier, dataset, k, threshold, thread_count(threads))
 
     def info(self) -> dict[str, Any]:
@@ -147,7 +162,7 @@ def train(
     progress: "Observer | None" = None,
     **settings: Any,
 ) -> Model:
-    """Train on files, a prepared folder, or texts and their labels.
+    """Train on files, a prepared folder, a table, or texts and their labels.
 
     `settings` beat the TOML file `config`, which beats the defaults. `valid` is scored after each
     epoch, and `progress` is called several times a second.
@@ -156,11 +171,13 @@ def train(
     from fasttext_app.records.dataset import training_corpus
     from fasttext_app.training.run import train_classifier
 
+    reading = Reading.take_from(settings)
     chosen = Config.load(config, **settings)
-    dataset = _dataset(data, labels)
+    dataset = _dataset(data, labels, reading)
     is_pair = isinstance(valid, tuple) and len(valid) == 2 and not _is_path(valid[0])
-    valid_data: Any = valid if is_pair else (valid, None)
-    validation = None if valid is None else _dataset(*valid_data)
+    pair: Any = valid if is_pair else (valid, None)
+    own_labels = replace(reading, labels_file=None)
+    validation = None if valid is None else _dataset(pair[0], pair[1], own_labels)
     check_runtime(chosen.runtime, chosen.training)
     corpus = training_corpus(dataset, chosen, thread_count(chosen.runtime.threads))
     return Model(train_classifier(corpus, validation, chosen, progress))
@@ -184,7 +201,10 @@ def prepare(
     from fasttext_app.records.manifest import is_prepared, read_manifest
     from fasttext_app.records.prepare import prepare_folder
 
+    reading = Reading.take_from(settings)
     chosen, existing = Config.load(config, **settings), None
+    if like is not None and Path(like).resolve() == Path(out).resolve():
+        raise UserError(f"{out} is also the folder to be like, and would be lost. Name another.")
     if like is not None and is_prepared(Path(like)):
         manifest = read_manifest(Path(like))
         existing = manifest.encoder, manifest.label_names
@@ -193,26 +213,39 @@ def prepare(
         existing = model.encoder, model.labels
     if like is not None and existing:
         check_features(chosen, existing[0], like)
-    prepare_folder(_dataset(data, labels), Path(out), existing, shards, chosen)
+    prepare_folder(_dataset(data, labels, reading), Path(out), existing, shards, chosen)
 
 
 def _is_path(item: Any) -> bool:
     return isinstance(item, str | os.PathLike)
 
 
-def _dataset(data: Any, labels: Iterable[Any] | None) -> "Dataset":
+def _dataset(data: Any, labels: Iterable[Any] | None, reading: Reading) -> "Dataset":
     from fasttext_app.records.dataset import open_dataset
 
+    if labels is None and is_frame(data):
+        return labelled(read_labelled_frame(data, reading))
     if labels is None:
         paths = [data] if _is_path(data) else list(data)
-        if not all(map(_is_path, paths)):
-            raise UserError("Give paths, or a list of texts and a list of labels.")
-        return open_dataset([Path(path) for path in paths])
+        prose = len(paths) > 1 and any(isinstance(p, str) and " " in p for p in paths)
+        if not all(map(_is_path, paths)) or (prose and not any(map(os.path.exists, paths))):
+            raise UserError("Give paths, a table, or a list of texts and a list of labels.")
+        return open_dataset([Path(path) for path in paths], reading)
     if _is_path(data) or _is_path(labels):
         raise UserError("Give paths alone, or a list of texts and a list of labels.")
-    return labelled(read_memory(data, labels))
+    return labelled(read_memory(data, labels, reading))
 
 
-def _map(function: Any, texts: Iterable[str], threads: int | None) -> Iterator[Any]:
-    batches: list[Batch] = list(read_memory([texts] if isinstance(texts, str) else texts))
+def _reading(keywords: dict[str, Any]) -> Reading:
+    """For a call whose only further keywords are the reading options."""
+    reading = Reading.take_from(keywords)
+    if keywords:
+        raise UserError(f"{next(iter(keywords))!r} is not an option here. See docs/python.md.")
+    return reading
+
+
+def _map(function: Any, texts: Any, threads: int | None, options: dict[str, Any]) -> Iterator[Any]:
+    batches = list(
+        read_memory([texts] if isinstance(texts, str) else texts, None, _reading(options))
+    )
     return ordered_map(function, batches, min(thread_count(threads), len(batches)))

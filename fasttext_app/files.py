@@ -14,9 +14,8 @@ PathLike = str | os.PathLike[str]
 
 def check_writable(target: Path, inputs: Iterable[Path | None] = ()) -> None:
     """Refuse, before any work is done, a place where a file cannot or must not be put."""
-    if target.is_file() and any(
-        path and path.exists() and path.samefile(target) for path in inputs
-    ):
+    sources = [Path("/dev/stdin") if str(path) == "-" else path for path in inputs if path]
+    if target.is_file() and any(path.exists() and path.samefile(target) for path in sources):
         raise UserError(f"{target} is also an input, and would be lost. Name another output.")
     if target.is_dir():
         raise UserError(f"{target} is a folder. Name a file to write.")
@@ -65,4 +64,5 @@ def _swap_folder(draft: Path, final: Path) -> None:
 
 def _is_stream(target: Path) -> bool:
     """Devices and pipes are written in place: a rename would replace them with a file."""
-    return target.exists() and not target.is_file() and not target.is_dir()
+    redirected = str(target) in ("/dev/stdout", "/dev/stderr") or target.parent == Path("/dev/fd")
+    return redirected or (target.exists() and not target.is_file() and not target.is_dir())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from itertools import chain, pairwise
 from typing import Any
 
@@ -32,15 +32,17 @@ class Ragged:
             raise UserError(f"The offsets must rise from 0 to {count}, the number of values.")
         if self.weights is not None and (self.nested or self.weights.shape != (count,)):
             raise UserError(
-                f"The weights do not match the ids: {self.weights.size} weights for {count} "
-                f"{'nested rows' if self.nested else 'ids'}. Give one weight for each id."
+                f"The weights do not match the ids: their shape is {self.weights.shape}, for "
+                f"{count} {'nested rows' if self.nested else 'ids'}. Give one weight for each id."
             )
 
     @classmethod
     def from_lists(cls, rows: Sequence[Any], weights: Sequence[Any] | None = None) -> Ragged:
         """Build from lists of ids, nested to any depth, and weights in the same shape."""
-        lengths = [len(row) for row in rows]
-        if weights is not None and [len(row) for row in weights] != lengths:
+        lengths = _lengths(rows)
+        if -1 in lengths:
+            raise UserError("Each row must be a list of ids, such as [[2, 5], [3]].")
+        if weights is not None and _lengths(weights) != lengths:
             raise UserError("The weights do not match the ids. Give one weight for each id.")
         items = list(chain.from_iterable(rows))
         item_weights = None if weights is None else list(chain.from_iterable(weights))
@@ -79,6 +81,10 @@ class Ragged:
 
     def __repr__(self) -> str:
         return f"Ragged(dense_shape={self.dense_shape})"
+
+
+def _lengths(rows: Sequence[Any]) -> list[int]:
+    return [len(row) if isinstance(row, Sized) else -1 for row in rows]
 
 
 def _ids(items: ArrayLike) -> np.ndarray:

@@ -41,12 +41,15 @@ def test_threads_can_share_a_model(model):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda model: model.predict(["a", None]), r"texts\[1\] is NoneType"),
-        (lambda model: model.predict("\ud800"), "not valid Unicode"),
+        (lambda model: model.predict(["a", {}]), "line 2: a cell holds a dict"),
+        (lambda model: model.predict("\ud800"), "not valid UTF-8"),
         (lambda model: model.predict("a", k=0), "k must be"),
         (lambda model: model.predict("a", threshold=50), "threshold must be"),
         (lambda model: model.evaluate(["a", "b"], ["x"]), "2 texts but 1 labels"),
         (lambda _: fasttext_app.train(["a", "b"], ["x", "x"]), "one label 'x'"),
+        (lambda _: fasttext_app.train(["a", "b"], np.eye(2)), "matrix of 0 and 1"),
+        (lambda _: fasttext_app.train(["long text " * 99] * 2), "a list of labels"),
+        (lambda model: model.predict({"text": "a"}), "not a dictionary"),
         (lambda _: fasttext_app.train([], []), "empty"),
         (lambda _: fasttext_app.train(TRAIN, epoch=3), "Did you mean 'epochs'"),
     ],

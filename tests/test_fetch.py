@@ -1,12 +1,14 @@
 import functools
+import hashlib
 import http.server
+import re
 import threading
 
 import pytest
 
 from fasttext_app import UserError
 from tests.helpers import shared, unpacked
-from tools.fetch import fetch
+from tools.fetch import CATALOGUE, fetch
 
 ARCHIVE = "cooking/cooking.stackexchange.tar.gz"
 
@@ -37,3 +39,27 @@ def test_a_broken_download_leaves_nothing(tmp_path, server, name, message):
     with pytest.raises(UserError, match=message):
         fetch("cooking", tmp_path / "out", f"{server}/{name}")
     assert not (tmp_path / "out").exists()
+
+
+def test_banking77_becomes_lines(tmp_path):
+    fetch("banking77", tmp_path, str(shared("banking77")))
+    lines = (tmp_path / "train.txt").read_text("utf-8").splitlines()
+    assert (
+        len(lines) == 10_003 and lines[0] == "__label__card_arrival I am still waiting on my card?"
+    )
+
+
+def test_ag_news_gets_its_label_names_once_both_files_are_sound(tmp_path, server):
+    content = b'"4","A title","And, ""more"""\n"1","Other","news"\n'
+    checksum = f'"md5:{hashlib.md5(content).hexdigest()}"'
+    catalogue = tmp_path / "catalogue.toml"
+    catalogue.write_text(re.sub(r'"md5:\w+"', checksum, CATALOGUE.read_text()))
+    (tmp_path / "served/train.csv").write_bytes(content)
+    with pytest.raises(UserError, match=r"test\.csv"):
+        fetch("ag_news", tmp_path / "out", f"{server}/", catalogue)
+    assert not (tmp_path / "out").exists()
+
+    (tmp_path / "served/test.csv").write_bytes(content)
+    fetch("ag_news", tmp_path / "out", f"{server}/", catalogue)
+    expected = '__label__Sci/Tech A title And, "more"\n__label__World Other news\n'
+    assert (tmp_path / "out/test.txt").read_text() == expected

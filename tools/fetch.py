@@ -5,6 +5,7 @@ import http.client
 import io
 import sys
 import tarfile
+import tempfile
 import tomllib
 import urllib.request
 from pathlib import Path
@@ -15,24 +16,30 @@ from tqdm import tqdm
 
 from fasttext_app.errors import UserError
 from fasttext_app.files import replacing
+from fasttext_app.sources.inputs import read_examples
+from fasttext_app.sources.reading import Reading
 
 CATALOGUE = Path(__file__).parent.parent / "data" / "datasets.toml"
 
 
 def fetch(name: str, folder: Path, source: str = "", catalogue: Path = CATALOGUE) -> None:
-    """`source` stands in for the download: a local file, a folder of them, or an address."""
-    files = tomllib.loads(catalogue.read_text("utf-8"))[name]
+    """`source` stands in for the download: a local file, a folder, or a server's address."""
+    known = tomllib.loads(catalogue.read_text("utf-8"))
+    if name not in known:
+        raise UserError(
+            f"Put train.txt and test.txt in {folder}, or use one of {', '.join(known)}."
+        )
     splits = {}
-    for file in files:
+    for file in known[name]:
         splits |= _split(_verified(_locate(file["url"], source), file["checksum"]), file)
-    for split, content in sorted(splits.items()):  # Make looks for train.txt, which comes last.
+    for split, content in splits.items():  # Only now that every file has passed its check.
         with replacing(folder / f"{split}.txt") as draft:
             draft.write_bytes(content)
 
 
 def _locate(url: str, source: str) -> str:
     if not source or "://" in source:
-        return source or url
+        return source + Path(url).name * source.endswith("/") or url
     path = Path(source).expanduser().resolve()
     return (path / Path(url).name if path.is_dir() else path).as_uri()
 
@@ -52,11 +59,27 @@ def _verified(url: str, checksum: str) -> bytes:
 
 
 def _split(content: bytes, file: dict[str, Any]) -> dict[str, bytes]:
+    if "member" not in file:
+        return {file["split"]: _as_lines(content, file)}
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         member = archive.extractfile(file["member"])
         assert member
         lines = member.readlines()
     return {split: b"".join(lines[start:stop]) for split, (start, stop) in file["splits"].items()}
+
+
+def _as_lines(content: bytes, file: dict[str, Any]) -> bytes:
+    """A CSV file in fastText's format."""
+    lines, names = [], file.get("label_names", {})
+    with tempfile.NamedTemporaryFile(suffix=".csv") as copy:
+        copy.write(content)
+        copy.flush()
+        for batch in read_examples([Path(copy.name)], Reading(**file.get("columns", {}))):
+            for text, (label,) in zip(
+                batch.texts.to_pylist(), batch.labels.to_pylist(), strict=True
+            ):
+                lines.append(f"__label__{names.get(label, label)} {' '.join(text.split())}\n")
+    return "".join(lines).encode()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 
 import typer
@@ -25,6 +26,7 @@ def main() -> None:
     # and OpenBLAS's idle threads spin on the cores that the kernels need.
     gc.set_threshold(1_000_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Clears any draft.
     console.show_notices()
     try:
         app(prog_name="fasttext-app")

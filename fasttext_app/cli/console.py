@@ -32,7 +32,13 @@ def show_notices() -> None:
 def results(path: Path | None) -> Iterator[BinaryIO]:
     """A file that appears only when complete, or standard output, whose reader may leave early."""
     if path:
-        with replacing(path) as draft, draft.open("wb") as stream:
+        from fasttext_app.sources.streams import through_compression
+
+        with (
+            replacing(path) as draft,
+            draft.open("ab") as file,
+            through_compression(file, path, "wb") as stream,
+        ):
             yield stream
         return
     try:

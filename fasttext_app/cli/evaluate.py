@@ -1,9 +1,10 @@
 import json
 from dataclasses import asdict
 
-from fasttext_app.cli import options
+from fasttext_app.cli import groups, options
 
 
+@groups.takes(reading=groups.EXAMPLES)
 def evaluate(
     model: options.ModelFile,
     inputs: options.Labelled,
@@ -11,11 +12,13 @@ def evaluate(
     threshold: options.Threshold = 0.0,
     as_json: options.Json = False,
     threads: options.Threads = None,
+    *,
+    reading: groups.Flags,
 ) -> None:
     """Measure a model's precision, recall and F1 on labelled text."""
     from fasttext_app import api
 
-    scores = api.load(model).evaluate(inputs, k=k, threshold=threshold, threads=threads)
+    scores = api.load(model).evaluate(inputs, k=k, threshold=threshold, threads=threads, **reading)
     if as_json:
         print(json.dumps(asdict(scores)))
         return

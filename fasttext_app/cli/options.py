@@ -16,7 +16,7 @@ Labelled = Annotated[
     list[Path],
     Argument(
         metavar="INPUT...",
-        help="Files of `__label__NAME text` lines, - for standard input, or a prepared folder.",
+        help="Labelled files or folders, LABEL=PATH, - for standard input, or a prepared folder.",
         show_default=False,
     ),
 ]
@@ -30,13 +30,7 @@ Threads = Annotated[
     int | None, setting("Threads to use. By default, the cores that are allowed.", "N", "Running")
 ]
 Seed = Annotated[int | None, setting("Seeds every random choice. Default 0.", "N", "Running")]
-WordNgrams = Annotated[int | None, setting("The longest word n-gram. Default 2.", "N", "Features")]
-CharNgrams = Annotated[
-    str | None,
-    setting(
-        "Character n-gram lengths, or 0. By default 2-5 for short texts.", "MIN-MAX", "Features"
-    ),
-]
-Buckets = Annotated[
-    int | None, setting("Hash buckets for n-grams. Default 2,097,152.", "N", "Features")
+Texts = Annotated[
+    list[Path] | None,
+    Argument(metavar="[INPUT...]", help="Files or folders of texts. By default standard input."),
 ]

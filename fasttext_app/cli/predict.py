@@ -1,19 +1,17 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from fasttext_app.cli import console, options
+from fasttext_app.cli import console, groups, options
 from fasttext_app.errors import UserError
 from fasttext_app.files import check_writable
 
 
+@groups.takes(reading=groups.TEXTS)
 def predict(
     model: options.ModelFile,
-    inputs: Annotated[
-        list[Path] | None,
-        Argument(metavar="[INPUT...]", help="Files with a text a line. By default standard input."),
-    ] = None,
+    inputs: options.Texts = None,
     text: Annotated[list[str] | None, Option(help="A text to label. May be repeated.")] = None,
     k: options.K = 1,
     threshold: options.Threshold = 0.0,
@@ -22,22 +20,35 @@ def predict(
     ] = None,
     form: Annotated[
         str | None,
-        Option("--format", metavar="tsv|jsonl", help="By default --out's extension, or tsv."),
+        Option(
+            "--format",
+            metavar="tsv|csv|jsonl|parquet",
+            help="By default --out's extension, or tsv.",
+        ),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Copy this column to the output. Repeatable."),
     ] = None,
     threads: options.Threads = None,
+    *,
+    reading: groups.Flags,
 ) -> None:
     """Label texts: one row of labels and probabilities for each row of input."""
     from fasttext_app.loading import load_classifier
     from fasttext_app.model.stream import write_predictions
     from fasttext_app.sources.inputs import read_texts
     from fasttext_app.sources.memory import read_memory
+    from fasttext_app.sources.outputs import output_format
+    from fasttext_app.sources.reading import Reading
 
-    if text and inputs:
-        raise UserError("Give input files or --text, not both.")
+    if text and (inputs or keep):
+        raise UserError("--text takes the place of input files and their columns. Give one.")
     if out:
-        check_writable(out, [model, *(inputs or [])])
-    form = form or ("jsonl" if out and out.suffix.lower() == ".jsonl" else "tsv")
-    batches = read_memory(text) if text else read_texts(inputs or [Path("-")])
+        check_writable(out, [model, *(inputs or [Path("-")])])
+    form = output_format(form, out)
+    how = Reading.take_from({**reading, "keep": keep})
+    batches = read_memory(text) if text else read_texts(inputs or [Path("-")], how)
     classifier = load_classifier(model)
     with console.results(out) as stream:
         write_predictions(classifier, batches, stream, form, k, threshold, threads)

@@ -3,9 +3,10 @@ from typing import Annotated
 
 from typer import Option
 
-from fasttext_app.cli import options
+from fasttext_app.cli import groups, options
 
 
+@groups.takes(reading=groups.EXAMPLES, features=groups.FEATURES)
 def prepare(
     inputs: options.Labelled,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
@@ -17,11 +18,11 @@ def prepare(
     shards: Annotated[
         int | None, Option(metavar="N", help="How many shards. By default one for each 64 MB.")
     ] = None,
-    word_ngrams: options.WordNgrams = None,
-    char_ngrams: options.CharNgrams = None,
-    buckets: options.Buckets = None,
     threads: options.Threads = None,
     seed: options.Seed = None,
+    *,
+    reading: groups.Flags,
+    features: groups.Flags,
 ) -> None:
     """Turn labelled text into shuffled TFRecord shards of ids, to train on many times."""
     from fasttext_app import api
@@ -32,9 +33,8 @@ def prepare(
         like=like,
         shards=shards,
         config=config,
-        word_ngrams=word_ngrams,
-        char_ngrams=char_ngrams,
-        buckets=buckets,
         threads=threads,
         seed=seed,
+        **reading,
+        **features,
     )

@@ -63,5 +63,5 @@ def report_unseen(evaluation: Evaluation) -> None:
         names = ", ".join(list(unseen)[:5]) + (", …" if len(unseen) > 5 else "")
         log.warning(
             f"The model never saw {len(unseen):,} of these labels ({names}). "
-            f"They occur {sum(unseen.values()):,} times, and count as misses."
+            f"Each use counts as a miss: {sum(unseen.values()):,} in all."
         )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fasttext_app.config import Features, filled
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import Encoder
-from fasttext_app.features.labels import LabelIndex, distinct
+from fasttext_app.features.labels import LabelIndex, distinct, warn_of_odd_labels
 from fasttext_app.features.pieces import Pieces
 from fasttext_app.features.tokens import normalize, tokenize
 from fasttext_app.features.vocabulary import Vocabulary
@@ -41,6 +41,7 @@ def build_corpus(
     """Learn the vocabulary, the labels and any pieces that are not given, and encode the texts."""
     texts, labels, names, origin = _collect(batches, settings, LabelIndex(), threads)
     check_trainable(labels, names, origin)
+    warn_of_odd_labels(labels, names)
     mean_bytes = sum(len(arrow.to_bytes(part)[0]) for part in texts) / len(labels)
     settings = filled(settings, char_ngrams=(2, 5) if mean_bytes < SHORT_TEXT_BYTES else (0, 0))
     if settings.tokenizer == "sentencepiece":

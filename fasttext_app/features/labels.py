@@ -1,5 +1,7 @@
 """Label names to numbers."""
 
+import logging
+import re
 from collections.abc import Iterable
 from unicodedata import normalize
 
@@ -9,6 +11,8 @@ import pyarrow as pa
 from fasttext_app.errors import UserError
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, row_numbers
+
+log = logging.getLogger(__name__)
 
 MAX_LABELS = 100_000
 
@@ -49,3 +53,26 @@ def distinct(labels: Ragged) -> Ragged:
     pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])]
     offsets = arrow.offsets_of(np.bincount(pairs >> 32, minlength=len(labels)))
     return Ragged(pairs.astype(np.int32), offsets)
+
+
+def warn_of_odd_labels(labels: Ragged, names: list[str]) -> None:
+    """Point out what usually means a wrong column, or labels typed by hand."""
+    if len(names) >= 10 and len(names) > 0.8 * len(labels.values):
+        log.warning(
+            f"Nearly all labels are different: {len(names):,} for {len(labels):,} examples. "
+            "Check that they come from the right column."
+        )
+    joined = [name for name in names if re.search("[,;|]", name)]
+    if len(joined) > len(names) / 4:
+        log.warning(
+            f"Many labels have a separator inside, such as {joined[0]!r}. For several labels in a "
+            "cell, pass --label-separator. In fastText lines, put a space after each label."
+        )
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault("".join(name.casefold().split()), []).append(name)
+    if alike := [" and ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]:
+        log.warning(
+            f"Labels that differ only in case or spacing are kept apart: {'; '.join(alike[:5])}"
+            + ("; …" if len(alike) > 5 else ".")
+        )

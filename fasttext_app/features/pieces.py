@@ -1,4 +1,4 @@
-"""SentencePiece. It rewrites a text as its pieces with spaces between, which then count as words."""
+"""SentencePiece. A text is rewritten as its pieces, spaced apart, which then count as words."""
 
 import io
 import logging

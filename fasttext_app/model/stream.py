@@ -1,7 +1,7 @@
 """Labelling a stream of batches, in order and in bounded memory."""
 
 from collections.abc import Iterable
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from fasttext_app.model.classifier import Classifier, check_ranking
 from fasttext_app.native.threads import ordered_map, thread_count
@@ -20,11 +20,11 @@ def write_predictions(
 ) -> None:
     """Write a row for each row, as soon as someone may be waiting for it."""
     check_ranking(k, threshold)
-    formatter = Formatter(classifier.labels, form)
+    formatter = Formatter(classifier.labels, form, k)
 
-    def answer(batch: Batch) -> memoryview:
-        return formatter.lines(classifier.predict(batch, k, threshold))
+    def answer(batch: Batch) -> tuple[Any, list[str]]:
+        predictions = classifier.predict(batch, k, threshold)
+        return formatter.format(predictions, batch.kept), list(batch.kept)
 
-    for lines in ordered_map(answer, batches, thread_count(threads), lambda batch: batch.awaited):
-        stream.write(lines)
-        stream.flush()
+    parts = ordered_map(answer, filter(len, batches), thread_count(threads), lambda b: b.awaited)
+    formatter.write(parts, stream)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 
-def offsets_of(lengths: NDArray[np.integer] | Sequence[int]) -> NDArray[np.int64]:
+def offsets_of(lengths: np.ndarray | Sequence[int]) -> NDArray[np.int64]:
     """Where rows of these lengths start, and where the last ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])

@@ -29,6 +29,13 @@ def crc_of(data: In[np.uint8], start: int, stop: int, so_far: int) -> int:
     return crc ^ 0xFFFFFFFF
 
 
+@inline
+def masked_crc(data: In[np.uint8], start: int, stop: int) -> int:
+    """The checksum of `data[start:stop]` as TFRecord stores it."""
+    crc = crc_of(data, start, stop, 0)
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
 @kernel
 def crc32c(data: In[np.uint8], so_far: int) -> int:
     """The checksum of `data`, following bytes whose checksum is `so_far`."""

@@ -1,4 +1,4 @@
-"""TFRecord framing, and `tf.Example`s of four int64 lists.
+"""Our records: `tf.Example`s of four int64 lists.
 
 The writer packs its lists. The reader takes any valid encoding: packed or not, in any order, and
 with other features, which it skips. It trusts no length that the file gives.
@@ -8,22 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.features.encoder import COLUMNS
-from fasttext_app.native import simd
-from fasttext_app.native.crc import crc_of
+from fasttext_app.native.crc import masked_crc
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.ragged import Ragged
+from fasttext_app.sources.framing import FOOTER, HEADER, Records
 
 FEATURES = ("word_ids", "ngram_ids", "char_ids", "label")
 
 _LABEL = COLUMNS
 _KEYS = np.frombuffer("".join(FEATURES).encode(), np.uint8)
 _KEY_OFFSETS = np.cumsum([0, *map(len, FEATURES)])
-_HEADER, _FOOTER = 12, 4
 _OVERHEAD = 160  # A bound on a record's bytes other than its values.
-_TRUNCATED, _CHECKSUM, _MALFORMED, _OUT_OF_RANGE = range(1, 5)
+_MALFORMED, _OUT_OF_RANGE = 1, 2
 _FAULTS = {
-    _TRUNCATED: "is cut short",
-    _CHECKSUM: "fails its checksum",
     _MALFORMED: "is not a tf.Example of int64 lists",
     _OUT_OF_RANGE: "has an id beyond the table, or a label that is not listed",
 }
@@ -47,35 +44,18 @@ def gather(records: Ragged, order: NDArray[np.int64]) -> NDArray[np.uint8]:
     return data
 
 
-def find_records(data: NDArray[np.uint8]) -> NDArray[np.int64]:
-    """Where each record starts, and where the last ends. Raises `ValueError` on damage."""
-    bounds = np.empty(len(data) // (_HEADER + _FOOTER) + 1, np.int64)
-    fault, count = _find_records(data, bounds)
-    if fault:
-        raise ValueError(f"record {count + 1} {_FAULTS[fault]}")
-    return bounds[: count + 1].copy()
-
-
-def decode(
-    data: NDArray[np.uint8], bounds: NDArray[np.int64], rows: slice, limits: tuple[int, int, int]
-) -> tuple[Ragged, Ragged]:
-    """The ids and labels of `rows`. `limits` counts the word ids, the buckets and the labels."""
-    bounds = bounds[rows.start : rows.stop + 1]
+def decode(records: Records, limits: tuple[int, int, int]) -> tuple[Ragged, Ragged]:
+    """Ids and labels. `limits` counts the word ids, buckets and labels. Raises `ValueError`."""
+    data, bounds, earlier = records
     ids, labels = (np.empty(bounds[-1] - bounds[0], np.int32) for _ in range(2))
     offsets = np.zeros(COLUMNS * (len(bounds) - 1) + 1, np.int64)
     label_offsets, spans = np.zeros(len(bounds), np.int64), np.empty(2 * len(FEATURES), np.int64)
     fault, record = _decode(data, bounds, *limits, spans, ids, offsets, labels, label_offsets)
     if fault:
-        raise ValueError(f"record {rows.start + record + 1} {_FAULTS[fault]}")
+        raise ValueError(f"record {earlier + record + 1} {_FAULTS[fault]}")
     ids.resize(offsets[-1], refcheck=False)
     labels.resize(label_offsets[-1], refcheck=False)
     return Ragged(ids, offsets), Ragged(labels, label_offsets)
-
-
-@inline
-def _masked_crc(data: In[np.uint8], start: int, stop: int) -> int:
-    crc = crc_of(data, start, stop, 0)
-    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 @inline
@@ -144,8 +124,8 @@ def _encode(
 
         start = offsets[text]
         _put_fixed(data, start, _field_size(entries), 8)
-        _put_fixed(data, start + 8, _masked_crc(data, start, start + 8), 4)
-        at = _open_field(data, start + _HEADER, 1, entries)  # Example.features
+        _put_fixed(data, start + 8, masked_crc(data, start, start + 8), 4)
+        at = _open_field(data, start + HEADER, 1, entries)  # Example.features
         for feature in range(len(sizes)):
             packed = sizes[feature]
             at = _open_field(data, at, 1, _entry_size(feature, packed))  # Features.feature
@@ -159,8 +139,8 @@ def _encode(
             values, base = column(text, feature)
             for value in values:
                 at = _put_varint(data, at, value - base)
-        _put_fixed(data, at, _masked_crc(data, start + _HEADER, at), _FOOTER)
-        offsets[text + 1] = at + _FOOTER
+        _put_fixed(data, at, masked_crc(data, start + HEADER, at), FOOTER)
+        offsets[text + 1] = at + FOOTER
 
 
 @kernel
@@ -172,24 +152,6 @@ def _gather(
         for i in range(np.uint64(offsets[record]), np.uint64(offsets[record + 1])):
             data[at] = source[i]
             at += np.uint64(1)
-
-
-@kernel
-def _find_records(data: In[np.uint8], bounds: Out[np.int64]) -> tuple[int, int]:
-    count = at = bounds[0] = 0
-    while at < len(data):
-        room = len(data) - at - _HEADER - _FOOTER
-        if room < 0:
-            return _TRUNCATED, count
-        if simd.read_uint32(data, at + 8) != _masked_crc(data, at, at + 8):
-            return _CHECKSUM, count
-        length = int(np.int64(simd.read_uint64(data, at)))
-        if not 0 <= length <= room:
-            return _TRUNCATED, count
-        at += _HEADER + length + _FOOTER
-        count += 1
-        bounds[count] = at
-    return 0, count
 
 
 @inline
@@ -277,9 +239,7 @@ def _decode(
     label_offsets: Out[np.int64],
 ) -> tuple[int, int]:
     for record in range(len(bounds) - 1):
-        start, stop = bounds[record] + _HEADER, bounds[record + 1] - _FOOTER
-        if simd.read_uint32(data, stop) != _masked_crc(data, start, stop):
-            return _CHECKSUM, record
+        start, stop = bounds[record] + HEADER, bounds[record + 1] - FOOTER
         if not _find_lists(data, start, stop, spans):
             return _MALFORMED, record
         for feature in range(len(FEATURES)):

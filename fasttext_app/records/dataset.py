@@ -14,6 +14,7 @@ from fasttext_app.records.folder import read_corpus
 from fasttext_app.records.manifest import Manifest, is_prepared, read_manifest
 from fasttext_app.sources.batch import Batch
 from fasttext_app.sources.inputs import read_examples
+from fasttext_app.sources.reading import Reading
 
 
 class Prepared(NamedTuple):
@@ -24,11 +25,15 @@ class Prepared(NamedTuple):
 Dataset = Prepared | Iterator[Batch]
 
 
-def open_dataset(paths: Sequence[Path]) -> Dataset:
+def open_dataset(paths: Sequence[Path], reading: Reading) -> Dataset:
     folders = [path for path in paths if is_prepared(path)]
     if folders and len(paths) > 1:
         raise UserError(f"{folders[0]} is a prepared folder, so it must be the only input.")
-    return Prepared(folders[0], read_manifest(folders[0])) if folders else read_examples(paths)
+    return (
+        Prepared(folders[0], read_manifest(folders[0]))
+        if folders
+        else read_examples(paths, reading)
+    )
 
 
 def check_features(config: Config, fixed: Encoder, origin: PathLike) -> None:

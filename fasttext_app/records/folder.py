@@ -1,6 +1,7 @@
 """Writing a corpus as shuffled shards, and reading it back."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,14 +23,15 @@ from fasttext_app.records.manifest import (
     TOKENIZER,
     VOCABULARY,
     Manifest,
+    Shard,
     is_prepared,
     reading,
     write_manifest,
 )
+from fasttext_app.sources.framing import Records, read_framed
 
 SHARD_BYTES = 2**26
 MAX_SHARDS = 10_000
-_PART_BYTES = 2**21  # What one thread decodes at a time.
 
 
 def check_destination(folder: Path, shards: int | None) -> None:
@@ -49,20 +51,27 @@ def write_folder(folder: Path, corpus: Corpus, shards: int | None, seed: int, th
     """Return the number of shards."""
     starts = offsets_of([len(ids) // COLUMNS for ids in corpus.parts])
 
-    def encode(part: int) -> Ragged:
-        labels = row_range(corpus.labels, starts[part], starts[part + 1])
-        return codec.encode(corpus.parts[part], labels, corpus.encoder.first_bucket)
+    def encode(part: int) -> tuple[Ragged, np.ndarray]:
+        ids, labels = corpus.parts[part], row_range(corpus.labels, starts[part], starts[part + 1])
+        return codec.encode(ids, labels, corpus.encoder.first_bucket), _fingerprints(ids, labels)
 
-    records = concatenate(list(ordered_map(encode, range(len(corpus.parts)), threads)))
+    encoded, marks = zip(*ordered_map(encode, range(len(corpus.parts)), threads), strict=True)
+    records, fingerprints = concatenate(encoded), np.concatenate(marks)
+    del encoded
     count = shards or math.ceil(len(records.values) / SHARD_BYTES)
     orders = np.array_split(np.random.default_rng(seed).permutation(len(records)), count)
-    sizes = {f"part-{n:05}-of-{count:05}.tfrecord": len(order) for n, order in enumerate(orders)}
+    listed = {
+        f"part-{n:05}-of-{count:05}.tfrecord": Shard(
+            len(order), int(fingerprints[order].sum()) % 2**32
+        )
+        for n, order in enumerate(orders)
+    }
     with replacing(folder) as draft:
         draft.mkdir()
         contents = ordered_map(lambda order: codec.gather(records, order), orders, threads)
-        for name, content in zip(sizes, contents, strict=True):
+        for name, content in zip(listed, contents, strict=True):
             (draft / name).write_bytes(content.data)
-        write_manifest(draft, corpus, sizes)
+        write_manifest(draft, corpus, listed)
     return count
 
 
@@ -74,25 +83,42 @@ def read_records(folder: Path, manifest: Manifest, threads: int) -> Iterator[tup
         with reading(folder / name):
             (folder / name).stat()
 
-    def pieces() -> Iterator[tuple[Path, np.ndarray, np.ndarray, slice]]:
-        for name, expected in manifest.shards.items():
-            with reading(folder / name):
-                data = np.fromfile(folder / name, np.uint8)
-                bounds = codec.find_records(data)
-                if len(bounds) - 1 != expected:
-                    raise ValueError(f"it has {len(bounds) - 1:,} records, not {expected:,}")
-            step = max(1, expected * _PART_BYTES // max(1, len(data)))
-            for start in range(0, expected, step):
-                yield folder / name, data, bounds, slice(start, start + step)
+    def pieces() -> Iterator[tuple[str, Records]]:
+        for name, shard in manifest.shards.items():
+            with reading(folder / name), (folder / name).open("rb") as stream:
+                count = 0
+                for records in read_framed(stream):
+                    count += len(records.bounds) - 1
+                    yield name, records
+                if count != shard.records:
+                    raise ValueError(f"it has {count:,} records, not {shard.records:,}")
 
-    def decode(piece: tuple[Path, np.ndarray, np.ndarray, slice]) -> tuple[Ragged, Ragged]:
-        with reading(piece[0]):
-            ids, labels = codec.decode(*piece[1:], limits)
+    def decode(piece: tuple[str, Records]) -> tuple[str, Ragged, Ragged, int]:
+        with reading(folder / piece[0]):
+            ids, labels = codec.decode(piece[1], limits)
             if not labels.lengths().all():
                 raise ValueError("a record has no label")
-        return ids, distinct(labels)
+        return piece[0], ids, distinct(labels), int(_fingerprints(ids, labels).sum())
 
-    return ordered_map(decode, pieces(), threads)
+    totals: Counter[str] = Counter()
+    for name, ids, labels, fingerprint in ordered_map(decode, pieces(), threads):
+        totals[name] += fingerprint
+        yield ids, labels
+    for name, shard in manifest.shards.items():
+        with reading(folder / name):
+            if totals[name] % 2**32 != shard.fingerprint:
+                raise ValueError("its records are not the ones that this folder was prepared with")
+
+
+def _fingerprints(ids: Ragged, labels: Ragged) -> np.ndarray:
+    """For each text, (1 + the sum of its ids) × (1 + the sum of its labels), modulo 2**32."""
+
+    def sums(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        running = np.zeros(len(values) + 1, np.uint32)
+        np.cumsum(values.view(np.uint32), out=running[1:])
+        return 1 + np.diff(running[offsets])
+
+    return sums(ids.values, ids.offsets[::COLUMNS]) * sums(labels.values, labels.offsets)
 
 
 def read_corpus(folder: Path, manifest: Manifest, threads: int) -> Corpus:

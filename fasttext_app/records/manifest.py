@@ -28,16 +28,23 @@ _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
 
 
 @dataclass(frozen=True)
+class Shard:
+    records: int
+    fingerprint: int  # Of the ids and labels, not the bytes: any library may encode them.
+
+
+@dataclass(frozen=True)
 class Manifest:
     encoder: Encoder
     label_names: list[str]
     frequencies: NDArray[np.int64]
-    shards: dict[str, int]  # Each shard's name and number of records.
+    shards: dict[str, Shard]  # By file name.
 
 
 def is_prepared(path: Path) -> bool:
-    """Whether `prepare` made this folder, even if its manifest has since been lost."""
-    return (path / MANIFEST).is_file() or (path / FREQUENCIES).is_file()
+    """Whether `prepare` made this folder, even if one of its files has since been lost."""
+    has_lists = (path / MANIFEST).is_file() and (path / VOCABULARY).is_file()
+    return has_lists or (path / FREQUENCIES).is_file()
 
 
 @contextmanager
@@ -54,7 +61,7 @@ def reading(path: Path) -> Iterator[None]:
         raise UserError(f"{path} is damaged: {str(error).rstrip('.')}. {remedy}") from error
 
 
-def write_manifest(folder: Path, corpus: Corpus, shards: dict[str, int]) -> None:
+def write_manifest(folder: Path, corpus: Corpus, shards: dict[str, Shard]) -> None:
     ids, escapes = np.flatnonzero(corpus.frequencies), str.maketrans(_ESCAPES)
     frequencies: dict[str, np.ndarray] = {
         "ids": ids.astype(np.int32),
@@ -74,7 +81,7 @@ def write_manifest(folder: Path, corpus: Corpus, shards: dict[str, int]) -> None
         "version": VERSION,
         "examples": len(corpus),
         "features": asdict(corpus.encoder.settings),
-        "shards": shards,
+        "shards": {name: asdict(shard) for name, shard in shards.items()},
         "checksums": {name: _checksum(content) for name, content in files.items()},
     }
     (folder / MANIFEST).write_text(json.dumps(description, indent=2, sort_keys=True) + "\n")
@@ -90,9 +97,10 @@ def read_manifest(folder: Path) -> Manifest:
         raise UserError(f"{folder} was prepared by a newer fasttext-app. Upgrade to read it.")
     with reading(folder / MANIFEST):
         settings = Features(**description["features"])
-        shards = {name: int(count) for name, count in dict(description["shards"]).items()}
+        shards = {name: Shard(**shard) for name, shard in dict(description["shards"]).items()}
         checksums = dict(description["checksums"])
-        if not sum(shards.values()) or any(Path(name).name != name for name in shards):
+        examples = sum(shard.records for shard in shards.values())
+        if not examples or any(Path(name).name != name for name in shards):
             raise ValueError("its list of shards is wrong")
 
     def content(name: str) -> bytes:

@@ -26,10 +26,7 @@ def prepare_folder(
         raise UserError(f"{data.folder} is prepared already. Give the raw text.")
     check_destination(folder, shards)
     threads = thread_count(config.runtime.threads)
-    if like:
-        corpus = corpus_like(data, *like, threads)
-    else:
-        corpus = training_corpus(data, config, threads)
+    corpus = corpus_like(data, *like, threads) if like else training_corpus(data, config, threads)
     count = write_folder(folder, corpus, shards, config.training.seed, threads)
     log.info(
         f"Wrote {len(corpus):,} examples with {len(corpus.label_names):,} labels to {folder}, "

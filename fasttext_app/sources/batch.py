@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,8 @@ class Batch:
     origin: str  # What to call the input in a message.
     lines: NDArray[np.int64]  # Each row's number in its input, from 1.
     awaited: bool = False  # No more input is ready, so someone may be waiting for the answer.
+    kept: Mapping[str, Any] = field(default_factory=dict)  # Columns on their way to the output.
+    has_labels: bool = True  # The input has a place for labels, even if these rows have none.
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -40,6 +43,27 @@ class Batch:
         return replace(self, texts=texts, labels=labels, lines=self.lines[rows])
 
 
+def no_labels(rows: int) -> pa.LargeListArray:
+    return arrow.lists(arrow.strings([]), np.zeros(rows + 1, np.int64))
+
+
+def empty_batch(origin: str) -> Batch:
+    return Batch(arrow.strings([]), no_labels(0), origin, np.empty(0, np.int64))
+
+
+def sized(batch: Batch) -> Iterator[Batch]:
+    """The same rows in at least one batch, each of about `BATCH_BYTES`. Refuses too long a text."""
+    offsets = arrow.to_bytes(batch.texts)[1]
+    lengths = np.diff(offsets)
+    if lengths.max(initial=0) > MAX_TEXT_BYTES:
+        raise too_long(batch.origin, batch.lines[lengths.argmax()])
+    cuts = (np.flatnonzero(np.diff(offsets[:-1] // BATCH_BYTES)) + 1).tolist()
+    for rows in map(slice, [0, *cuts], [*cuts, len(batch)]):
+        kept = {name: column[rows] for name, column in batch.kept.items()}
+        texts, labels, lines = batch.texts[rows], batch.labels[rows], batch.lines[rows]
+        yield replace(batch, texts=texts, labels=labels, lines=lines, kept=kept)
+
+
 def too_long(origin: str, line: int) -> UserError:
     return UserError(
         f"{origin}, line {line}: the text is over the limit of {MAX_TEXT_BYTES >> 20} MB. "
@@ -50,31 +74,43 @@ def too_long(origin: str, line: int) -> UserError:
 def labelled(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Keep the rows that have both a label and a text, and report the others.
 
-    Every input must have such a row. One with no rows at all is known by its one empty batch.
+    Every file must have such a row, and so must every input that an empty batch announces.
     """
     kept: Counter[str] = Counter()
     skipped: Counter[tuple[str, str]] = Counter()
     first_skipped: dict[tuple[str, str], int] = {}
+    announced = None
     for batch in batches:
+        announced = announced if len(batch) else batch.origin
         blank, bare = batch.blank(), np.diff(arrow.to_numpy(batch.labels.offsets)) == 0
-        faults = {"no label": bare & ~blank, "no text": blank & ~bare, "nothing": bare & blank}
+        faults = {
+            "no label": bare & ~blank,
+            "no text": blank & ~bare,
+            "no label and no text": bare & blank,
+        }
         for fault, rows in faults.items():
             if rows.any():
                 skipped[batch.origin, fault] += int(rows.sum())
                 first_skipped.setdefault((batch.origin, fault), int(batch.lines[rows][0]))
         usable = ~(blank | bare)
-        kept[batch.origin] += int(usable.sum())
+        for origin in (batch.origin, announced or batch.origin):
+            kept[origin] += int(usable.sum())
         if usable.any():
             yield batch if usable.all() else batch.select(usable)
 
-    for origin in (origin for origin, count in kept.items() if not count):
+    fruitless = [origin for origin, count in kept.items() if not count]
+    for origin in sorted(fruitless, key=lambda origin: not skipped[origin, "no label"]):
         if skipped[origin, "no label"]:
             raise UserError(
-                f"{origin} has no labelled text. Start each line with its label, like this: "
-                "__label__billing I was charged twice"
+                f"{origin} has no labelled text. Start each line with its label, as in "
+                "`__label__billing I was charged twice`, or say where the labels are with "
+                "--input-format, --label-column, --labels or LABEL=PATH."
             )
         if skipped[origin, "no text"]:
-            raise UserError(f"{origin} has labels but no text. Put a space after each label.")
+            raise UserError(
+                f"{origin} has labels but no text. Put a space after each label, "
+                "or check --text-column."
+            )
         raise UserError(f"{origin} is empty. Give an input with labelled examples.")
     for (origin, fault), count in skipped.items():
         log.warning(

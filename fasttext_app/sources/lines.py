@@ -1,6 +1,5 @@
 """fastText's format: an example a line, with `__label__` before each of its labels."""
 
-import io
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,14 +17,14 @@ from fasttext_app.native.characters import (
 )
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.sources.batch import Batch
-from fasttext_app.sources.streams import Block, read_blocks
+from fasttext_app.sources.streams import Block
 
 _PREFIX_BYTES = len(LABEL_PREFIX)
 
 
-def read_lines(stream: io.BufferedReader, origin: str, labelled: bool) -> Iterator[Batch]:
+def read_lines(blocks: Iterator[Block], origin: str, labelled: bool) -> Iterator[Batch]:
     """One row for each line. Labels are checked only if they will be used."""
-    for block in read_blocks(stream, origin):
+    for block in blocks:
         batch = _parse(block, origin)
         if labelled:
             _check_labels(batch)

@@ -1,8 +1,13 @@
-"""Predictions as lines of text, built a batch at a time with no Python object per row."""
+"""Predictions as CSV, TSV, JSON Lines or Parquet.
+
+Predictions are label numbers, weighted by their probabilities. They are formatted a batch at a
+time, with no Python object per row unless columns are kept.
+"""
 
 import json
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -11,34 +16,128 @@ import pyarrow.compute as pc
 from fasttext_app.errors import UserError
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, weights_of
+from fasttext_app.sources.paths import format_of
+from fasttext_app.sources.table import Column, strings_of
 
-FORMATS = ("tsv", "jsonl")
+FORMATS = ("tsv", "csv", "jsonl", "parquet")
 _DECIMALS = 6
+
+Kept = Mapping[str, Column]
+
+
+def output_format(form: str | None, path: Path | None) -> str:
+    """The one asked for, else the extension's, else TSV."""
+    form = form or (format_of(path) if path else "tsv").replace("fasttext", "tsv")
+    if form not in FORMATS:
+        raise UserError(f"Predictions are written as {', '.join(FORMATS)}, not as {form}.")
+    return form
 
 
 class Formatter:
-    """Takes predictions as label numbers, weighted by their probabilities."""
+    def __init__(self, labels: Sequence[str], form: str, k: int) -> None:
+        self._form, self._k = form, len(labels) if k == -1 else min(k, len(labels))
+        self._separator = "," if form == "csv" else "\t"
+        self._labels = arrow.strings(list(map(to_json, labels)) if form == "jsonl" else labels)
+        if form in ("csv", "tsv"):
+            self._labels = self._cells(self._labels)
 
-    def __init__(self, labels: Sequence[str], form: str) -> None:
-        if form not in FORMATS:
-            raise UserError(f"The format must be one of {', '.join(FORMATS)}, not {form!r}.")
-        self._form = form
-        quote = _cell if form == "tsv" else json.JSONEncoder(ensure_ascii=False).encode
-        self._labels = arrow.strings([quote(label) for label in labels])
+    def format(self, predictions: Ragged, kept: Kept) -> Any:
+        """One batch's part of the output. Threads may call this together."""
+        labels = self._labels.take(arrow.from_numpy(predictions.values))
+        rounded = arrow.from_numpy(weights_of(predictions).astype(np.float64).round(_DECIMALS))
+        if self._form == "parquet":
+            own = [arrow.lists(values, predictions.offsets) for values in (labels, rounded)]
+            columns = [_arrow_column(name, cells) for name, cells in kept.items()]
+            return pa.table([*columns, *own], self._names(kept))
 
-    def lines(self, predictions: Ragged) -> memoryview:
         def joined(items: pa.Array, separator: str) -> pa.Array:
             return pc.binary_join(arrow.lists(items, predictions.offsets), arrow.string(separator))
 
-        labels = self._labels.take(arrow.from_numpy(predictions.values))
-        rounded = weights_of(predictions).astype(np.float64).round(_DECIMALS)
-        numbers = arrow.from_numpy(rounded).cast(pa.large_string())
-        if self._form == "tsv":
-            rows = _glue(joined(_glue(labels, "\t", numbers), "\t"), "\n")
+        numbers, separator = rounded.cast(pa.large_string()), self._separator
+        if self._form == "jsonl":
+            values = [arrow.strings(list(map(to_json, _as_list(cells)))) for cells in kept.values()]
+            values += [_glue("[", joined(items, ", "), "]") for items in (labels, numbers)]
+            pairs = zip(self._names(kept), values, strict=True)
+            parts = [part for name, value in pairs for part in (", ", f"{to_json(name)}: ", value)]
+            rows = _glue("{", *parts[1:], "}\n")
         else:
-            labels, numbers = joined(labels, ", "), joined(numbers, ", ")
-            rows = _glue('{"labels": [', labels, '], "probabilities": [', numbers, "]}\n")
+            cells = [
+                self._cells(arrow.strings(list(map(_text, _as_list(c))))) for c in kept.values()
+            ]
+            own = joined(_glue(labels, separator, numbers), separator)
+            if self._has_header(kept):  # Every row then has every column.
+                missing = 2 * self._k - np.maximum(2 * predictions.lengths(), 1)
+                own = _glue(
+                    own, pc.binary_repeat(arrow.string(separator), arrow.from_numpy(missing))
+                )
+            rows = _glue(*(part for cell in cells for part in (cell, separator)), own, "\n")
         return arrow.to_bytes(rows)[0].data
+
+    def write(self, parts: Iterable[tuple[Any, Sequence[str]]], stream: BinaryIO) -> None:
+        """Write what `format` made, each with the names of its kept columns."""
+        if self._form == "parquet":
+            empty = self.format(Ragged(np.empty(0, np.int32), [0], []), {})
+            write_parquet((part for part, _ in parts), stream, empty.schema)
+            return
+        started = False
+        for part, kept in parts:
+            if not started and self._has_header(kept):
+                stream.write(self._header(kept))
+            started = True
+            stream.write(part)
+            stream.flush()
+        if not started and self._form == "csv":
+            stream.write(self._header([]))
+
+    def _has_header(self, kept: Iterable[str]) -> bool:
+        return self._form == "csv" or (self._form == "tsv" and bool(kept))
+
+    def _header(self, kept: Iterable[str]) -> bytes:
+        names = self._cells(arrow.strings(self._names(kept))).to_pylist()
+        return f"{self._separator.join(names)}\n".encode()
+
+    def _names(self, kept: Iterable[str]) -> list[str]:
+        names, own = list(kept), ["labels", "probabilities"]
+        if self._form in ("csv", "tsv"):
+            ranks = ["", *(f"_{rank}" for rank in range(2, self._k + 1))]
+            own = [name + rank for rank in ranks for name in ("label", "probability")]
+        while set(own) & {name.lower() for name in names}:
+            own = [f"predicted_{name}" for name in own]
+        return names + own
+
+    def _cells(self, texts: pa.Array) -> pa.Array:
+        """Texts that each stay one cell, and stay text, when a spreadsheet opens them."""
+        formula = pc.match_substring_regex(texts, r"^(\s*[=+\-@]|[\t\r])")
+        number = pc.match_substring_regex(texts, r"^[+-]?\d+(\.\d+)?([eE][+-]?\d+)?$")
+        texts = pc.if_else(pc.and_not(formula, number), _glue("'", texts), texts)
+        marks = '[\t\r\n",;]' if self._form == "csv" else '[\t\r\n"]'
+        awkward = pc.match_substring_regex(texts, marks)
+        return pc.if_else(awkward, _glue('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
+
+
+def write_parquet(tables: Iterable[pa.Table], stream: BinaryIO, empty: pa.Schema) -> None:
+    """The first table's types hold for all. `empty` is the schema if there is no table."""
+    import pyarrow.parquet
+
+    writer = None
+    try:
+        for table in tables:
+            writer = writer or pyarrow.parquet.ParquetWriter(stream, table.schema)
+            try:
+                table = table.cast(writer.schema)
+            except (pa.ArrowException, ValueError) as error:
+                raise _changing_type("A kept column", error) from error
+            writer.write_table(table)
+        writer = writer or pyarrow.parquet.ParquetWriter(stream, empty)
+    finally:
+        if writer:
+            writer.close()
+
+
+def to_json(value: Any) -> str:
+    """Valid in UTF-8, whatever the value holds."""
+    text = json.dumps(value, ensure_ascii=False, default=_text)
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _glue(*parts: str | pa.Array) -> pa.Array:
@@ -46,8 +145,26 @@ def _glue(*parts: str | pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(*pieces)
 
 
-def _cell(label: str) -> str:
-    """A label that stays one cell of text when a spreadsheet opens it."""
-    if re.match(r"\s*[=+\-@]", label) and not re.fullmatch(r"[+-]?\d+(\.\d+)?", label):
-        label = f"'{label}"
-    return '"' + label.replace('"', '""') + '"' if re.search('[\t\r\n"]', label) else label
+def _as_list(cells: Column) -> list[Any]:
+    return cells if isinstance(cells, list) else cells.to_pylist()
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, list | dict):
+        return to_json(cell)
+    try:
+        return "".join(strings_of(cell))
+    except (TypeError, UnicodeError):
+        return ascii(cell)
+
+
+def _arrow_column(name: str, cells: Column) -> pa.Array:
+    try:
+        column = pa.array(cells) if isinstance(cells, list) else cells
+    except (pa.ArrowException, OverflowError, UnicodeError) as error:
+        raise _changing_type(f"The column {name!r}", error) from error
+    return column.cast(pa.string()) if pa.types.is_null(column.type) else column
+
+
+def _changing_type(column: str, error: Exception) -> UserError:
+    return UserError(f"{column} has values of several types ({error}). Write JSON Lines or CSV.")

@@ -1,17 +1,22 @@
-"""Reading a file or a pipe in blocks of whole lines of valid UTF-8."""
+"""Opening a file or a pipe, and reading it in blocks of whole lines of valid UTF-8."""
 
+import bz2
 import codecs
+import gzip
 import io
+import lzma
 import os
 import select
 import stat
 import sys
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from fasttext_app.errors import UserError
 from fasttext_app.native import arrow
@@ -19,6 +24,25 @@ from fasttext_app.sources.batch import BATCH_BYTES, MAX_TEXT_BYTES, too_long
 
 STDIN = "-"
 _PATIENCE_SECONDS = 0.002  # How long a pipe may pause before what it has sent is answered.
+
+
+def _gzip(file: Any, mode: str) -> Any:
+    return gzip.GzipFile("", mode, 3, file, mtime=0)
+
+
+def _zstandard(file: Any, mode: str) -> Any:
+    if mode == "wb":
+        return pa.CompressedOutputStream(file, "zstd")
+    return io.BufferedReader(pa.CompressedInputStream(file, "zstd"))
+
+
+COMPRESSIONS: dict[str, Callable[[Any, Any], Any]] = {
+    ".gz": _gzip,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": _zstandard,
+    ".zstd": _zstandard,
+}
 
 
 class Block(NamedTuple):
@@ -34,44 +58,68 @@ def name_of(path: Path) -> str:
 
 @contextmanager
 def opened(path: Path) -> Iterator[io.BufferedReader]:
+    """The bytes of a file, unpacked as its extension says, or of standard input."""
     try:
         if str(path) == STDIN:
             yield sys.stdin.buffer  # type: ignore[misc]
         else:
-            with path.open("rb") as stream:
+            with path.open("rb") as file, through_compression(file, path, "rb") as stream:
                 yield stream
-    except OSError as error:
-        raise UserError(f"Cannot read {name_of(path)}: {error.strerror or error}.") from error
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        reason = getattr(error, "strerror", None) or f"it is cut short or damaged ({error})"
+        raise UserError(f"Cannot read {name_of(path)}: {reason}.") from error
 
 
-def read_blocks(stream: io.BufferedReader, origin: str) -> Iterator[Block]:
+def through_compression(file: Any, path: Path, mode: str) -> Any:
+    """`file`, behind the compression that the name `path` calls for, if any."""
+    wrap = COMPRESSIONS.get(path.suffix.lower())
+    return wrap(file, mode) if wrap else file
+
+
+def read_blocks(
+    stream: io.BufferedReader, origin: str, encoding: str = "utf-8", check: bool = True
+) -> Iterator[Block]:
     """Yield at least one block, without a byte-order mark.
 
-    Lines end at line feeds, so a stray carriage return stays inside its line. Only an input
-    that has no line feed at all is split at carriage returns.
+    Lines end at line feeds, so a stray carriage return stays inside its line. They end at carriage
+    returns too if the input starts with more of those. Without `check`, the caller must see that
+    the bytes are UTF-8.
     """
     pending, line, ending, more = b"", 1, b"\n", True
+    decoder = codecs.getincrementaldecoder(encoding)()
     while more:
         data, awaited = _read_ready(stream)
-        pending, more = pending + data, bool(data)
+        more = bool(data)
+        if codecs.lookup(encoding).name != "utf-8":
+            data = _as_utf8(decoder, data, origin, line + pending.count(ending))
+        pending += data
         if (pending + b"\n").index(ending if ending in pending else b"\n") > MAX_TEXT_BYTES:
             if line > 1 or b"\r" not in pending[:MAX_TEXT_BYTES]:
                 raise too_long(origin, line)
             ending = b"\r"
-        if line == 1 and not more and b"\r" in pending:
+        if line == 1 and (not more or b"\n" in data) and _ends_with_returns(pending):
             ending = b"\r"
         end = pending.rfind(ending) + 1 if more else len(pending)
         if not end and (more or line > 1):
             continue
-        whole, pending = pending[:end].replace(ending, b"\n"), pending[end:]
+        end += pending[end - 1 : end + 1] == b"\r\n"
+        whole, pending = pending[:end], pending[end:]
+        if ending == b"\r":
+            whole = whole.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if line == 1:
             whole = whole.removeprefix(codecs.BOM_UTF8)
         if whole and not whole.endswith(b"\n"):
             whole += b"\n"
-        _check_utf8(whole, origin, line)
+        if check:
+            _check_utf8(whole, origin, line)
         count = int(np.count_nonzero(np.frombuffer(whole, np.uint8) == ord("\n")))
         yield Block(whole, line, count, awaited)
         line += count
+
+
+def _ends_with_returns(start: bytes) -> bool:
+    first_line, *others = start.replace(b"\r\n", b"\n").split(b"\n")
+    return first_line.count(b"\r") > len(others)
 
 
 def _read_ready(stream: io.BufferedReader) -> tuple[bytes, bool]:
@@ -97,11 +145,23 @@ def _check_utf8(data: bytes, origin: str, first_line: int) -> None:
     try:
         arrow.from_bytes(data, np.array([0, len(data)], np.int64)).validate(full=True)
     except ValueError:
-        try:
-            data.decode()
-        except UnicodeDecodeError as error:
-            line = first_line + data.count(b"\n", 0, error.start)
-            raise UserError(
-                f"{origin}, line {line}: byte 0x{data[error.start]:02X} is not UTF-8. "
-                "Save the file as UTF-8."
-            ) from None
+        _as_utf8(
+            codecs.getincrementaldecoder("utf-8")(), data, origin, first_line
+        )  # Finds the line.
+
+
+def _as_utf8(
+    decoder: codecs.IncrementalDecoder, data: bytes, origin: str, first_line: int
+) -> bytes:
+    remedy = "Save the file as UTF-8, or pass --encoding, such as cp1252 or utf-16."
+    try:
+        return decoder.decode(data, final=not data).encode()
+    except UnicodeDecodeError as error:
+        line, byte = (
+            first_line + error.object.count(b"\n", 0, error.start),
+            error.object[error.start],
+        )
+        problem = f"line {line}: byte 0x{byte:02X} is not {error.encoding.upper()}"
+        raise UserError(f"{origin}, {problem}. {remedy}") from None
+    except UnicodeError as error:
+        raise UserError(f"{origin}, line {first_line}: {error}. {remedy}") from None

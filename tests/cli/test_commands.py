@@ -1,3 +1,4 @@
+import gzip
 import json
 import sys
 
@@ -72,3 +73,18 @@ def test_a_full_disk_leaves_the_old_model(tmp_path, model):
     result = run("train", TRAIN, "--out", tmp_path / "model", app=[sys.executable, "-c", limited])
     assert result.returncode == 1 and "Could not write" in result.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_table_through_every_command(tmp_path):
+    rows = [line.removeprefix("__label__").split(" ", 1) for line in TRAIN.read_text().splitlines()]
+    content = "".join(f"{n}\t{label}\t{text}\n" for n, (label, text) in enumerate(rows))
+    (tmp_path / "in.tsv").write_text(content)
+    texts = "--no-header", "--text-column", 3
+    labelled = *texts, "--label-column", 2
+    succeeds("prepare", "in.tsv", *labelled, "--out", "records", cwd=tmp_path)
+    piped = "-", "--input-format", "tsv"
+    succeeds("train", *piped, *labelled, "--out", "m", input=content, cwd=tmp_path)
+    assert "P@1       1.0000" in succeeds("evaluate", "m", "in.tsv", *labelled, cwd=tmp_path).stdout
+    succeeds("predict", "m", "in.tsv", *texts, "--keep", 1, "--out", "p.csv.gz", cwd=tmp_path)
+    found = gzip.decompress((tmp_path / "p.csv.gz").read_bytes()).decode().splitlines()
+    assert found[0] == "1,label,probability" and found[-1].startswith(f"255,{rows[-1][0]},0.")

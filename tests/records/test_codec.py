@@ -1,3 +1,4 @@
+import io
 import struct
 
 import numpy as np
@@ -8,6 +9,7 @@ from tfrecord import TFRecordWriter, example_pb2
 
 from fasttext_app import Ragged
 from fasttext_app.records import codec
+from fasttext_app.sources.framing import read_framed
 
 FIRST_BUCKET = 2**29
 LIMITS = (FIRST_BUCKET, 2**29, 2**29)
@@ -21,9 +23,8 @@ def framed(payload):
 
 
 def decoded(content, limits=LIMITS):
-    data = np.frombuffer(content, np.uint8)
-    bounds = codec.find_records(data)
-    ids, labels = (part.to_lists() for part in codec.decode(data, bounds, slice(0, 99), limits))
+    blocks = [codec.decode(records, limits) for records in read_framed(io.BytesIO(content))]
+    ids, labels = ([row for block in blocks for row in block[n].to_lists()] for n in (0, 1))
     buckets = [[value - limits[0] for value in row] for row in ids]
     return list(zip(ids[::3], buckets[1::3], buckets[2::3], labels, strict=True))
 

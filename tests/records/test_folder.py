@@ -80,6 +80,7 @@ def test_a_missing_or_cut_file_is_named(prepared, name, missing):
         (lambda records: records[1:], "has 84 records, not 85"),
         (lambda records: [{**row, "word_ids": [10**7]} for row in records], "beyond the table"),
         (lambda records: [{**row, "label": []} for row in records], "no label"),
+        (lambda records: [{**row, "label": [0]} for row in records], "not the ones"),
     ],
 )
 def test_a_well_formed_shard_with_wrong_content_is_named(prepared, change, message):
@@ -96,6 +97,8 @@ def test_a_newer_format_asks_for_an_upgrade(prepared):
 
 
 def test_only_our_own_folder_is_replaced(prepared):
+    with pytest.raises(UserError, match="would be lost"):
+        fasttext_app.prepare(TEST, out=prepared, like=prepared)
     fasttext_app.prepare(TRAIN, out=prepared, shards=1)
     assert len(list(prepared.glob("*.tfrecord"))) == 1
     (prepared / "notes.txt").write_text("mine")

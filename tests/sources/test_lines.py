@@ -14,7 +14,7 @@ words = st.sampled_from(["a", "é猫", "x__label__y", "__label_", "__label__p", 
 
 
 def batches_of(content):
-    return read_lines(io.BufferedReader(io.BytesIO(content)), "in.txt", True)
+    return read_lines(streams.read_blocks(io.BytesIO(content), "in.txt"), "in.txt", True)
 
 
 def rows_of(batches):
@@ -50,6 +50,10 @@ def test_any_way_of_saving_gives_the_same_rows(lines, space, ending, mark, last_
         assert rows_of(batches_of(content.encode())) == expected
 
 
+def test_carriage_returns_with_one_last_line_feed():
+    assert rows_of(batches_of(b"a\rb\rc\r\n")) == [(1, [], ["a"]), (2, [], ["b"]), (3, [], ["c"])]
+
+
 def test_a_stray_carriage_return_does_not_add_a_row():
     assert rows_of(batches_of(b"a\rb\nc\rd")) == [(1, [], ["a", "b"]), (2, [], ["c", "d"])]
 
@@ -79,4 +83,4 @@ def test_skipped_lines_are_counted(caplog):
     assert rows_of(labelled(batches_of(content))) == [(2, ["a"], ["text"])]
     assert "skipped 2 lines with no label, starting at line 1" in caplog.text
     assert "skipped 1 line with no text, starting at line 4" in caplog.text
-    assert "skipped 1 line with nothing, starting at line 3" in caplog.text
+    assert "skipped 1 line with no label and no text, starting at line 3" in caplog.text

@@ -1,0 +1,89 @@
+"""Groups of flags that several commands take, declared once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from fasttext_app.cli.options import setting
+
+Flags = dict[str, Any]  # A group's values by name. A flag that was not given is `None`.
+
+
+def _text(explanation: str, metavar: str) -> Any:
+    return Annotated[str | None, setting(explanation, metavar, "Input")]
+
+
+def _number(explanation: str) -> Any:
+    return Annotated[int | None, setting(explanation, "N", "Features")]
+
+
+TEXTS = {
+    "input_format": _text(
+        "fasttext, csv, tsv, jsonl, parquet, xlsx, tfrecord or documents. By default the "
+        "extension's.",
+        "FORMAT",
+    ),
+    "text_column": Annotated[
+        list[str] | None,
+        setting("A name such as meta.text, or a position from 1. Repeatable.", "COLUMN", "Input"),
+    ],
+    "no_header": Annotated[
+        bool | None, Option("--no-header", help="The first row is data.", rich_help_panel="Input")
+    ],
+    "sheet": _text("A workbook's sheet. By default the first.", "NAME"),
+    "encoding": _text("The text files' encoding. Default UTF-8.", "NAME"),
+}
+EXAMPLES = TEXTS | {
+    "label_column": _text("A name, or a position from 1.", "COLUMN"),
+    "label_separator": _text("What stands between several labels in a cell.", "TEXT"),
+    "labels_file": Annotated[
+        Path | None,
+        Option(
+            "--labels",
+            metavar="FILE",
+            help="Each text's labels, a line each.",
+            rich_help_panel="Input",
+        ),
+    ],
+}
+FEATURES = {
+    "word_ngrams": _number("The longest word n-gram. Default 2."),
+    "char_ngrams": Annotated[
+        str | None,
+        setting("Their lengths, or 0. By default 2-5 for short texts.", "MIN-MAX", "Features"),
+    ],
+    "buckets": _number("Hash buckets for n-grams. Default 2,097,152."),
+    "tokenizer": Annotated[
+        str | None, setting("unicode (the default), fasttext or sentencepiece.", "NAME", "Features")
+    ],
+    "vocab_size": _number("The pieces for SentencePiece to learn. Default 8,000."),
+    "tokenizer_model": Annotated[
+        Path | None, setting("An existing SentencePiece model to use.", "FILE", "Features")
+    ],
+}
+
+
+def takes(**groups: dict[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command each group's flags. It receives them as `Flags`, under the group's name."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def call(**arguments: Any) -> None:
+            packed = {key: {name: arguments.pop(name) for name in groups[key]} for key in groups}
+            command(**arguments, **packed)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name not in groups]
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
+            for group in groups.values()
+            for name, flag in group.items()
+        ]
+        call.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+        return call
+
+    return decorate

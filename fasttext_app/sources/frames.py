@@ -1,0 +1,122 @@
+"""Data that is in columns already: Parquet, Arrow, pandas, Polars and Hugging Face datasets."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fasttext_app.errors import UserError
+from fasttext_app.sources.objects import Field
+from fasttext_app.sources.table import ROWS_AT_ONCE, Chunk, Column, Table, numbered
+
+ORIGIN = "the table"
+
+
+def is_frame(data: Any) -> bool:
+    kinds = ("columns", "column_names")
+    return isinstance(data, pa.RecordBatchReader) or any(hasattr(type(data), x) for x in kinds)
+
+
+def read_frame(data: Any) -> Table:
+    if isinstance(data, dict):
+        raise UserError(f"The data has the splits {', '.join(data)}. Give one of them.")
+    if hasattr(data, "iloc"):  # Only the wanted columns are converted: the others may not be able.
+        return Table(
+            ORIGIN,
+            list(map(str, data.columns)),
+            lambda wanted: numbered(iter([[as_column(data.iloc[:, at]) for at in wanted]])),
+        )
+    if hasattr(type(data), "with_format"):  # This respects a dataset's shuffles and filters.
+        batches = iter(data.with_format("arrow").iter(ROWS_AT_ONCE))
+        if (first := next(batches, None)) is None:
+            return Table(ORIGIN, [], lambda _: iter(()))
+        schema = data.features.arrow_schema if data.features else first.schema
+        return arrow_table(schema, lambda _: chain([first], batches), ORIGIN)
+    if not hasattr(type(data), "__arrow_c_stream__"):
+        raise UserError(f"Cannot read a {type(data).__name__}. Convert it to an Arrow table.")
+    reader = pa.RecordBatchReader.from_stream(data)
+    return arrow_table(reader.schema, lambda _: reader, ORIGIN)
+
+
+def as_column(values: Iterable[Any]) -> Column:
+    """A series, an array or any iterable as a column, without copying what is Arrow already."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if hasattr(values, "__arrow_c_stream__"):
+        try:
+            return pa.chunked_array(values)
+        except (pa.ArrowException, UnicodeError):  # Its values are of several types.
+            pass
+    return list(values)
+
+
+@contextmanager
+def reading_parquet(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{origin} is not Parquet, or is cut short or damaged: {error}") from error
+
+
+def read_parquet(stream: BinaryIO, origin: str) -> Table:
+    import pyarrow.parquet
+
+    with reading_parquet(origin):
+        file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+
+    def batches(names: list[str]) -> Iterator[pa.RecordBatch]:
+        with reading_parquet(origin):
+            yield from file.iter_batches(ROWS_AT_ONCE, columns=names, use_threads=False)
+
+    return arrow_table(file.schema_arrow, batches, origin)
+
+
+def arrow_table(schema: pa.Schema, batches: Any, origin: str) -> Table:
+    """`batches(names)` yields record batches that have at least those top-level columns."""
+    fields, classes = _fields_of(schema), _class_names(schema)
+
+    def column(batch: pa.RecordBatch, field: Field) -> Column:
+        values = column_at(batch, field)
+        return _named(values, classes[field]) if field in classes else values
+
+    def read(wanted: list[int]) -> Iterator[Chunk]:
+        names = list(dict.fromkeys(fields[at][0] for at in wanted))
+        return numbered([column(batch, fields[at]) for at in wanted] for batch in batches(names))
+
+    return Table(origin, [".".join(field) for field in fields], read)
+
+
+def column_at(batch: pa.RecordBatch, field: Field) -> pa.Array:
+    values = batch.column(field[0])
+    return pc.struct_field(values, list(field[1:])) if field[1:] else values
+
+
+def _fields_of(schema: pa.Schema) -> list[Field]:
+    found: list[tuple[Field, pa.DataType]] = [((each.name,), each.type) for each in schema]
+    for path, kind in found:  # Grows as it goes, so nested fields follow the others.
+        if pa.types.is_struct(kind):
+            found += [((*path, each.name), each.type) for each in kind]
+    return [path for path, _ in found]
+
+
+def _class_names(schema: pa.Schema) -> dict[Field, list[str]]:
+    """Hugging Face stores labels as numbers, and their names in the schema."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+    except (TypeError, LookupError, ValueError):
+        return {}
+    inner = {name: kind.get("feature", kind) for name, kind in features.items() if "_type" in kind}
+    return {(name,): kind["names"] for name, kind in inner.items() if "names" in kind}
+
+
+def _named(numbers: pa.Array, names: list[str]) -> list[Any]:
+    def name(cell: Any) -> Any:
+        if isinstance(cell, list):
+            return list(map(name, cell))
+        return names[cell] if cell in range(len(names)) else None
+
+    return name(numbers.to_pylist())

@@ -1,0 +1,84 @@
+"""Rows of cells under a header, as CSV files and spreadsheets have them."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fasttext_app.errors import UserError
+from fasttext_app.sources.columns import LABEL_NAMES, TEXT_NAMES, is_usual, plain
+from fasttext_app.sources.reading import Reading
+from fasttext_app.sources.table import Chunk, Table
+
+log = logging.getLogger(__name__)
+
+TITLE_ROWS = 10  # How far down a header is looked for.
+_HINT = "If the first row is data, add --no-header. If it is a title, remove it."
+
+
+class Rows(NamedTuple):
+    cells: list[list[Any]]  # An empty cell is "".
+    lines: list[int]
+    awaited: bool = False
+
+
+def filled(row: Sequence[Any]) -> int:
+    return sum(bool(str(cell).strip()) for cell in row)
+
+
+def header_of(rows: Sequence[Sequence[Any]], reading: Reading) -> int | None:
+    """Which of the first rows names a text column and has only a title above it, if any does."""
+    texts = [plain(name) for name in reading.text_column if not str(name).isdecimal()] or TEXT_NAMES
+    labels = [*LABEL_NAMES, plain(reading.label_column or "label")]
+    above: list[int] = []
+    for at, row in enumerate(rows):
+        has_text, has_label = (any(is_usual(c, names) for c in row) for names in (texts, labels))
+        if has_text and (has_label or filled(row) > max(above, default=0)):
+            return at
+        above += [filled(row)] if filled(row) else []
+        if len(above) > TITLE_ROWS:
+            break
+    return None
+
+
+def grid_table(batches: Iterator[Rows], origin: str, reading: Reading) -> Table:
+    first = next((rows for rows in batches if any(map(filled, rows.cells))), None)
+    if first is None:
+        return Table(origin, [], lambda _: iter(()))
+    top = next(at for at, row in enumerate(first.cells) if filled(row))
+    if reading.no_header:
+        header, start = None, 0
+        names = [str(number) for number in range(1, len(first.cells[top]) + 1)]
+    else:
+        at = header_of(first.cells, reading) or top
+        if at > top:
+            log.info(f"{origin}: taking line {first.lines[at]} as the header, under a title.")
+        header, start = first.cells[at], at + 1
+        names = [str(cell).strip() for cell in header]
+        while not names[-1]:
+            names.pop()
+    body = chain([Rows(first.cells[start:], first.lines[start:], first.awaited)], batches)
+
+    def read(wanted: list[int]) -> Iterator[Chunk]:
+        for cells, lines, awaited in body:
+            rows, numbers = [], []
+            for row, line in zip(cells, lines, strict=True):
+                if row == header or (not row and len(names) > 1):  # Joined files; an empty line.
+                    continue
+                rows.append(row if len(row) == len(names) else _fit(row, len(names), origin, line))
+                numbers.append(line)
+            columns = [[row[at] for row in rows] for at in wanted]
+            yield Chunk(columns, np.array(numbers, np.int64), awaited)
+
+    return Table(origin, names, read, "" if reading.no_header else _HINT)
+
+
+def _fit(row: list[Any], width: int, origin: str, line: int) -> list[Any]:
+    if filled(row[width:]):
+        raise UserError(
+            f"{origin}, line {line}: the row has {len(row)} cells where {width} are expected. Put "
+            "quotes round a text that contains the separator, and name every column."
+        )
+    return row + [""] * (width - len(row))

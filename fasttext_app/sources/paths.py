@@ -1,0 +1,123 @@
+"""What an input's path stands for: a file, a folder, a folder per label, `LABEL=PATH`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fasttext_app.errors import UserError
+from fasttext_app.native.characters import LABEL_PREFIX
+from fasttext_app.sources.batch import MAX_TEXT_BYTES, too_long
+from fasttext_app.sources.reading import Reading
+from fasttext_app.sources.streams import COMPRESSIONS, STDIN, name_of, opened, read_blocks
+from fasttext_app.sources.table import Chunk, Table, numbered
+
+_EXTENSIONS = {
+    "csv": "csv",
+    "tsv": "tsv|tab",
+    "jsonl": "jsonl|ndjson|json",
+    "parquet": "parquet|pq",
+    "xlsx": "xlsx|xlsm|xls|ods",
+    "tfrecord": r"tfrec(ords?)?(-\d+-of-\d+)?",
+}
+_NOT_DATA = re.compile(r"\.|~\$|_(SUCCESS|metadata|common_metadata)$|(README|LICEN[CS]E)(\.|$)")
+_DOCUMENTS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Source:
+    origin: str
+    files: list[Path]
+    label: str | None = None  # For rows with no labels of their own or, if it overrides, for all.
+    overrides: bool = False
+    self_labelled: bool = True  # Its plain text is in fastText's format.
+    documents: bool = False  # Each file is one text.
+
+
+def format_of(path: Path) -> str:
+    """By the extension, in any case and under any compression. An unknown one is plain lines."""
+    name = (path.stem if path.suffix.lower() in COMPRESSIONS else path.name).lower()
+    for form, extensions in _EXTENSIONS.items():
+        if re.search(rf"\.({extensions})$", name):
+            return form
+    return "fasttext"
+
+
+def files_under(folder: Path) -> list[Path]:
+    """In order of name, without hidden files and those that describe the data."""
+    files = []
+    for path in sorted(folder.iterdir()):
+        if not _NOT_DATA.match(path.name):
+            files += files_under(path) if path.is_dir() else [path]
+    return files
+
+
+def locate(paths: Sequence[Path], reading: Reading) -> list[Source]:
+    if not paths:
+        raise UserError("No input was given. Name a file, or - for standard input.")
+    return [source for path in paths for source in _sources(path, reading)]
+
+
+def split_label(path: Path) -> tuple[str | None, Path]:
+    """Take `LABEL=PATH` apart, unless a file has that very name."""
+    label, equals, rest = str(path).partition("=")
+    return (
+        (label, Path(rest).expanduser()) if equals and rest and not path.exists() else (None, path)
+    )
+
+
+def _sources(argument: Path, reading: Reading) -> list[Source]:
+    label, path = split_label(argument)
+    if str(path) != STDIN and not path.exists():
+        raise UserError(f"{path} does not exist. Check the path.")
+    files, forced = files_under(path) if path.is_dir() else [path], reading.input_format
+    if not files:
+        raise UserError(f"The folder {path} has no files in it. Check the path.")
+
+    groups: dict[str | None, list[Path]] = {}
+    for file in files:
+        inner = file.relative_to(path).parts
+        groups.setdefault(label or (inner[0] if len(inner) > 1 else None), []).append(file)
+    text = [f for f in files if (forced or format_of(f)) in ("fasttext", "documents")]
+    bare = bool(text) and any(groups) and not _has_labels(text, reading.encoding)
+    several = len(text) == len(files) > len(groups)
+    packed = any(file.suffix.lower() in COMPRESSIONS for file in files)
+    documents = forced == "documents" or (not forced and bare and several and not packed)
+    return [
+        Source(
+            name_of(path if label or not name else path / name),
+            own,
+            name,
+            bool(label),
+            not bare,
+            documents,
+        )
+        for name, own in groups.items()
+    ]
+
+
+def _has_labels(files: list[Path], encoding: str) -> bool:
+    """Whether the first file with anything in it is in fastText's format."""
+    for file in filter(Path.is_file, files):
+        with opened(file) as stream:
+            if start := next(read_blocks(stream, str(file), encoding)).data:
+                return LABEL_PREFIX.encode() in start
+    return False
+
+
+def read_documents(source: Source, encoding: str) -> Table:
+    def text_of(file: Path) -> str:
+        data = b""
+        with opened(file) as stream:
+            for block in read_blocks(stream, str(file), encoding):
+                if len(data := data + block.data) > MAX_TEXT_BYTES:
+                    raise too_long(str(file), 1)
+        return data.decode()
+
+    def read(wanted: list[int]) -> Iterator[Chunk]:
+        starts = range(0, len(source.files), _DOCUMENTS_AT_ONCE)
+        groups = (source.files[start : start + _DOCUMENTS_AT_ONCE] for start in starts)
+        makers = [(text_of, str)[at] for at in wanted]
+        return numbered([list(map(make, files)) for make in makers] for files in groups)
+
+    return Table(source.origin, ["text", "path"], read)

@@ -1,0 +1,47 @@
+"""The options that say how to read an input. `docs/data.md` explains them to users."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from fasttext_app.errors import UserError
+from fasttext_app.files import PathLike
+
+FORMATS = ("fasttext", "csv", "tsv", "jsonl", "parquet", "xlsx", "tfrecord", "documents")
+
+ColumnName = str | int  # A name, a nested name such as `meta.text`, or a position from 1.
+
+
+@dataclass(frozen=True)
+class Reading:
+    input_format: str | None = None
+    text_column: Sequence[ColumnName] = ()
+    label_column: ColumnName | None = None
+    no_header: bool = False
+    label_separator: str | None = None
+    sheet: ColumnName | None = None
+    encoding: str = "utf-8"
+    labels_file: PathLike | None = None
+    keep: Sequence[ColumnName] = ()  # Columns to carry through to the predictions.
+
+    def __post_init__(self) -> None:
+        if isinstance(self.text_column, ColumnName):
+            object.__setattr__(self, "text_column", [self.text_column])
+        if self.input_format not in (None, *FORMATS):
+            raise UserError(
+                f"The input format must be one of {', '.join(FORMATS)}, not {self.input_format!r}."
+            )
+        if self.label_separator == "":
+            raise UserError("The label separator is empty. Give one such as ',' or '|'.")
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise UserError(
+                f"{self.encoding!r} is not an encoding. Try cp1252, utf-16 or utf-8."
+            ) from None
+
+    @classmethod
+    def take_from(cls, keywords: dict[str, Any]) -> "Reading":
+        """Remove the reading options from a call's keywords. `None` means not given."""
+        given = {each.name: keywords.pop(each.name, None) for each in fields(cls)}
+        return cls(**{name: value for name, value in given.items() if value is not None})

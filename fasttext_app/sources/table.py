@@ -1,0 +1,107 @@
+"""What every format with columns is read as, and how its cells become strings."""
+
+import datetime
+import decimal
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fasttext_app.errors import UserError
+from fasttext_app.native import arrow
+
+Column = Any  # An Arrow array, or a list of Python values.
+ROWS_AT_ONCE = 4096
+
+
+class Chunk(NamedTuple):
+    columns: Sequence[Column]
+    lines: NDArray[np.int64]  # Each row's line, or its number where the format has no lines.
+    awaited: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    origin: str
+    names: list[str]  # Nested fields are joined with dots.
+    read: Callable[[list[int]], Iterator[Chunk]]  # Streams the columns at these places, once.
+    hint: str = ""  # What else to try when the columns are not the expected ones.
+
+
+def numbered(chunks: Iterator[Sequence[Column]]) -> Iterator[Chunk]:
+    done = 0
+    for columns in chunks:
+        yield Chunk(columns, np.arange(len(columns[0])) + done + 1)
+        done += len(columns[0])
+
+
+def string_lists(column: Column, origin: str, lines: NDArray[np.int64]) -> pa.LargeListArray:
+    """Each cell as a list of strings: none for an empty cell, several for a list."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if isinstance(column, pa.Array):
+        try:
+            return _from_arrow(column)
+        except pa.ArrowException:
+            column = column.to_pylist()  # Slower, but able to name the row.
+    try:
+        return arrow.lists(arrow.strings(column), np.arange(len(column) + 1))
+    except (AttributeError, UnicodeError):
+        pass
+    rows = []
+    for line, cell in zip(lines.tolist(), column, strict=True):
+        try:
+            rows.append(strings_of(cell))
+        except UnicodeError:
+            raise UserError(f"{origin}, line {line}: the text is not valid UTF-8.") from None
+        except TypeError as error:
+            raise UserError(f"{origin}, line {line}: {error}") from None
+    offsets = arrow.offsets_of([len(row) for row in rows])
+    return arrow.lists(arrow.strings(list(chain.from_iterable(rows))), offsets)
+
+
+def strings_of(cell: Any) -> list[str]:
+    """A whole number is the same string whether it was stored as 7 or as 7.0."""
+    if isinstance(cell, str | bytes):
+        return [(cell.encode() if isinstance(cell, str) else cell).decode()]
+    if isinstance(cell, list | tuple | set | frozenset | np.ndarray):
+        return [string for item in cell for string in strings_of(item)]
+    if isinstance(cell, np.generic):
+        cell = cell.item()
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return []
+    if isinstance(cell, float) and cell.is_integer():
+        return [str(int(cell))]
+    if isinstance(cell, int | float | decimal.Decimal | datetime.date | datetime.time):
+        return [str(cell)]
+    raise TypeError(f"a cell holds a {type(cell).__name__}, not text. Choose a field inside it.")
+
+
+def without(lists: pa.LargeListArray, unwanted: NDArray[np.bool_]) -> pa.LargeListArray:
+    """The lists, less some of their flattened values."""
+    if not unwanted.any():
+        return lists
+    offsets = arrow.to_numpy(lists.offsets)
+    values = lists.flatten().filter(arrow.from_numpy(~unwanted))
+    return arrow.lists(values, arrow.offsets_of(~unwanted)[offsets - offsets[0]])
+
+
+def _from_arrow(column: pa.Array) -> pa.LargeListArray:
+    offsets = np.arange(len(column) + 1)
+    if hasattr(column.type, "value_field"):
+        offsets = arrow.offsets_of(arrow.to_numpy(pc.list_value_length(column).fill_null(0)))
+        column = column.flatten()
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary.cast(pa.large_string()).take(column.indices)
+    if pa.types.is_boolean(column.type):  # As Python spells them.
+        column = pc.ascii_capitalize(column.cast(pa.large_string()))
+    missing = arrow.to_numpy(pc.is_null(column, nan_is_null=True))
+    strings = column.cast(pa.large_string())
+    strings.validate(full=True)
+    return without(arrow.lists(strings, offsets), missing)
