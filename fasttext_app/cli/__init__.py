@@ -27,6 +27,7 @@ def main() -> None:
     gc.set_threshold(1_000_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Clears any draft.
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     console.show_notices()
     try:
         app(prog_name="fasttext-app")

@@ -34,7 +34,7 @@ TEXTS = {
     "no_header": Annotated[
         bool | None, Option("--no-header", help="The first row is data.", rich_help_panel="Input")
     ],
-    "sheet": _text("A workbook's sheet. By default the first.", "NAME"),
+    "sheet": _text("A workbook's sheet. By default the first with a text column.", "NAME"),
     "encoding": _text("The text files' encoding. Default UTF-8.", "NAME"),
 }
 EXAMPLES = TEXTS | {

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Iterator
 from itertools import count, islice
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from fasttext_app.errors import UserError, require
-from fasttext_app.sources.grid import Rows, grid_table
+from fasttext_app.sources.grid import Rows, grid_table, header_of
 from fasttext_app.sources.reading import Reading
 from fasttext_app.sources.table import ROWS_AT_ONCE, Table
 
@@ -14,12 +14,20 @@ log = logging.getLogger(__name__)
 
 
 def read_sheet(stream: BinaryIO, origin: str, reading: Reading) -> Table:
-    """The chosen sheet, or else the first that has anything in it."""
+    """The chosen sheet, else the first with a header that names a text, else the first in use."""
+
+    def has_header(sheet: Any) -> bool:
+        return header_of(list(islice(sheet.iter_rows(), 100)), reading) is not None
+
     calamine = require("python_calamine", "Reading a workbook")
     try:
         book = calamine.CalamineWorkbook.from_filelike(stream)
-        sheets = map(book.get_sheet_by_name, _candidates(book.sheet_names, origin, reading))
-        sheet = next((sheet for sheet in sheets if sheet.height), None)
+        names = _candidates(book.sheet_names, origin, reading)
+        sheet = None
+        for each in (each for each in map(book.get_sheet_by_name, names) if each.height):
+            sheet = each if has_header(each) else sheet or each
+            if has_header(sheet):
+                break
     except calamine.CalamineError as error:
         raise UserError(f"{origin} is not a workbook ({error}). Save it again as xlsx.") from error
     if sheet is None:

@@ -23,6 +23,7 @@ from fasttext_app.native import arrow
 from fasttext_app.sources.batch import BATCH_BYTES, MAX_TEXT_BYTES, too_long
 
 STDIN = "-"
+READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
 _PATIENCE_SECONDS = 0.002  # How long a pipe may pause before what it has sent is answered.
 
 
@@ -65,7 +66,7 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
         else:
             with path.open("rb") as file, through_compression(file, path, "rb") as stream:
                 yield stream
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except READ_ERRORS as error:
         reason = getattr(error, "strerror", None) or f"it is cut short or damaged ({error})"
         raise UserError(f"Cannot read {name_of(path)}: {reason}.") from error
 
