@@ -6,10 +6,12 @@ from pathlib import Path
 from benchmarks.accuracy import accuracy, engines, unseen
 from benchmarks.formats import formats, pieces
 from benchmarks.harness import Bench
+from benchmarks.scoring import scoring
 from benchmarks.speed import speed, startup
 
 PARTS = {
-    part.__name__: part for part in (startup, accuracy, engines, unseen, formats, pieces, speed)
+    part.__name__: part
+    for part in (startup, accuracy, engines, unseen, formats, pieces, scoring, speed)
 }
 
 

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from fasttext_app.cli import console, evaluate, info, predict, prepare, train
+from fasttext_app.cli import console, evaluate, info, predict, prepare, score, train
 from fasttext_app.errors import UserError
 
 app = typer.Typer(
@@ -17,7 +17,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (train.train, evaluate.evaluate, predict.predict, prepare.prepare, info.info):
+for command in (
+    train.train,
+    evaluate.evaluate,
+    predict.predict,
+    score.score,
+    prepare.prepare,
+    info.info,
+):
     app.command()(command)
 
 

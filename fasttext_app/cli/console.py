@@ -3,8 +3,8 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -49,28 +49,34 @@ def results(path: Path | None) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def progress_bar() -> Iterator["Observer"]:
+def _bar(**style: Any) -> Iterator[Callable[..., None]]:
     """The bar appears with the first report. In a log it is redrawn only now and then."""
     from tqdm import tqdm
 
-    def observe(progress: "Progress") -> None:
-        figures = f"epoch {progress.epoch}, loss {progress.loss:.4f}, lr {progress.rate:.3g}"
+    def show(done: int, total: int, figures: str = "") -> None:
         if not _bars:
-            interval = 0.1 if sys.stderr.isatty() else 30
-            bar = tqdm(
-                total=progress.total,
-                initial=progress.done,
-                unit=" texts",
-                unit_scale=True,
-                mininterval=interval,
-                postfix=figures,
+            pause = 0.1 if sys.stderr.isatty() else 30
+            _bars.append(
+                tqdm(total=total, initial=done, mininterval=pause, postfix=figures, **style)
             )
-            _bars.append(bar)
         _bars[-1].set_postfix_str(figures, refresh=False)
-        _bars[-1].update(progress.done - _bars[-1].n)
+        _bars[-1].update(done - _bars[-1].n)
 
     try:
-        yield observe
+        yield show
     finally:
         if _bars:
             _bars.pop().close()
+
+
+def byte_bar() -> AbstractContextManager[Callable[[int, int], None]]:
+    return _bar(unit="B", unit_scale=True)
+
+
+@contextmanager
+def progress_bar() -> Iterator["Observer"]:
+    def observe(at: "Progress") -> None:
+        show(at.done, at.total, f"epoch {at.epoch}, loss {at.loss:.4f}, lr {at.rate:.3g}")
+
+    with _bar(unit=" texts", unit_scale=True) as show:
+        yield observe

@@ -77,7 +77,7 @@ def read_parquet(stream: BinaryIO, origin: str) -> Table:
 
 def arrow_table(schema: pa.Schema, batches: Any, origin: str) -> Table:
     """`batches(names)` yields record batches that have at least those top-level columns."""
-    fields, classes = _fields_of(schema), _class_names(schema)
+    fields, classes = schema_fields(schema), _class_names(schema)
 
     def column(batch: pa.RecordBatch, field: Field) -> Column:
         values = column_at(batch, field)
@@ -95,7 +95,7 @@ def column_at(batch: pa.RecordBatch, field: Field) -> pa.Array:
     return pc.struct_field(values, list(field[1:])) if field[1:] else values
 
 
-def _fields_of(schema: pa.Schema) -> list[Field]:
+def schema_fields(schema: pa.Schema) -> list[Field]:
     found: list[tuple[Field, pa.DataType]] = [((each.name,), each.type) for each in schema]
     for path, kind in found:  # Grows as it goes, so nested fields follow the others.
         if pa.types.is_struct(kind):

@@ -20,7 +20,9 @@ _EXTENSIONS = {
     "xlsx": "xlsx|xlsm|xls|ods",
     "tfrecord": r"tfrec(ords?)?(-\d+-of-\d+)?",
 }
-_NOT_DATA = re.compile(r"\.|~\$|_(SUCCESS|metadata|common_metadata)$|(README|LICEN[CS]E)(\.|$)")
+_NOT_DATA = re.compile(
+    r"\.|~\$|_(rejected|SUCCESS|metadata|common_metadata)$|(README|LICEN[CS]E)(\.|$)"
+)
 _DOCUMENTS_AT_ONCE = 256
 
 

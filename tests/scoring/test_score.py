@@ -1,0 +1,161 @@
+import json
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import fasttext_app
+from fasttext_app import UserError
+from fasttext_app.scoring import run
+from fasttext_app.scoring.plan import Options
+from fasttext_app.scoring.record import Counts
+from fasttext_app.sources.streams import opened, through_compression
+from tests.helpers import TEST, TRAIN, examples_of, succeeds
+
+TEXTS = [text.replace(" ", "\n", 1) for text in examples_of(TEST)[0]] + [""]
+ROWS = [{"id": n, "meta": {"url": f"é{n}"}, "text": text} for n, text in enumerate(TEXTS)]
+NAMES = ["a.jsonl", "deep/b.json.gz", "deep/c.jsonl.zst", "deep/er/d.parquet"]
+
+
+def write(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".parquet":
+        return pq.write_table(pa.Table.from_pylist(rows), path)
+    with through_compression(path.open("wb"), path, "wb") as stream:
+        stream.write("".join(json.dumps(row) + "\n" for row in rows).encode())
+
+
+def read(path):
+    if path.suffix == ".parquet":
+        return pq.read_table(path).to_pylist()
+    with opened(path) as stream:
+        return list(map(json.loads, stream))
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    for name in NAMES:
+        write(tmp_path / "in" / name, ROWS)
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def score(model_file, corpus, out):
+    def call(model=model_file, inputs=(corpus,), out=out, progress=lambda *_: None, **options):
+        return run.score_corpus(model, inputs, out, Options(**options), 2, progress)
+
+    return call
+
+
+def test_each_shard_keeps_its_format_place_and_fields(score, out, model):
+    assert score() == Counts(kept=4 * len(ROWS))
+    for name in NAMES:
+        for found, row, best in zip(read(out / name), ROWS, model.predict(TEXTS), strict=True):
+            probability = pytest.approx(best.probabilities[0], abs=1e-7) if best.labels else None
+            assert found == {
+                **row,
+                "label": next(iter(best.labels), None),
+                "probability": probability,
+            }
+
+
+def test_one_labels_probability_filters_and_chosen_fields(score, out, model):
+    values = model.probabilities(TEXTS)[:, model.labels.index("bug")]
+    counts = score(label="__label__bug", keep_above=0.3, keep=["meta.url"], prefix="q_")
+    assert (counts.kept, counts.dropped) == (4 * sum(values >= 0.3), 4 * sum(values < 0.3))
+    expected = [
+        {"meta.url": f"é{n}", "q_label": "bug", "q_probability": pytest.approx(value, abs=1e-7)}
+        for n, value in enumerate(values)
+        if value >= 0.3
+    ]
+    assert expected and all(read(out / name) == expected for name in NAMES)
+
+
+def test_a_shard_with_nothing_kept_is_still_valid(score, out):
+    assert score(keep_above=1).kept == 0 and all(read(out / name) == [] for name in NAMES)
+
+
+def test_the_top_share_comes_from_a_sample_of_whole_shards(score, corpus, model, monkeypatch):
+    monkeypatch.setattr(run, "SAMPLE_ROWS", 3000)
+    texts = sorted(examples_of(TRAIN)[0], key=lambda text: model.probabilities(text)[0])
+    write(corpus / "a.jsonl", [{"text": text} for text in texts for _ in range(100)])
+    counts = score(inputs=[corpus / "a.jsonl"], label=model.labels[0], keep_top=0.25)
+    assert counts.kept / (counts.kept + counts.dropped) == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_killed_job_carries_on(score, out, tmp_path):
+    def die_in_the_third_shard(done, total):
+        if (out / ".score/done" / f"{NAMES[1]}.json").exists():
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        score(keep_top=0.5, progress=die_in_the_third_shard)
+    assert not (out / NAMES[2]).exists()
+    (out / "deep/.c.jsonl.zst.1234.partial").touch()
+    first = (out / NAMES[0]).stat().st_ino
+    assert score(keep_top=0.5) == score(keep_top=0.5, out=tmp_path / "unbroken")
+    assert all(read(out / name) == read(tmp_path / "unbroken" / name) for name in NAMES)
+    assert (out / NAMES[0]).stat().st_ino == first and not list(out.rglob("*.partial"))
+
+
+def test_another_job_in_the_same_folder_is_refused(score, corpus, tmp_path):
+    score()
+    with pytest.raises(UserError, match="another --keep-above"):
+        score(keep_above=0.5)
+    fasttext_app.train(TRAIN, epochs=1).save(tmp_path / "other")
+    with pytest.raises(UserError, match="another model"):
+        score(model=tmp_path / "other")
+    write(corpus / "a.jsonl", ROWS[1:])
+    with pytest.raises(UserError, match=r"a\.jsonl was added, removed or changed"):
+        score()
+
+
+def test_nothing_is_overwritten(score, corpus, out):
+    with pytest.raises(UserError, match="inside the input"):
+        score(out=corpus / "scored")
+    with pytest.raises(UserError, match="is an input"):
+        score(inputs=[corpus / "a.jsonl"], out=corpus)
+    for name in (NAMES[0], NAMES[-1]):
+        write(corpus / name, [{"text": "x", "label": "mine"}])
+        with pytest.raises(UserError, match=r"field 'label' already.*--prefix"):
+            score(inputs=[corpus / name], on_error="skip")
+    shutil.copy(corpus / "a.jsonl", out)
+    with pytest.raises(UserError, match="exists, and is not from this job"):
+        score(prefix="p_")
+
+
+@pytest.mark.parametrize(
+    "bad", [b'{"text": "cut', b'{"id": 1}', b'{"text": "\xff"}', b'{"text": {}}']
+)
+def test_a_malformed_row_stops_the_job_or_is_set_aside(score, corpus, out, bad):
+    (corpus / "a.jsonl").write_bytes(b'{"text": "a"}\r\n\n' + bad + b'\n{"text": "b"}')
+    with pytest.raises(UserError, match=r"a\.jsonl, line 3: .*--on-error skip"):
+        score()
+    assert not (out / "a.jsonl").exists()
+    assert score(on_error="skip").rejected == 1
+    assert [row["text"] for row in read(out / "a.jsonl")] == ["a", "b"]
+    (aside,) = read(out / "_rejected/a.jsonl.jsonl")
+    assert (aside["line"], aside["content"].encode(errors="surrogateescape")) == (3, bad)
+
+
+@pytest.mark.parametrize("name", NAMES[1:])
+def test_a_cut_shard_stops_the_job_or_is_set_aside(score, corpus, out, name):
+    (corpus / name).write_bytes((corpus / name).read_bytes()[:-30])
+    with pytest.raises(UserError, match=f"{name}, line 1: the file is cut short"):
+        score()
+    assert score(on_error="skip") == Counts(kept=3 * len(ROWS), damaged=1)
+    assert "cut short" in read(out / f"_rejected/{name}.jsonl")[0]["problem"]
+
+
+def test_the_command(model_file, corpus, out):
+    result = succeeds(
+        "score", model_file, corpus, "--out", out, "--label", "bug", "--keep-top", "20%"
+    )
+    assert result.stdout == "kept 52, dropped 208\n"
+    assert "threshold of 0." in result.stderr and "100%" in result.stderr
