@@ -223,6 +223,8 @@ def _is_path(item: Any) -> bool:
 def _dataset(data: Any, labels: Iterable[Any] | None, reading: Reading) -> "Dataset":
     from fasttext_app.records.dataset import open_dataset
 
+    if isinstance(data, dict):
+        raise UserError("Give a table or one split of a data set, not a dictionary.")
     if labels is None and is_frame(data):
         return labelled(read_labelled_frame(data, reading))
     if labels is None:

@@ -75,6 +75,10 @@ def _usual_column(table: Table, usual: Sequence[str], role: str, taken: list[int
     return None
 
 
+def _are_flags(names: pa.Array) -> bool:
+    return set(names.unique().to_pylist()) in ({"0", "1"}, {"False", "True"})
+
+
 def _refusal(table: Table, problem: str, flag: str) -> UserError:
     shown = [f"{at} {name[:40]!r}" for at, name in enumerate(table.names[:_NAMES_SHOWN], 1)]
     columns = ", ".join(shown) + ", …" * (len(table.names) > _NAMES_SHOWN)
@@ -129,9 +133,13 @@ class TableReader:
         """Split each cell at the separator, and drop the space around labels and any prefix."""
         names, offsets = cells.flatten(), arrow.to_numpy(cells.offsets)
         offsets = offsets - offsets[0]
-        for separator in filter(None, (self.reading.label_separator, f" {LABEL_PREFIX}")):
-            pieces = pc.split_pattern(names, separator)
-            names, offsets = pieces.flatten(), arrow.to_numpy(pieces.offsets)[offsets]
+        sizes = np.diff(offsets)
+        if len(sizes) > 1 and sizes.min() == sizes.max() > 1 and _are_flags(names):
+            raise UserError(f"{origin}: the labels are a matrix of 0 and 1. Give lists of names.")
+        separator = self.reading.label_separator
+        pattern = rf"\Q{separator}\E|" if separator else ""
+        pieces = pc.split_pattern_regex(names, rf"{pattern}\s{LABEL_PREFIX}")
+        names, offsets = pieces.flatten(), arrow.to_numpy(pieces.offsets)[offsets]
         trimmed = pc.utf8_trim_whitespace(pc.replace_substring(names, "\u00a0", " "))
         empty = np.diff(arrow.to_bytes(trimmed)[1]) == 0
         changed = arrow.to_numpy(pc.not_equal(names, trimmed)) & ~empty

@@ -62,7 +62,7 @@ def read_delimited(blocks: Iterator[Block], origin: str, usual: str, reading: Re
 def _shape(sample: list[str], usual: str, reading: Reading) -> tuple[str, str]:
     """The separator that shows a header or, failing that, rows of equal length; and that row."""
 
-    def evidence(separator: str) -> tuple[tuple[bool, bool, float], str, str]:
+    def evidence(separator: str) -> tuple[tuple[float, ...], str, str]:
         quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
         parser = csv.reader(sample, delimiter=separator, quoting=quoting, skipinitialspace=True)  # type: ignore[arg-type]
         rows, starts, start = [], [], 0
@@ -72,11 +72,20 @@ def _shape(sample: list[str], usual: str, reading: Reading) -> tuple[str, str]:
                 starts.append(start)
             start = parser.line_num
         if not rows:
-            return (False, False, 0), separator, ""
+            return (), separator, ""
         at = None if reading.no_header else header_of(rows, reading)
         width = len(rows[at or 0])
         even = sum(len(row) == width for row in rows) / len(rows)
-        return (at is not None, width > 1, even * (width > 1)), separator, sample[starts[at or 0]]
+        # With no header to go by, another separator must be in every row. Prose has commas.
+        splits = width > 1 and (at is not None or separator == usual or even == 1)
+        merits = (
+            at is not None and splits,
+            at is not None,
+            splits,
+            even * splits,
+            splits and separator in ";\t",
+        )
+        return merits, separator, sample[starts[at or 0]]
 
     _, separator, first_row = max(map(evidence, usual + _SEPARATORS), key=lambda each: each[0])
     return separator, first_row
@@ -85,10 +94,10 @@ def _shape(sample: list[str], usual: str, reading: Reading) -> tuple[str, str]:
 def _rows(lines: _Lines, origin: str, separator: str, first_row: str) -> Iterator[Rows]:
     tabs, width = separator == "\t", len(next(csv.reader([first_row], delimiter=separator), []))
     parser = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=not tabs)
-    line = 1
+    line, most_breaks, literal = 1, (0, 0), 0
     while lines.fill():
         cells: list[list[str]] = []
-        numbers, doubtful, size = [], {}, len(lines.ready)
+        numbers, broken_up, size = [], {}, len(lines.ready)
         while lines.ready and len(cells) < size:
             lines.taken = []
             try:
@@ -98,57 +107,58 @@ def _rows(lines: _Lines, origin: str, separator: str, first_row: str) -> Iterato
                     raise _broken(origin, line, error) from None
                 row = None
             if tabs and (row is None or _quotes_are_text(lines.taken, row, width, first_row)):
+                literal = literal or line * (row is not None and len(lines.taken) > 1)
                 lines.keep_only_the_first()
                 row = lines.taken[0].rstrip("\r\n").split("\t")
             assert row is not None
             if width == 1 and len(row) > 1:  # With one column, nothing is a separator.
-                row = [lines.taken[0].rstrip("\r\n")]
-            if len(lines.taken) > 1 and (split := _as_rows(lines.taken, separator, width)):
-                doubtful[line] = split
+                row = ["".join(lines.taken).rstrip("\r\n")]
+            if len(lines.taken) > 1:
+                broken_up[line] = _as_rows(lines.taken, separator)
+                most_breaks = max(most_breaks, (len(lines.taken) - 1, line))
             cells.append(row)
             numbers.append(line)
             line += len(lines.taken)
-        _check_swallowed(doubtful, cells, origin, width)
+        _check_swallowed(broken_up, cells, origin)
         yield Rows(cells, numbers, lines.awaited)
+    if breaks := most_breaks[0]:
+        log.info(f"{origin}: quotes enclose line breaks, up to {breaks} (line {most_breaks[1]}).")
+    if literal:
+        log.info(f"{origin}, line {literal}: taking quotes as text, as the lines look like rows.")
 
 
-def _as_rows(lines: list[str], separator: str, width: int) -> list[list[str]] | None:
-    """The lines of a cell with line breaks, if each would pass for a whole row."""
-    rows = [line.rstrip("\r\n").split(separator) for line in lines if line.strip()]
-    whole = all(len(row) >= width for row in rows)
-    return rows if whole and len(rows) > 1 and '"' not in (rows[0][0], rows[-1][0]) else None
+def _as_rows(lines: list[str], separator: str) -> list[list[str]]:
+    """What the lines of a row with line breaks would be if quotes meant nothing."""
+    return [line.rstrip("\r\n").split(separator) for line in lines if line.strip()]
 
 
 def _quotes_are_text(lines: list[str], row: list[str], width: int, first_row: str) -> bool:
     """A program that quotes a TSV does so everywhere, header included, or only where it must."""
-    if len(lines) > 1:
-        return bool(_as_rows(lines, "\t", width))
     if '"' not in lines[0] or '"' in first_row:
         return False
+    if len(lines) > 1:
+        rows = _as_rows(lines, "\t")
+        return 2 * sum(filled(own) >= min(width, 2) for own in rows) > len(rows)
     whole = lines[0].count("\t") + 1 == width
     return whole and (len(row) < width or '""' not in lines[0])
 
 
 def _check_swallowed(
-    doubtful: dict[int, list[list[str]]], rows: list[list[str]], origin: str, width: int
+    broken_up: dict[int, list[list[str]]], rows: list[list[str]], origin: str
 ) -> None:
     """Two stray quotes make one valid cell of the rows between them. Their labels betray them."""
-    if not doubtful:
+    if not broken_up:
         return
-    whole = [row for row in rows if len(row) >= width > 1]
-    for column in range(-width, width):  # A text's own separators shift the cells after it.
-        seen = {row[:width][column] for row in whole} - {""}
-        for line, inner in doubtful.items():
-            if all(row[column] in seen for row in inner):
-                raise UserError(
-                    f"{origin}, line {line}: a stray quote swallows the {len(inner) - 1} rows "
-                    f"after it. {_REMEDY}"
-                )
-    line = max(doubtful, key=lambda line: len(doubtful[line]))
-    log.warning(
-        f"{origin}, line {line}: a quoted cell runs over {len(doubtful[line])} lines that could "
-        "each be a row. Check that its quotes are meant."
-    )
+    short = {cell for row in rows if len(row) > 1 for cell in row if 0 < len(cell) < 100}
+    for line, inner in broken_up.items():
+        labelled = sum(len(row) > 1 and not short.isdisjoint(row) for row in inner)
+        if labelled >= 3 and 2 * labelled > len(inner):
+            raise UserError(
+                f"{origin}, line {line}: a stray quote swallows the {len(inner) - 1} rows after "
+                f"it. {_REMEDY}"
+            )
+        if labelled == len(inner) == 2:
+            log.warning(f"{origin}, line {line}: check that a stray quote has not joined two rows.")
 
 
 def _broken(origin: str, line: int, error: csv.Error) -> UserError:

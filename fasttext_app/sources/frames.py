@@ -22,8 +22,6 @@ def is_frame(data: Any) -> bool:
 
 
 def read_frame(data: Any) -> Table:
-    if isinstance(data, dict):
-        raise UserError(f"The data has the splits {', '.join(data)}. Give one of them.")
     if hasattr(data, "iloc"):  # Only the wanted columns are converted: the others may not be able.
         return Table(
             ORIGIN,
@@ -31,6 +29,8 @@ def read_frame(data: Any) -> Table:
             lambda wanted: numbered(iter([[as_column(data.iloc[:, at]) for at in wanted]])),
         )
     if hasattr(type(data), "with_format"):  # This respects a dataset's shuffles and filters.
+        if getattr(data, "format", {}).get("type") == "custom":
+            raise UserError("The dataset's transform would be passed over. Apply it with map().")
         batches = iter(data.with_format("arrow").iter(ROWS_AT_ONCE))
         if (first := next(batches, None)) is None:
             return Table(ORIGIN, [], lambda _: iter(()))

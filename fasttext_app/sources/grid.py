@@ -32,15 +32,18 @@ def header_of(rows: Sequence[Sequence[Any]], reading: Reading) -> int | None:
     """Which of the first rows names a text column and has only a title above it, if any does."""
     texts = [plain(name) for name in reading.text_column if not str(name).isdecimal()] or TEXT_NAMES
     labels = [*LABEL_NAMES, plain(reading.label_column or "label")]
-    above: list[int] = []
+    found, widest, titles = None, 0, 0
     for at, row in enumerate(rows):
         has_text, has_label = (any(is_usual(c, names) for c in row) for names in (texts, labels))
-        if has_text and (has_label or filled(row) > max(above, default=0)):
-            return at
-        above += [filled(row)] if filled(row) else []
-        if len(above) > TITLE_ROWS:
+        certain = has_label and any(is_usual(cell, texts[:1]) for cell in row)
+        if has_text and (certain or filled(row) > widest):
+            if filled(row) > 1:
+                return at
+            found = at  # Unless it is a title itself, and a wider header follows.
+        widest, titles = max(widest, filled(row)), titles + bool(filled(row))
+        if titles > TITLE_ROWS or (found is not None and titles > 1):
             break
-    return None
+    return found
 
 
 def grid_table(batches: Iterator[Rows], origin: str, reading: Reading) -> Table:
@@ -59,13 +62,14 @@ def grid_table(batches: Iterator[Rows], origin: str, reading: Reading) -> Table:
         names = [str(cell).strip() for cell in header]
         while not names[-1]:
             names.pop()
+    headers = [header, [f"\ufeff{header[0]}", *header[1:]]] if header else []
     body = chain([Rows(first.cells[start:], first.lines[start:], first.awaited)], batches)
 
     def read(wanted: list[int]) -> Iterator[Chunk]:
         for cells, lines, awaited in body:
             rows, numbers = [], []
             for row, line in zip(cells, lines, strict=True):
-                if row == header or (not row and len(names) > 1):  # Joined files; an empty line.
+                if row in headers or (not row and len(names) > 1):  # Joined files; an empty line.
                     continue
                 rows.append(row if len(row) == len(names) else _fit(row, len(names), origin, line))
                 numbers.append(line)
@@ -78,7 +82,7 @@ def grid_table(batches: Iterator[Rows], origin: str, reading: Reading) -> Table:
 def _fit(row: list[Any], width: int, origin: str, line: int) -> list[Any]:
     if filled(row[width:]):
         raise UserError(
-            f"{origin}, line {line}: the row has {len(row)} cells where {width} are expected. Put "
-            "quotes round a text that contains the separator, and name every column."
+            f"{origin}, line {line}: the row has {len(row)} cells where {width} are expected. Name "
+            "every column and, in a CSV, put quotes round a text that contains the separator."
         )
     return row + [""] * (width - len(row))

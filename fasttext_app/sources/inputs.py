@@ -1,5 +1,6 @@
 """From the inputs that a user names to batches."""
 
+import csv
 import io
 import logging
 from collections.abc import Iterator, Sequence
@@ -41,9 +42,9 @@ def _read(sources: list[Source], reader: TableReader, with_labels: bool) -> Iter
         yield empty_batch(source.origin)
         for batch in _batches(source, reader, with_labels and not source.overrides):
             if with_labels and source.label and (source.overrides or not batch.has_labels):
-                note = "taking the labels from the folders' names."
+                note = "taking the labels from the folders' names"
                 if not source.overrides and len(batch):
-                    reader.say(logging.INFO, source.origin, note)
+                    reader.say(logging.INFO, source.origin, note, f", such as {source.label!r}.")
                 names = arrow.strings([source.label] * len(batch))
                 batch = replace(batch, labels=arrow.lists(names, np.arange(len(batch) + 1)))
             if len(batch):
@@ -66,7 +67,7 @@ def _batches(source: Source, reader: TableReader, labels: bool) -> Iterator[Batc
             elif reading.text_column or reading.keep or reading.label_column is not None:
                 raise UserError(
                     f"{origin} is read as lines of text, which have no columns. "
-                    "Pass --input-format csv, tsv or jsonl, or leave out the column flags."
+                    "Pass --input-format csv, tsv, jsonl or documents, or leave out those flags."
                 )
             else:
                 for batch in read_lines(
@@ -96,6 +97,8 @@ def _paired(batches: Iterator[Batch], path: Path, reader: TableReader) -> Iterat
     with opened(path) as stream:
         blocks = read_blocks(stream, str(path), reader.reading.encoding)
         lines = list(chain.from_iterable(b.data.decode().split("\n")[:-1] for b in blocks))
+    if format_of(path) == "csv":
+        lines = [",".join(next(csv.reader([line]), [])) for line in lines]
     names = arrow.strings([line.removesuffix("\r") for line in lines])
     count = max((number for number, line in enumerate(lines, 1) if line.strip()), default=0)
     labels = reader.labels(arrow.lists(names, np.arange(len(lines) + 1)), str(path))

@@ -20,11 +20,20 @@ from fasttext_app.sources.batch import Batch
 from fasttext_app.sources.streams import Block
 
 _PREFIX_BYTES = len(LABEL_PREFIX)
+_RETURN_THEN_LABEL = f"\r{LABEL_PREFIX}".encode()
 
 
 def read_lines(blocks: Iterator[Block], origin: str, labelled: bool) -> Iterator[Batch]:
     """One row for each line. Labels are checked only if they will be used."""
+    extra = 0
     for block in blocks:
+        block = block._replace(first_line=block.first_line + extra)
+        if b"\r" in block.data and (more := block.data.count(_RETURN_THEN_LABEL)):  # Mixed ends.
+            data = block.data.replace(_RETURN_THEN_LABEL, b"\n" + _RETURN_THEN_LABEL[1:])
+            block, extra = (
+                block._replace(data=data, line_count=block.line_count + more),
+                extra + more,
+            )
         batch = _parse(block, origin)
         if labelled:
             _check_labels(batch)

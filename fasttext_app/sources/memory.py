@@ -30,8 +30,6 @@ def read_memory(
         return
     if isinstance(texts, Mapping):
         raise UserError("Give a list of texts or a table, not a dictionary.")
-    if getattr(labels, "ndim", 1) > 1 and np.shape(labels)[1] > 1 and np.isin(labels, (0, 1)).all():
-        raise UserError("The labels are a matrix of 0 and 1. Give each text a list of label names.")
     column = as_column(texts)
     lines = np.arange(len(column)) + 1
     strings = pc.binary_join(string_lists(column, ORIGIN, lines), arrow.string(" "))

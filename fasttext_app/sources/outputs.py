@@ -5,6 +5,7 @@ time, with no Python object per row unless columns are kept.
 """
 
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -108,7 +109,7 @@ class Formatter:
     def _cells(self, texts: pa.Array) -> pa.Array:
         """Texts that each stay one cell, and stay text, when a spreadsheet opens them."""
         formula = pc.match_substring_regex(texts, r"^(\s*[=+\-@]|[\t\r])")
-        number = pc.match_substring_regex(texts, r"^[+-]?\d+(\.\d+)?([eE][+-]?\d+)?$")
+        number = pc.match_substring_regex(texts, r"^(-\d+|\+\d{1,3})(\.\d+)?([eE][+-]?\d+)?$")
         texts = pc.if_else(pc.and_not(formula, number), _glue("'", texts), texts)
         marks = '[\t\r\n",;]' if self._form == "csv" else '[\t\r\n"]'
         awkward = pc.match_substring_regex(texts, marks)
@@ -124,7 +125,7 @@ def write_parquet(tables: Iterable[pa.Table], stream: BinaryIO, empty: pa.Schema
         for table in tables:
             writer = writer or pyarrow.parquet.ParquetWriter(stream, table.schema)
             try:
-                table = table.cast(writer.schema)
+                table = table.rename_columns(writer.schema.names).cast(writer.schema)
             except (pa.ArrowException, ValueError) as error:
                 raise _changing_type("A kept column", error) from error
             writer.write_table(table)
@@ -136,6 +137,7 @@ def write_parquet(tables: Iterable[pa.Table], stream: BinaryIO, empty: pa.Schema
 
 def to_json(value: Any) -> str:
     """Valid in UTF-8, whatever the value holds."""
+    value = None if isinstance(value, float) and not math.isfinite(value) else value
     text = json.dumps(value, ensure_ascii=False, default=_text)
     return text.encode(errors="backslashreplace").decode()
 

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from fasttext_app.errors import UserError
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.sources.batch import MAX_TEXT_BYTES, too_long
+from fasttext_app.sources.columns import LABEL_NAMES, is_usual
 from fasttext_app.sources.reading import Reading
 from fasttext_app.sources.streams import COMPRESSIONS, STDIN, name_of, opened, read_blocks
 from fasttext_app.sources.table import Chunk, Table, numbered
@@ -21,7 +23,9 @@ _EXTENSIONS = {
     "tfrecord": r"tfrec(ords?)?(-\d+-of-\d+)?",
 }
 _NOT_DATA = re.compile(
-    r"\.|~\$|_(rejected|SUCCESS|metadata|common_metadata)$|(README|LICEN[CS]E)(\.|$)"
+    r"\.|~\$|_(rejected|success|metadata|common_metadata)$|thumbs\.db$|desktop\.ini$"
+    r"|(readme|licen[cs]e)(\.md|\.txt|\.rst)?$",
+    re.IGNORECASE,
 )
 _DOCUMENTS_AT_ONCE = 256
 
@@ -34,6 +38,7 @@ class Source:
     overrides: bool = False
     self_labelled: bool = True  # Its plain text is in fastText's format.
     documents: bool = False  # Each file is one text.
+    lone_text: bool = False  # It is a folder of one plain file, which could be read either way.
 
 
 def format_of(path: Path) -> str:
@@ -49,7 +54,7 @@ def files_under(folder: Path) -> list[Path]:
     """In order of name, without hidden files and those that describe the data."""
     files = []
     for path in sorted(folder.iterdir()):
-        if not _NOT_DATA.match(path.name):
+        if not _NOT_DATA.match(path.name) or (path.is_dir() and path.name[0].isalpha()):
             files += files_under(path) if path.is_dir() else [path]
     return files
 
@@ -57,7 +62,10 @@ def files_under(folder: Path) -> list[Path]:
 def locate(paths: Sequence[Path], reading: Reading) -> list[Source]:
     if not paths:
         raise UserError("No input was given. Name a file, or - for standard input.")
-    return [source for path in paths for source in _sources(path, reading)]
+    sources = [source for path in paths for source in _sources(path, reading)]
+    if any(source.documents for source in sources):  # A label's folder may hold only one.
+        return [replace(own, documents=own.documents or own.lone_text) for own in sources]
+    return sources
 
 
 def split_label(path: Path) -> tuple[str | None, Path]:
@@ -85,17 +93,27 @@ def _sources(argument: Path, reading: Reading) -> list[Source]:
     several = len(text) == len(files) > len(groups)
     packed = any(file.suffix.lower() in COMPRESSIONS for file in files)
     documents = forced == "documents" or (not forced and bare and several and not packed)
+    lone_text = bare and not forced and not packed and path.is_dir() and len(files) == 1
     return [
         Source(
-            name_of(path if label or not name else path / name),
+            name_of(own[0] if len(own) == 1 else path if label or not name else path / name),
             own,
-            name,
-            bool(label),
-            not bare,
-            documents,
+            label or _label_of(name),
+            overrides=bool(label),
+            self_labelled=not bare,
+            documents=documents,
+            lone_text=lone_text,
         )
         for name, own in groups.items()
     ]
+
+
+def _label_of(folder: str | None) -> str | None:
+    """A partitioned data set's folders are named `column=value`. A split's name is no label."""
+    if folder is None or folder.lower() in ("train", "test", "valid", "validation", "dev"):
+        return None
+    column, equals, value = folder.partition("=")
+    return folder if not equals else unquote(value) if is_usual(column, LABEL_NAMES) else None
 
 
 def _has_labels(files: list[Path], encoding: str) -> bool:

@@ -154,7 +154,10 @@ def _check_utf8(data: bytes, origin: str, first_line: int) -> None:
 def _as_utf8(
     decoder: codecs.IncrementalDecoder, data: bytes, origin: str, first_line: int
 ) -> bytes:
-    remedy = "Save the file as UTF-8, or pass --encoding, such as cp1252 or utf-16."
+    remedy = (
+        "Save the file as UTF-8, or pass --encoding, such as cp1252 or utf-16. If it is compressed "
+        "or not text, give it the extension of its format."
+    )
     try:
         return decoder.decode(data, final=not data).encode()
     except UnicodeDecodeError as error:

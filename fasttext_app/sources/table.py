@@ -1,10 +1,10 @@
 """What every format with columns is read as, and how its cells become strings."""
 
-import datetime
 import decimal
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date, time, timedelta
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -45,6 +45,8 @@ def string_lists(column: Column, origin: str, lines: NDArray[np.int64]) -> pa.La
     """Each cell as a list of strings: none for an empty cell, several for a list."""
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
+    if isinstance(column, pa.Array) and pa.types.is_floating(column.type):
+        column = column.to_pylist()  # Arrow would spell a large whole number with an exponent.
     if isinstance(column, pa.Array):
         try:
             return _from_arrow(column)
@@ -74,11 +76,13 @@ def strings_of(cell: Any) -> list[str]:
         return [string for item in cell for string in strings_of(item)]
     if isinstance(cell, np.generic):
         cell = cell.item()
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):  # pandas has its own.
+        return []
+    if isinstance(cell, float) and math.isnan(cell):
         return []
     if isinstance(cell, float) and cell.is_integer():
         return [str(int(cell))]
-    if isinstance(cell, int | float | decimal.Decimal | datetime.date | datetime.time):
+    if isinstance(cell, int | float | decimal.Decimal | date | time | timedelta):
         return [str(cell)]
     raise TypeError(f"a cell holds a {type(cell).__name__}, not text. Choose a field inside it.")
 

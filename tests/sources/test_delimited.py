@@ -46,6 +46,7 @@ def test_what_the_csv_module_writes_is_read_back(read, cells, separator, quoting
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", ",\n"),
         "\n,\n" + CLEAN.replace("\n", "\n\n,\n"),
+        "Reviews,\n" + CLEAN + "\ufefftext,label\n",
         "Export of March, all teams\n\n" + CLEAN,
         "sep=;\ntext;label\nhello, there;007\nsecond;NA\nthird;Sci/Tech\u00a0news\n",
         'label, text\n007, "hello, there"\nNA ,second\nlabel, text\nSci/Tech news,third\n',
@@ -56,7 +57,18 @@ def test_files_as_people_save_them(read, content):
 
 
 def test_a_tsv_may_use_quotes_as_ordinary_characters(read):
-    lines = ['"open', "plain", 'close"', '"both"', '"a" b', '5" nail', '"never closed', "last"]
+    lines = [
+        '"open',
+        "plain",
+        'close"',
+        '"both"',
+        '"a" b',
+        '5" nail',
+        '"never closed',
+        "last",
+        '"',
+        'x"',
+    ]
     expected = [(line, ["x"]) for line in lines]
     assert read("text\tlabel\n" + "".join(f"{line}\tx\n" for line in lines), "in.tsv") == expected
     assert read("label\ttext\n" + "".join(f"x\t{line}\n" for line in lines), "in.tsv") == expected
@@ -71,7 +83,10 @@ def test_a_tsv_may_use_quotes_as_ordinary_characters(read):
             'text,label\nok,a\nfine,b\n"open,b\nmore,a\n5",a\n',
             "line 4: a stray quote swallows the 2",
         ),
-        ('label,text\na,ok\nb,fine\nb,"open\na,5"\n', "line 4: a stray quote swallows the 1"),
+        (
+            'text,label,\nok,b\n"open,a\nbare\nmore,b\n5",a\n',
+            "line 3: a stray quote swallows the 3",
+        ),
         ('text,label\n"two\nlines",a\none, two,b\n', "line 4: the row has 3 cells where 2"),
         ("x,y\n1,2\n", "columns are 1 'x', 2 'y'. Pass --text-column.*--no-header"),
         ("text,y\n1,2\n", "Pass --label-column"),
@@ -86,9 +101,25 @@ def test_what_is_wrong_or_ambiguous_is_named(read, content, message):
         read(content)
 
 
-def test_a_doubtful_quote_draws_a_warning_where_there_are_no_labels(tmp_path, caplog):
-    assert len(texts(written(tmp_path / "in.csv", 'id,text\n1,"open\n2,more\n3,5"\n'))) == 1
-    assert "line 2: a quoted cell runs over 3 lines" in caplog.text
+def test_quotes_that_may_have_joined_rows_are_pointed_out(tmp_path, caplog, read):
+    with caplog.at_level("INFO"):
+        assert len(texts(written(tmp_path / "in.csv", 'id,text\n1,"open\n2,more\nx,5"\n'))) == 1
+    assert "quotes enclose line breaks, up to 2 (line 2)" in caplog.text
+    assert len(read('label,text\nyes,"Late?\nno, fine"\nno,other\n')) == 2
+    assert "line 2: check that a stray quote" in caplog.text
+
+
+def test_a_row_of_data_is_not_taken_for_the_header(read):
+    content = "title,type,area\nhello,bug,ui\nhow to,question,language\n"
+    assert len(read(content, text_column=1, label_column=2)) == 2
+
+
+def test_with_no_header_a_comma_in_prose_is_no_separator(read, tmp_path):
+    assert read("a, b;x\nc, d;y\n", no_header=True, text_column=1, label_column=2)[0] == (
+        "a, b",
+        ["x"],
+    )
+    assert texts(written(tmp_path / "a.tsv", "a, b\nc\n"), no_header=True) == ["a, b", "c"]
 
 
 def test_columns_by_position_and_several_labels(read):

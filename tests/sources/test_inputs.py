@@ -180,6 +180,16 @@ def test_a_folder_per_label(tmp_path):
     assert examples(tmp_path / "rows") == [("a", ["bad"]), ("b", ["bad"]), ("c", ["good"])]
 
 
+def test_partitions_are_labels_and_splits_are_not(tmp_path):
+    pd.DataFrame({"text": ["a"], "label": ["Sci/Tech"]}).to_parquet(
+        tmp_path / "p", partition_cols=["label"]
+    )
+    assert examples(tmp_path / "p") == [("a", ["Sci/Tech"])]
+    written(tmp_path / "s/train/good/1.txt", "a")
+    with pytest.raises(UserError, match="no labelled text"):
+        examples(tmp_path / "s")
+
+
 def test_a_label_for_every_row_under_a_path(tmp_path):
     lines, table = written(tmp_path / "a.txt", "a\nb"), written(tmp_path / "d/x=1.csv", "text\nc")
     found = examples(f"Sci/Tech={lines}", f"low={table.parent}")

@@ -54,6 +54,11 @@ def test_carriage_returns_with_one_last_line_feed():
     assert rows_of(batches_of(b"a\rb\rc\r\n")) == [(1, [], ["a"]), (2, [], ["b"]), (3, [], ["c"])]
 
 
+def test_mixed_line_ends_do_not_join_examples():
+    content = b"__label__a x\n__label__b y\r__label__c z\n"
+    assert rows_of(batches_of(content)) == [(1, ["a"], ["x"]), (2, ["b"], ["y"]), (3, ["c"], ["z"])]
+
+
 def test_a_stray_carriage_return_does_not_add_a_row():
     assert rows_of(batches_of(b"a\rb\nc\rd")) == [(1, [], ["a", "b"]), (2, [], ["c", "d"])]
 
