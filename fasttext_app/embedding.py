@@ -1,5 +1,6 @@
 """`lookup`: weighted sums of a table's rows, for NumPy arrays and torch tensors."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -85,10 +86,26 @@ def _numpy_sums(table: np.ndarray, bags: Ragged) -> np.ndarray:
 
 
 def _torch_sums(table: Any, bags: Ragged) -> Any:
-    import torch
-
     if not table.is_floating_point():
         table = table.float()
+    if table.is_cuda and _kernels_work(table.device):
+        from fasttext_app.engines.cuda.lookup import fused_sums, suits
+
+        if suits(table):
+            return fused_sums(table, bags)
+    return _stock_sums(table, bags)
+
+
+@functools.cache
+def _kernels_work(device: Any) -> bool:
+    from fasttext_app.engines.cuda.trial import passes, try_lookup
+
+    return passes(lambda: try_lookup(device, _stock_sums), "lookup uses torch's own instead.")
+
+
+def _stock_sums(table: Any, bags: Ragged) -> Any:
+    import torch
+
     return torch.nn.functional.embedding_bag(
         torch.tensor(bags.values, dtype=torch.int64, device=table.device),
         table,

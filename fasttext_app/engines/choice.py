@@ -1,10 +1,12 @@
 """Which engine trains a job, and where."""
 
 import ctypes
+import os
 from dataclasses import replace
+from functools import partial
 
 from fasttext_app.config import Runtime, Training, filled
-from fasttext_app.engines.interface import Engine, State
+from fasttext_app.engines.interface import TORCH_LOSSES, Engine, State
 from fasttext_app.errors import UserError, require
 from fasttext_app.native.threads import thread_count
 
@@ -22,24 +24,54 @@ def check_runtime(runtime: Runtime, training: Training) -> None:
             "The numba engine does SGD one example at a time. Leave out optimizer and "
             "batch_size, or use --engine torch."
         )
-    if runtime.engine == "torch" or runtime.device == "cuda" or _needs_minibatches(training):
-        torch = require("torch", "This engine")
-        if runtime.device == "cuda" and not torch.cuda.is_available():
-            raise UserError("--device cuda needs a GPU, and torch finds none. Use --device cpu.")
+    asks_for_torch = runtime.engine in ("torch", "triton") or runtime.device == "cuda"
+    if not asks_for_torch and not _needs_minibatches(training):
+        return
+    if _needs_numba(training):
+        raise UserError(
+            f"Only the numba engine trains the {training.loss} loss, on the CPU and one example at "
+            "a time. Leave out --engine, --device, optimizer and batch_size, or use --loss softmax."
+        )
+    require("torch", "This engine")
+    if runtime.device == "cuda":
+        require_gpu("--device cuda", "Use --device cpu.")
+    elif runtime.engine == "triton" and os.environ.get("TRITON_INTERPRET") != "1":
+        if runtime.device == "cpu":
+            raise UserError("The triton engine runs on a GPU. Leave out --engine or --device.")
+        require_gpu("The triton engine", "Leave out --engine.")
+
+
+def require_gpu(purpose: str, remedy: str) -> None:
+    if not require("torch", purpose).cuda.is_available():
+        raise UserError(f"{purpose} needs a GPU, and torch finds none. {remedy}")
 
 
 def choose_runtime(runtime: Runtime, training: Training, work: float) -> Runtime:
     threads = thread_count(runtime.threads)
+    if _needs_numba(training):
+        runtime = filled(runtime, engine="numba")
     if runtime.device is None:
-        worthwhile = runtime.engine == "torch" or work > GPU_REPAYS * threads
+        worthwhile = runtime.engine is not None or work > GPU_REPAYS * threads
         on_gpu = runtime.engine != "numba" and worthwhile and gpu_present()
         runtime = replace(runtime, device="cuda" if on_gpu else "cpu")
-    torch_needed = runtime.device == "cuda" or _needs_minibatches(training)
+    on_cpu = "torch" if _needs_minibatches(training) else "numba"
     return filled(
         runtime,
-        engine="torch" if torch_needed else "numba",
+        engine="triton" if runtime.device == "cuda" else on_cpu,
         threads=threads if work > THREADS_REPAY else 1,
     )
+
+
+def proven(runtime: Runtime, training: Training, state: State) -> Runtime:
+    """`runtime`, with the PyTorch engine in place of a fused one that does not work here."""
+    if runtime.engine != "triton":
+        return runtime
+    from fasttext_app.engines.cuda.trial import passes, try_engine
+
+    assert runtime.device
+    trial = partial(try_engine, state, training, runtime.device)
+    works = passes(trial, "The torch engine trains instead, more slowly.")
+    return runtime if works else replace(runtime, engine="torch")
 
 
 def gpu_present() -> bool:
@@ -58,9 +90,17 @@ def start_engine(runtime: Runtime, training: Training, state: State) -> Engine:
         from fasttext_app.engines.cpu import CpuEngine
 
         return CpuEngine(state, training, runtime.threads)
+    if runtime.engine == "triton":
+        from fasttext_app.engines.cuda.engine import FusedEngine
+
+        return FusedEngine(state, training, runtime.device, runtime.threads)
     from fasttext_app.engines.pytorch import TorchEngine
 
     return TorchEngine(state, training, runtime.device, runtime.threads)
+
+
+def _needs_numba(training: Training) -> bool:
+    return training.loss not in (None, *TORCH_LOSSES)
 
 
 def _needs_minibatches(training: Training) -> bool:

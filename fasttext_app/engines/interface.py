@@ -1,14 +1,16 @@
 """What the training loop asks of an engine. Order, schedule and randomness are the loop's."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, SupportsFloat
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fasttext_app.config import Training
 from fasttext_app.ragged import Ragged
 
 BIAS_LR_SCALE = 0.01  # Every example moves the bias, so it learns slowly.
+TORCH_LOSSES = ("softmax", "ova")  # What the PyTorch and fused engines compute.
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,24 @@ class State:
     accumulators: tuple[NDArray[np.float32], ...] = ()
 
 
+def adagrad_sums(state: State, settings: Training) -> tuple[NDArray[np.float32], ...]:
+    """The accumulators that an engine starts with. SGD has none."""
+    if settings.optimizer != "adagrad":
+        return ()
+    matrices = (*state.tables, state.output, state.bias)
+    return state.accumulators or tuple(np.zeros(len(rows), np.float32) for rows in matrices)
+
+
 class Engine(Protocol):
     """Minimises the summed cross-entropy. Under softmax, an example's labels share one unit."""
 
     def train(
         self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
-    ) -> float:
-        """Learn from `order`'s examples as the rate moves linearly. Return their total loss."""
+    ) -> SupportsFloat:
+        """Learn from `order`'s examples, which are distinct, as the rate moves linearly.
+
+        Return their total loss. An engine may still be at work until that is read with `float`.
+        """
         ...
 
     def state(self) -> State:

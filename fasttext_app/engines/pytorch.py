@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fasttext_app.config import Training
-from fasttext_app.engines.interface import BIAS_LR_SCALE, Examples, State
+from fasttext_app.engines.cuda.device import SMALLER_MODEL, SMALLER_STEP, memory_advice
+from fasttext_app.engines.interface import BIAS_LR_SCALE, Examples, State, adagrad_sums
 from fasttext_app.ragged import row_numbers, take, weights_of
 
 
@@ -40,18 +41,14 @@ class TorchEngine:
     at most the rate.
     """
 
+    @memory_advice(SMALLER_MODEL)
     def __init__(self, state: State, settings: Training, device: str, threads: int) -> None:
         self._settings, self._device, self._threads = settings, device, threads
         self._model = BagClassifier(state).to(device)
         self._tables = list(self._model.tables.parameters())
-        self._accumulators = []
-        if settings.optimizer == "adagrad":
-            fresh = (
-                np.zeros(len(rows), np.float32)
-                for rows in (*state.tables, state.output, state.bias)
-            )
-            self._accumulators = [self._tensor(sums) for sums in state.accumulators or fresh]
+        self._accumulators = [self._tensor(sums) for sums in adagrad_sums(state, settings)]
 
+    @memory_advice(SMALLER_STEP)
     def train(
         self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
     ) -> float:

@@ -10,6 +10,8 @@ from fasttext_app.native.simd import LANES
 MULTI_LABEL_SHARE = 0.01  # Fewer examples than this with several labels are taken for slips.
 MAX_DEFAULT_DIM = 256
 EPOCHS = 5
+MIN_BATCH, MAX_BATCH = 256, 4096
+STEPS_AN_EPOCH = 200  # A larger batch is quicker, but with too few steps a model learns less.
 ALL_IDS_BYTES = 2**28  # A table that would be larger drops the ids that only one text has.
 TABLE_BYTES = 2**31  # One that is still larger keeps the commonest ids that fit.
 
@@ -37,9 +39,12 @@ def for_data(settings: Training, corpus: Corpus) -> Training:
     return filled(settings, lr=1.0 if settings.output_lr_scale else fixed_output_rate)
 
 
-def for_engine(settings: Training, engine: str | None) -> Training:
+def for_engine(settings: Training, engine: str | None, example_count: int) -> Training:
     settings = filled(settings, optimizer="sgd" if engine == "numba" else "adagrad")
-    return filled(settings, batch_size=1 if settings.optimizer == "sgd" else 256)
+    batch_size = MIN_BATCH
+    while batch_size < MAX_BATCH and example_count >= 2 * batch_size * STEPS_AN_EPOCH:
+        batch_size *= 2
+    return filled(settings, batch_size=1 if settings.optimizer == "sgd" else batch_size)
 
 
 def ids_with_rows(frequencies: NDArray[np.int64], width: int, prune: bool) -> NDArray[np.int32]:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from fasttext_app.config import Config, Training, show
-from fasttext_app.engines.choice import choose_runtime, start_engine
+from fasttext_app.engines.choice import choose_runtime, proven, start_engine
 from fasttext_app.engines.interface import State
 from fasttext_app.evaluation.evaluate import encoded, evaluate_ids, report_unseen
 from fasttext_app.features.corpus import Corpus
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _CHUNK_WORK = 2e8  # Multiplications a thread between checks for Ctrl-C: about a tenth of a second.
 _STEP_WORK = 16  # What fetching a row or turning a score into a probability costs besides.
+_FUSED_CHUNK = 256  # Steps. It is a whole number of graphs, so none is padded.
 
 
 def train_classifier(
@@ -46,7 +47,8 @@ def train_classifier(
     )
     assert settings.epochs
     runtime = choose_runtime(config.runtime, settings, epoch_work * settings.epochs)
-    settings = defaults.for_engine(settings, runtime.engine)
+    settings = defaults.for_engine(settings, runtime.engine, len(examples))
+    runtime = proven(runtime, settings, state)
     assert runtime.threads and settings.batch_size
     log.info(
         f"{len(corpus):,} examples, {len(names):,} labels, {len(weigher.row_ids):,} table rows. "
@@ -65,8 +67,8 @@ def train_classifier(
         return Classifier(encoder, weigher, names, settings, now.tables, now.output, now.bias)
 
     batches = _CHUNK_WORK * runtime.threads * len(examples) / epoch_work / settings.batch_size
-    chunk = settings.batch_size * max(int(batches), runtime.threads)
-    for epoch in run_epochs(engine, examples, settings, chunk, observe):
+    steps = _FUSED_CHUNK if runtime.engine == "triton" else max(int(batches), runtime.threads)
+    for epoch in run_epochs(engine, examples, settings, steps * settings.batch_size, observe):
         if valid_parts:
             scores = evaluate_ids(classifier(), valid_parts, index, 1, 0.0, threads)
             if epoch == 1:

@@ -1,0 +1,165 @@
+"""The lookup's backward pass, fused with row-wise Adagrad.
+
+A row's step depends on the length of its gradient over the whole batch, so ids cannot move their
+rows one by one. Three kernels take the step with no sort, and no shape that depends on the batch:
+
+1. Count each row's uses. A row's second use gives it a place in a pool.
+2. A row with one use takes its step. The other rows' gradients add up in the pool.
+3. The pooled rows take their steps.
+
+Counts and pool are zero again afterwards. A kernel sees all that the one before it wrote.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from fasttext_app.engines.cuda.tiles import (
+    BUSY_PROGRAMS,
+    OPTIONS,
+    DeviceBags,
+    bag_grid,
+    cells_of,
+    kernel,
+    own_share,
+    read_ids,
+    read_vector,
+    tiling,
+)
+
+_COUNTED_AT_ONCE = 128
+
+
+class Adagrad:
+    """Steps `table` and its `squares` in place, for batches of up to `most_ids` ids."""
+
+    def __init__(self, table: Tensor, squares: Tensor, most_ids: int) -> None:
+        self._table, self._squares = table, squares
+        room = max(1, min(len(table), most_ids // 2))
+        self._pool = table.new_zeros((room, table.shape[1]))
+        self._uses, self._places, self._pooled_rows, self._pooled_count = (
+            table.new_zeros(size, dtype=torch.int32) for size in (len(table), len(table), room, 1)
+        )
+
+    def __call__(self, bags: DeviceBags, slopes: Tensor, rate: Tensor) -> None:
+        """Takes what `sgd_step` takes."""
+        tile = tiling(self._table.shape[1])
+        marks, pooled = (self._uses, self._places), (self._pooled_rows, self._pooled_count)
+        model = self._table, self._squares, rate
+        self._pooled_count.zero_()
+        _count_uses[bag_grid(bags, _COUNTED_AT_ONCE)](
+            bags.rows, bags.starts, bags.stops, *marks, *pooled, _COUNTED_AT_ONCE, **OPTIONS
+        )
+        _step_or_pool[bag_grid(bags, tile["ROWS"])](
+            *model, *bags[:4], slopes, slopes.stride(0), *marks, self._pool, **tile
+        )
+        programs = min(triton.cdiv(len(self._pool), tile["ROWS"]), BUSY_PROGRAMS)
+        _step_pooled[(programs,)](*model, *pooled, self._uses, self._pool, **tile)
+
+
+@triton.jit
+def step_rows(
+    matrix: tl.tensor,
+    squares: tl.tensor,
+    rate: tl.tensor,
+    row: tl.tensor,
+    own: tl.tensor,
+    gradient: tl.tensor,
+    WIDTH: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Adagrad's step for the `own` rows, which are distinct and which no other program touches."""
+    total = tl.load(squares + row, own, 0.0) + tl.sum(gradient * gradient, axis=1)
+    cells, inside = cells_of(matrix, row, own, WIDTH, COLUMNS)
+    moved = tl.load(cells, inside, 0.0) - (tl.load(rate) * tl.rsqrt(1 + total))[:, None] * gradient
+    # Several warps may each load a copy of one value. None may write before all have read, and
+    # that holds for what the caller has read too.
+    tl.debug_barrier()
+    tl.store(squares + row, total, own)
+    tl.store(cells, moved, inside)
+
+
+@kernel
+def _count_uses(
+    rows: tl.tensor,
+    starts: tl.tensor,
+    stops: tl.tensor,
+    uses: tl.tensor,
+    places: tl.tensor,
+    pooled_rows: tl.tensor,
+    pooled_count: tl.tensor,
+    ROWS: tl.constexpr,
+) -> None:
+    _, start, stop, step = own_share(starts, stops, ROWS)
+    for at in range(start, stop, step):
+        ids = at + tl.arange(0, ROWS)
+        real = ids < stop
+        row = tl.load(rows + ids, real, 0)
+        # The count is atomic, so exactly one of a shared row's uses finds that it is the second.
+        second = real & (tl.atomic_add(uses + row, 1, real, sem="relaxed") == 1)
+        claims = second.to(tl.int32)
+        # This is atomic too, so each tile gets a run of places that no other has.
+        first_place = tl.atomic_add(pooled_count, tl.sum(claims, axis=0), sem="relaxed")
+        place = first_place + tl.cumsum(claims, axis=0) - 1
+        # Hence one writer for each row and each place. Only later kernels read them.
+        tl.store(places + row, place, second)
+        tl.store(pooled_rows + place, row, second)
+
+
+@kernel
+def _step_or_pool(
+    table: tl.tensor,
+    squares: tl.tensor,
+    rate: tl.tensor,
+    rows: tl.tensor,
+    weights: tl.tensor,
+    starts: tl.tensor,
+    stops: tl.tensor,
+    slopes: tl.tensor,
+    stride: tl.tensor,
+    uses: tl.tensor,
+    places: tl.tensor,
+    pool: tl.tensor,
+    WIDTH: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    bag, start, stop, step = own_share(starts, stops, ROWS)
+    slope = read_vector(slopes + bag * stride, WIDTH, COLUMNS)
+    for at in range(start, stop, step):
+        row, weight, real = read_ids(rows, weights, at, stop, ROWS)
+        gradient = weight[:, None] * slope
+        count = tl.load(uses + row, real, 0)
+        alone, shared = count == 1, count > 1
+        cells, inside = cells_of(pool, tl.load(places + row, shared, 0), shared, WIDTH, COLUMNS)
+        # Many programs add to one place, atomically. Only the next kernel reads it.
+        tl.atomic_add(cells, gradient, inside, sem="relaxed")
+        # No other id of the batch leads to a row with one use, or to its count.
+        step_rows(table, squares, rate, row, alone, gradient, WIDTH, COLUMNS)
+        tl.store(uses + row, 0, alone)
+
+
+@kernel
+def _step_pooled(
+    table: tl.tensor,
+    squares: tl.tensor,
+    rate: tl.tensor,
+    pooled_rows: tl.tensor,
+    pooled_count: tl.tensor,
+    uses: tl.tensor,
+    pool: tl.tensor,
+    WIDTH: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    count = tl.load(pooled_count)
+    for at in range(tl.program_id(0) * ROWS, count, tl.num_programs(0) * ROWS):
+        place = at + tl.arange(0, ROWS)
+        real = place < count
+        row = tl.load(pooled_rows + place, real, 0)
+        cells, inside = cells_of(pool, place, real, WIDTH, COLUMNS)
+        # A row has one place, and a place has one program.
+        step_rows(table, squares, rate, row, real, tl.load(cells, inside, 0.0), WIDTH, COLUMNS)
+        tl.store(cells, 0.0, inside)
+        tl.store(uses + row, 0, real)

@@ -1,0 +1,110 @@
+"""The fused engine: the PyTorch engine's steps, as a few kernels that a CUDA graph replays."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fasttext_app.config import Training
+from fasttext_app.engines.cuda.adagrad import Adagrad
+from fasttext_app.engines.cuda.device import (
+    SMALLER_MODEL,
+    SMALLER_STEP,
+    Reading,
+    capture,
+    memory_advice,
+    send,
+)
+from fasttext_app.engines.cuda.feed import Feed
+from fasttext_app.engines.cuda.head import dense_step, score_errors
+from fasttext_app.engines.cuda.sgd import sgd_step
+from fasttext_app.engines.cuda.sums import sum_bags
+from fasttext_app.engines.cuda.tiles import DeviceBags
+from fasttext_app.engines.interface import BIAS_LR_SCALE, Examples, State, adagrad_sums
+
+STEPS_A_GRAPH = 8  # Enough that launching a graph takes far less time than running it.
+
+
+class FusedEngine:
+    """`train` queues its steps and returns. Only reading the loss or the state waits for them."""
+
+    @memory_advice(SMALLER_MODEL)
+    def __init__(
+        self,
+        state: State,
+        settings: Training,
+        device: str,
+        threads: int,
+        steps_a_graph: int = STEPS_A_GRAPH,
+    ) -> None:
+        self._settings, self._device, self._threads = settings, device, threads
+        tensor = partial(torch.as_tensor, device=device)
+        self._tables = [tensor(table) for table in state.tables]
+        self._output, self._bias = tensor(state.output), tensor(state.bias)
+        self._squares = [tensor(sums) for sums in adagrad_sums(state, settings)]
+        self._feed: Feed | None = None
+
+        # What the graph reads and writes besides: each step's texts and rate, and the losses.
+        self._batch_size = settings.batch_size or 1
+        self._texts = tensor(np.zeros((steps_a_graph, self._batch_size), np.int64))
+        self._rates = tensor(np.zeros(steps_a_graph, np.float32))
+        self._losses = tensor(np.zeros(self._batch_size, np.float32))
+
+    @memory_advice(SMALLER_STEP)
+    def train(
+        self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
+    ) -> Reading:
+        if self._feed is None or self._feed.examples is not examples:
+            self._load(examples)
+        assert self._feed
+        starts = np.arange(0, len(order), self._batch_size)
+        rates = (first_rate + (last_rate - first_rate) * starts / len(order)).astype(np.float32)
+        rates = np.pad(rates, (0, -len(rates) % len(self._rates))).reshape(-1, len(self._rates))
+        self._losses.zero_()
+        for texts, own in zip(self._feed.blocks(order), send(rates, self._device), strict=True):
+            self._texts.view(-1).copy_(texts)
+            self._rates.copy_(own)
+            self._replay()
+        return Reading(self._losses.sum())
+
+    def state(self) -> State:
+        def arrays(*tensors: Tensor) -> tuple[np.ndarray, ...]:
+            return tuple(tensor.cpu().numpy() for tensor in tensors)
+
+        output, bias = arrays(self._output, self._bias)
+        return State(arrays(*self._tables), output, bias, arrays(*self._squares))
+
+    def _load(self, examples: Examples) -> None:
+        self._feed = None  # Its memory makes room for the new one.
+        feed = Feed(examples, self._texts.numel(), self._device, self._threads)
+        self._table_steps: list[Callable[[DeviceBags, Tensor, Tensor], None]] = [
+            Adagrad(table, self._squares[number], self._batch_size * feed.longest[number])
+            if self._squares
+            else partial(sgd_step, table)
+            for number, table in enumerate(self._tables)
+        ]
+
+        def take_steps() -> None:
+            for (*bags, labels), rate in zip(feed.select(self._texts), self._rates, strict=True):
+                self._step(bags, labels, rate)
+
+        self._texts.fill_(feed.blank)  # Capturing runs the steps, and they must change nothing.
+        self._feed, self._replay = feed, capture(take_steps, self._device)
+
+    def _step(self, bags: list[DeviceBags], labels: DeviceBags, rate: Tensor) -> None:
+        settings, output = self._settings, self._output
+        hidden = sum_bags(self._tables, bags)  # (batch, dim)
+        scores = torch.addmm(self._bias, hidden, output.T)  # (batch, labels)
+        errors = score_errors(scores, labels, settings.loss == "ova", self._losses)
+        slopes = (errors @ output).split([table.shape[1] for table in self._tables], dim=1)
+        for step, own_bags, own_slopes in zip(self._table_steps, bags, slopes, strict=True):
+            step(own_bags, own_slopes, rate)
+
+        output_squares, bias_squares = self._squares[-2:] or (None, None)
+        if settings.output_lr_scale:
+            dense_step(output, output_squares, errors.T @ hidden, settings.output_lr_scale, rate)
+        if settings.bias:
+            dense_step(self._bias[:, None], bias_squares, errors.sum(dim=0), BIAS_LR_SCALE, rate)

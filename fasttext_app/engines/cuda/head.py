@@ -1,0 +1,109 @@
+"""The linear layer's kernels: the loss with its gradient, and the step for a dense gradient."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from fasttext_app.engines.cuda.adagrad import step_rows
+from fasttext_app.engines.cuda.tiles import OPTIONS, DeviceBags, cells_of, kernel, tiling
+
+_LABELS_AT_ONCE = 256
+
+
+def score_errors(scores: Tensor, labels: DeviceBags, one_vs_all: bool, losses: Tensor) -> Tensor:
+    """The loss's gradient, texts × labels. Each text's loss is added to its cell of `losses`.
+
+    The weights of `labels` are those of the texts, one each.
+    """
+    errors, (texts, count) = torch.empty_like(scores), scores.shape
+    _score_errors[(texts,)](
+        scores, *labels[:4], errors, losses, count, one_vs_all, _LABELS_AT_ONCE, **OPTIONS
+    )
+    return errors
+
+
+def dense_step(
+    matrix: Tensor, squares: Tensor | None, gradient: Tensor, scale: float, rate: Tensor
+) -> None:
+    """Step every row against `scale × gradient`, by Adagrad if there are `squares`, else by SGD."""
+    tile = tiling(matrix.shape[1])
+    programs = triton.cdiv(len(matrix), tile["ROWS"])
+    _dense_step[(programs,)](matrix, squares, rate, gradient, float(scale), len(matrix), **tile)
+
+
+@triton.jit
+def _softmax_terms(scores: tl.tensor, count: tl.tensor, LABELS: tl.constexpr) -> tuple:
+    """The highest score, and log Σ exp(score - highest)."""
+    columns = tl.arange(0, LABELS)
+    peaks = tl.full((LABELS,), -float("inf"), tl.float32)
+    for at in range(0, count, LABELS):
+        score = tl.load(scores + at + columns, at + columns < count, -float("inf"))
+        peaks = tl.maximum(peaks, score)
+    highest = tl.max(peaks, axis=0)
+    mass = tl.zeros((LABELS,), tl.float32)
+    for at in range(0, count, LABELS):
+        score = tl.load(scores + at + columns, at + columns < count, -float("inf"))
+        mass += tl.exp(score - highest)
+    return highest, tl.log(tl.sum(mass, axis=0))
+
+
+@kernel
+def _score_errors(
+    scores: tl.tensor,
+    labels: tl.tensor,
+    weights: tl.tensor,
+    starts: tl.tensor,
+    stops: tl.tensor,
+    errors: tl.tensor,
+    losses: tl.tensor,
+    count: tl.tensor,
+    ONE_VS_ALL: tl.constexpr,
+    LABELS: tl.constexpr,
+) -> None:
+    text = tl.program_id(0).to(tl.int64)
+    start, stop, weight = tl.load(starts + text), tl.load(stops + text), tl.load(weights + text)
+    if not ONE_VS_ALL:
+        highest, log_mass = _softmax_terms(scores + text * count, count, LABELS)
+    loss = tl.zeros((LABELS,), tl.float32)
+    for at in range(0, count, LABELS):
+        label = at + tl.arange(0, LABELS)
+        real = label < count
+        score = tl.load(scores + text * count + label, real, 0.0)
+        target = tl.zeros((LABELS,), tl.float32)
+        for i in range(start, stop):
+            target = tl.where(label == tl.load(labels + i), 1.0, target)
+        if ONE_VS_ALL:
+            probability = tl.sigmoid(score)
+            terms = tl.maximum(score, 0.0) - target * score + tl.log(1 + tl.exp(-tl.abs(score)))
+        else:
+            target /= tl.maximum(stop - start, 1).to(tl.float32)
+            log_probability = tl.where(real, score - highest - log_mass, 0.0)
+            probability, terms = tl.exp(log_probability), -target * log_probability
+        loss += tl.where(real, terms, 0.0)
+        # A text has one program, and its own row of `errors`.
+        tl.store(errors + text * count + label, weight * (probability - target), real)
+    # The cell is this text's alone. An atomic has one thread add to it, not each warp.
+    tl.atomic_add(losses + text, weight * tl.sum(loss, axis=0), sem="relaxed")
+
+
+@kernel
+def _dense_step(
+    matrix: tl.tensor,
+    squares: tl.tensor,
+    rate: tl.tensor,
+    gradients: tl.tensor,
+    scale: tl.tensor,
+    count: tl.tensor,
+    WIDTH: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)  # No other program has these.
+    cells, inside = cells_of(gradients, row, row < count, WIDTH, COLUMNS)
+    gradient = scale * tl.load(cells, inside, 0.0)
+    if squares is None:
+        cells, inside = cells_of(matrix, row, row < count, WIDTH, COLUMNS)
+        tl.atomic_add(cells, -tl.load(rate) * gradient, inside, sem="relaxed")
+    else:
+        step_rows(matrix, squares, rate, row, row < count, gradient, WIDTH, COLUMNS)

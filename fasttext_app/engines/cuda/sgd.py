@@ -1,0 +1,46 @@
+"""The lookup's backward pass, fused with SGD: each id moves its row at once."""
+
+import triton.language as tl
+from torch import Tensor
+
+from fasttext_app.engines.cuda.tiles import (
+    DeviceBags,
+    bag_grid,
+    cells_of,
+    kernel,
+    own_share,
+    read_ids,
+    read_vector,
+    tiling,
+)
+
+
+def sgd_step(table: Tensor, bags: DeviceBags, slopes: Tensor, rate: Tensor) -> None:
+    """`slopes` is the gradient of each bag's sum. A graph would freeze a `rate` that is a float."""
+    tile = tiling(table.shape[1])
+    grid = bag_grid(bags, tile["ROWS"])
+    _sgd_step[grid](table, *bags[:4], slopes, slopes.stride(0), rate, **tile)
+
+
+@kernel
+def _sgd_step(
+    table: tl.tensor,
+    rows: tl.tensor,
+    weights: tl.tensor,
+    starts: tl.tensor,
+    stops: tl.tensor,
+    slopes: tl.tensor,
+    stride: tl.tensor,
+    rate: tl.tensor,
+    WIDTH: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    bag, start, stop, step = own_share(starts, stops, ROWS)
+    change = -tl.load(rate) * read_vector(slopes + bag * stride, WIDTH, COLUMNS)
+    for at in range(start, stop, step):
+        row, weight, real = read_ids(rows, weights, at, stop, ROWS)
+        cells, inside = cells_of(table, row, real, WIDTH, COLUMNS)
+        # Bags share rows, so the addition is atomic. Nothing here reads the table, so any order
+        # will do.
+        tl.atomic_add(cells, weight[:, None] * change, inside, sem="relaxed")
