@@ -13,8 +13,9 @@ from fasttext_app.ragged import Ragged, weights_of
 MAX_WIDTH = 8192  # Two of the widest tables, side by side.
 BUSY_PROGRAMS = 2048  # Enough to keep a large GPU busy.
 OPTIONS = {"enable_fp_fusion": True}  # For every launch. Triton warns if it is left to choose.
-_CELLS_A_WARP = 512  # 16 a thread, so that several tiles fit in its registers.
+_CELLS_A_WARP = 256  # 8 a thread, so that several tiles fit in its registers.
 _WARPS = 4
+_MAX_REGISTERS = 128
 _MAX_ROWS = 128
 _MAX_LANES = 16
 
@@ -46,7 +47,9 @@ def tiling(width: int) -> dict[str, int]:
     columns = triton.next_power_of_2(width)
     warps = max(_WARPS, columns // _CELLS_A_WARP)
     rows = min(warps * _CELLS_A_WARP // columns, _MAX_ROWS)
-    return {"WIDTH": width, "COLUMNS": columns, "ROWS": rows, "num_warps": warps, **OPTIONS}
+    # Given no limit, the assembler may spill a few registers to fit one more program at a time.
+    threads = {"num_warps": warps, "maxnreg": min(_MAX_REGISTERS, 2**16 // (32 * warps))}
+    return {"WIDTH": width, "COLUMNS": columns, "ROWS": rows, **threads, **OPTIONS}
 
 
 def bag_grid(bags: DeviceBags, tile_rows: int) -> tuple[int, int]:

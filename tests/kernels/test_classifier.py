@@ -1,0 +1,79 @@
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+
+import fasttext_app
+from fasttext_app.api import Model
+from fasttext_app.engines import scoring
+from fasttext_app.engines.cuda import classifier as module
+from fasttext_app.engines.scoring import with_kernels
+from fasttext_app.model.classifier import Classifier
+from fasttext_app.native import arrow
+from tests.helpers import TEST, TRAIN, examples_of
+from tests.kernels.cases import DEVICE
+
+TEXTS, LABELS = (column[:5] for column in examples_of(TEST))
+
+
+def pair(**settings):
+    """One model, on the device and on the CPU."""
+    plain = fasttext_app.train(TRAIN, char_ngrams=0, **settings)
+    moved = with_kernels(plain._classifier, DEVICE)
+    assert isinstance(moved, module.DeviceClassifier)
+    return Model(moved), plain
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"loss": "ova", "precision": "float32"}, {"dim": 16, "ngram_dim": 19}, {"ngram_dim": 3}],
+    ids=str,
+)
+def test_probabilities_match_the_cpus(monkeypatch, settings):
+    monkeypatch.setattr(module, "FLOATS_AT_ONCE", 40)
+    ours, theirs = (model.probabilities([*TEXTS, ""]) for model in pair(**settings))
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize(("k", "threshold"), [(1, 0), (1, 0.5), (3, 0.05), (-1, 0), (99, 0)])
+def test_predictions_and_scores_match_the_cpus(k, threshold):
+    moved, plain = pair()
+    predictions = (model.predict([" ", *TEXTS], k, threshold) for model in (moved, plain))
+    for ours, theirs in zip(*predictions, strict=True):
+        assert ours.labels == theirs.labels
+        assert ours.probabilities == pytest.approx(theirs.probabilities, abs=1e-5)
+    options = {"k": k, "threshold": threshold}
+    assert moved.evaluate(TEXTS, LABELS, **options) == plain.evaluate(TEXTS, LABELS, **options)
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_the_first_of_equal_labels_wins(k):
+    model = fasttext_app.train(TRAIN, bias=False)._classifier
+    ids = model.encoder.encode(arrow.strings([""]))
+    assert with_kernels(model, DEVICE).rank(ids, k, 0).values.tolist() == list(range(k))
+
+
+def test_threads_share_it_and_it_takes_no_texts():
+    moved, plain = pair()
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(moved.probabilities, TEXTS))
+    np.testing.assert_allclose(found, plain.probabilities(TEXTS), atol=1e-5)
+    assert moved.probabilities([]).shape == (0, len(plain.labels)) and moved.predict([]) == []
+
+
+def test_a_model_that_it_cannot_hold_stays_on_the_cpu(monkeypatch, caplog):
+    @dataclass(frozen=True)
+    class Extended(Classifier):
+        new_field: float | None = None
+
+    plain = fasttext_app.train(TRAIN)._classifier
+    monkeypatch.setattr(scoring, "TORCH_LOSSES", ("softmax",))
+    for reason, model in {
+        "compressed tables": replace(plain, tables=(plain.tables[0].astype(np.int8),)),
+        "the ova loss": replace(plain, training=replace(plain.training, loss="ova")),
+        "new field": Extended(**vars(plain), new_field=2.0),
+        "its own way of scoring": Extended(**vars(plain)),
+    }.items():
+        assert with_kernels(model, DEVICE) is model
+        assert f"cannot score a model with {reason}" in caplog.text

@@ -1,0 +1,127 @@
+import logging
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import fasttext_app
+from fasttext_app.engines.cuda import adagrad, engine, feed
+from fasttext_app.engines.cuda.engine import FusedEngine
+from fasttext_app.engines.pytorch import TorchEngine
+from tests.helpers import TRAIN, examples_of
+from tests.kernels.cases import (
+    DEVICE,
+    assert_same_training,
+    both_engines,
+    examples_with,
+    optimizers,
+    settings_with,
+    state_with,
+)
+
+LENGTHS = [0, 1, 7, 20, 3, 0, 12]
+
+
+@optimizers
+@pytest.mark.parametrize(
+    ("widths", "labels", "settings"),
+    [
+        ([2], 2, {"output_lr_scale": 0}),
+        ([8], 300, {"bias": False}),
+        ([17], 300, {"loss": "ova"}),
+        ([100], 5, {"batch_size": 5}),
+        ([512], 5, {"loss": "ova"}),
+        ([17, 8], 9, {}),
+    ],
+    ids=str,
+)
+def test_steps_match_the_pytorch_engine(optimizer, widths, labels, settings):
+    engines = both_engines(settings_with(optimizer=optimizer, **settings), 60, widths, labels)
+    assert_same_training(engines, examples_with(LENGTHS, 60, len(widths), labels))
+
+
+@optimizers
+@pytest.mark.parametrize("lengths", [[1, 10_000, 0], [0, 0, 0]], ids=str)
+def test_bags_of_any_length_share_a_batch(optimizer, lengths):
+    settings = settings_with(optimizer=optimizer, batch_size=3)
+    engines = both_engines(settings, 9000, [8], steps_a_graph=1)
+    assert_same_training(engines, examples_with(lengths, 9000))
+
+
+def test_more_shared_rows_than_programs(monkeypatch):
+    monkeypatch.setattr(adagrad, "BUSY_PROGRAMS", 2)
+    engines = both_engines(settings_with(batch_size=2), 90, [100], steps_a_graph=1)
+    assert_same_training(engines, examples_with([150, 150], 90))
+
+
+@pytest.mark.parametrize("lengths", [[*LENGTHS, 30, 2, 9, 9], [0] * 5], ids=["mixed", "empty"])
+def test_examples_that_do_not_fit_are_streamed(monkeypatch, caplog, lengths):
+    monkeypatch.setattr(feed, "free_bytes", lambda device: 0)
+    engines = both_engines(settings_with(batch_size=2), 60, [17, 8])
+    with caplog.at_level(logging.INFO, "fasttext_app"):
+        assert_same_training(engines, examples_with(lengths, 60, 2))
+    assert "do not fit" in caplog.text
+
+
+def test_an_engine_carries_on_with_other_examples_and_from_another_engine():
+    settings, shape = settings_with(), (60, [8])
+    first, reference = both_engines(settings, *shape)
+    assert_same_training([first, reference], examples_with([2, 1], 60))
+    assert_same_training([first, reference], examples_with(LENGTHS, 60))
+    swapped = [
+        FusedEngine(reference.state(), settings, DEVICE, 1, 2),
+        TorchEngine(first.state(), settings, "cpu", 1),
+    ]
+    assert_same_training(swapped, examples_with(LENGTHS, 60))
+
+
+def test_a_short_run_follows_the_references_loss():
+    engines, examples = both_engines(settings_with(), 60, [8]), examples_with([4, 9] * 4, 60)
+    losses = [
+        assert_same_training(engines, examples, (1 - epoch / 5, 0.8 - epoch / 5), 1e-4, epoch)
+        for epoch in range(5)
+    ]
+    assert losses[-1] < 0.7 * losses[0]
+
+
+def test_training_from_text_gives_the_pytorch_engines_model(caplog):
+    texts, labels = (column[:16] for column in examples_of(TRAIN))
+    settings = {"batch_size": 2, "epochs": 2, "char_ngrams": 0, "device": DEVICE}
+    with caplog.at_level(logging.INFO, "fasttext_app"):
+        ours = fasttext_app.train(texts, labels, engine="triton", **settings)
+    assert "with the triton engine" in caplog.text
+    theirs = fasttext_app.train(texts, labels, engine="torch", **settings)
+    np.testing.assert_allclose(ours.probabilities(texts), theirs.probabilities(texts), atol=1e-3)
+
+
+def test_a_weight_that_is_not_finite_shows_in_the_loss():
+    state = state_with(60, [8])
+    state.tables[0][0] = np.nan
+    fused = FusedEngine(state, settings_with(), DEVICE, 1, 1)
+    assert np.isnan(float(fused.train(examples_with([3], 60), np.arange(1), 0.1, 0.1)))
+
+
+@optimizers
+def test_captured_steps_exchange_nothing_with_the_host(monkeypatch, optimizer):
+    called = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            called.add(function.overloadpacket.__name__)
+            assert torch.Tag.data_dependent_output not in function.tags
+            if function is torch.ops.aten.index.Tensor:  # Only a mask would make it wait.
+                assert all(index.dtype == torch.int64 for index in arguments[1])
+            else:
+                assert torch.Tag.dynamic_output_shape not in function.tags
+            return function(*arguments, **options or {})
+
+    def watched(work, device):
+        with Watch():
+            work()
+        return work
+
+    monkeypatch.setattr(engine, "capture", watched)
+    engines = both_engines(settings_with(optimizer=optimizer, batch_size=2), 60, [8])
+    assert_same_training(engines, examples_with([3, 5], 60))
+    assert "addmm" in called and not called & {"lift_fresh", "_to_copy"}
