@@ -1,0 +1,172 @@
+"""The GPU's targets. They are timed inside one process, after compiling and loading."""
+
+import copy
+import logging
+import sys
+import time
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+import fasttext_app
+from fasttext_app.api import Model
+from fasttext_app.config import Config, Runtime
+from fasttext_app.engines.choice import start_engine
+from fasttext_app.engines.interface import Examples
+from fasttext_app.engines.pytorch import BagClassifier
+from fasttext_app.engines.scoring import with_kernels
+from fasttext_app.ragged import Ragged, concatenate, take
+from fasttext_app.records.dataset import open_dataset, training_corpus
+from fasttext_app.training import defaults
+from fasttext_app.training.start import initial_state, make_examples, make_weigher
+
+SETS = ("banking77", "imdb", "sib200_langid")
+
+
+class Scale(NamedTuple):
+    device: str
+    lines: int | None  # Of each data file.
+    settings: dict
+    copies: int  # Of imdb.
+    steps: int
+    table_rows: int
+    bags: int
+
+
+FULL = Scale("cuda", None, {}, 10, 96, 2**23, 2**16)
+REHEARSAL = Scale("cpu", 6, {"batch_size": 1, "epochs": 1, "char_ngrams": 0}, 1, 2, 64, 2)
+
+
+class StopOnFallback(logging.Handler):
+    """Another engine's figures must never pass for the fused one's."""
+
+    def emit(self, record):
+        sys.exit(record.getMessage())
+
+
+logging.getLogger("fasttext_app.engines").addHandler(StopOnFallback(logging.WARNING))
+
+
+def data_file(bench, scale, name, split):
+    path = bench.split(name, split)
+    if scale.lines is None:
+        return path
+    lines, few = path.read_bytes().splitlines(), path.with_suffix(".few")
+    spread = islice(lines[:: max(1, len(lines) // scale.lines)], scale.lines)
+    few.write_bytes(b"\n".join(b" ".join(line.split()[:8]) for line in spread))
+    return few
+
+
+def seconds(work, device):
+    finish = torch.cuda.synchronize if device == "cuda" else lambda: None
+    finish()
+    start = time.perf_counter()
+    work()
+    finish()
+    return time.perf_counter() - start
+
+
+def accuracy(bench, scale):
+    """P@1, trained and scored on the GPU, beside the CPU engine"""
+    for name in SETS:
+        train, test = (data_file(bench, scale, name, split) for split in ("train", "test"))
+        cpu = fasttext_app.train(train, engine="numba", threads=2, **scale.settings)
+        fused = fasttext_app.train(train, engine="triton", device=scale.device, **scale.settings)
+        fused = Model(with_kernels(fused._classifier, scale.device))
+        ours, theirs = (100 * model.evaluate(test).precision_at_k for model in (fused, cpu))
+        bench.check(name, ours, at_least=theirs - 0.5, note=f"CPU engine {theirs:.2f}")
+
+
+class Problem:
+    """Copies of imdb at dimension 100, with bigrams.
+
+    The start is uniform, because from zeros two labels would be trained in only 8 columns.
+    """
+
+    def __init__(self, path, scale):
+        flags = {"dim": 100, "word_ngrams": 2, "char_ngrams": 0, "init": "uniform", "lr": 0.1}
+        config = Config.load(None, **scale.settings | flags, prune=False)
+        corpus = training_corpus(open_dataset([path]), config, 2)
+        self._settings = defaults.for_data(config.training, corpus)
+        weigher = make_weigher(corpus, config.bags, self._settings)
+        self.state = initial_state(corpus, weigher, self._settings)
+        once = make_examples(corpus, weigher, 2)
+        bags, labels = (concatenate([own] * scale.copies) for own in (*once.bags, once.labels))
+        self.examples = Examples((bags,), labels, np.tile(once.weights, scale.copies))
+        self.order = np.random.default_rng(0).permutation(len(self.examples))
+        self.batch_size = self.settings("triton").batch_size
+
+    def settings(self, engine):
+        return defaults.for_engine(self._settings, engine, len(self.examples))
+
+    def time(self, name, device, order):
+        """The seconds that an engine takes to start, and then to train on `order`."""
+        state, started = copy.deepcopy(self.state), time.perf_counter()
+        engine = start_engine(Runtime(device, name, 2), self.settings(name), state)
+        float(engine.train(self.examples, order[:2], 0.0, 0.0))
+        starting = time.perf_counter() - started
+        return starting, seconds(lambda: engine.train(self.examples, order, 0.1, 0.0), device)
+
+    def time_stock(self, device, order):
+        """`EmbeddingBag` and torch's sparse Adagrad, with every batch already on the device."""
+        model = BagClassifier(copy.deepcopy(self.state)).to(device)
+        optimizer, batches = torch.optim.Adagrad(model.parameters(), lr=0.1), []
+        for texts in np.split(order, range(self.batch_size, len(order), self.batch_size)):
+            bags, labels = take(self.examples.bags[0], texts), self.examples.labels
+            first_labels = labels.values[labels.offsets[texts]].astype(np.int64)
+            arrays = bags.values.astype(np.int64), bags.offsets, bags.weights, first_labels
+            batches.append([torch.tensor(array, device=device) for array in arrays])
+
+        def train(batches):
+            for *bags, labels in batches:
+                optimizer.zero_grad()
+                torch.nn.functional.cross_entropy(model([bags]), labels, reduction="sum").backward()
+                optimizer.step()
+
+        train(batches[:3])
+        return seconds(lambda: train(batches), device)
+
+
+def training(bench, scale):
+    """Training on imdb ×10, dimension 100, bigrams"""
+    problem, device = Problem(data_file(bench, scale, "imdb", "train"), scale), scale.device
+    some = problem.order[: scale.steps * problem.batch_size]
+    ours, stock = problem.time("triton", device, some)[1], problem.time_stock(device, some)
+    our_step, stock_step = (1e6 * each / scale.steps for each in (ours, stock))
+    note = f"{our_step:.0f} µs against {stock_step:.0f} µs, batch {problem.batch_size}"
+    bench.check("steps, times as fast as EmbeddingBag", stock / ours, at_least=5, note=note)
+
+    starting, ours = problem.time("triton", device, problem.order)
+    _, cpu = problem.time("numba", "cpu", problem.order)
+    note = f"{ours:.3f} s, after {starting:.1f} s to load, against {cpu:.2f} s"
+    bench.check("an epoch, times as fast as 2 CPU threads", cpu / ours, at_least=20, note=note)
+
+
+def bandwidth(bench, scale):
+    """The lookup kernel, on a table far larger than the cache"""
+    # Triton may be imported only once its interpreter has been turned on or off.
+    from fasttext_app.engines.cuda.sums import sum_bags
+    from fasttext_app.engines.cuda.tiles import sent_bags
+
+    table = torch.rand(scale.table_rows, 128, device=scale.device)
+    rows = np.random.default_rng(0).integers(0, len(table), 64 * scale.bags, np.int32)
+    bags = sent_bags(Ragged(rows, np.arange(0, len(rows) + 1, 64)), scale.device)
+    twin = torch.empty_like(table)
+
+    def gigabytes_a_second(size, work):
+        def repeat():
+            for _ in range(scale.steps):
+                work()
+
+        work()
+        return scale.steps * size / 1e9 / seconds(repeat, scale.device)
+
+    ours = gigabytes_a_second(len(rows) * table[0].nbytes, lambda: sum_bags([table], [bags]))
+    limit = gigabytes_a_second(2 * table.nbytes, lambda: twin.copy_(table))  # Read and written.
+    note = f"{ours:.0f} GB/s against {limit:.0f} GB/s"
+    bench.check("share of the copy bandwidth", ours / limit, at_least=0.5, note=note)
+
+
+PARTS = (accuracy, training, bandwidth)

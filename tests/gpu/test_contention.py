@@ -1,0 +1,88 @@
+"""What only a GPU can show: races between programs, replayed graphs and copies in flight."""
+
+import numpy as np
+import pytest
+import torch
+
+import fasttext_app
+from fasttext_app import embedding, lookup
+from fasttext_app.engines.cuda import feed
+from fasttext_app.engines.cuda.engine import FusedEngine
+from fasttext_app.engines.scoring import with_kernels
+from fasttext_app.native import arrow
+from tests.helpers import TEST, TRAIN, examples_of
+from tests.kernels.cases import (
+    DEVICE,
+    assert_same_training,
+    bags_of,
+    both_engines,
+    examples_with,
+    optimizers,
+    settings_with,
+    state_with,
+)
+
+BATCH, STEPS_A_GRAPH = (2048, 8) if DEVICE == "cuda" else (2, 1)  # The interpreter only rehearses.
+
+
+def lengths(batches):
+    return np.random.default_rng(0).integers(0, 40, int(batches * BATCH))
+
+
+@optimizers
+@pytest.mark.parametrize(("rows", "widths"), [(1, [8]), (30, [512]), (50_000, [100, 2])], ids=str)
+def test_no_update_is_lost_when_a_whole_batch_shares_rows(optimizer, rows, widths):
+    settings = settings_with(optimizer=optimizer, batch_size=BATCH)
+    engines = both_engines(settings, rows, widths, steps_a_graph=STEPS_A_GRAPH)
+    examples = examples_with(lengths(2.5), rows, len(widths))
+    rate = 0.02 / BATCH if optimizer == "sgd" else 0.02  # Stable, so rounding does not grow.
+    assert_same_training(engines, examples, (rate, rate / 2), tolerance=2e-4)
+
+
+@pytest.mark.parametrize("width", [2, 100, 512])
+def test_a_shared_rows_gradient_is_exact(width):
+    """Sums of ones have no rounding, so a single lost addition shows."""
+    bags = bags_of(lengths(4), 3)
+    bags.weights = None
+    table = torch.ones(3, width, device=DEVICE, requires_grad=True)
+    sums = lookup(table, bags)
+    sums.sum().backward()
+    np.testing.assert_array_equal(sums.detach().cpu().T, [bags.lengths()] * width)
+    uses = np.bincount(bags.values, minlength=3)
+    np.testing.assert_array_equal(table.grad.to_dense().cpu().T, [uses] * width)
+    assert embedding._kernels_work(table.device)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_many_graphs_in_flight_follow_the_reference(monkeypatch, streamed):
+    if streamed:
+        monkeypatch.setattr(feed, "free_bytes", lambda device: 0)
+    settings = settings_with(batch_size=max(2, BATCH // 16))
+    engines = both_engines(settings, 5000, [8], steps_a_graph=STEPS_A_GRAPH)
+    examples = examples_with(lengths(3.3), 5000)
+    for epoch in range(2):
+        assert_same_training(engines, examples, (0.1, 0.05), tolerance=2e-4, seed=epoch)
+
+
+def test_training_never_waits_for_the_device():
+    engine = FusedEngine(state_with(60, [8]), settings_with(), DEVICE, 1, STEPS_A_GRAPH)
+    examples, order = examples_with(lengths(1), 60), np.arange(BATCH)
+    first = engine.train(examples, order, 0.0, 0.0)
+    complain = torch.cuda.set_sync_debug_mode if DEVICE == "cuda" else lambda mode: None
+    complain("error")
+    try:
+        second = engine.train(examples, order, 0.0, 0.0)
+    finally:
+        complain("default")
+    assert float(second) == pytest.approx(float(first)) and float(first) > 0
+
+
+def test_a_saved_model_scores_the_same_on_both_devices(tmp_path):
+    texts, labels = (column[: 4 * BATCH] for column in examples_of(TRAIN))
+    options = {"engine": "triton", "device": DEVICE, "batch_size": 2, "epochs": 1, "char_ngrams": 0}
+    fasttext_app.train(texts, labels, **options).save(tmp_path / "model")
+    plain = fasttext_app.load(tmp_path / "model")._classifier
+    moved = with_kernels(plain, DEVICE)
+    ids = plain.encoder.encode(arrow.strings(examples_of(TEST)[0][:BATCH]))
+    assert moved is not plain
+    np.testing.assert_allclose(moved.probabilities(ids), plain.probabilities(ids), atol=1e-5)
