@@ -20,7 +20,7 @@ from tests.kernels.cases import (
     state_with,
 )
 
-LENGTHS = [0, 1, 7, 20, 3, 0, 12]
+LENGTHS = [0, 1, 7, 20, 3, 9, 12]
 
 
 @optimizers

@@ -45,6 +45,14 @@ def test_a_gradient_that_is_one_number_broadcast():
     assert table.grad.to_dense()[:, 2].tolist() == [0, 0, 4, 0, 0, 2, 0, 0, 0, 0]
 
 
+def test_adagrad_leaves_its_counts_and_its_pool_at_zero():
+    table, squares = torch.zeros(50, 8, device=DEVICE), torch.zeros(50, device=DEVICE)
+    step, bags = Adagrad(table, squares, 40), bags_of([20, 20], 50)
+    step(sent_bags(bags, DEVICE), table.new_ones(2, 8), table.new_ones(1))
+    assert step._pooled_count.item() == (np.bincount(bags.values) > 1).sum()
+    assert not step._uses.any() and not step._pool.any()
+
+
 def test_other_tables_are_left_to_pytorch():
     table = torch.zeros(4, 6)
     assert suits(table)

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 ROWS = 256  # Few enough that some rows are shared, and enough that some are not.
 TOLERANCE = 5e-3  # Of an array's largest value. A caller may have allowed TF32 products.
-_LENGTHS = (0, 1, 150, 9, 30, 2)
+_LENGTHS = (0, 1, 150, 9, 60, 20)
 
 _Lookup = Callable[[Tensor, Ragged], Tensor]
 
