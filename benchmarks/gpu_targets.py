@@ -19,6 +19,7 @@ from fasttext_app.engines.pytorch import BagClassifier
 from fasttext_app.engines.scoring import with_kernels
 from fasttext_app.ragged import Ragged, concatenate, take
 from fasttext_app.records.dataset import open_dataset, training_corpus
+from fasttext_app.sources.reading import Reading
 from fasttext_app.training import defaults
 from fasttext_app.training.start import initial_state, make_examples, make_weigher
 
@@ -88,7 +89,7 @@ class Problem:
     def __init__(self, path, scale):
         flags = {"dim": 100, "word_ngrams": 2, "char_ngrams": 0, "init": "uniform", "lr": 0.1}
         config = Config.load(None, **scale.settings | flags, prune=False)
-        corpus = training_corpus(open_dataset([path]), config, 2)
+        corpus = training_corpus(open_dataset([path], Reading()), config, 2)
         self._settings = defaults.for_data(config.training, corpus)
         weigher = make_weigher(corpus, config.bags, self._settings)
         self.state = initial_state(corpus, weigher, self._settings)

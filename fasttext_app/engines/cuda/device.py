@@ -60,7 +60,7 @@ def capture(work: Callable[[], None], device: str) -> Callable[[], None]:
     return graph.replay
 
 
-class Reading:
+class Readout:
     """A number on its way from the device. `float` waits for it, but not for later work."""
 
     def __init__(self, value: Tensor) -> None:

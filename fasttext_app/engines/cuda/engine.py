@@ -13,7 +13,7 @@ from fasttext_app.engines.cuda.adagrad import Adagrad
 from fasttext_app.engines.cuda.device import (
     SMALLER_MODEL,
     SMALLER_STEP,
-    Reading,
+    Readout,
     capture,
     memory_advice,
     send,
@@ -56,7 +56,7 @@ class FusedEngine:
     @memory_advice(SMALLER_STEP)
     def train(
         self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
-    ) -> Reading:
+    ) -> Readout:
         if self._feed is None or self._feed.examples is not examples:
             self._load(examples)
         assert self._feed
@@ -68,7 +68,7 @@ class FusedEngine:
             self._texts.view(-1).copy_(texts)
             self._rates.copy_(own)
             self._replay()
-        return Reading(self._losses.sum())
+        return Readout(self._losses.sum())
 
     def state(self) -> State:
         def arrays(*tensors: Tensor) -> tuple[np.ndarray, ...]:
