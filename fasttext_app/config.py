@@ -17,7 +17,7 @@ from fasttext_app.errors import UserError
 from fasttext_app.files import PathLike
 
 COMBINERS = ("sum", "mean", "sqrtn")
-LOSSES = ("softmax", "ova")
+LOSSES = ("softmax", "ova", "hs", "ns")
 MAX_CHAR_NGRAM = 16
 
 
@@ -102,6 +102,7 @@ class Training(_Checked):
 
     dim: int | None = _number(None, 1, 4096)
     loss: str | None = _choice(None, *LOSSES)
+    negatives: int = _number(5, 0, 10_000)
     bias: bool = _choice(True, True, False)
     init: str = _choice("zeros", "zeros", "uniform")
     epochs: int | None = _number(None, 1, 1_000_000)

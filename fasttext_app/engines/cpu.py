@@ -7,14 +7,16 @@ from numpy.typing import NDArray
 
 from fasttext_app.config import Training
 from fasttext_app.engines.interface import BIAS_LR_SCALE, Examples, State
+from fasttext_app.engines.sampling import SAMPLED_LOSSES, Sampler
 from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.native.linear import add_rows, add_scaled, dot, sigmoid, softmax
 from fasttext_app.native.threads import ordered_map
-from fasttext_app.ragged import weights_of
+from fasttext_app.ragged import Ragged, weights_of
 
 NEGLIGIBLE_ERROR = 1e-3  # A label whose probability is this near its target takes no step.
 
+_EVERY_ROW = Ragged(np.empty(0, np.int32), [0])
 _Table = tuple[np.ndarray, int, np.ndarray, np.ndarray, np.ndarray]  # As `_train` takes it.
 
 
@@ -24,6 +26,7 @@ class CpuEngine:
     ) -> None:
         self._state, self._settings = state, settings
         self._threads, self._negligible = threads, negligible
+        self._sampler: Sampler | None = None
 
     def train(
         self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
@@ -35,24 +38,32 @@ class CpuEngine:
         ]
         second = tables[1] if len(tables) > 1 else (tables[0][0], 0, *tables[0][2:])
         label_count, width = state.output.shape
+        if settings.loss in SAMPLED_LOSSES and self._sampler is None:
+            self._sampler = Sampler(examples.labels, label_count, settings)
 
         def run(share: NDArray[np.int64]) -> float:
-            scratch = np.empty(2 * width + label_count + 64, np.float32)[32:-32]  # Unshared lines.
+            asked, labels = _EVERY_ROW, examples.labels
+            if self._sampler:
+                asked, labels = self._sampler.draw(share, first_rate)
+            most_scores = max(label_count, settings.negatives + 1)
+            scratch = np.empty(2 * width + most_scores + 64, np.float32)[32:-32]  # Unshared lines.
             hidden, step, scores = np.split(scratch, [width, 2 * width])
             return _train(
                 *tables[0],
                 *second,
                 state.output.reshape(-1),
                 state.bias,
-                examples.labels.values,
-                examples.labels.offsets,
+                asked.values,
+                asked.offsets,
+                labels.values,
+                labels.offsets,
                 examples.weights,
                 share,
                 first_rate,
                 last_rate,
                 settings.output_lr_scale or 0.0,
                 BIAS_LR_SCALE * settings.bias,
-                settings.loss == "ova",
+                settings.loss != "softmax",
                 self._negligible,
                 hidden,
                 step,
@@ -99,6 +110,8 @@ def _train(
     offsets2: In[np.int64],
     output: Out[np.float32],
     bias: Out[np.float32],
+    asked: In[np.int32],
+    asked_offsets: In[np.int64],
     labels: In[np.int32],
     label_offsets: In[np.int64],
     example_weights: In[np.float32],
@@ -111,9 +124,14 @@ def _train(
     negligible: float,
     hidden: Out[np.float32],
     step: Out[np.float32],
-    scores: Out[np.float32],
+    all_scores: Out[np.float32],
 ) -> float:
-    """A model with one table gives `width2` as 0."""
+    """A model with one table gives `width2` as 0.
+
+    A sampled loss lists for each step the output rows that are `asked`, and as its `labels` the
+    places in that list whose answer is yes. Otherwise every row is asked, and labels go by example.
+    """
+    sampled = len(asked_offsets) > 1
     parts = (
         (table, table.view(np.uint8), width, 0, rows, weights, offsets),
         (table2, table2.view(np.uint8), width2, width, rows2, weights2, offsets2),
@@ -133,16 +151,20 @@ def _train(
             add_rows(
                 hidden, to, data, False, size, ids, scales, bounds[example], bounds[example + 1]
             )
-        for label in range(len(scores)):
-            scores[label] = bias[label] + dot(output, label * dim, hidden, dim)
-        own_labels = labels[label_offsets[example] : label_offsets[example + 1]]
+        first, own = (asked_offsets[n], n) if sampled else (0, example)
+        scores = all_scores[: asked_offsets[n + 1] - first if sampled else len(bias)]
+        for i in range(len(scores)):
+            label = asked[first + i] if sampled else i
+            scores[i] = bias[label] + dot(output, label * dim, hidden, dim)
+        own_labels = labels[label_offsets[own] : label_offsets[own + 1]]
         loss += example_weights[example] * _to_errors(scores, own_labels, one_vs_all, negligible)
 
         rate = (first_rate + (last_rate - first_rate) * n / len(order)) * example_weights[example]
         moved = False
-        for label in range(len(scores)):
-            if abs(scores[label]) > negligible:
-                change, moved = -rate * scores[label], True
+        for i in range(len(scores)):
+            if abs(scores[i]) > negligible:
+                label = asked[first + i] if sampled else i
+                change, moved = -rate * scores[i], True
                 add_scaled(step, 0, change, output, label * dim, dim)
                 if output_scale:
                     add_scaled(output, label * dim, change * output_scale, hidden, 0, dim)

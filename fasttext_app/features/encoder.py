@@ -12,7 +12,14 @@ import pyarrow as pa
 
 from fasttext_app.config import Features
 from fasttext_app.features.pieces import Pieces
-from fasttext_app.features.tokens import END_OF_TEXT_HASH, FNV_START, fnv_step, normalize, tokenize
+from fasttext_app.features.tokens import (
+    END_OF_TEXT_HASH,
+    FNV_START,
+    Tokens,
+    fnv_step,
+    normalize,
+    tokenize,
+)
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.ragged import Ragged
@@ -35,33 +42,32 @@ class Encoder:
     def id_count(self) -> int:
         return self.first_bucket + self.settings.buckets
 
+    @property
+    def shape(self) -> tuple[int, int, int, int, int, int]:
+        """The numbers that `write_ids` takes."""
+        own = self.settings
+        lengths = own.char_ngrams or (0, 0)
+        return len(self.vocabulary), own.oov_buckets, own.word_ngrams, *lengths, own.buckets
+
+    def most_ids(self, tokens: int, size: int) -> int:
+        """The most ids that so many tokens, in `size` bytes, can have."""
+        shortest, longest = self.settings.char_ngrams or (0, 0)
+        lengths = longest - shortest + 1 if longest else 0
+        return tokens * self.settings.word_ngrams + lengths * (size + 2 * tokens)
+
     def encode(self, texts: pa.LargeStringArray) -> Ragged:
         texts = normalize(texts, self.settings)
         return self.encode_normalized(self.pieces.split(texts) if self.pieces else texts)
 
     def encode_normalized(self, texts: pa.LargeStringArray) -> Ragged:
         """For texts that are normalised, and split into any pieces, already."""
-        settings = self.settings
-        tokens = tokenize(texts, settings.tokenizer)
-        shortest, longest = settings.char_ngrams or (0, 0)
-        lengths = longest - shortest + 1 if longest else 0
-        count = len(tokens.keys)
-        ids = np.empty(
-            count * settings.word_ngrams + lengths * (len(tokens.data) + 2 * count), np.int32
-        )
-        offsets = np.zeros(COLUMNS * len(texts) + 1, np.int64)
-        _encode(
-            *tokens,
-            self.vocabulary.index.find(tokens.keys),
-            len(self.vocabulary),
-            settings.oov_buckets,
-            settings.word_ngrams,
-            shortest,
-            longest,
-            settings.buckets,
-            ids,
-            offsets,
-        )
+        return self.encode_tokens(tokenize(texts, self.settings.tokenizer))
+
+    def encode_tokens(self, tokens: Tokens) -> Ragged:
+        ids = np.empty(self.most_ids(len(tokens.keys), len(tokens.data)), np.int32)
+        offsets = np.zeros(COLUMNS * (len(tokens.offsets) - 1) + 1, np.int64)
+        word_ids = self.vocabulary.index.find(tokens.keys)
+        write_ids(*tokens, word_ids, *self.shape, ids, offsets)
         ids.resize(offsets[-1], refcheck=False)
         return Ragged(ids, offsets)
 
@@ -87,6 +93,8 @@ def _char_ngrams(
     for first in range(start - 1, stop):
         if first < start:
             state, length, at = fnv_step(FNV_START, np.uint8(ord("<"))), 1, start
+            while at < stop and data[at] & 0xC0 == 0x80:  # Stray bytes are part of the `<`.
+                state, at = fnv_step(state, data[at]), at + 1
         elif data[first] & 0xC0 == 0x80:
             continue
         else:
@@ -103,7 +111,7 @@ def _char_ngrams(
 
 
 @kernel
-def _encode(
+def write_ids(
     data: In[np.uint8],
     starts: In[np.int32],
     stops: In[np.int32],

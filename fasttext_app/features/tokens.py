@@ -1,5 +1,6 @@
 """Normalising texts and cutting them into tokens."""
 
+import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +22,11 @@ from fasttext_app.native.characters import (
 from fasttext_app.native.jit import In, Out, inline, kernel
 
 FNV_START = 2166136261
-END_OF_TEXT_HASH = 3617362777  # Of `</s>`, the word that fastText puts after every text.
+END_OF_TEXT = "</s>"  # The word that fastText puts after every text.
+END_OF_TEXT_HASH = 3617362777
 
-_END_OF_TEXT = int.from_bytes(b"</s>", "little")
+_END_OF_TEXT = int.from_bytes(END_OF_TEXT.encode(), "little")
+_NFKC = pc.Utf8NormalizeOptions("NFKC")
 
 
 class Tokens(NamedTuple):
@@ -38,10 +41,23 @@ class Tokens(NamedTuple):
 
     def strings(self, which: NDArray[np.int64]) -> pa.LargeStringArray:
         """The chosen tokens, which must be in rising order, as text."""
-        edges = np.zeros(2 * len(which) + 1, np.int64)
-        edges[1::2], edges[2::2] = self.starts[which], self.stops[which]
-        gaps_and_tokens = arrow.from_bytes(self.data, edges)
-        return gaps_and_tokens.take(arrow.from_numpy(np.arange(1, 2 * len(which), 2)))
+        return substrings(self.data, self.starts[which], self.stops[which])
+
+    def only(self, which: NDArray[np.int64]) -> "Tokens":
+        """The same texts with just the chosen tokens, which must be in rising order."""
+        starts, stops, keys = self.starts[which], self.stops[which], self.keys[which]
+        offsets = np.searchsorted(which, self.offsets)
+        return Tokens(self.data, starts, stops, keys, self.joined[which], offsets)
+
+
+def substrings(
+    data: NDArray[np.uint8], starts: np.ndarray, stops: np.ndarray
+) -> pa.LargeStringArray:
+    """Spans of `data` that are in rising order and do not overlap."""
+    edges = np.zeros(2 * len(starts) + 1, np.int64)
+    edges[1::2], edges[2::2] = starts, stops
+    gaps_and_spans = arrow.from_bytes(data, edges)
+    return gaps_and_spans.take(arrow.from_numpy(np.arange(1, 2 * len(starts), 2)))
 
 
 def normalize(texts: pa.LargeStringArray, settings: Features) -> pa.LargeStringArray:
@@ -49,27 +65,56 @@ def normalize(texts: pa.LargeStringArray, settings: Features) -> pa.LargeStringA
     if not settings.normalize and not settings.lowercase:
         return texts
     beyond_ascii = pc.invert(pc.string_is_ascii(texts))
-    others = texts.filter(beyond_ascii)
-    if settings.normalize:
-        others = pc.utf8_normalize(others, "NFKC")
+    others = _normalize_unicode(texts.filter(beyond_ascii), settings)
     if settings.lowercase:
-        texts, others = pc.ascii_lower(texts), pc.utf8_lower(others)
+        texts = pc.ascii_lower(texts)
     return pc.replace_with_mask(texts, beyond_ascii, others) if len(others) else texts
 
 
-def tokenize(texts: pa.LargeStringArray, tokenizer: str) -> Tokens:
-    """Cut up texts that are valid UTF-8, and under 2 GB together."""
+def normalize_one(text: str, settings: Features) -> str:
+    """`normalize` for one text. Python is many times quicker than Arrow, and mostly agrees.
+
+    It may not for a character that is newer than its Unicode, and so is not printable to it, and
+    it lowers two capitals by rules of its own.
+    """
+    if not settings.normalize and not settings.lowercase:
+        return text
+    normal = unicodedata.normalize("NFKC", text) if settings.normalize else text
+    if text.isascii() or (normal.isprintable() and "İ" not in normal and "Σ" not in normal):
+        return normal.lower() if settings.lowercase else normal
+    return _normalize_unicode(arrow.strings([text]), settings)[0].as_py()
+
+
+def _normalize_unicode(texts: pa.LargeStringArray, settings: Features) -> pa.LargeStringArray:
+    if settings.normalize:
+        texts = pc.utf8_normalize(texts, options=_NFKC)
+    return pc.utf8_lower(texts) if settings.lowercase else texts
+
+
+def tokenize(texts: pa.LargeStringArray, tokenizer: str, keep_labels: bool = False) -> Tokens:
+    """Cut up texts that are under 2 GB together.
+
+    "unicode" needs valid UTF-8. Every other tokenizer cuts any bytes at ASCII spaces, and
+    "fasttext" also ends each text with its first `</s>`, or adds one.
+    """
     classic = tokenizer == "fasttext"
     if classic:
-        texts = pc.binary_join_element_wise(texts, arrow.string("</s>"), arrow.string(" "))
+        texts = pc.binary_join_element_wise(texts, arrow.string(END_OF_TEXT), arrow.string(" "))
     data, text_offsets = arrow.to_bytes(texts)
     starts, stops = np.empty((2, len(data)), np.int32)
     keys, joined = np.empty(len(data), np.int64), np.empty(len(data), np.bool_)
     offsets = np.zeros(len(text_offsets), np.int64)
     classes = character_classes(tokenizer)
-    _tokenize(data, text_offsets, classes, classic, starts, stops, keys, joined, offsets)
+    cut(data, text_offsets, classes, classic, keep_labels, starts, stops, keys, joined, offsets)
     used = slice(offsets[-1])
     return Tokens(data, starts[used], stops[used], keys[used], joined[used], offsets)
+
+
+def as_tokens(words: pa.LargeStringArray) -> Tokens:
+    """Each word as a text of one token, whatever it holds."""
+    data, offsets = arrow.to_bytes(words)
+    edges, joined = offsets.astype(np.int32), np.zeros(len(words), np.bool_)
+    return Tokens(data, edges[:-1], edges[1:], keys_of(words), joined, np.arange(len(offsets)))
 
 
 def keys_of(words: pa.LargeStringArray) -> NDArray[np.int64]:
@@ -97,11 +142,12 @@ def _key(fnv: int, other: int) -> int:
 
 
 @kernel
-def _tokenize(
+def cut(
     data: In[np.uint8],
     text_offsets: In[np.int64],
     classes: In[np.uint8],
     classic: bool,
+    keep_labels: bool,
     starts: Out[np.int32],
     stops: Out[np.int32],
     keys: Out[np.int64],
@@ -117,7 +163,7 @@ def _tokenize(
             if kind == SPACE:
                 previous, at = kind, stop
                 continue
-            if previous == SPACE and is_label(data, at, end):  # A label is never text.
+            if previous == SPACE and is_label(data, at, end) and not keep_labels:
                 at = next_space(data, at, end, classes)
                 continue
             starts[count] = at

@@ -17,26 +17,51 @@ class KeyIndex:
 
     def __init__(self) -> None:
         self.size = 0
-        self._keys = np.empty(0, np.int64)
-        self._slots = np.full(1, -1, np.int32)  # Open addressing, at most half full.
+        self.keys = np.empty(0, np.int64)
+        self.slots = np.full(1, -1, np.int32)  # Open addressing, at most half full.
 
     def add(self, keys: NDArray[np.int64]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """Return each key's number, and the places in `keys` at which a new key first appears."""
-        if self.size + len(keys) > len(self._keys):
-            known, capacity = self._keys[: self.size], 1 << (self.size + len(keys)).bit_length()
-            self._keys, self._slots = np.empty(capacity, np.int64), np.full(2 * capacity, -1, "i4")
+        if self.size + len(keys) > len(self.keys):
+            known, capacity = self.keys[: self.size], 1 << (self.size + len(keys)).bit_length()
+            self.keys, self.slots = np.empty(capacity, np.int64), np.full(2 * capacity, -1, "i4")
             self.size = 0
             self.add(known)
         numbers, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)
-        added = _add(self._slots, self._keys, self.size, keys, numbers, firsts)
+        added = _add(self.slots, self.keys, self.size, keys, numbers, firsts)
         self.size += added
         return numbers, firsts[:added]
 
     def find(self, keys: NDArray[np.int64]) -> NDArray[np.int32]:
         """Each key's number, or -1."""
         numbers = np.empty(len(keys), np.int32)
-        _find(self._slots, self._keys, keys, numbers)
+        find_keys(self.slots, self.keys, keys, numbers)
         return numbers
+
+
+class Tally:
+    """How often each token occurs."""
+
+    def __init__(self) -> None:
+        self._index, self._words = KeyIndex(), [arrow.strings([])]
+        self._counts = np.zeros(0, np.int64)
+
+    def add(self, tokens: Tokens, times: NDArray[np.int64] | None = None) -> None:
+        """Count each token once, or so many `times`."""
+        numbers, firsts = self._index.add(tokens.keys)
+        self._words.append(tokens.strings(firsts))
+        counts = np.bincount(numbers, times, self._index.size).astype(np.int64, copy=False)
+        counts[: len(self._counts)] += self._counts
+        self._counts = counts
+
+    def commonest(
+        self, least: int, most_words: int | None = None
+    ) -> tuple[pa.LargeStringArray, NDArray[np.int64]]:
+        """Words that occur `least` times or more, and their counts. Equals keep their order."""
+        kept = np.argsort(-self._counts, kind="stable")[: (self._counts >= least).sum()][
+            :most_words
+        ]
+        return pa.concat_arrays(self._words).take(arrow.from_numpy(kept)), self._counts[kept]
 
 
 class Vocabulary:
@@ -49,24 +74,27 @@ class Vocabulary:
 
     @classmethod
     def count(cls, batches: Iterable[Tokens], settings: Features) -> "Vocabulary":
-        """Keep the commonest words. Among equals, the first seen comes first."""
-        index, words, counts = KeyIndex(), [arrow.strings([])], np.zeros(0, np.int64)
+        """Keep the commonest words."""
+        tally = Tally()
         for tokens in batches:
-            numbers, firsts = index.add(tokens.keys)
-            words.append(tokens.strings(firsts))
-            earlier, counts = counts, np.bincount(numbers, minlength=index.size)
-            counts[: len(earlier)] += earlier
-        size = min(settings.max_words, int((counts >= settings.min_word_count).sum()))
-        kept = np.argsort(-counts, kind="stable")[:size]
-        return cls(pa.concat_arrays(words).take(arrow.from_numpy(kept)))
+            tally.add(tokens)
+        return cls(tally.commonest(settings.min_word_count, settings.max_words)[0])
 
     @classmethod
-    def from_lines(cls, data: NDArray[np.uint8]) -> "Vocabulary":
-        """Read `to_lines`' bytes. Raises `ValueError` if they are not distinct UTF-8 words."""
+    def from_lines(cls, data: NDArray[np.uint8], any_bytes: bool = False) -> "Vocabulary":
+        """Read `to_lines`' bytes. Raises `ValueError` if they are not distinct UTF-8 words.
+
+        fastText's words need not be UTF-8, which `any_bytes` allows.
+        """
         breaks = data == ord("\n")
         ends = np.flatnonzero(breaks)
         words = arrow.from_bytes(data[~breaks], np.append(0, ends - np.arange(len(ends))))
-        words.validate(full=True)
+        words.validate(full=not any_bytes)
+        return cls.of_distinct(words)
+
+    @classmethod
+    def of_distinct(cls, words: pa.LargeStringArray) -> "Vocabulary":
+        """Raises `ValueError` if a word is repeated."""
         vocabulary = cls(words)
         if vocabulary.index.size != len(words):
             raise ValueError("a word is listed twice")
@@ -113,7 +141,7 @@ def _add(
 
 
 @kernel
-def _find(
+def find_keys(
     slots: In[np.int32], known: In[np.int64], keys: In[np.int64], numbers: Out[np.int32]
 ) -> None:
     for i in range(len(keys)):

@@ -22,7 +22,8 @@ class Weigher:
     """Row `i` of the tables belongs to `row_ids[i]`, and has the inverse frequency `idf[i]`.
 
     With two tables, the ids below `first_bucket` come first, and are the rows of the first table.
-    An id with no row adds nothing to a sum, but counts in the combiner's divisor with `rare_idf`.
+    An id with no row adds nothing to a sum, but counts in the combiner's divisor with `rare_idf`,
+    under either weighting. At 0 it is as if the id had not occurred.
     """
 
     def __init__(
@@ -36,11 +37,15 @@ class Weigher:
     ) -> None:
         self.settings, self.row_ids, self.idf, self.rare_idf = settings, row_ids, idf, rare_idf
         # Each id's row, from 1, beside the bits of its idf: one trip to memory fetches both.
-        self._entries = np.zeros(2 * id_count, np.int32)
-        _fill_entries(row_ids, idf.view(np.int32), self._entries)
+        self.entries = np.zeros(2 * id_count, np.int32)
+        _fill_entries(row_ids, idf.view(np.int32), self.entries)
         split = [int((row_ids < first_bucket).sum())] if settings.ngram_dim else []
         self.row_bounds = [0, *split, len(row_ids)]
-        self._plans = [np.array(plan, np.int64).reshape(-1) for plan in _plans(settings)]
+        self.plans = [np.array(plan, np.int64).reshape(-1) for plan in _plans(settings)]
+
+    def rows_of(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
+        """Each id's row, or -1."""
+        return self.entries[::2][ids] - 1
 
     def weigh(self, ids: Ragged) -> tuple[Ragged, ...]:
         """For each table, a bag of its rows for each text."""
@@ -48,15 +53,15 @@ class Weigher:
         slots = np.empty(8 << longest.bit_length(), np.int32)
         distinct, counts = np.empty((2, longest), np.int32)
         bags = []
-        for plan, first_row in zip(self._plans, self.row_bounds, strict=False):
+        for plan, first_row in zip(self.plans, self.row_bounds, strict=False):
             rows = np.empty(len(ids.values), np.int32)
             weights = np.empty(len(ids.values), np.float32)
             offsets = np.zeros(len(ids) // COLUMNS + 1, np.int64)
-            _weigh(
+            write_weights(
                 ids.values,
                 ids.offsets,
                 plan,
-                self._entries,
+                self.entries,
                 first_row,
                 self.settings.weighting == "tfidf",
                 self.rare_idf,
@@ -160,7 +165,7 @@ def _count_repeats(
 
 
 @kernel
-def _weigh(
+def write_weights(
     ids: In[np.int32],
     id_offsets: In[np.int64],
     plan: In[np.int64],
@@ -183,11 +188,11 @@ def _weigh(
             first, total, squares = used, np.float32(0), np.float32(0)
             for i in range(_count_repeats(ids[start:stop], entries, slots, distinct, counts)):
                 row, count = entries[2 * distinct[i]] - 1, counts[i]
-                weight = np.float32(count)
+                weight, idf = np.float32(count), np.float32(1)
                 if tfidf:
                     weight = _LOG_COUNTS[count] if count < 256 else np.float32(1 + math.log(count))
                     idf = simd.read_float(entries, 2 * distinct[i] + 1)
-                    weight *= idf if row >= 0 else rare_idf
+                weight *= idf if row >= 0 else rare_idf
                 total += weight
                 squares += weight * weight
                 rows[used], weights[used] = row - first_row, weight

@@ -18,11 +18,13 @@ from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.features.weights import Weigher
 from fasttext_app.files import check_writable, replacing
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.crc import crc32c
 
-VERSION = 1
+VERSION = 2
+FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
 _KEY = "fasttext_app"
-_DTYPES = {"F32": "<f4", "F16": "<f2", "I32": "<i4", "U8": "u1"}
+_DTYPES = {"F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U8": "u1"}
 
 Description = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -37,6 +39,8 @@ def pack(classifier: Classifier) -> tuple[Description, Arrays]:
         "bags": asdict(weigher.settings),
         "training": asdict(classifier.training),
         "rare_idf": weigher.rare_idf,
+        "stepped": classifier.stepped,
+        "label_prefix": classifier.label_prefix,
     }
     arrays: Arrays = {
         "vocabulary": classifier.encoder.vocabulary.to_lines(),
@@ -45,6 +49,8 @@ def pack(classifier: Classifier) -> tuple[Description, Arrays]:
         "output": classifier.output,
         "bias": classifier.bias,
     }
+    if classifier.label_counts is not None:
+        arrays["label_counts"] = classifier.label_counts
     if classifier.encoder.pieces:
         arrays["tokenizer"] = np.frombuffer(classifier.encoder.pieces.model, np.uint8)
     for name, tables in (("table", classifier.tables), ("folded", classifier.folded)):
@@ -68,12 +74,14 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
 
     labels, bags = description["labels"], Bags(**description["bags"])
     training = Training(**description["training"])
-    if not (isinstance(labels, list) and labels and all(isinstance(x, str) for x in labels)):
+    prefix = description.get("label_prefix", LABEL_PREFIX)
+    if not (isinstance(labels, list) and all(isinstance(x, str) for x in [prefix, *labels])):
         raise ValueError("its labels are not a list of names")
     if training.dim is None or training.loss is None:
         raise ValueError("its dimension or loss is missing")
-    vocabulary = Vocabulary.from_lines(array("vocabulary", (None,), np.uint8))
     features, pieces = Features(**description["features"]), None
+    words = array("vocabulary", (None,), np.uint8)
+    vocabulary = Vocabulary.from_lines(words, any_bytes=features.tokenizer == "fasttext")
     if features.tokenizer == "sentencepiece":
         pieces = Pieces(array("tokenizer", (None,), np.uint8).tobytes())
     encoder = Encoder(features, vocabulary, pieces)
@@ -89,6 +97,7 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
     weigher = Weigher(bags, row_ids, idf, rare_idf, encoder.first_bucket, encoder.id_count)
 
     widths = bags.widths(training.dim)
+    counted = "label_counts" in arrays or training.loss == "hs"
     return Classifier(
         encoder,
         weigher,
@@ -98,6 +107,9 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         array("output", (len(labels), sum(widths)), np.float32),
         array("bias", (len(labels),), np.float32),
         tables("folded", [len(labels)] * len(widths)) if "folded.0" in arrays else (),
+        array("label_counts", (len(labels),), np.int64) if counted else None,
+        bool(description.get("stepped")),
+        prefix,
     )
 
 
@@ -113,6 +125,15 @@ def save(classifier: Classifier, path: Path) -> None:
         except safetensors.SafetensorError as error:
             raise OSError(str(error)) from error
         draft.chmod(usual_mode)
+
+
+def is_fasttext(path: Path) -> bool:
+    """Whether this is one of fastText's files instead, whatever its name."""
+    try:
+        with path.open("rb") as stream:
+            return stream.read(len(FASTTEXT_MAGIC)) == FASTTEXT_MAGIC
+    except OSError:
+        return False  # `load` says why.
 
 
 def load(path: Path, verify: bool = False) -> Classifier:

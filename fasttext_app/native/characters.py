@@ -16,6 +16,7 @@ LETTER, SPACE, SYMBOL, UNSPACED = range(4)
 LABEL_PREFIX = "__label__"
 
 _LABEL_START = int.from_bytes(LABEL_PREFIX[:8].encode(), "little")
+_BYTES = 256
 _FASTTEXT_SPACES = "0 9-D 20"
 
 # Controls, separators, the zero-width space and the byte-order mark.
@@ -61,11 +62,12 @@ _SYMBOLS = """
 @functools.cache
 def character_classes(tokenizer: str) -> NDArray[np.uint8]:
     """The class of every number that four bytes of UTF-8 can spell."""
+    """A class for each code point or, where only ASCII spaces matter, for each byte."""
     if tokenizer != "unicode":
-        layers = {SPACE: _FASTTEXT_SPACES}
+        size, layers = _BYTES, {SPACE: _FASTTEXT_SPACES}
     else:
-        layers = {UNSPACED: _UNSPACED, SYMBOL: _SYMBOLS, SPACE: _SPACES}
-    classes = np.zeros(2**21, np.uint8)
+        size, layers = 2**21, {UNSPACED: _UNSPACED, SYMBOL: _SYMBOLS, SPACE: _SPACES}
+    classes = np.zeros(size, np.uint8)
     for kind, ranges in layers.items():
         for span in ranges.split():
             first, _, last = span.partition("-")
@@ -77,7 +79,7 @@ def character_classes(tokenizer: str) -> NDArray[np.uint8]:
 def character_at(data: In[np.uint8], at: int, classes: In[np.uint8]) -> tuple[int, int]:
     """The class of the character that starts at `data[at]`, and where it stops."""
     point = np.int64(data[at])
-    if point < 0x80:
+    if point < 0x80 or len(classes) == _BYTES:
         return classes[point], at + 1
     size = 2 if point < 0xE0 else 3 if point < 0xF0 else 4
     point &= 0x7F >> size

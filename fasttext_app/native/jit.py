@@ -7,6 +7,7 @@ check no bounds, so their callers size the outputs and validate the inputs.
 """
 
 import functools
+import inspect
 import logging
 import threading
 from collections.abc import Callable
@@ -31,6 +32,7 @@ _OPTIONS = {
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},  # Not nnan or ninf: we look for both.
     "_nrt": False,  # No reference counts, which threads sharing an array would fight over.
 }
+_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _compiling = threading.Lock()
 
 
@@ -51,8 +53,12 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Make a function that kernels call."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(**options, **_OPTIONS)(function))
+    return cast(Function, numba.njit(forceinline=True, **_INTERNAL, **_OPTIONS)(function))
+
+
+def nested(other: Function) -> Function:
+    """Make a copy of a kernel that kernels call. It is compiled with the first that does."""
+    return cast(Function, numba.njit(**_INTERNAL, **_OPTIONS)(inspect.unwrap(other)))
 
 
 def _compile(function: Callable[..., Any]) -> Any:

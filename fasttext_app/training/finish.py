@@ -7,16 +7,13 @@ from numpy.typing import NDArray
 
 from fasttext_app.features.weights import Weigher
 from fasttext_app.model.classifier import Classifier
-from fasttext_app.native import simd
-from fasttext_app.native.jit import In, Out, kernel
-from fasttext_app.native.linear import dot
+from fasttext_app.model.recipe import departures
+from fasttext_app.model.tables import AS_THEY_ARE, folding_pays, store
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.training.loop import diverged
 
 STORED_BYTES = 200_000_000  # Larger tables keep the rows that move scores most.
 _LARGEST_HALF = 65504.0
-_ROWS_AT_ONCE = 2**15
-_AS_THEY_ARE = np.empty(0, np.float32)
 
 
 def finish(model: Classifier, frequencies: NDArray[np.int64], threads: int) -> Classifier:
@@ -43,11 +40,12 @@ def finish(model: Classifier, frequencies: NDArray[np.int64], threads: int) -> C
     stored, folded, count = [], [], len(model.labels)
     outputs = np.split(model.output, [tables[0].shape[1]], axis=1)
     for table, own_rows, width, output in zip(tables, rows, widths, outputs, strict=False):
-        stored.append(_store(table, own_rows, _AS_THEY_ARE, width, half, threads))
-        if 2 * count <= min(widths):
-            folded.append(_store(table, own_rows, output.flatten(), count, half, threads))
+        stored.append(store(table, own_rows, AS_THEY_ARE, width, half, threads))
+        if folding_pays(count, min(widths)):
+            folded.append(store(table, own_rows, output.flatten(), count, half, threads))
     output = np.pad(model.output, ((0, 0), (0, sum(widths) - model.output.shape[1])))
-    return replace(model, weigher=weigher, tables=(*stored,), output=output, folded=(*folded,))
+    model = replace(model, weigher=weigher, tables=(*stored,), output=output, folded=(*folded,))
+    return replace(model, stepped=not departures(model))  # So that fastText would score the same.
 
 
 def _row_lengths(table: NDArray[np.float32], threads: int) -> NDArray[np.float32]:
@@ -55,49 +53,3 @@ def _row_lengths(table: NDArray[np.float32], threads: int) -> NDArray[np.float32
         return np.sqrt(np.einsum("ij,ij->i", part, part))
 
     return np.concatenate(list(ordered_map(measure, np.array_split(table, threads), threads)))
-
-
-def _store(
-    table: NDArray[np.float32],
-    rows: NDArray[np.int64],
-    output: NDArray[np.float32],
-    width: int,
-    half: bool,
-    threads: int,
-) -> np.ndarray:
-    """`table[rows]`, times a flat `output` if there is one, padded with zeros to `width`."""
-    if not len(output) and not half and table.shape == (len(rows), width):
-        return table
-    result = np.zeros((len(rows), width), np.float16 if half else np.float32)
-
-    def fill(start: int) -> None:
-        span = slice(start, start + _ROWS_AT_ONCE)
-        data = result[span].reshape(-1).view(np.uint8)
-        _store_rows(table.reshape(-1), table.shape[1], rows[span], output, half, data)
-
-    list(ordered_map(fill, range(0, len(rows), _ROWS_AT_ONCE), threads))
-    return result
-
-
-@kernel
-def _store_rows(
-    table: In[np.float32],
-    width: int,
-    rows: In[np.int64],
-    output: In[np.float32],
-    half: bool,
-    result: Out[np.uint8],
-) -> None:
-    for n, row in enumerate(rows):
-        vector = table[row * width : (row + 1) * width]
-        at, j = n * (len(result) // len(rows)), 0
-        while half and not len(output) and j + simd.LANES <= width:
-            simd.store_halves(result, at, simd.load(vector, j))
-            at, j = at + 2 * simd.LANES, j + simd.LANES
-        for column in range(j, len(output) // width or width):
-            cell = dot(output, column * width, vector, width) if len(output) else vector[column]
-            if half:
-                simd.write_half(result, at, cell)
-            else:
-                simd.write_float(result, at, cell)
-            at += 2 if half else 4

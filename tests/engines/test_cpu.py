@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 
+from fasttext_app import Ragged
 from fasttext_app.config import Training
 from fasttext_app.engines.cpu import CpuEngine
 from fasttext_app.engines.pytorch import TorchEngine
+from fasttext_app.engines.sampling import Sampler
+from fasttext_app.model.tree import paths_of
 from tests.engines.problems import assert_same_state, random_examples, random_state
 
 
@@ -27,3 +30,50 @@ def test_threads_visit_every_example_once():
     engines = [CpuEngine(random_state([8], 4), settings, threads) for threads in (1, 3)]
     one, many = (engine.train(examples, np.arange(50), 0.0, 0.0) for engine in engines)
     assert many == pytest.approx(one, rel=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["hs", "ns"])
+def test_a_sampled_loss_follows_a_plain_reference(loss):
+    settings = Training(loss=loss, negatives=9, bias=False, output_lr_scale=0.5)
+    examples, order = random_examples(40, 1, 7), np.arange(40)[::-1].copy()
+    engine = CpuEngine(random_state([11], 7), settings, 1, negligible=0.0)
+    found_loss = engine.train(examples, order, 0.2, 0.2)
+
+    state, (bags,), total = random_state([11], 7), examples.bags, 0
+    asked, yes = Sampler(examples.labels, 7, settings).draw(order, 0.2)
+    for example, rows, places in zip(order, asked.to_lists(), yes.to_lists(), strict=True):
+        span = slice(*bags.offsets[example : example + 2])
+        hidden = bags.weights[span] @ state.tables[0][bags.values[span]]
+        errors = 1 / (1 + np.exp(-state.output[rows] @ hidden - state.bias[rows]))
+        errors[places] -= 1
+        total -= examples.weights[example] * np.log(1 - abs(errors)).sum()
+        step = np.zeros(11)
+        for row, change in zip(rows, -0.2 * examples.weights[example] * errors, strict=True):
+            step += change * state.output[row]
+            state.output[row] += 0.5 * change * hidden
+        state.tables[0][bags.values[span]] += np.outer(bags.weights[span], step)
+    assert found_loss == pytest.approx(total, rel=1e-4)
+    assert_same_state(engine.state(), state)
+
+
+def one_label_each(counts):
+    labels = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    return Ragged(labels, np.arange(len(labels) + 1))
+
+
+def test_negatives_are_other_labels_by_the_root_of_their_counts():
+    sampler = Sampler(one_label_each([16, 9, 4, 1]), 4, Training(loss="ns"))
+    asked, yes = sampler.draw(np.full(4000, 20), 0.1)
+    rows = asked.values.reshape(4000, 6)
+    assert (rows[:, 0] == 1).all() and yes.to_lists() == [[0]] * 4000
+    shares = np.bincount(rows[:, 1:].ravel()) / 20_000
+    assert shares[1] == 0 and shares == pytest.approx([4 / 7, 0, 2 / 7, 1 / 7], abs=0.015)
+
+
+def test_the_tree_asks_about_a_labels_ancestors():
+    paths = paths_of(np.array([5, 2, 1]))
+    assert paths.to_lists() == [[1], [0, 1], [0, 1]] and paths.weights.tolist() == [1, 1, 0, 0, 0]
+    asked, yes = Sampler(one_label_each([5, 2, 1]), 3, Training(loss="hs")).draw(
+        np.array([7, 0, 5]), 0.1
+    )
+    assert (asked.to_lists(), yes.to_lists()) == ([[0, 1], [1], [0, 1]], [[], [0], [0]])

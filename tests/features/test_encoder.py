@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fasttext_app.config import Features
-from fasttext_app.features.tokens import keys_of, normalize, tokenize
+from fasttext_app.features.tokens import keys_of, normalize, normalize_one, tokenize
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import SYMBOL, character_classes
 from tests.helpers import encoder_for
@@ -68,6 +68,15 @@ def test_tokens(text, expected):
 def test_normalising_can_be_turned_off():
     assert words_of("Aﬁ", lowercase=False) == ["Afi"]
     assert words_of("Aﬁ", normalize=False) == ["aﬁ"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"normalize": False}, {"lowercase": False}])
+def test_one_text_is_normalised_as_a_batch_is(settings):
+    points = [chr(point) for point in range(0x20000) if chr(point).isprintable()]
+    texts = [*points, "ΟΔΟΣ Ϲ", "E\u0301\u0323 İ", "\u1100\u1161\u11a8", "\U0001e030\tÉ"]
+    features = Features(**settings)
+    expected = normalize(arrow.strings(texts), features).to_pylist()
+    assert [normalize_one(text, features) for text in texts] == expected
 
 
 def test_the_frozen_symbols_agree_with_unicode():

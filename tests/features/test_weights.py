@@ -36,6 +36,8 @@ def plain_weights(ids, weighting, combiner):
     idf, weights = dict(zip(ROW_IDS, IDF, strict=True)), Counter(ids)
     if weighting == "tfidf":
         weights = {i: (1 + math.log(count)) * idf.get(i, RARE) for i, count in weights.items()}
+    else:
+        weights = {i: count * (1 if i in idf else RARE) for i, count in weights.items()}
     divisors = {"sum": 1, "mean": sum(weights.values()), "sqrtn": math.hypot(*weights.values())}
     return [(ROW_IDS.index(i), w / divisors[combiner]) for i, w in weights.items() if i in idf]
 

@@ -1,15 +1,20 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fasttext_app
+from fasttext_app import UserError
 from fasttext_app.engines.interface import State
 from fasttext_app.engines.pytorch import BagClassifier
 from fasttext_app.model import classifier as module
 from fasttext_app.native import arrow
-from tests.helpers import TEST, TRAIN, examples_of
+from fasttext_app.sources.memory import read_memory
+from tests.helpers import ROOT, TEST, TRAIN, examples_of
 
 TEXTS = examples_of(TEST)[0]
 
@@ -49,3 +54,55 @@ def test_ranking_matches_a_sort(monkeypatch, k, threshold):
         best = best[row[best] >= threshold]
         assert found.labels == [model.labels[number] for number in best]
         assert found.probabilities == row[best].tolist()
+
+
+def assert_one_is_as_a_batch(model, text, k, threshold):
+    labels, probabilities = model.predict_one(text, k, threshold)
+    expected = model.predict(next(read_memory([text])), k, threshold)
+    assert labels == expected.values.tolist()
+    assert probabilities == pytest.approx(expected.weights.tolist(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"dim": 5, "loss": "ova", "char_ngrams": "1-6", "word_ngrams": 4},
+        {"dim": 16, "ngram_dim": 19},
+        {"dim": 9, "ngram_dim": 3, "precision": "float32"},
+        {"config": ROOT / "configs/fasttext.toml", "buckets": 500},
+        {"tokenizer": "sentencepiece", "vocab_size": 400},
+    ],
+)
+def test_one_text_is_labelled_as_in_a_batch(settings):
+    model = fasttext_app.train(TRAIN, **settings)._classifier
+    odd = [
+        "",
+        " \u3000",
+        "a",
+        "!?.",
+        "ＬＡＴＥ 包裹 ΟΔΟΣ",
+        "__label__x card\n</s> late",
+        "late " * 4000,
+    ]
+    for text in [*TEXTS[:20], *odd]:
+        for k, threshold in [(1, 0.0), (3, 0.1), (-1, 0.0)]:
+            assert_one_is_as_a_batch(model, text, k, threshold)
+
+
+@given(text=st.text(max_size=60))
+def test_any_one_text_is_labelled_as_in_a_batch(model, text):
+    assert_one_is_as_a_batch(model._classifier, text, 1, 0.0)
+
+
+def test_one_text_that_is_not_unicode_is_refused(model):
+    with pytest.raises(UserError, match="not valid Unicode"):
+        model._classifier.predict_one("late \ud800", 1, 0.0)
+
+
+def test_threads_share_the_one_text_path(model):
+    def label(text):
+        return model._classifier.predict_one(text * 20, 3, 0.0)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(label, TEXTS * 10)) == [label(text) for text in TEXTS] * 10

@@ -62,6 +62,11 @@ def test_a_cut_or_foreign_file_is_named(model_file, tmp_path, damage):
         {"labels": ["only"]},
         {"features": {"buckets": 0}},
         {"training": None},
+        {
+            "training": {"dim": 8, "loss": "hs"},
+            "arrays": lambda _: {"label_counts": np.ones(2, "i8")},
+        },
+        {"label_prefix": 5},
     ],
 )
 def test_inconsistent_contents_never_reach_a_kernel(model_file, tmp_path, changes):

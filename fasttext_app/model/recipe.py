@@ -1,0 +1,25 @@
+"""The settings under which a model computes what fastText computes."""
+
+from dataclasses import asdict
+from typing import Any
+
+from fasttext_app.model.classifier import Classifier
+
+CLASSIC: dict[str, Any] = {
+    "tokenizer": "fasttext",
+    "normalize": False,
+    "lowercase": False,
+    "oov_buckets": 0,
+    "weighting": "count",
+    "combiner": "mean",
+    "separate_chars": False,
+    "ngram_dim": 0,
+    "bias": False,
+}
+
+
+def departures(model: Classifier) -> dict[str, Any]:
+    """The model's settings that fastText has no counterpart of."""
+    own = asdict(model.encoder.settings) | asdict(model.weigher.settings) | asdict(model.training)
+    own["separate_chars"] &= any(own["char_ngrams"] or ())
+    return {name: own[name] for name, value in CLASSIC.items() if own[name] != value}

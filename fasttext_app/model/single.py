@@ -1,0 +1,157 @@
+"""Labelling one short text in one call, to a kernel that runs the bulk path's kernels in turn.
+
+A batch costs a fixed time in Arrow and NumPy that is many times what one sentence needs. After
+editing any kernel that is used here, run `make clean`.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fasttext_app.features.encoder import COLUMNS, write_ids
+from fasttext_app.features.tokens import END_OF_TEXT, cut, normalize_one
+from fasttext_app.features.vocabulary import find_keys
+from fasttext_app.features.weights import write_weights
+from fasttext_app.model.heads import STEPS, classify
+from fasttext_app.model.ranking import insert_best
+from fasttext_app.native import arrow
+from fasttext_app.native.characters import character_classes
+from fasttext_app.native.jit import In, Out, inline, kernel, nested
+from fasttext_app.native.linear import add_rows
+
+if TYPE_CHECKING:
+    from fasttext_app.model.classifier import Classifier
+
+_LONGEST_TEXT = 2**14  # Characters. Beside a longer text, a batch's overhead is small.
+_LARGEST_K = 256  # Beyond this, ranking by insertion costs more than a batch does.
+_CELLS_A_BYTE = 6  # For `_predict`'s tokens: starts, stops, word ids, joins and two for keys.
+_CELLS_AN_ID = 13  # For its ids, rows, weights, distinct ids and counts, and up to eight slots.
+_TABLE_FACTS = 6
+
+_cut, _find_keys, _write_ids = nested(cut), nested(find_keys), nested(write_ids)
+_write_weights = nested(write_weights)
+_classify, _insert_best = nested(classify), nested(insert_best)
+
+
+class SingleText:
+    """A model as `_predict`'s arguments. Each call has its own scratch, so threads may share it."""
+
+    def __init__(self, model: "Classifier") -> None:
+        encoder, weigher, tables = model.encoder, model.weigher, model.folded or model.tables
+        classic = encoder.settings.tokenizer == "fasttext"
+        self._encoder, self._ending = encoder, f" {END_OF_TEXT}" * classic
+        self._ids_a_byte = encoder.most_ids(1, 1)
+        width = len(model.labels) if model.folded else model.output.shape[1]
+        self._fixed_cells = width + 5 * len(model.labels) + 256
+
+        facts, bounds = [], arrow.offsets_of([len(plan) for plan in weigher.plans])
+        for n, table in enumerate(tables):
+            to = 0 if model.folded else n * tables[0].shape[1]
+            half, first_row = table.dtype == np.float16, weigher.row_bounds[n]
+            facts += [half, table.shape[1], to, first_row, *bounds[n : n + 2]]
+        tfidf = weigher.settings.weighting == "tfidf"
+        self._arguments = (
+            np.array([*encoder.shape, classic, tfidf, width, model.head, *facts], np.int64),
+            character_classes(encoder.settings.tokenizer),
+            encoder.vocabulary.index.slots,
+            encoder.vocabulary.index.keys,
+            np.concatenate(weigher.plans),
+            weigher.entries,
+            weigher.rare_idf,
+            tables[0].reshape(-1).view(np.uint8),
+            tables[-1].reshape(-1).view(np.uint8),
+            np.empty(0, np.float32) if model.folded else model.output.reshape(-1),
+            model.bias,
+            model.children,
+        )
+
+    def predict(self, text: str, k: int, threshold: float) -> tuple[list[int], list[float]] | None:
+        """`k` is from 1 to the number of labels. `None` leaves the text to the bulk path."""
+        if len(text) > _LONGEST_TEXT or k > _LARGEST_K or self._encoder.pieces:
+            return None
+        if not text or text.isspace():
+            return [], []
+        try:
+            data = (normalize_one(text, self._encoder.settings) + self._ending).encode()
+        except UnicodeEncodeError:
+            return None
+        most_ids = self._ids_a_byte * len(data)
+        cells = self._fixed_cells + _CELLS_A_BYTE * len(data) + _CELLS_AN_ID * most_ids
+        scratch = np.empty(cells, np.int32)
+        text_bytes = np.frombuffer(data, np.uint8)
+        count = _predict(text_bytes, k, threshold, most_ids, scratch, *self._arguments)
+        return scratch[:count].tolist(), scratch[k : k + count].view(np.float32).tolist()
+
+
+@inline
+def _carve(scratch: Out[np.int32], cells: int) -> tuple[Out[np.int32], Out[np.int32]]:
+    """So many cells, and the rest, which stays aligned for 64-bit numbers."""
+    return scratch[:cells], scratch[cells + cells % 2 :]
+
+
+@kernel
+def _predict(
+    data: In[np.uint8],
+    k: int,
+    threshold: float,
+    most_ids: int,
+    scratch: Out[np.int32],
+    facts: In[np.int64],
+    classes: In[np.uint8],
+    word_slots: In[np.int32],
+    word_keys: In[np.int64],
+    plans: In[np.int64],
+    entries: In[np.int32],
+    rare_idf: float,
+    table: In[np.uint8],
+    table2: In[np.uint8],
+    output: In[np.float32],
+    bias: In[np.float32],
+    children: In[np.int32],
+) -> int:
+    """Return the number of labels, which start `scratch`. Their probabilities start at `k`."""
+    words, oov_buckets, word_ngrams, shortest, longest, buckets = facts[:6]
+    classic, tfidf, width, head = facts[6:10]
+    answer, scratch = _carve(scratch, 2 * k)
+    cells, scratch = _carve(scratch, 2 * (COLUMNS + 5))
+    bounds = cells.view(np.int64)
+    text_ends, ends, id_offsets = bounds[:2], bounds[2:4], bounds[4:]
+    text_ends[0], text_ends[1], ends[0], id_offsets[0] = 0, len(data), 0, 0
+
+    starts, scratch = _carve(scratch, len(data))
+    stops, scratch = _carve(scratch, len(data))
+    word_ids, scratch = _carve(scratch, len(data))
+    joins, scratch = _carve(scratch, len(data))
+    cells, scratch = _carve(scratch, 2 * len(data))
+    ids, scratch = _carve(scratch, most_ids)
+    keys, joined = cells.view(np.int64), joins.view(np.bool_)
+    _cut(data, text_ends, classes, classic != 0, False, starts, stops, keys, joined, ends)
+    _find_keys(word_slots, word_keys, keys[: ends[1]], word_ids)
+    tokens = data, starts, stops, keys, joined, ends, word_ids
+    _write_ids(
+        *tokens, words, oov_buckets, word_ngrams, shortest, longest, buckets, ids, id_offsets
+    )
+
+    count, slot_count = id_offsets[COLUMNS], 16
+    while slot_count < 4 * count:
+        slot_count *= 2
+    slots, scratch = _carve(scratch, slot_count)
+    distinct, scratch = _carve(scratch, count)
+    counts, scratch = _carve(scratch, count)
+    rows, scratch = _carve(scratch, count)
+    floats = scratch.view(np.float32)
+    weights, hidden, floats = floats[:count], floats[count : count + width], floats[count + width :]
+    for j in range(width):
+        hidden[j] = 0
+    for at in range(10, len(facts), _TABLE_FACTS):
+        half, size, to, first_row, plan_start, plan_stop = facts[at : at + _TABLE_FACTS]
+        weighting = plans[plan_start:plan_stop], entries, first_row, tfidf != 0, rare_idf
+        _write_weights(ids, id_offsets, *weighting, slots, distinct, counts, rows, weights, ends)
+        own = table2 if plan_start else table
+        add_rows(hidden, to, own, half != 0, size, rows, weights, 0, ends[1])
+
+    probabilities, reach = floats[: len(bias)], floats[len(bias) :]
+    _classify(hidden, output, bias, head, children, reach, probabilities)
+    labels, values = answer[:k], answer[k:].view(np.float32)
+    _insert_best(probabilities, len(bias), k, threshold, head == STEPS, labels, values, ends)
+    return ends[1]

@@ -1,0 +1,36 @@
+"""The Huffman tree of hierarchical softmax, built as fastText builds it.
+
+With `count` labels, nodes below `count` are the labels. Node `count + i` is a yes-or-no question
+that output row `i` answers, and the last node is the root.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.ragged import Ragged
+
+
+def children_of(label_counts: NDArray[np.int64]) -> NDArray[np.int32]:
+    """For each question in turn, the node that no leads to, then the one that yes leads to."""
+    sizes, children = label_counts.tolist(), []
+    leaf, inner = len(sizes) - 1, len(sizes)
+    for _ in range(len(label_counts) - 1):
+        for _ in range(2):
+            if leaf >= 0 and (inner == len(sizes) or sizes[leaf] < sizes[inner]):
+                children.append(leaf)
+                leaf -= 1
+            else:
+                children.append(inner)
+                inner += 1
+        sizes.append(sizes[children[-2]] + sizes[children[-1]])
+    return np.array(children, np.int32)
+
+
+def paths_of(label_counts: NDArray[np.int64]) -> Ragged:
+    """For each label, the output rows from it up to the root, weighted 1 where it is under yes."""
+    count, children = len(label_counts), children_of(label_counts).tolist()
+    places: list[list[int]] = [[] for _ in range(2 * count - 1)]
+    for place in reversed(range(len(children))):
+        places[children[place]] = [place, *places[count + place // 2]]
+    paths = Ragged.from_lists(places[:count])
+    return Ragged((paths.values // 2).astype(np.int32), paths.offsets, paths.values % 2)

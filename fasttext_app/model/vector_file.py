@@ -1,0 +1,55 @@
+"""Writing a vector for each text, a batch at a time."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fasttext_app.errors import UserError
+from fasttext_app.files import replacing
+from fasttext_app.native import arrow
+
+COLUMN = "embedding"
+
+Parts = Iterable[NDArray[np.float32]]
+
+
+def write_vectors(parts: Parts, width: int, path: Path) -> int:
+    """Write the format that the extension names. Return the number of vectors."""
+    write = {".npy": _write_npy, ".parquet": _write_parquet}.get(path.suffix.lower())
+    if write is None:
+        raise UserError(f"{path} names no format for vectors. End it with .npy or .parquet.")
+    with replacing(path) as draft:
+        return write(parts, width, draft)
+
+
+def _write_npy(parts: Parts, width: int, path: Path) -> int:
+    """NumPy pads the header so that the number of rows can be corrected in place."""
+
+    def write_header(rows: int) -> None:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (rows, width)}
+        np.lib.format.write_array_header_1_0(stream, header)
+
+    count = 0
+    with path.open("wb") as stream:
+        write_header(0)
+        for part in parts:
+            stream.write(part.data)
+            count += len(part)
+        stream.seek(0)
+        write_header(count)
+    return count
+
+
+def _write_parquet(parts: Parts, width: int, path: Path) -> int:
+    import pyarrow.parquet as pq
+
+    count, schema = 0, pa.schema({COLUMN: pa.list_(pa.float32(), width)})
+    with path.open("wb") as stream, pq.ParquetWriter(stream, schema, use_dictionary=False) as out:
+        for part in parts:
+            column = pa.FixedSizeListArray.from_arrays(arrow.from_numpy(part.reshape(-1)), width)
+            out.write_table(pa.Table.from_arrays([column], schema=schema))
+            count += len(part)
+    return count
