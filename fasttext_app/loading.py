@@ -1,4 +1,4 @@
-"""Opening a model file."""
+"""Opening a model file, ours or fastText's."""
 
 from pathlib import Path
 
@@ -7,4 +7,8 @@ from fasttext_app.model.classifier import Classifier
 
 
 def load_classifier(path: Path, verify: bool = False) -> Classifier:
-    return file.load(path, verify)
+    if not file.is_fasttext(path):
+        return file.load(path, verify)
+    from fasttext_app.compat.convert import open_model
+
+    return open_model(path, verify)[0]

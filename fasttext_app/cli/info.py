@@ -18,6 +18,7 @@ def info(
 ) -> None:
     """Show a model's labels, sizes and settings."""
     from fasttext_app import api
+    from fasttext_app.model.file import is_fasttext
 
     facts = api.load(model, verify=verify).info()
     if as_json:
@@ -25,13 +26,14 @@ def info(
         return
     labels = facts["labels"]
     names = ", ".join(labels[:_LABELS_SHOWN]) + ", …" * (len(labels) > _LABELS_SHOWN)
+    verdict = ", weights finite" if is_fasttext(model) else ", checksum correct"
     rows = {
-        "size": f"{model.stat().st_size / 1e6:.1f} MB" + ", checksum correct" * verify,
-        "labels": f"{len(labels):,}: {names}",
+        "size": f"{model.stat().st_size / 1e6:.1f} MB" + verdict * verify,
+        "labels": f"{len(labels):,}: {names}" if labels else "none: it only gives vectors",
         "words": f"{facts['words']:,}",
         "tables": ", ".join(f"{rows:,} × {width}" for rows, width in facts["tables"]),
         "folded": show(facts["folded"]),
     }
-    rows |= {name: show(value) for name, value in facts["settings"].items()}
+    rows |= {name: show(value) for name, value in facts["settings"].items() if value is not None}
     for name, value in rows.items():
         print(f"{name:<17}{value}")

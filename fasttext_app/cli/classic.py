@@ -1,0 +1,78 @@
+"""fastText's command line. Its flags take one dash, so they are parsed by `compat`, not typer."""
+
+import logging
+from typing import Annotated
+
+from typer import Argument
+
+from fasttext_app.cli import console
+from fasttext_app.errors import UserError
+
+# Everything after the command's name is passed on as it is: `-thread` must not be taken for `-h`.
+CONTEXT = {"allow_interspersed_args": False}
+
+_SCORING = ("test", "test-label", "predict", "predict-prob")
+_PRINTING = ("print-word-vectors", "print-sentence-vectors")
+
+
+def classic(
+    words: Annotated[list[str] | None, Argument(metavar="COMMAND ...", show_default=False)] = None,
+) -> None:
+    """Run fastText's commands, with its flags and output formats.
+
+    \b
+    supervised -input FILE -output PREFIX
+        -lr 0.1 -dim 100 -epoch 5 -wordNgrams 1 -minn 0 -maxn 0
+        -bucket 2000000 -minCount 1 -minCountLabel 0 -label __label__
+        -loss softmax|ova|hs|ns -neg 5 -thread 12 -seed 0 -verbose 2
+        -pretrainedVectors FILE -saveOutput
+    test | test-label | predict | predict-prob MODEL FILE [K] [THRESHOLD]
+    print-word-vectors | print-sentence-vectors MODEL
+    """
+    from fasttext_app.compat.FastText import UNSUPERVISED
+
+    command, *rest = words or [""]
+    if command == "supervised":
+        _train(rest)
+    elif command in _SCORING + _PRINTING:
+        _run(command, rest)
+    elif command in ("skipgram", "cbow"):
+        raise UserError(UNSUPERVISED)
+    else:
+        fault = f"classic has no command {command!r}" if command else "classic needs a command"
+        raise UserError(f"{fault}. Use one of supervised, {', '.join(_SCORING + _PRINTING)}.")
+
+
+def _train(flags: list[str]) -> None:
+    from fasttext_app.compat import commands
+    from fasttext_app.compat.arguments import from_flags
+
+    arguments, prefix, save_output = from_flags(flags)
+    if not arguments.verbose:
+        logging.getLogger("fasttext_app").setLevel(logging.WARNING)
+    with console.progress_bar() as observe:
+        shown = observe if arguments.verbose > 1 else None
+        commands.supervised(arguments, prefix, save_output, shown)
+
+
+def _run(command: str, words: list[str]) -> None:
+    from fasttext_app.compat import commands, load_model
+    from fasttext_app.compat.arguments import parsed
+
+    if command in _PRINTING:
+        if len(words) != 1:
+            raise UserError(f"{command} takes a MODEL, and reads standard input.")
+        by_word = command == "print-word-vectors"
+        vectors = commands.print_word_vectors if by_word else commands.print_sentence_vectors
+        output = vectors(load_model(words[0]).scorer)
+    else:
+        if not 2 <= len(words) <= 4:
+            raise UserError(f"{command} takes MODEL FILE [K] [THRESHOLD]. FILE may be -.")
+        model, path, k, threshold = words + ["1", "0"][len(words) - 2 :]
+        ranking = parsed(k, int, "K"), parsed(threshold, float, "THRESHOLD")
+        job = commands.test if command.startswith("test") else commands.predict
+        output = job(load_model(model).scorer, path, *ranking, command not in ("test", "predict"))
+    with console.results(None) as stream:
+        for lines in output:
+            stream.write(lines)
+            stream.flush()

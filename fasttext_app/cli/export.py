@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fasttext_app.cli import options
+from fasttext_app.files import check_writable
+
+
+def export(
+    model: options.ModelFile,
+    out: Annotated[
+        Path,
+        Option(
+            metavar="FILE",
+            help="Ends with .safetensors (our format), .bin (fastText's) or .vec (word vectors).",
+        ),
+    ],
+    threads: options.Threads = None,
+) -> None:
+    """Convert a model to or from fastText's format, or write its word vectors."""
+    from fasttext_app.compat.export import export_model
+    from fasttext_app.loading import load_classifier
+
+    check_writable(out, [model])
+    export_model(load_classifier(model), out, threads)

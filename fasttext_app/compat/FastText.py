@@ -1,0 +1,286 @@
+"""fastText's model class and functions. Other libraries import this module and class by name."""
+
+from dataclasses import asdict, replace
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.compat import codec
+from fasttext_app.compat.arguments import ALIASES, Arguments
+from fasttext_app.compat.codec import Entries, ModelFile, Quantized
+from fasttext_app.compat.convert import decoded, dictionary_of, open_model, to_classifier, to_file
+from fasttext_app.compat.meter import Meter
+from fasttext_app.compat.reading import as_lists, tokens_of
+from fasttext_app.compat.scorer import Scorer, one_line
+from fasttext_app.errors import UserError
+from fasttext_app.features.encoder import CHARS, WORDS
+from fasttext_app.features.tokens import END_OF_TEXT, as_tokens, keys_of
+from fasttext_app.features.vocabulary import Vocabulary
+from fasttext_app.files import PathLike
+from fasttext_app.model import file
+from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.vectors import text_vectors, unit, word_vectors
+from fasttext_app.native import arrow
+from fasttext_app.native.characters import LABEL_PREFIX
+from fasttext_app.ragged import weights_of
+
+EOS, BOW, EOW = END_OF_TEXT, "<", ">"
+UNSUPERVISED = (
+    "Training word vectors (skipgram and cbow) is out of fasttext-app's scope. Train them with "
+    "fastText: its .bin files load here, and its .vec files serve as pretrainedVectors."
+)
+_WORDS_AT_ONCE = 2**14
+
+Floats = NDArray[np.float32]
+
+
+class _FastText:
+    """A model from `load_model` or `train_supervised`. Threads may share it."""
+
+    def __init__(self, model_path: PathLike) -> None:
+        path = Path(model_path)
+        self._adopt(*open_model(path) if file.is_fasttext(path) else (file.load(path), None))
+
+    def _adopt(
+        self, model: Classifier, stored: ModelFile | None, prefix: str = LABEL_PREFIX
+    ) -> None:
+        """`stored` is what a file of fastText's holds, if the model has such a file's details."""
+        self._model, self._stored, self._prefix = model, stored, prefix
+        self._words, self._labels = (
+            (stored.words, stored.labels) if stored else dictionary_of(model)
+        )
+        self._names: dict[str, list[str]] = {}  # The labels, under each way of decoding them.
+        self.scorer = Scorer(model, self._labels.names, prefix)
+        vars(self).pop("_unit_vectors", None)
+
+    # Classifying
+
+    def predict(
+        self,
+        text: str | list[str],
+        k: int = 1,
+        threshold: float = 0.0,
+        on_unicode_error: str = "strict",
+    ) -> tuple[Any, Any]:
+        """A tuple of labels and an array of probabilities, or for a list a list of each."""
+        if (names := self._names.get(on_unicode_error)) is None:
+            names = self._names[on_unicode_error] = decoded(self._labels.names, on_unicode_error)
+        if isinstance(text, str):
+            numbers, values = self.scorer.one(one_line(text), k, threshold)
+            return tuple([names[number] for number in numbers]), values
+        labels, probabilities = [], []
+        for ranked in self.scorer.many([one_line(line) for line in text], k, threshold):
+            found, weights = [names[n] for n in ranked.values.tolist()], weights_of(ranked)
+            spans = list(pairwise(ranked.offsets.tolist()))
+            labels += [found[start:stop] for start, stop in spans]
+            probabilities += [weights[start:stop] for start, stop in spans]
+        return labels, probabilities
+
+    def test(self, path: PathLike, k: int = 1, threshold: float = 0.0) -> tuple[int, float, float]:
+        """The number of examples, the precision and the recall."""
+        return self.scorer.test(path, k, threshold).totals()
+
+    def test_label(
+        self, path: PathLike, k: int = 1, threshold: float = 0.0
+    ) -> dict[str, dict[str, float]]:
+        return dict(zip(self.labels, self.scorer.test(path, k, threshold).by_label(), strict=True))
+
+    def get_meter(self, path: PathLike, k: int = -1) -> Meter:
+        return self.scorer.test(path, k, 0.0, keep_scores=True)
+
+    @cached_property
+    def f(self) -> SimpleNamespace:
+        """The one part of fastText's C++ object that callers commonly reach for."""
+
+        def predict(text: str, *options: Any) -> list[tuple[float, str]]:
+            labels, probabilities = self.predict(text.partition("\n")[0], *options)
+            return list(zip(probabilities.tolist(), labels, strict=True))
+
+        return SimpleNamespace(predict=predict)
+
+    # The dictionary
+
+    @cached_property
+    def words(self) -> list[str]:
+        return self.get_words()
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return self.get_labels()
+
+    def get_words(self, include_freq: bool = False, on_unicode_error: str = "strict") -> Any:
+        return _listed(self._words, include_freq, on_unicode_error)
+
+    def get_labels(self, include_freq: bool = False, on_unicode_error: str = "strict") -> Any:
+        """An unsupervised model's labels are its words."""
+        entries = self._labels if self._model.labels else self._words
+        return _listed(entries, include_freq, on_unicode_error)
+
+    def get_word_id(self, word: str) -> int:
+        """Labels have ids too, after the words'. Anything else gives -1."""
+        if (label := self.get_label_id(word)) >= 0:
+            return len(self._words.names) + label
+        return _place(self.scorer.dictionary.words, word)
+
+    def get_label_id(self, label: str) -> int:
+        return _place(self.scorer.dictionary.labels, label)
+
+    def get_subword_id(self, subword: str) -> int:
+        encoder, hashed = self._model.encoder, int(keys_of(arrow.strings([subword]))[0]) % 2**32
+        return encoder.first_bucket + hashed % encoder.settings.buckets
+
+    def get_subwords(
+        self, word: str, on_unicode_error: str = "strict"
+    ) -> tuple[list[str], NDArray[np.int64]]:
+        """The word, if it is known, and its character n-grams; and the rows that they have."""
+        encoder, marked = self._model.encoder, BOW + word + EOW
+        shortest, longest = encoder.settings.char_ngrams or (0, 0)
+        ngrams = [
+            marked[start : start + length]
+            for start in range(len(marked) if longest and word != EOS else 0)
+            for length in range(shortest, min(longest, len(marked) - start) + 1)
+            if length > 1 or 0 < start < len(marked) - 1
+        ]
+        ids = encoder.encode_tokens(as_tokens(arrow.strings([word]))).to_lists()
+        rows = self._model.weigher.rows_of(np.array(ids[WORDS] + ids[CHARS], np.int32))
+        return [word] * len(ids[WORDS]) + ngrams, rows[rows >= 0].astype(np.int64)
+
+    def get_line(self, text: str | list[str], on_unicode_error: str = "strict") -> tuple[Any, Any]:
+        """A text's words and its known labels, or for a list a list of each."""
+        lines = [one_line(line) for line in ([text] if isinstance(text, str) else text)]
+        examples = self.scorer.examples(arrow.strings(lines))
+        words = as_lists(examples.words).to_pylist()
+        labels = [[self.labels[number] for number in own] for own in examples.labels.to_lists()]
+        return (words[0], labels[0]) if isinstance(text, str) else (words, labels)
+
+    def __contains__(self, word: str) -> bool:
+        return _place(self.scorer.dictionary.words, word) >= 0
+
+    # Vectors
+
+    def get_dimension(self) -> int:
+        return self._model.output.shape[1]
+
+    def get_word_vector(self, word: str) -> Floats:
+        return word_vectors(self._model, arrow.strings([word]))[0]
+
+    __getitem__ = get_word_vector
+
+    def get_sentence_vector(self, text: str) -> Floats:
+        texts = arrow.strings([one_line(text)])
+        if not self._model.labels:
+            return text_vectors(self._model, texts)[0]
+        return self._model.vectors(self.scorer.examples(texts).ids(self._model.encoder))[0]
+
+    def get_nearest_neighbors(
+        self, word: str, k: int = 10, on_unicode_error: str = "strict"
+    ) -> list[tuple[float, str]]:
+        return self._nearest(self.get_word_vector(word), [word], k, on_unicode_error)
+
+    def get_analogies(
+        self, wordA: str, wordB: str, wordC: str, k: int = 10, on_unicode_error: str = "strict"
+    ) -> list[tuple[float, str]]:
+        """The words nearest to A - B + C."""
+        a, b, c = unit(word_vectors(self._model, arrow.strings([wordA, wordB, wordC])))
+        return self._nearest(a - b + c, [wordA, wordB, wordC], k, on_unicode_error)
+
+    def _nearest(
+        self, query: Floats, banned: list[str], k: int, errors: str
+    ) -> list[tuple[float, str]]:
+        cosines = self._unit_vectors @ unit(query[None])[0]
+        count = min(max(k, 1) + len(banned), len(cosines))
+        best = np.argpartition(-cosines, count - 1)[:count]
+        best = best[~np.isin(best, [self.get_word_id(word) for word in banned])]
+        best = best[np.argsort(-cosines[best], kind="stable")][: max(k, 0)]
+        words = decoded(self._words.names.take(arrow.from_numpy(best)), errors)
+        return list(zip(cosines[best].tolist(), words, strict=True))
+
+    @cached_property
+    def _unit_vectors(self) -> Floats:
+        words = self._words.names
+        vectors = np.empty((len(words), self.get_dimension()), np.float32)
+        for start in range(0, len(words), _WORDS_AT_ONCE):
+            span = slice(start, start + _WORDS_AT_ONCE)
+            vectors[span] = unit(word_vectors(self._model, words[span]))
+        return vectors
+
+    # The matrices
+
+    def is_quantized(self) -> bool:
+        return self._stored is not None and isinstance(self._stored.input, Quantized)
+
+    def get_input_vector(self, ind: int) -> Floats:
+        if not 0 <= ind < len(self._model.tables[0]):
+            raise UserError(f"The input matrix has no row {ind}.")
+        return self._model.tables[0][ind].astype(np.float32)
+
+    def get_input_matrix(self) -> Floats:
+        return np.array(self._dense_file().input)
+
+    def get_output_matrix(self) -> Floats:
+        return np.array(self._dense_file().output)
+
+    def set_matrices(self, input_matrix: np.ndarray, output_matrix: np.ndarray) -> None:
+        stored = self._dense_file()
+        table, output = (
+            np.array(own, np.float32, order="C") for own in (input_matrix, output_matrix)
+        )
+        shapes = [(old.shape[0], table.shape[-1]) for old in (stored.input, stored.output)]
+        if [table.shape, output.shape] != shapes:
+            raise UserError(f"The matrices must have the shapes {shapes[0]} and {shapes[1]}.")
+        header = stored.header._replace(dim=table.shape[1])
+        stored = replace(stored, header=header, input=table, output=output)
+        self._adopt(to_classifier(stored), stored, self._prefix)
+
+    def save_model(self, path: PathLike) -> None:
+        """In fastText's format, unless the name ends with `.safetensors`."""
+        if Path(path).suffix == ".safetensors":
+            file.save(self._model, Path(path))
+        else:
+            codec.write(self._stored or to_file(self._model), Path(path))
+
+    def _dense_file(self) -> ModelFile:
+        if self.is_quantized():
+            raise UserError("The model is quantised, so it has no plain matrices. Use its .bin.")
+        return self._stored or to_file(self._model)
+
+
+def load_model(path: PathLike) -> _FastText:
+    """Open a `.bin`, an `.ftz` or one of fasttext-app's own models."""
+    return _FastText(path)
+
+
+def train_supervised(*values: Any, **named: Any) -> _FastText:
+    """Train with fastText's arguments, which the model keeps as attributes."""
+    from fasttext_app.compat.training import train
+
+    for alias in ALIASES.keys() & named.keys():
+        if ALIASES[alias] in named:
+            raise TypeError(f"{alias} and {ALIASES[alias]} are the same argument. Give one.")
+    arguments = Arguments(*values, **{ALIASES.get(name, name): v for name, v in named.items()})
+    model = _FastText.__new__(_FastText)
+    model._adopt(*train(arguments), arguments.label)
+    vars(model).update(asdict(arguments), bucket=arguments.header().bucket)
+    return model
+
+
+def train_unsupervised(*values: Any, **named: Any) -> NoReturn:
+    raise UserError(UNSUPERVISED)
+
+
+def tokenize(text: str) -> list[str]:
+    return as_lists(tokens_of(text.encode())).flatten().to_pylist()
+
+
+def _listed(entries: Entries, with_counts: bool, errors: str) -> Any:
+    names = decoded(entries.names, errors)
+    return (names, entries.counts.copy()) if with_counts else names
+
+
+def _place(vocabulary: Vocabulary, word: str) -> int:
+    return int(vocabulary.index.find(keys_of(arrow.strings([word])))[0])

@@ -1,0 +1,226 @@
+"""fastText's model file, which has one layout for `.bin` and `.ftz`. See `docs/formats.md`."""
+
+import math
+import mmap
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fasttext_app.features.tokens import substrings
+from fasttext_app.files import check_writable, replacing
+from fasttext_app.model.file import FASTTEXT_MAGIC
+from fasttext_app.native import arrow, simd
+from fasttext_app.native.jit import In, Out, kernel
+
+VERSION = 12
+LOSS_NAMES = {1: "hs", 2: "ns", 3: "softmax", 4: "ova"}
+LOSS_NUMBERS = {name: number for number, name in LOSS_NAMES.items()}
+SUPERVISED = 3  # Below it are cbow and skipgram.
+
+_START, _HEADER, _SIZES, _SHAPE = "<4si", "<12id", "<3i2q", "<2q"
+_ENTRY_END = np.dtype([("zero", "u1"), ("count", "<i8"), ("is_label", "u1")])
+_ENTRY_END_BYTES = _ENTRY_END.itemsize
+_CENTROIDS = 256
+
+
+class Header(NamedTuple):
+    dim: int
+    ws: int
+    epoch: int
+    minCount: int
+    neg: int
+    wordNgrams: int
+    loss: int
+    model: int
+    bucket: int
+    minn: int
+    maxn: int
+    lrUpdateRate: int
+    t: float
+
+
+class Entries(NamedTuple):
+    """The words, or the labels, of the dictionary. They need not be UTF-8."""
+
+    names: pa.LargeStringArray
+    counts: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """A matrix whose rows are cut into slices, each stored as the number of a centroid."""
+
+    shape: tuple[int, int]
+    codes: NDArray[np.uint8]  # Rows × slices.
+    centroids: list[NDArray[np.float32]]  # For each slice, 256 × its width.
+    lengths: NDArray[np.float32] | None  # What to multiply each row by.
+    stored: NDArray[np.uint8]  # As the file has it.
+
+
+Matrix = NDArray[np.float32] | Quantized
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    header: Header
+    words: Entries
+    labels: Entries
+    tokens: int  # In the training text.
+    kept_buckets: NDArray[np.int32] | None  # If pruned, the bucket of each row after the words'.
+    input: Matrix
+    output: Matrix
+
+
+def dense(matrix: Matrix) -> NDArray[np.float32]:
+    if not isinstance(matrix, Quantized):
+        return matrix
+    result, step = np.empty(matrix.shape, np.float32), 2**14  # Rows that stay in the cache.
+    for start in range(0, len(result), step):
+        slices = zip(matrix.centroids, matrix.codes[start : start + step].T, strict=True)
+        parts = [centroids.take(codes, axis=0) for centroids, codes in slices]
+        np.concatenate(parts, axis=1, out=result[start : start + step])
+    if matrix.lengths is not None:
+        result *= matrix.lengths[:, None]
+    return result
+
+
+def parse(content: mmap.mmap | bytes) -> ModelFile:
+    """The matrices share `content`'s memory. Raises `ValueError` unless all the parts agree."""
+    cursor = _Cursor(content)
+    _, version = cursor.numbers(_START)
+    _require(version in (11, VERSION), f"its format version is {version}, not 11 or 12")
+    header = Header(*cursor.numbers(_HEADER))
+    supervised = header.model == SUPERVISED
+    if version == 11 and supervised:
+        header = header._replace(maxn=0)
+    known = header.loss in LOSS_NAMES and 1 <= header.model <= SUPERVISED
+    _require(known and header.dim > 0 and header.bucket >= 0, "its settings are impossible")
+
+    size, word_count, label_count, tokens, kept_count = cursor.numbers(_SIZES)
+    counted = word_count >= 0 and label_count >= supervised and size == word_count + label_count
+    _require(counted, "its numbers of words and labels are impossible")
+    words, labels = (
+        _read_entries(cursor, word_count, False),
+        _read_entries(cursor, label_count, True),
+    )
+    kept = _read_kept_buckets(cursor, kept_count, header.bucket) if kept_count >= 0 else None
+
+    (quantized,) = cursor.numbers("?")
+    _require(quantized or kept is None, "it is pruned but not quantised")
+    rows = word_count + (header.bucket if kept is None else kept_count)
+    table = _read_matrix(cursor, (rows, header.dim), quantized)
+    (quantized_output,) = cursor.numbers("?")
+    rows = label_count if supervised else word_count
+    output = _read_matrix(cursor, (rows, header.dim), quantized and quantized_output)
+    return ModelFile(header, words, labels, tokens, kept, table, output)
+
+
+def write(model: ModelFile, path: Path) -> None:
+    check_writable(path)
+    counts, kept = (len(model.words.names), len(model.labels.names)), model.kept_buckets
+    sizes = sum(counts), *counts, model.tokens, -1 if kept is None else len(kept)
+    with replacing(path) as draft, draft.open("wb") as stream:
+        stream.write(struct.pack(_START, FASTTEXT_MAGIC, VERSION))
+        stream.write(struct.pack(_HEADER, *model.header) + struct.pack(_SIZES, *sizes))
+        stream.write(_entry_bytes(model.words, False) + _entry_bytes(model.labels, True))
+        if kept is not None:
+            stream.write(np.column_stack([kept, np.arange(len(kept))]).astype("<i4").tobytes())
+        for matrix in (model.input, model.output):
+            if isinstance(matrix, Quantized):
+                stream.writelines([b"\1", matrix.stored.data])
+            else:
+                cells = matrix.reshape(-1).view(np.uint8)
+                stream.writelines([b"\0", struct.pack(_SHAPE, *matrix.shape), cells.data])
+
+
+def _require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+class _Cursor:
+    def __init__(self, content: mmap.mmap | bytes) -> None:
+        self.data, self.at = np.frombuffer(content, np.uint8), 0
+
+    def array(self, dtype: str, *shape: int) -> np.ndarray:
+        start, self.at = self.at, self.at + math.prod(shape) * np.dtype(dtype).itemsize
+        _require(start <= self.at <= len(self.data), "it is cut short")
+        return self.data[start : self.at].view(dtype).reshape(shape)
+
+    def numbers(self, layout: str) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.array("u1", struct.calcsize(layout)).tobytes())
+
+
+def _read_entries(cursor: _Cursor, count: int, are_labels: bool) -> Entries:
+    data = cursor.data[cursor.at :]
+    _require(count * _ENTRY_END_BYTES <= len(data), "it is cut short")
+    starts, counts = np.zeros(count + 1, np.int64), np.empty(count, np.int64)
+    _require(_scan_entries(data, starts, counts) == count, "it is cut short")
+    _require((data[starts[1:] - 1] == are_labels).all(), "its words and labels are mixed")
+    _require((counts >= 0).all(), "a count is negative")
+    cursor.at += int(starts[-1])
+    names = substrings(data, starts[:-1], starts[1:] - _ENTRY_END_BYTES)
+    _require(ord("\n") not in arrow.to_bytes(names)[0], "a word holds a line break")
+    return Entries(names, counts)
+
+
+@kernel
+def _scan_entries(data: In[np.uint8], starts: Out[np.int64], counts: Out[np.int64]) -> int:
+    """Return the number of entries that `data` holds whole."""
+    at = 0
+    for entry in range(len(counts)):
+        while at < len(data) and data[at]:
+            at += 1
+        if at + _ENTRY_END_BYTES > len(data):
+            return entry
+        counts[entry] = simd.read_uint64(data, at + 1)
+        at += _ENTRY_END_BYTES
+        starts[entry + 1] = at
+    return len(counts)
+
+
+def _entry_bytes(entries: Entries, are_labels: bool) -> bytes:
+    ends = np.zeros(len(entries.counts), _ENTRY_END)
+    ends["count"], ends["is_label"] = entries.counts, are_labels
+    tails = arrow.from_bytes(ends.tobytes(), np.arange(len(ends) + 1) * _ENTRY_END_BYTES)
+    whole = pc.binary_join_element_wise(entries.names, tails, arrow.string(""))
+    return arrow.to_bytes(whole)[0].tobytes()
+
+
+def _read_kept_buckets(cursor: _Cursor, count: int, bucket_count: int) -> NDArray[np.int32]:
+    buckets, rows = cursor.array("<i4", count, 2).T
+    order = np.argsort(rows)
+    inside = ((buckets >= 0) & (buckets < bucket_count)).all() and len(np.unique(buckets)) == count
+    _require(inside and (rows[order] == np.arange(count)).all(), "its pruned rows are misnumbered")
+    return buckets[order]
+
+
+def _read_matrix(cursor: _Cursor, shape: tuple[int, int], quantized: bool) -> Matrix:
+    start, scaled = cursor.at, quantized and cursor.numbers("?")[0]
+    _require(cursor.numbers(_SHAPE) == shape, "a matrix does not fit its dictionary and settings")
+    if not quantized:
+        return cursor.array("<f4", *shape)
+    codes = cursor.array("u1", *cursor.numbers("<i"))
+    centroids, lengths = _read_centroids(cursor, shape[1]), None
+    _require(len(codes) == shape[0] * len(centroids), "a matrix has the wrong number of codes")
+    if scaled:
+        length_codes = cursor.array("u1", shape[0])
+        lengths = _read_centroids(cursor, 1)[0][length_codes, 0]
+    codes = codes.reshape(shape[0], len(centroids))
+    return Quantized(shape, codes, centroids, lengths, cursor.data[start : cursor.at])
+
+
+def _read_centroids(cursor: _Cursor, dim: int) -> list[NDArray[np.float32]]:
+    width, count, step, last = cursor.numbers("<4i")
+    fits = width == dim == (count - 1) * step + last and count > 0 and 0 < last <= step
+    _require(fits, "a quantiser does not fit its matrix")
+    slices = (min(step, dim - start) for start in range(0, dim, step))
+    centroids = [cursor.array("<f4", _CENTROIDS, size).copy() for size in slices]
+    _require(all(np.isfinite(own).all() for own in centroids), "a weight is not a number")
+    return centroids

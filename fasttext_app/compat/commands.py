@@ -1,0 +1,90 @@
+"""What fastText's commands compute, in its output formats."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fasttext_app.compat import codec
+from fasttext_app.compat.arguments import Arguments
+from fasttext_app.compat.digits import printed
+from fasttext_app.compat.reading import STDIN, Examples, raw_strings, read_blocks
+from fasttext_app.compat.scorer import Scorer
+from fasttext_app.compat.vec import vector_lines, write_vec, write_word_vectors
+from fasttext_app.files import check_writable
+from fasttext_app.model.vectors import text_vectors, word_vectors
+from fasttext_app.native import arrow
+from fasttext_app.native.threads import thread_count
+from fasttext_app.ragged import weights_of
+
+if TYPE_CHECKING:
+    from fasttext_app.training.loop import Observer
+
+_PROBABILITY_DIGITS = 6
+
+Output = Iterator[bytes | memoryview]
+
+
+def supervised(
+    arguments: Arguments, prefix: str, save_output: bool, observe: "Observer | None"
+) -> None:
+    """Write `PREFIX.bin`, `PREFIX.vec` and, if asked, the output matrix as `PREFIX.output`."""
+    from fasttext_app.compat.training import train
+
+    paths = [Path(f"{prefix}.{ending}") for ending in ("bin", "vec", "output")[: 2 + save_output]]
+    for path in paths:
+        check_writable(path, [Path(arguments.input), Path(arguments.pretrainedVectors)])
+    model, stored = train(arguments, observe)
+    threads = min(arguments.thread, thread_count(None))
+    codec.write(stored, paths[0])
+    write_word_vectors(model, paths[1], threads)
+    if save_output:
+        write_vec(paths[2], stored.labels.names, arguments.dim, model.output.__getitem__, threads)
+
+
+def test(scorer: Scorer, path: str, k: int, threshold: float, by_label: bool) -> Output:
+    meter = scorer.test(path, k, threshold)
+    if by_label:
+        names = scorer.dictionary.labels.words.view(pa.large_binary()).to_pylist()
+        for name, scores in zip(names, meter.by_label(), strict=True):
+            shown = {key: "-" * 8 if math.isnan(x) else f"{x:.6f}" for key, x in scores.items()}
+            line = "F1-Score : {f1score}  Precision : {precision}  Recall : {recall}   "
+            yield line.format(**shown).encode() + name + b"\n"
+    (count, precision, recall), form = meter.totals(), ".3f" if by_label else ".3g"
+    yield f"N\t{count}\nP@{k}\t{precision:{form}}\nR@{k}\t{recall:{form}}\n".encode()
+
+
+def predict(scorer: Scorer, path: str, k: int, threshold: float, probabilities: bool) -> Output:
+    space = arrow.string(" ")
+
+    def lines(examples: Examples) -> memoryview:
+        ranked, _ = scorer.rank(examples, k, threshold)
+        items = scorer.dictionary.labels.words.take(arrow.from_numpy(ranked.values))
+        if probabilities:
+            numbers = printed(weights_of(ranked)[:, np.newaxis], _PROBABILITY_DIGITS)
+            items = pc.binary_join_element_wise(items, pc.ascii_rtrim_whitespace(numbers), space)
+        rows = pc.binary_join(arrow.lists(items, ranked.offsets), space)
+        ended = pc.binary_join_element_wise(rows, arrow.string(""), arrow.string("\n"))
+        return arrow.to_bytes(ended)[0].data
+
+    return scorer.over_file(path, lines)
+
+
+def print_word_vectors(scorer: Scorer) -> Output:
+    for block in read_blocks(STDIN):
+        words = raw_strings(block.data.split())
+        yield vector_lines(word_vectors(scorer.model, words), words)
+
+
+def print_sentence_vectors(scorer: Scorer) -> Output:
+    model = scorer.model
+    if model.labels:
+        return scorer.over_file(
+            STDIN, lambda own: vector_lines(model.vectors(own.ids(model.encoder)))
+        )
+    lines = (block.data.removesuffix(b"\n").split(b"\n") for block in read_blocks(STDIN))
+    return (vector_lines(text_vectors(model, raw_strings(own))) for own in lines)

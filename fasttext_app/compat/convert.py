@@ -1,0 +1,160 @@
+"""Between fastText's model file and a `Classifier`."""
+
+import mmap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fasttext_app.compat import codec
+from fasttext_app.compat.codec import SUPERVISED, Entries, Header, ModelFile
+from fasttext_app.config import Config, show
+from fasttext_app.errors import UserError
+from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.vocabulary import Vocabulary
+from fasttext_app.features.weights import Weigher
+from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.recipe import CLASSIC, departures
+from fasttext_app.model.tables import folding_pays, store
+from fasttext_app.native import arrow
+from fasttext_app.native.characters import LABEL_PREFIX
+from fasttext_app.native.threads import thread_count
+
+_MOST_WORDS = 30_000_000
+
+
+def open_model(path: Path, verify: bool = False) -> tuple[Classifier, ModelFile]:
+    """Map a `.bin` or `.ftz` into memory. It has no checksum, so `verify` looks for NaNs."""
+    try:
+        with path.open("rb") as stream:
+            content = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        stored = codec.parse(content)
+        model = to_classifier(stored)
+        read_anyway = model.output, *model.folded
+        for matrix in (*read_anyway, *model.tables) if verify else read_anyway:
+            if not np.isfinite([matrix.min(initial=0), matrix.max(initial=0)]).all():
+                raise ValueError("a weight is not a number")
+    except OSError as error:
+        raise UserError(f"Cannot read the model {path}: {error.strerror or error}.") from error
+    except UserError as error:
+        raise UserError(f"{path} is damaged, or beyond fasttext-app's limits: {error}") from error
+    except ValueError as error:
+        raise UserError(
+            f"{path} is a damaged fastText model ({error}). Copy or download it again."
+        ) from error
+    if model.folded and hasattr(mmap, "MADV_DONTNEED"):
+        content.madvise(mmap.MADV_DONTNEED)  # Folding read the table. Predicting will not.
+    return model, stored
+
+
+def config_of(header: Header, **others: Any) -> Config:
+    """Our settings for fastText's."""
+    shortest = max(header.minn, 1)
+    if not header.bucket and (header.wordNgrams > 1 or shortest <= header.maxn):
+        raise UserError("bucket must be above 0 for word or character n-grams.")
+    return Config.load(
+        **CLASSIC,
+        max_words=_MOST_WORDS,
+        min_word_count=max(header.minCount, 1),
+        word_ngrams=max(header.wordNgrams, 1),
+        char_ngrams=(shortest, header.maxn) if shortest <= header.maxn else 0,
+        buckets=header.bucket or 1,
+        dim=header.dim,
+        loss=codec.LOSS_NAMES[header.loss],
+        negatives=header.neg,
+        init="uniform",
+        epochs=max(header.epoch, 1),
+        output_lr_scale=1.0,
+        prune=False,
+        precision="float32",
+        **others,
+    )
+
+
+def to_classifier(stored: ModelFile) -> Classifier:
+    config, kept = config_of(stored.header), stored.kept_buckets
+    encoder = Encoder(config.features, Vocabulary.of_distinct(stored.words.names))
+    table = codec.dense(stored.input)
+    row_ids = np.arange(len(table), dtype=np.int32)
+    if kept is not None:
+        row_ids[encoder.first_bucket :] = encoder.first_bucket + kept
+    no_idf, rare_idf = np.empty(0, np.float32), float(kept is None)  # A pruned id does not count.
+    weigher = Weigher(
+        config.bags, row_ids, no_idf, rare_idf, encoder.first_bucket, encoder.id_count
+    )
+
+    count = len(stored.labels.names) if stored.header.model == SUPERVISED else 0
+    prefix, labels = split_prefix(Vocabulary.of_distinct(stored.labels.names[:count]).words)
+    output, folded = codec.dense(stored.output)[:count].copy(), []
+    if folding_pays(count, table.shape[1]):
+        rows = np.arange(len(table))
+        folded.append(store(table, rows, output.reshape(-1), count, False, thread_count(None)))
+    arrays = (table,), output, np.zeros(count, np.float32), (*folded,), stored.labels.counts[:count]
+    return Classifier(encoder, weigher, labels, config.training, *arrays, True, prefix)
+
+
+def split_prefix(labels: pa.LargeStringArray) -> tuple[str, list[str]]:
+    """The file does not say what its prefix was, so any but the usual one stays in the names."""
+    names = decoded(labels, "backslashreplace")
+    prefix = LABEL_PREFIX * all(name.startswith(LABEL_PREFIX) for name in names)
+    return prefix, [name.removeprefix(prefix) for name in names]
+
+
+def decoded(names: pa.LargeStringArray, errors: str) -> list[str]:
+    return [name.decode(errors=errors) for name in names.view(pa.large_binary()).to_pylist()]
+
+
+def dictionary_of(model: Classifier) -> tuple[Entries, Entries]:
+    """The words and the labels. A count that the model does not keep is given as 1."""
+    words = model.encoder.vocabulary.words
+    labels = arrow.strings([model.label_prefix + name for name in model.labels])
+    counts = np.ones(len(labels), np.int64) if model.label_counts is None else model.label_counts
+    return Entries(words, np.ones(len(words), np.int64)), Entries(labels, counts)
+
+
+def to_file(model: Classifier) -> ModelFile:
+    _check_classic(model)
+    features, training, weigher = model.encoder.settings, model.training, model.weigher
+    shortest, longest = features.char_ngrams or (0, 0)
+    header = Header(
+        dim=model.output.shape[1],
+        ws=5,
+        epoch=training.epochs or 1,
+        minCount=features.min_word_count,
+        neg=training.negatives,
+        wordNgrams=features.word_ngrams,
+        loss=codec.LOSS_NUMBERS[str(training.loss)],
+        model=SUPERVISED,
+        bucket=features.buckets if features.word_ngrams > 1 or longest else 0,
+        minn=shortest,
+        maxn=longest,
+        lrUpdateRate=100,
+        t=1e-4,
+    )
+    table, height = model.tables[0], model.encoder.first_bucket + header.bucket
+    if table.dtype != np.float32 or not np.array_equal(weigher.row_ids[:height], np.arange(height)):
+        table = np.zeros((model.encoder.id_count, header.dim), np.float32)
+        table[weigher.row_ids] = model.tables[0]
+    words, labels = dictionary_of(model)
+    tokens = int(words.counts.sum() + labels.counts.sum())
+    return ModelFile(header, words, labels, tokens, None, table[:height], model.output)
+
+
+def _check_classic(model: Classifier) -> None:
+    if settings := departures(model):
+        found = ", ".join(f"{name} = {show(value)}" for name, value in settings.items())
+        needed = ", ".join(f"{name} = {show(CLASSIC[name])}" for name in settings)
+        raise UserError(
+            f"fastText cannot run a model with {found}. Train with {needed}, as "
+            "`fasttext-app classic supervised` and configs/fasttext.toml do."
+        )
+    faults = {
+        "it is unsupervised, and only its word vectors were kept": not model.labels,
+        "it was pruned, which only a .ftz can express": not model.weigher.rare_idf,
+        "a label holds a null character or a line break": any(
+            "\0" in name or "\n" in name for name in model.labels
+        ),
+    }
+    for fault in (fault for fault, found in faults.items() if found):
+        raise UserError(f"The model cannot be a .bin: {fault}. Use .safetensors or .vec.")

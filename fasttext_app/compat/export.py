@@ -1,0 +1,25 @@
+"""Writing a model in the format that a file's extension names."""
+
+from pathlib import Path
+
+from fasttext_app.compat import codec
+from fasttext_app.compat.convert import to_file
+from fasttext_app.compat.vec import write_word_vectors
+from fasttext_app.errors import UserError
+from fasttext_app.files import check_writable
+from fasttext_app.model import file
+from fasttext_app.model.classifier import Classifier
+from fasttext_app.native.threads import thread_count
+
+
+def export_model(model: Classifier, path: Path, threads: int | None = None) -> None:
+    check_writable(path)
+    match path.suffix.lower():
+        case ".safetensors":
+            file.save(model, path)
+        case ".bin":
+            codec.write(to_file(model), path)
+        case ".vec":
+            write_word_vectors(model, path, thread_count(threads))
+        case _:
+            raise UserError(f"{path} names no format. End it with .safetensors, .bin or .vec.")

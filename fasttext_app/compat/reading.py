@@ -1,0 +1,112 @@
+"""Text as fastText reads it: any bytes, cut at ASCII spaces, with labels anywhere in a line."""
+
+import io
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fasttext_app.errors import UserError
+from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.tokens import END_OF_TEXT, Tokens, keys_of, tokenize
+from fasttext_app.features.vocabulary import Vocabulary
+from fasttext_app.files import PathLike
+from fasttext_app.native import arrow
+from fasttext_app.ragged import Ragged
+from fasttext_app.sources.batch import BATCH_BYTES
+
+STDIN = "-"
+_LONGEST_LINE = 2**28
+_LINE_END = f" {END_OF_TEXT} ".encode()
+
+
+class Block(NamedTuple):
+    data: bytes  # Whole lines.
+    awaited: bool  # It came from a pipe, whose writer may be waiting for the answer.
+
+
+class Examples(NamedTuple):
+    words: Tokens
+    labels: Ragged  # The numbers of the labels that are known, with repeats.
+
+    def ids(self, encoder: Encoder) -> Ragged:
+        settings = encoder.settings
+        if settings.tokenizer == "fasttext" and not (settings.normalize or settings.lowercase):
+            return encoder.encode_tokens(self.words)
+        words = self.words.only(np.flatnonzero(~_is_end(self.words)))
+        return encoder.encode(pc.binary_join(as_lists(words), arrow.string(" ")))
+
+
+class Dictionary(NamedTuple):
+    """A token that is listed has its listed kind. Any other is a label if it has the prefix."""
+
+    words: Vocabulary
+    labels: Vocabulary
+    prefix: bytes
+
+    def examples(self, tokens: Tokens) -> Examples:
+        numbers, marked = self.labels.index.find(tokens.keys), with_prefix(tokens, self.prefix)
+        is_label = numbers >= 0
+        known = np.flatnonzero(is_label)
+        is_label[marked] |= self.words.index.find(tokens.keys[marked]) < 0
+        labels = Ragged(numbers[known], np.searchsorted(known, tokens.offsets))
+        return Examples(
+            tokens.only(np.flatnonzero(~is_label)) if is_label.any() else tokens, labels
+        )
+
+
+def read_blocks(path: PathLike) -> Iterator[Block]:
+    """`-` is standard input."""
+    try:
+        if path == STDIN:
+            yield from _blocks(sys.stdin.buffer, "Standard input")  # type: ignore[arg-type]
+        else:
+            with Path(path).open("rb") as stream:
+                yield from _blocks(stream, path)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def _blocks(stream: io.BufferedReader, origin: PathLike) -> Iterator[Block]:
+    is_pipe = not stream.seekable()
+    while data := (stream.read1 if is_pipe else stream.read)(BATCH_BYTES):
+        if not data.endswith(b"\n"):
+            data += stream.readline(_LONGEST_LINE)
+        if len(data) > _LONGEST_LINE:
+            raise UserError(f"{origin} has a line of over {_LONGEST_LINE >> 20} MB. Split it.")
+        yield Block(data, is_pipe)
+
+
+def tokens_of(data: bytes) -> Tokens:
+    """A line feed is the word `</s>`, and that word ends an example however it came about."""
+    data = data.replace(b"\n", _LINE_END)
+    tokens = tokenize(raw_strings([data]), "spaces", keep_labels=True)
+    ends = np.flatnonzero(_is_end(tokens))
+    unfinished = len(data) > (tokens.stops[ends[-1]] + 1 if len(ends) else 0)
+    offsets = np.concatenate([[0], ends + 1, tokens.offsets[1:] if unfinished else ends[:0]])
+    return tokens._replace(offsets=offsets)
+
+
+def with_prefix(tokens: Tokens, prefix: bytes) -> NDArray[np.int64]:
+    """The places of the tokens that start with `prefix`."""
+    places = np.flatnonzero(tokens.stops - tokens.starts >= len(prefix))
+    for at, byte in enumerate(prefix):
+        places = places[tokens.data[tokens.starts[places] + at] == byte]
+    return places
+
+
+def raw_strings(items: list[bytes]) -> pa.LargeStringArray:
+    return arrow.from_bytes(b"".join(items), arrow.offsets_of([len(item) for item in items]))
+
+
+def as_lists(tokens: Tokens) -> pa.LargeListArray:
+    return arrow.lists(tokens.strings(np.arange(len(tokens.keys))), tokens.offsets)
+
+
+def _is_end(tokens: Tokens) -> NDArray[np.bool_]:
+    return tokens.keys == keys_of(arrow.strings([END_OF_TEXT]))

@@ -1,0 +1,105 @@
+"""Predictions by fastText's rules, which differ a little from a `Classifier`'s own."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fasttext_app.compat.meter import Meter
+from fasttext_app.compat.reading import Dictionary, Examples, read_blocks, tokens_of
+from fasttext_app.errors import UserError
+from fasttext_app.features.encoder import COLUMNS, WORDS
+from fasttext_app.features.tokens import END_OF_TEXT, keys_of, tokenize
+from fasttext_app.features.vocabulary import Vocabulary
+from fasttext_app.files import PathLike
+from fasttext_app.model.classifier import Classifier, check_ranking
+from fasttext_app.model.heads import NUDGE
+from fasttext_app.model.ranking import emptied
+from fasttext_app.native import arrow
+from fasttext_app.native.characters import LABEL_PREFIX
+from fasttext_app.native.threads import ordered_map, thread_count
+from fasttext_app.ragged import Ragged, take, weights_of
+from fasttext_app.sources.memory import read_memory
+
+Result = TypeVar("Result")
+
+
+class Scorer:
+    """An empty text gets labels, one with no table row gets none, and probabilities are nudged.
+
+    The tree's probabilities hold their nudges already, so there it is the threshold that moves.
+    """
+
+    def __init__(self, model: Classifier, labels: pa.LargeStringArray, prefix: str) -> None:
+        self.model = model
+        self.dictionary = Dictionary(model.encoder.vocabulary, Vocabulary(labels), prefix.encode())
+        self._nudge = 0.0 if model.training.loss == "hs" else NUDGE
+        # Ending a text ourselves changes none of its tokens, and stops it from being blank.
+        classic = model.encoder.settings.tokenizer == "fasttext"
+        self._ending = f" {END_OF_TEXT}" * classic
+        end_id = model.encoder.vocabulary.index.find(keys_of(arrow.strings([END_OF_TEXT])))
+        always_a_row = end_id[0] >= 0 and model.weigher.rows_of(end_id)[0] >= 0
+        usual_labels = prefix == model.label_prefix == LABEL_PREFIX
+        self._reads_alike = not classic or (always_a_row and usual_labels)
+
+    def one(self, text: str, k: int, threshold: float) -> tuple[list[int], NDArray[np.float64]]:
+        if not self._reads_alike:
+            (ranked,) = self.many([text], k, threshold)
+            return ranked.values.tolist(), weights_of(ranked).astype(np.float64)
+        check_ranking(k, 0)
+        nudge = self._nudge
+        labels, values = self.model.predict_one(text + self._ending, k, threshold + NUDGE - nudge)
+        return labels, np.array([value + nudge for value in values])
+
+    def many(self, texts: Sequence[str], k: int, threshold: float) -> Iterator[Ragged]:
+        batches = [batch.texts for batch in read_memory(texts)]
+
+        def rank(batch: pa.LargeStringArray) -> Ragged:
+            return self.rank(self.examples(batch), k, threshold)[0]
+
+        return ordered_map(rank, batches, min(thread_count(None), len(batches)))
+
+    def examples(self, texts: pa.LargeStringArray) -> Examples:
+        return self.dictionary.examples(tokenize(texts, "fasttext", keep_labels=True))
+
+    def rank(
+        self, examples: Examples, k: int, threshold: float
+    ) -> tuple[Ragged, NDArray[np.bool_]]:
+        """The predictions, and which of the examples have a table row."""
+        check_ranking(k, 0)
+        ids = examples.ids(self.model.encoder)
+        has_rows = ids.lengths()[WORDS::COLUMNS] > 0
+        if not has_rows.all():
+            has_rows |= sum(bags.lengths() for bags in self.model.weigher.weigh(ids)) > 0
+        ranked = emptied(self.model.rank(ids, k, threshold + NUDGE - self._nudge), ~has_rows)
+        return Ragged(ranked.values, ranked.offsets, weights_of(ranked) + self._nudge), has_rows
+
+    def over_file(self, path: PathLike, job: Callable[[Examples], Result]) -> Iterator[Result]:
+        return ordered_map(
+            lambda block: job(self.dictionary.examples(tokens_of(block.data))),
+            read_blocks(path),
+            thread_count(None),
+            operator.attrgetter("awaited"),
+        )
+
+    def test(self, path: PathLike, k: int, threshold: float, keep_scores: bool = False) -> Meter:
+        """Examples with no known label, or no table row, are left out."""
+
+        def compare(examples: Examples) -> tuple[Ragged, Ragged]:
+            ranked, has_rows = self.rank(examples, k, threshold)
+            counted = np.flatnonzero(has_rows & (examples.labels.lengths() > 0))
+            return take(ranked, counted), take(examples.labels, counted)
+
+        meter = Meter(self.dictionary.labels, keep_scores)
+        for predicted, true in self.over_file(path, compare):
+            meter.add(predicted, true)
+        return meter
+
+
+def one_line(text: str) -> str:
+    if "\n" in text:
+        raise UserError("predict processes one line at a time (remove '\\n')")
+    return text

@@ -1,0 +1,120 @@
+"""Supervised training with fastText's arguments and dictionary, on the one training loop."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fasttext_app.compat.arguments import Arguments
+from fasttext_app.compat.codec import Entries, ModelFile
+from fasttext_app.compat.convert import config_of, split_prefix
+from fasttext_app.compat.reading import Dictionary, read_blocks, tokens_of, with_prefix
+from fasttext_app.compat.vec import read_vec
+from fasttext_app.config import Training
+from fasttext_app.engines.interface import State
+from fasttext_app.errors import UserError
+from fasttext_app.features.corpus import Corpus
+from fasttext_app.features.encoder import COLUMNS, Encoder
+from fasttext_app.features.labels import distinct
+from fasttext_app.features.tokens import Tokens, as_tokens, keys_of
+from fasttext_app.features.vocabulary import Tally, Vocabulary
+from fasttext_app.features.weights import Weigher
+from fasttext_app.model.classifier import Classifier
+from fasttext_app.native import arrow
+from fasttext_app.native.threads import ordered_map, thread_count
+from fasttext_app.ragged import Ragged, concatenate, take
+from fasttext_app.training.loop import Observer
+from fasttext_app.training.run import train_classifier
+from fasttext_app.training.start import initial_state
+
+
+def train(arguments: Arguments, observe: Observer | None = None) -> tuple[Classifier, ModelFile]:
+    """The two results share their matrices."""
+    header, threads = arguments.header(), min(arguments.thread, thread_count(None))
+    config = config_of(
+        header, lr=arguments.lr, seed=arguments.seed, engine="numba", threads=threads
+    )
+    given_words, given_vectors = arrow.strings([]), np.empty((0, header.dim), np.float32)
+    if arguments.pretrainedVectors:
+        given_words, given_vectors = read_vec(Path(arguments.pretrainedVectors), header.dim)
+
+    blocks = [block.data for block in read_blocks(arguments.input)]
+    words, labels, token_count = _count(ordered_map(tokens_of, blocks, threads), arguments)
+    if len(given_words):
+        words = _joined(words, given_words, arguments.label.encode())
+    encoder = Encoder(config.features, Vocabulary(words.names))
+    dictionary = Dictionary(encoder.vocabulary, Vocabulary(labels.names), arguments.label.encode())
+    parts, numbers = _encode(blocks, dictionary, encoder, threads)
+    prefix, names = split_prefix(labels.names)
+    every_id = np.ones(encoder.id_count, np.int64)  # fastText gives each a row, seen or not.
+
+    def start(corpus: Corpus, weigher: Weigher, settings: Training) -> State:
+        state = initial_state(corpus, weigher, settings)
+        rows = encoder.vocabulary.index.find(keys_of(given_words))
+        state.tables[0][rows[rows >= 0]] = given_vectors[rows >= 0]
+        return state
+
+    corpus = Corpus(encoder, parts, numbers, names, every_id)
+    model = train_classifier(corpus, None, config, observe, start)
+    # The file's counts must rebuild the tree that the engine built, from each example's labels.
+    labels = labels._replace(counts=np.bincount(numbers.values))
+    table = model.tables[0][: len(words.names) + header.bucket]
+    stored = ModelFile(header, words, labels, token_count, None, table, model.output)
+    return replace(model, label_counts=labels.counts, label_prefix=prefix), stored
+
+
+def _count(blocks: Iterator[Tokens], arguments: Arguments) -> tuple[Entries, Entries, int]:
+    """The words, the labels, and the number of tokens."""
+    tally, token_count = Tally(), 0
+    for tokens in blocks:
+        tally.add(tokens)
+        token_count += len(tokens.keys)
+    names, counts = tally.commonest(1)
+    is_label = np.zeros(len(names), np.bool_)
+    is_label[with_prefix(as_tokens(names), arguments.label.encode())] = True
+    words, labels = (
+        Entries(names.filter(arrow.from_numpy(kept)), counts[kept])
+        for kept in (
+            ~is_label & (counts >= arguments.minCount),
+            is_label & (counts >= arguments.minCountLabel),
+        )
+    )
+    if not is_label.any():
+        raise UserError(
+            f"{arguments.input} has no labels. Start each line with its label, like this: "
+            f"{arguments.label}billing I was charged twice"
+        )
+    if not len(labels.names) or not (len(words.names) or arguments.pretrainedVectors):
+        raise UserError(
+            f"{arguments.input} has no word or no label that occurs often enough. "
+            "Lower minCount or minCountLabel."
+        )
+    return words, labels, token_count
+
+
+def _joined(words: Entries, given: pa.LargeStringArray, prefix: bytes) -> Entries:
+    """Each pretrained word joins the dictionary, or counts once more."""
+    tally, tokens = Tally(), as_tokens(given)
+    tally.add(as_tokens(words.names), words.counts)
+    tally.add(tokens.only(np.delete(np.arange(len(given)), with_prefix(tokens, prefix))))
+    return Entries(*tally.commonest(1))
+
+
+def _encode(
+    blocks: list[bytes], dictionary: Dictionary, encoder: Encoder, threads: int
+) -> tuple[list[Ragged], Ragged]:
+    """The ids and labels of the examples that have a label. Uses up the blocks."""
+
+    def encode(data: bytes) -> tuple[Ragged, Ragged]:
+        examples = dictionary.examples(tokens_of(data))
+        ids, labels = examples.ids(encoder), distinct(examples.labels)
+        kept = labels.lengths() > 0
+        if kept.all():
+            return ids, labels
+        return take(ids, np.flatnonzero(kept.repeat(COLUMNS))), take(labels, np.flatnonzero(kept))
+
+    queue = (blocks.pop(0) for _ in range(len(blocks)))
+    parts, labels = zip(*ordered_map(encode, queue, threads), strict=True)
+    return list(parts), concatenate(labels)
