@@ -9,6 +9,7 @@ import fasttext_app
 from tests.helpers import FIXTURES
 
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text("utf-8"))
+IMPORTED = json.loads((FIXTURES / "imported.json").read_text("utf-8"))
 
 
 @pytest.mark.parametrize("name", EXPECTED["probabilities"])
@@ -16,6 +17,12 @@ def test_a_stored_model_gives_its_stored_scores(name):
     model = fasttext_app.load(FIXTURES / name, verify=True)
     found = model.probabilities(EXPECTED["texts"])
     np.testing.assert_allclose(found, EXPECTED["probabilities"][name], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", IMPORTED["probabilities"])
+def test_a_stored_import_gives_fasttexts_scores(name):
+    found = fasttext_app.load(FIXTURES / name, verify=True).probabilities(IMPORTED["texts"])
+    np.testing.assert_allclose(found, IMPORTED["probabilities"][name], atol=2e-5)
 
 
 def test_a_stored_folder_and_config_train():

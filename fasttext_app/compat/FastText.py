@@ -93,7 +93,7 @@ class _FastText:
     def get_meter(self, path: PathLike, k: int = -1) -> Meter:
         return self.scorer.test(path, k, 0.0, keep_scores=True)
 
-    @cached_property
+    @property
     def f(self) -> SimpleNamespace:
         """The one part of fastText's C++ object that callers commonly reach for."""
 

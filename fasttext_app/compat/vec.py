@@ -48,7 +48,8 @@ def write_word_vectors(model: Classifier, path: Path, threads: int) -> None:
 
 
 def read_vec(path: Path, width: int) -> tuple[pa.LargeStringArray, NDArray[np.float32]]:
-    words, cells, line = [], bytearray(), 1
+    words: list[bytes] = []
+    cells, line = bytearray(), 1
     try:
         with path.open("rb") as stream, np.errstate(over="ignore"):
             count, found_width = map(int, stream.readline().decode("utf-8-sig").split())
