@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, replace
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -27,7 +26,6 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.vectors import text_vectors, unit, word_vectors
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX
-from fasttext_app.ragged import weights_of
 
 EOS, BOW, EOW = END_OF_TEXT, "<", ">"
 UNSUPERVISED = (
@@ -74,11 +72,9 @@ class _FastText:
             numbers, values = self.scorer.one(one_line(text), k, threshold)
             return tuple([names[number] for number in numbers]), values
         labels, probabilities = [], []
-        for ranked in self.scorer.many([one_line(line) for line in text], k, threshold):
-            found, weights = [names[n] for n in ranked.values.tolist()], weights_of(ranked)
-            spans = list(pairwise(ranked.offsets.tolist()))
-            labels += [found[start:stop] for start, stop in spans]
-            probabilities += [weights[start:stop] for start, stop in spans]
+        for numbers, weights in self.scorer.many([one_line(line) for line in text], k, threshold):
+            labels.append([names[number] for number in numbers])
+            probabilities.append(weights)
         return labels, probabilities
 
     def test(self, path: PathLike, k: int = 1, threshold: float = 0.0) -> tuple[int, float, float]:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -23,6 +24,8 @@ from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import Ragged, take, weights_of
 from fasttext_app.sources.memory import read_memory
+
+_FEW_TEXTS = 32  # So few are quicker one at a time than as a batch.
 
 Result = TypeVar("Result")
 
@@ -47,20 +50,29 @@ class Scorer:
 
     def one(self, text: str, k: int, threshold: float) -> tuple[list[int], NDArray[np.float64]]:
         if not self._reads_alike:
-            (ranked,) = self.many([text], k, threshold)
-            return ranked.values.tolist(), weights_of(ranked).astype(np.float64)
+            ((labels, weights),) = self.many([text], k, threshold)
+            return labels, weights.astype(np.float64)
         check_ranking(k, 0)
         nudge = self._nudge
         labels, values = self.model.predict_one(text + self._ending, k, threshold + NUDGE - nudge)
         return labels, np.array([value + nudge for value in values])
 
-    def many(self, texts: Sequence[str], k: int, threshold: float) -> Iterator[Ragged]:
-        batches = [batch.texts for batch in read_memory(texts)]
+    def many(
+        self, texts: Sequence[str], k: int, threshold: float
+    ) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
+        if self._reads_alike and len(texts) <= _FEW_TEXTS:
+            for labels, values in (self.one(text, k, threshold) for text in texts):
+                yield labels, values.astype(np.float32)
+            return
 
         def rank(batch: pa.LargeStringArray) -> Ragged:
             return self.rank(self.examples(batch), k, threshold)[0]
 
-        return ordered_map(rank, batches, min(thread_count(None), len(batches)))
+        batches = [batch.texts for batch in read_memory(texts)]
+        for ranked in ordered_map(rank, batches, min(thread_count(None), len(batches))):
+            labels, weights = ranked.values.tolist(), weights_of(ranked)
+            for start, stop in pairwise(ranked.offsets.tolist()):
+                yield labels[start:stop], weights[start:stop]
 
     def examples(self, texts: pa.LargeStringArray) -> Examples:
         return self.dictionary.examples(tokenize(texts, "fasttext", keep_labels=True))

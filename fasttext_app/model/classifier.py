@@ -20,7 +20,6 @@ from fasttext_app.model.tree import children_of
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.ragged import Ragged, concatenate, row_range, weights_of
 from fasttext_app.sources.batch import Batch
-from fasttext_app.sources.memory import read_memory
 
 if TYPE_CHECKING:
     from fasttext_app.model.single import SingleText
@@ -73,6 +72,8 @@ class Classifier:
         """`predict` for one text, with little overhead: label numbers and their probabilities."""
         if answer := self._single.predict(text, self._most(k), threshold):
             return answer
+        from fasttext_app.sources.memory import read_memory
+
         ranked = self.predict(next(read_memory([text])), k, threshold)
         return ranked.values.tolist(), weights_of(ranked).tolist()
 

@@ -50,7 +50,9 @@ def test_predict(both, name, k, threshold):
     expected = [oracle.predict(text, k, threshold) for text in TEXTS]
     assert_same([model.predict(text, k, threshold) for text in TEXTS], expected, 3e-6)
     as_lists = [list(own) for own, _ in expected], [own.astype("f4") for _, own in expected]
-    assert_same(model.predict(TEXTS, k, threshold), as_lists, 3e-6)
+    for span in (slice(None), slice(-9, None), slice(0)):
+        found = model.predict(TEXTS[span], k, threshold)
+        assert_same(found, tuple(own[span] for own in as_lists), 3e-6)
     assert_same(
         model.f.predict("card\n", k, threshold), oracle.f.predict("card\n", k, threshold, "strict")
     )
@@ -243,7 +245,7 @@ def test_bad_vectors_are_refused(tmp_path, content, message):
 def test_our_own_models_serve_the_same_interface(model, model_file):
     loaded, expected = compat.load_model(model_file), model.predict("My PARCEL is late!")
     assert loaded.predict("My PARCEL is late!")[0] == (f"__label__{expected.labels[0]}",)
-    assert loaded.predict(["My PARCEL is late!"])[1][0] == pytest.approx(
+    assert loaded.predict(["My PARCEL is late!"] * 50)[1][0] == pytest.approx(
         expected.probabilities, abs=2e-5
     )
     assert loaded.test(TEST)[1] == fasttext_app.load(model_file).evaluate(TEST).precision_at_k
