@@ -58,8 +58,9 @@ def same_scores(bench):
         bench.check(f"{model.name}: largest, in 1e-4", 1e4 * errors.max(), at_most=1e4 * allowed)
         if stepped:
             bench.check(f"{model.name}: % within 1e-4", 100 * (errors < 1e-4).mean(), at_least=99.9)
-        behind = theirs.max(axis=1) - theirs[np.arange(len(ours)), ours.argmax(axis=1)]
-        bench.check(f"{model.name}: other top labels", (behind > 1e-6).sum(), at_most=0)
+        our_best, their_best = (own > own.max(axis=1)[:, None] - 1e-6 for own in (ours, theirs))
+        others = ~(our_best & their_best).any(axis=1)
+        bench.check(f"{model.name}: other top labels", others.sum(), at_most=0)
 
 
 def classic(bench):
@@ -98,7 +99,8 @@ def shared_memory(bench):
     """Four workers on workload A's model"""
     theirs, ours = bench.scratch / "theirs.bin", bench.scratch / "exported.safetensors"
     train, test = (bench.split(WORKLOADS["A"].data, split) for split in ("train", "test"))
-    run(*bench.peer("train", train, theirs, WORKLOADS["A"].fasttext_settings()))
+    brief = WORKLOADS["A"]._replace(epochs=1)  # The model's size does not depend on the epochs.
+    run(*bench.peer("train", train, theirs, brief.fasttext_settings()))
     run(*OURS, "export", theirs, "--out", ours)
     run(*OURS, "predict", ours, "--text", "Compiling is not what is measured.")
     our_mb, their_mb = (

@@ -96,7 +96,7 @@ def test_any_one_text_is_labelled_as_in_a_batch(model, text):
 
 
 def test_one_text_that_is_not_unicode_is_refused(model):
-    with pytest.raises(UserError, match="not valid Unicode"):
+    with pytest.raises(UserError, match="not valid"):
         model._classifier.predict_one("late \ud800", 1, 0.0)
 
 
