@@ -14,7 +14,7 @@ from fasttext_app.embedding import sum_rows
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import COLUMNS, Encoder
 from fasttext_app.features.weights import Weigher
-from fasttext_app.model.heads import STEPS, TREE, classify, head_of
+from fasttext_app.model.heads import STEPS, TREE, classify, complete, head_of
 from fasttext_app.model.ranking import emptied, top
 from fasttext_app.model.tree import children_of
 from fasttext_app.native.characters import LABEL_PREFIX
@@ -120,8 +120,10 @@ class Classifier:
         else:
             hidden, output = self.vectors(ids), self.output.reshape(-1)
         result = np.empty((len(hidden), len(self.labels)), np.float32)
-        tree = self.children, np.empty(2 * len(self.labels), np.float32)
-        classify(hidden.reshape(-1), output, self.bias, self.head, *tree, result.reshape(-1))
+        classify(hidden.reshape(-1), output, self.bias, self.head, result.reshape(-1))
+        if self.head in (STEPS, TREE):
+            reach = np.empty(2 * len(self.labels), np.float32)
+            complete(self.head, self.children, reach, result.reshape(-1))
         return result
 
 

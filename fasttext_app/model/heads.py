@@ -20,11 +20,11 @@ def head_of(loss: str | None, stepped: bool) -> int:
 @inline
 def _stepped_sigmoid(scores: Out[np.float32]) -> None:
     """fastText's table: 32 steps to a unit from -8 to 8, and exactly 0 or 1 beyond."""
-    for label, score in enumerate(scores):
+    for i, score in enumerate(scores):
         if abs(score) <= 8:
-            scores[label] = _STEPS[int((score + np.float32(8)) * 32)]
+            scores[i] = _STEPS[int((score + np.float32(8)) * 32)]
         elif abs(score) > 8:  # A NaN stays one.
-            scores[label] = score > 0
+            scores[i] = score > 0
 
 
 @inline
@@ -46,11 +46,12 @@ def classify(
     output: In[np.float32],
     bias: In[np.float32],
     head: int,
-    children: In[np.int32],
-    reach: Out[np.float32],
     probabilities: Out[np.float32],
 ) -> None:
-    """With no `output`, the hidden vectors are scores already. `reach` has two cells a label."""
+    """With no `output`, the hidden vectors are scores already.
+
+    `STEPS` and `TREE` need `complete` next, which is apart so that other models never compile it.
+    """
     count = len(bias)
     width = len(output) // count or count
     for text in range(len(probabilities) // count):
@@ -61,9 +62,18 @@ def classify(
             scores[label] = score + bias[label]
         if head == SOFTMAX:
             softmax(scores)
-        elif head == STEPS:
-            _stepped_sigmoid(scores)
-        else:
+        elif head != STEPS:
             sigmoid(scores)
-        if head == TREE:
-            _descend(scores, children, reach)
+
+
+@kernel
+def complete(
+    head: int, children: In[np.int32], reach: Out[np.float32], probabilities: Out[np.float32]
+) -> None:
+    """`reach` is scratch, with two cells a label."""
+    count = len(reach) // 2
+    if head == STEPS:
+        _stepped_sigmoid(probabilities)
+    elif head == TREE:
+        for start in range(0, len(probabilities), count):
+            _descend(probabilities[start : start + count], children, reach)

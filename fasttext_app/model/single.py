@@ -12,7 +12,7 @@ from fasttext_app.features.encoder import COLUMNS, write_ids
 from fasttext_app.features.tokens import END_OF_TEXT, cut, normalize_one
 from fasttext_app.features.vocabulary import find_keys
 from fasttext_app.features.weights import write_weights
-from fasttext_app.model.heads import STEPS, classify
+from fasttext_app.model.heads import STEPS, classify, complete
 from fasttext_app.model.ranking import insert_best
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import character_classes
@@ -30,7 +30,7 @@ _TABLE_FACTS = 6
 
 _cut, _find_keys, _write_ids = nested(cut), nested(find_keys), nested(write_ids)
 _write_weights = nested(write_weights)
-_classify, _insert_best = nested(classify), nested(insert_best)
+_classify, _complete, _insert_best = nested(classify), nested(complete), nested(insert_best)
 
 
 class SingleText:
@@ -150,8 +150,9 @@ def _predict(
         own = table2 if plan_start else table
         add_rows(hidden, to, own, half != 0, size, rows, weights, 0, ends[1])
 
-    probabilities, reach = floats[: len(bias)], floats[len(bias) :]
-    _classify(hidden, output, bias, head, children, reach, probabilities)
+    probabilities, reach = floats[: len(bias)], floats[len(bias) : 3 * len(bias)]
+    _classify(hidden, output, bias, head, probabilities)
+    _complete(head, children, reach, probabilities)
     labels, values = answer[:k], answer[k:].view(np.float32)
     _insert_best(probabilities, len(bias), k, threshold, head == STEPS, labels, values, ends)
     return ends[1]
