@@ -90,8 +90,19 @@ def to_classifier(stored: ModelFile) -> Classifier:
     if folding_pays(count, table.shape[1]):
         rows = np.arange(len(table))
         folded.append(store(table, rows, output.reshape(-1), count, False, thread_count(None)))
-    arrays = (table,), output, np.zeros(count, np.float32), (*folded,), stored.labels.counts[:count]
-    return Classifier(encoder, weigher, labels, config.training, *arrays, True, prefix)
+    return Classifier(
+        encoder,
+        weigher,
+        labels,
+        config.training,
+        tables=(table,),
+        output=output,
+        bias=np.zeros(count, np.float32),
+        folded=(*folded,),
+        label_counts=stored.labels.counts[:count],
+        stepped=True,
+        label_prefix=prefix,
+    )
 
 
 def split_prefix(labels: pa.LargeStringArray) -> tuple[str, list[str]]:

@@ -16,16 +16,16 @@ COLUMN = "embedding"
 Parts = Iterable[NDArray[np.float32]]
 
 
-def write_vectors(parts: Parts, width: int, path: Path) -> int:
-    """Write the format that the extension names. Return the number of vectors."""
+def write_vectors(parts: Parts, width: int, path: Path) -> None:
+    """Write the format that the extension names."""
     write = {".npy": _write_npy, ".parquet": _write_parquet}.get(path.suffix.lower())
     if write is None:
         raise UserError(f"{path} names no format for vectors. End it with .npy or .parquet.")
     with replacing(path) as draft:
-        return write(parts, width, draft)
+        write(parts, width, draft)
 
 
-def _write_npy(parts: Parts, width: int, path: Path) -> int:
+def _write_npy(parts: Parts, width: int, path: Path) -> None:
     """NumPy pads the header so that the number of rows can be corrected in place."""
 
     def write_header(rows: int) -> None:
@@ -40,16 +40,13 @@ def _write_npy(parts: Parts, width: int, path: Path) -> int:
             count += len(part)
         stream.seek(0)
         write_header(count)
-    return count
 
 
-def _write_parquet(parts: Parts, width: int, path: Path) -> int:
+def _write_parquet(parts: Parts, width: int, path: Path) -> None:
     import pyarrow.parquet as pq
 
-    count, schema = 0, pa.schema({COLUMN: pa.list_(pa.float32(), width)})
+    schema = pa.schema({COLUMN: pa.list_(pa.float32(), width)})
     with path.open("wb") as stream, pq.ParquetWriter(stream, schema, use_dictionary=False) as out:
         for part in parts:
             column = pa.FixedSizeListArray.from_arrays(arrow.from_numpy(part.reshape(-1)), width)
             out.write_table(pa.Table.from_arrays([column], schema=schema))
-            count += len(part)
-    return count
