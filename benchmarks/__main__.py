@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.accuracy import accuracy, engines, unseen
+from benchmarks.compat import classic, imported_speed, same_scores, shared_memory
 from benchmarks.formats import formats, pieces
 from benchmarks.harness import Bench
 from benchmarks.scoring import scoring
@@ -11,7 +12,12 @@ from benchmarks.speed import speed, startup
 
 PARTS = {
     part.__name__: part
-    for part in (startup, accuracy, engines, unseen, formats, pieces, scoring, speed)
+    for group in (
+        (startup, accuracy, engines, unseen, speed),
+        (formats, pieces, scoring),
+        (same_scores, classic, imported_speed, shared_memory),
+    )
+    for part in group
 }
 
 

@@ -119,6 +119,24 @@ class Model:
         dataset = _dataset(data, labels, _reading(reading))
         return evaluate(self._classifier, dataset, k, threshold, thread_count(threads))
 
+    def embed(
+        self, texts: Any, *, threads: int | None = None, **reading: Any
+    ) -> NDArray[np.float32]:
+        """An array of texts × the model's width, or for one string its row."""
+        from fasttext_app.model.vectors import text_vectors
+
+        parts = _map(
+            lambda batch: text_vectors(self._classifier, batch.texts), texts, threads, reading
+        )
+        result = np.concatenate(list(parts))
+        return result[0] if isinstance(texts, str) else result
+
+    def export(self, path: PathLike) -> None:
+        """Write `.safetensors`, fastText's `.bin`, or word vectors as `.vec`, by the extension."""
+        from fasttext_app.compat.export import export_model
+
+        export_model(self._classifier, Path(path), None)
+
     def info(self) -> dict[str, Any]:
         """The model's labels, settings and sizes, as plain values."""
         model = self._classifier
@@ -148,9 +166,9 @@ class Model:
         )
 
 
-def load(path: PathLike, *, verify: bool = False) -> Model:
+def load(path: PathLike, *, verify: bool = False, device: str | None = None) -> Model:
     """Map a model file into memory. `verify` also compares all of it with its checksum."""
-    return Model(load_classifier(Path(path), verify))
+    return Model(load_classifier(Path(path), verify, device))
 
 
 def train(

@@ -1,4 +1,4 @@
-"""Opening a model file, ours or fastText's."""
+"""Opening a model file of any kind, on any device."""
 
 from pathlib import Path
 
@@ -6,9 +6,15 @@ from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
 
 
-def load_classifier(path: Path, verify: bool = False) -> Classifier:
-    if not file.is_fasttext(path):
-        return file.load(path, verify)
-    from fasttext_app.compat.convert import open_model
+def load_classifier(path: Path, verify: bool = False, device: str | None = None) -> Classifier:
+    if file.is_fasttext(path):
+        from fasttext_app.compat.convert import open_model
 
-    return open_model(path, verify)[0]
+        classifier = open_model(path, verify)[0]
+    else:
+        classifier = file.load(path, verify)
+    if device is None:
+        return classifier
+    from fasttext_app.engines.scoring import on_device
+
+    return on_device(classifier, device)

@@ -4,10 +4,22 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Callable
 
 import typer
 
-from fasttext_app.cli import console, evaluate, info, predict, prepare, score, train
+from fasttext_app.cli import (
+    classic,
+    console,
+    embed,
+    evaluate,
+    export,
+    info,
+    predict,
+    prepare,
+    score,
+    train,
+)
 from fasttext_app.errors import UserError
 
 app = typer.Typer(
@@ -17,15 +29,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    train.train,
-    evaluate.evaluate,
-    predict.predict,
-    score.score,
-    prepare.prepare,
-    info.info,
-):
-    app.command()(command)
+PANELS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Train": (train.train, prepare.prepare),
+    "Understand": (evaluate.evaluate, info.info),
+    "Use": (predict.predict, score.score, embed.embed),
+    "Convert": (export.export,),
+}
+for panel, commands in PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.command(rich_help_panel="Convert", context_settings=classic.CONTEXT)(classic.classic)
 
 
 def main() -> None:

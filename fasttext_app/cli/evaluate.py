@@ -11,6 +11,7 @@ def evaluate(
     k: options.K = 1,
     threshold: options.Threshold = 0.0,
     as_json: options.Json = False,
+    device: options.Device = None,
     threads: options.Threads = None,
     *,
     reading: groups.Flags,
@@ -18,7 +19,9 @@ def evaluate(
     """Measure a model's precision, recall and F1 on labelled text."""
     from fasttext_app import api
 
-    scores = api.load(model).evaluate(inputs, k=k, threshold=threshold, threads=threads, **reading)
+    scores = api.load(model, device=device).evaluate(
+        inputs, k=k, threshold=threshold, threads=threads, **reading
+    )
     if as_json:
         print(json.dumps(asdict(scores)))
         return

@@ -11,7 +11,9 @@ def setting(text: str, metavar: str, panel: str) -> Any:
     return Option(help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
-ModelFile = Annotated[Path, Argument(help="A model that `train` wrote.", show_default=False)]
+ModelFile = Annotated[
+    Path, Argument(help="A model of ours, or fastText's .bin or .ftz.", show_default=False)
+]
 Labelled = Annotated[
     list[Path],
     Argument(
@@ -29,6 +31,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Threads = Annotated[
     int | None, setting("Threads to use. By default, the cores that are allowed.", "N", "Running")
 ]
+Device = Annotated[str | None, setting("cuda scores on a GPU. Default cpu.", "cpu|cuda", "Running")]
 Seed = Annotated[int | None, setting("Seeds every random choice. Default 0.", "N", "Running")]
 Texts = Annotated[
     list[Path] | None,

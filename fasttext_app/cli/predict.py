@@ -30,6 +30,7 @@ def predict(
         list[str] | None,
         Option(metavar="COLUMN", help="Copy this column to the output. Repeatable."),
     ] = None,
+    device: options.Device = None,
     threads: options.Threads = None,
     *,
     reading: groups.Flags,
@@ -49,6 +50,6 @@ def predict(
     form = output_format(form, out)
     how = Reading.take_from({**reading, "keep": keep})
     batches = read_memory(text) if text else read_texts(inputs or [Path("-")], how)
-    classifier = load_classifier(model)
+    classifier = load_classifier(model, device=device)
     with console.results(out) as stream:
         write_predictions(classifier, batches, stream, form, k, threshold, threads)

@@ -1,7 +1,6 @@
 """Where a trained model scores texts."""
 
 import logging
-from dataclasses import fields
 
 import numpy as np
 
@@ -9,14 +8,13 @@ from fasttext_app.config import Runtime
 from fasttext_app.engines.choice import require_gpu
 from fasttext_app.engines.interface import TORCH_LOSSES
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.heads import STEPS
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
 
 log = logging.getLogger(__name__)
 
 _INSTEAD = "The model is scored on the CPU instead."
-# What the GPU's classifier takes into account. A model that sets any other field is not moved.
-_KNOWN = {"encoder", "weigher", "labels", "training", "tables", "output", "bias", "folded"}
 
 
 def on_device(classifier: Classifier, device: str | None) -> Classifier:
@@ -52,9 +50,8 @@ def _obstacle(model: Classifier) -> str | None:
     for table in model.folded or model.tables:
         if not isinstance(table, np.ndarray) or table.dtype not in (np.float16, np.float32):
             return "compressed tables"
-    for each in fields(model):
-        if each.name not in _KNOWN and getattr(model, each.name) is not each.default:
-            return each.name.replace("_", " ")
+    if model.head == STEPS:
+        return "fastText's stepped sigmoid"
     return None if type(model) is Classifier else "its own way of scoring"
 
 

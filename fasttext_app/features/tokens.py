@@ -26,6 +26,7 @@ END_OF_TEXT = "</s>"  # The word that fastText puts after every text.
 END_OF_TEXT_HASH = 3617362777
 
 _END_OF_TEXT = int.from_bytes(END_OF_TEXT.encode(), "little")
+_QUOTES = [("’", "'"), ("‘", "'"), ("“", '"'), ("”", '"')]  # As phones and editors curl them.
 _NFKC = pc.Utf8NormalizeOptions("NFKC")
 
 
@@ -80,6 +81,9 @@ def normalize_one(text: str, settings: Features) -> str:
     if not settings.normalize and not settings.lowercase:
         return text
     normal = unicodedata.normalize("NFKC", text) if settings.normalize else text
+    if settings.normalize and not normal.isascii():
+        for curly, straight in _QUOTES:
+            normal = normal.replace(curly, straight)
     if text.isascii() or (normal.isprintable() and "İ" not in normal and "Σ" not in normal):
         return normal.lower() if settings.lowercase else normal
     return _normalize_unicode(arrow.strings([text]), settings)[0].as_py()
@@ -88,6 +92,8 @@ def normalize_one(text: str, settings: Features) -> str:
 def _normalize_unicode(texts: pa.LargeStringArray, settings: Features) -> pa.LargeStringArray:
     if settings.normalize:
         texts = pc.utf8_normalize(texts, options=_NFKC)
+        for curly, straight in _QUOTES:
+            texts = pc.replace_substring(texts, curly, straight)
     return pc.utf8_lower(texts) if settings.lowercase else texts
 
 

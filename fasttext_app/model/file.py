@@ -96,6 +96,9 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
     rare_idf = float(description["rare_idf"])
     weigher = Weigher(bags, row_ids, idf, rare_idf, encoder.first_bucket, encoder.id_count)
 
+    if not all(np.isfinite(small).all() for small in (idf, arrays["output"], arrays["bias"])):
+        raise ValueError("a weight is not a number")
+
     widths = bags.widths(training.dim)
     counted = "label_counts" in arrays or training.loss == "hs"
     return Classifier(

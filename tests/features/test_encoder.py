@@ -53,7 +53,7 @@ def plain_classic_ids(text, vocabulary, longest_words, shortest, longest, bucket
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("Don't PAY $5!", ["don", "'", "t", "pay", "$", "5", "!"]),
+        ("Don’t PAY $5!", ["don", "'", "t", "pay", "$", "5", "!"]),
         ("CAFE\u0301\u00a0ﬁn\u200bＡ", ["café", "fin", "a"]),
         ("很好吃ok😀😀", ["很", "好", "吃", "ok", "😀", "😀"]),
         ("हिन्दी भाषा।", ["हिन्दी", "भाषा", "।"]),
