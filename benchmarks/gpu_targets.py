@@ -93,7 +93,7 @@ class Problem:
         self._settings = defaults.for_data(config.training, corpus)
         weigher = make_weigher(corpus, config.bags, self._settings)
         self.state = initial_state(corpus, weigher, self._settings)
-        once = make_examples(corpus, weigher, 2)
+        once = make_examples(corpus, weigher, config.training, 2)
         bags, labels = (concatenate([own] * scale.copies) for own in (*once.bags, once.labels))
         self.examples = Examples((bags,), labels, np.tile(once.weights, scale.copies))
         self.order = np.random.default_rng(0).permutation(len(self.examples))

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fasttext_app.api import Model, Prediction, load, prepare, train
+    from fasttext_app.api import Model, Prediction, load, prepare, train, tune
     from fasttext_app.embedding import lookup
     from fasttext_app.errors import UserError
     from fasttext_app.evaluation.metrics import Evaluation
@@ -20,6 +20,7 @@ __all__ = [
     "lookup",
     "prepare",
     "train",
+    "tune",
 ]
 
 _HOMES = {

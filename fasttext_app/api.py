@@ -1,7 +1,10 @@
 """The Python interface. The commands use it too, so both do the same."""
 
+import math
+import numbers
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -10,13 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.config import Config
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, require
 from fasttext_app.files import PathLike
 from fasttext_app.loading import load_classifier
 from fasttext_app.model import file
+from fasttext_app.model.choosing import Choice
 from fasttext_app.model.classifier import Classifier, check_ranking
 from fasttext_app.native.threads import ordered_map, thread_count
-from fasttext_app.sources.batch import labelled
+from fasttext_app.ragged import Ragged
+from fasttext_app.sources.batch import Batch, labelled
 from fasttext_app.sources.frames import is_frame
 from fasttext_app.sources.memory import read_labelled_frame, read_memory
 from fasttext_app.sources.reading import Reading
@@ -26,7 +31,7 @@ if TYPE_CHECKING:  # What only training and evaluation need is imported late, to
     from fasttext_app.records.dataset import Dataset
     from fasttext_app.training.loop import Observer
 
-Paths = PathLike | Sequence[PathLike]
+Data = Any  # A path, a list of paths, a table, or texts.
 
 
 @dataclass(frozen=True)
@@ -51,9 +56,10 @@ class Model:
     def predict(
         self,
         texts: str,
-        k: int = 1,
-        threshold: float = 0.0,
+        k: int | None = None,
+        threshold: float | None = None,
         *,
+        precision: float | None = None,
         threads: int | None = None,
         **reading: Any,
     ) -> Prediction: ...
@@ -62,9 +68,10 @@ class Model:
     def predict(
         self,
         texts: Iterable[str],
-        k: int = 1,
-        threshold: float = 0.0,
+        k: int | None = None,
+        threshold: float | None = None,
         *,
+        precision: float | None = None,
         threads: int | None = None,
         **reading: Any,
     ) -> list[Prediction]: ...
@@ -72,18 +79,28 @@ class Model:
     def predict(
         self,
         texts: Iterable[str],
-        k: int = 1,
-        threshold: float = 0.0,
+        k: int | None = None,
+        threshold: float | None = None,
         *,
+        precision: float | None = None,
         threads: int | None = None,
         **reading: Any,
     ) -> Prediction | list[Prediction]:
-        """Up to `k` labels a text (-1 for all), none under `threshold`. A blank text gets none."""
-        check_ranking(k, threshold)
+        """Up to `k` labels a text (-1 for all), none under `threshold`. A blank text gets none.
+
+        By default it gives the best label, and any others that pass the model's fitted thresholds.
+        With `precision` it answers only where validation reached that.
+        """
         classifier, predictions = self._classifier, []
-        for ranked in _map(
-            lambda batch: classifier.predict(batch, k, threshold), texts, threads, reading
-        ):
+        choice = Choice.of(classifier, k, threshold, precision)
+        if isinstance(texts, str) and choice.fitted is None and not reading:
+            best, values = classifier.predict_one(texts, choice.k, choice.threshold)
+            return Prediction([classifier.labels[number] for number in best], values)
+
+        def rank(batch: Batch) -> Ragged:
+            return choice.trim(classifier.predict(batch, choice.k, choice.threshold))
+
+        for ranked in _map(rank, texts, threads, reading):
             names = [classifier.labels[number] for number in ranked.values.tolist()]
             values, bounds = ranked.weights.tolist(), ranked.offsets.tolist()
             spans = map(slice, bounds, bounds[1:])
@@ -104,7 +121,7 @@ class Model:
 
     def evaluate(
         self,
-        data: Paths | Iterable[str],
+        data: Data,
         labels: Iterable[Any] | None = None,
         *,
         k: int = 1,
@@ -146,6 +163,7 @@ class Model:
             "words": len(model.encoder.vocabulary),
             "tables": [list(table.shape) for table in model.tables],
             "folded": bool(model.folded),
+            "calibrated": model.calibration is not None,
             "settings": {name: value for each in settings for name, value in asdict(each).items()},
         }
 
@@ -172,37 +190,64 @@ def load(path: PathLike, *, verify: bool = False, device: str | None = None) -> 
 
 
 def train(
-    data: Paths | Iterable[str],
+    data: Data,
     labels: Iterable[Any] | None = None,
     *,
-    valid: Paths | tuple[Iterable[str], Iterable[Any]] | None = None,
+    valid: Data | float | None = None,
+    refit: bool = False,
+    report: PathLike | None = None,
     config: PathLike | None = None,
     progress: "Observer | None" = None,
     **settings: Any,
 ) -> Model:
     """Train on files, a prepared folder, a table, or texts and their labels.
 
-    `settings` beat the TOML file `config`, which beats the defaults. `valid` is scored after each
-    epoch, and `progress` is called several times a second.
+    `settings` beat the TOML file `config`, which beats the defaults. `valid`, which is other data
+    or a share to hold out, picks the best epoch and calibrates the model. `progress` is called
+    several times a second.
     """
-    from fasttext_app.engines.choice import check_runtime
     from fasttext_app.records.dataset import training_corpus
     from fasttext_app.training.run import train_classifier
 
-    reading = Reading.take_from(settings)
-    chosen = Config.load(config, **settings)
-    dataset = _dataset(data, labels, reading)
-    is_pair = isinstance(valid, tuple) and len(valid) == 2 and not _is_path(valid[0])
-    pair: Any = valid if is_pair else (valid, None)
-    own_labels = replace(reading, labels_file=None)
-    validation = None if valid is None else _dataset(pair[0], pair[1], own_labels)
-    check_runtime(chosen.runtime, chosen.training)
+    dataset, validation, chosen = _job(data, labels, valid, config, settings)
+    if validation is not None:
+        from fasttext_app.training.validated import train_validated
+
+        page = None if report is None else Path(report)
+        return Model(train_validated(dataset, validation, chosen, progress, page, refit))
+    if refit or report:
+        raise UserError("--report and --refit need --valid: a file, or a share such as 0.1.")
     corpus = training_corpus(dataset, chosen, thread_count(chosen.runtime.threads))
-    return Model(train_classifier(corpus, validation, chosen, progress))
+    return Model(train_classifier(corpus, chosen, progress))
+
+
+def tune(
+    data: Data,
+    labels: Iterable[Any] | None = None,
+    *,
+    seconds: float = 60,
+    valid: Data | float | None = None,
+    config: PathLike | None = None,
+    progress: "Observer | None" = None,
+    **settings: Any,
+) -> tuple[Model, str]:
+    """Search for settings, then train with the best on all the data, within `seconds`.
+
+    Given settings stay fixed. Returns the model, and the winning settings as TOML.
+    """
+    started = time.monotonic()
+    from fasttext_app.tuning.tune import tune_classifier
+
+    require("optuna", "Tuning", extra="tune")
+    if not 0 < seconds < math.inf:
+        raise UserError(f"seconds must be above 0, not {seconds!r}.")
+    job = _job(data, labels, valid, config, settings)
+    model, winner = tune_classifier(*job, started + seconds, progress)
+    return Model(model), winner.to_toml()
 
 
 def prepare(
-    data: Paths | Iterable[str],
+    data: Data,
     labels: Iterable[Any] | None = None,
     *,
     out: PathLike,
@@ -220,6 +265,8 @@ def prepare(
     from fasttext_app.records.prepare import prepare_folder
 
     reading = Reading.take_from(settings)
+    if reading.weight_column is not None:
+        raise UserError("A prepared folder holds no example weights. Train on the raw data.")
     chosen, existing = Config.load(config, **settings), None
     if like is not None and Path(like).resolve() == Path(out).resolve():
         raise UserError(f"{out} is also the folder to be like, and would be lost. Name another.")
@@ -232,6 +279,25 @@ def prepare(
     if like is not None and existing:
         check_features(chosen, existing[0], like)
     prepare_folder(_dataset(data, labels, reading), Path(out), existing, shards, chosen)
+
+
+def _job(
+    data: Any, labels: Any, valid: Any, config: PathLike | None, settings: dict[str, Any]
+) -> "tuple[Dataset, Dataset | float | None, Config]":
+    """Open and check all that a training run is given, before any work."""
+    from fasttext_app.engines.choice import check_runtime
+
+    reading = Reading.take_from(settings)
+    chosen, dataset = Config.load(config, **settings), _dataset(data, labels, reading)
+    if isinstance(valid, numbers.Real):
+        if not 0 < (valid := float(valid)) < 1:
+            raise UserError(f"valid must be a path or a share between 0 and 1, not {valid:g}.")
+    elif valid is not None:
+        is_pair = isinstance(valid, tuple) and len(valid) == 2 and not _is_path(valid[0])
+        texts, own_labels = valid if is_pair else (valid, None)
+        valid = _dataset(texts, own_labels, replace(reading, labels_file=None, weight_column=None))
+    check_runtime(chosen.runtime, chosen.training)
+    return dataset, valid, chosen
 
 
 def _is_path(item: Any) -> bool:

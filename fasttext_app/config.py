@@ -5,6 +5,7 @@ by `features/corpus.py`.
 """
 
 import difflib
+import json
 import numbers
 import re
 import tomllib
@@ -103,6 +104,7 @@ class Training(_Checked):
     dim: int | None = _number(None, 1, 4096)
     loss: str | None = _choice(None, *LOSSES)
     negatives: int = _number(5, 0, 10_000)
+    margin: bool | None = _choice(None, True, False)
     bias: bool = _choice(True, True, False)
     init: str = _choice("zeros", "zeros", "uniform")
     epochs: int | None = _number(None, 1, 1_000_000)
@@ -110,6 +112,9 @@ class Training(_Checked):
     output_lr_scale: float | None = _number(None, 0.0, 1000)
     optimizer: str | None = _choice(None, "sgd", "adagrad")
     batch_size: int | None = _number(None, 1, 1_048_576)
+    class_weights: str = _choice("none", "none", "balanced")
+    metric: str | None = _choice(None, "precision", "macro_f1")
+    patience: int = _number(3, 1, 1_000_000)
     seed: int = _number(0, 0, 2**63 - 1)
     prune: bool = _choice(True, True, False)
     precision: str = _choice("float16", "float16", "float32")
@@ -142,6 +147,25 @@ class Config:
         """Flags beat the TOML file, which beats the defaults. A flag of `None` was not given."""
         values = _read(Path(path)) if path is not None else {}
         return _build(values | {name: flag for name, flag in flags.items() if flag is not None})
+
+    def changed(self, **settings: Any) -> "Config":
+        return _build(
+            {name: value for name, value in self.values().items() if name in self.given} | settings
+        )
+
+    def values(self) -> dict[str, Any]:
+        groups = (self.features, self.bags, self.training, self.runtime)
+        settings = {name: value for group in groups for name, value in asdict(group).items()}
+        return settings | {"tokenizer_model": self.tokenizer_model}
+
+    def to_toml(self) -> str:
+        """The settings that were given, but for those about where to run."""
+        lines = []
+        for name, value in self.values().items():
+            if name in self.given and value is not None and name not in asdict(self.runtime):
+                plain = show(value) if isinstance(value, tuple) else value
+                lines.append(f"{name} = {json.dumps(plain, default=str, ensure_ascii=False)}\n")
+        return "".join(lines)
 
     def check_features(self, fixed: Features, origin: PathLike) -> None:
         """Refuse a feature setting that differs from the one that made `origin`."""
@@ -182,6 +206,12 @@ def _build(values: Mapping[str, Any]) -> Config:
         group(**{each.name: values[each.name] for each in fields(group) if each.name in values})
         for group in _GROUPS
     )
+    if values.get("init") == "uniform" and values.get("output_lr_scale") == 0:
+        raise UserError(
+            "With init = uniform the output starts at zero, so output_lr_scale must not be 0."
+        )
+    if values.get("margin") is True and values.get("loss") in ("hs", "ns"):
+        raise UserError("margin works with the softmax and ova losses only. Leave it out.")
     path = None if pieces is None else Path(pieces)
     return Config(features, bags, training, runtime, path, frozenset(values))  # type: ignore[arg-type]
 

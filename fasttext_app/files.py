@@ -24,6 +24,16 @@ def check_writable(target: Path, inputs: Iterable[Path | None] = ()) -> None:
         raise UserError(f"Cannot write {target}: {folder} is not a writable folder.")
 
 
+def check_outputs(targets: Iterable[Path | None], arguments: Iterable[object]) -> None:
+    """`check_writable` for several files. Any of the `arguments` that is a path is an input."""
+    inputs = [argument for argument in arguments if isinstance(argument, Path)]
+    paths = [target for target in targets if target]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise UserError(f"{paths[0]} is named for two outputs. Give each a name of its own.")
+    for path in paths:
+        check_writable(path, inputs)
+
+
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at, which becomes `target` on success."""

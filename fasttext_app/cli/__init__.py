@@ -9,6 +9,7 @@ from collections.abc import Callable
 import typer
 
 from fasttext_app.cli import (
+    check,
     classic,
     console,
     embed,
@@ -19,6 +20,7 @@ from fasttext_app.cli import (
     prepare,
     score,
     train,
+    tune,
 )
 from fasttext_app.errors import UserError
 
@@ -30,7 +32,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Train": (train.train, prepare.prepare),
+    "Train": (train.train, tune.tune, check.check, prepare.prepare),
     "Understand": (evaluate.evaluate, info.info),
     "Use": (predict.predict, score.score, embed.embed),
     "Convert": (export.export,),

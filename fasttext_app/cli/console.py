@@ -59,6 +59,8 @@ def _bar(**style: Any) -> Iterator[Callable[..., None]]:
             _bars.append(
                 tqdm(total=total, initial=done, mininterval=pause, postfix=figures, **style)
             )
+        if done < _bars[-1].n:  # Another run has begun.
+            _bars[-1].reset(total)
         _bars[-1].set_postfix_str(figures, refresh=False)
         _bars[-1].update(done - _bars[-1].n)
 

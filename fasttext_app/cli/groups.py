@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from fasttext_app.cli import options
 from fasttext_app.cli.options import setting
 
 Flags = dict[str, Any]  # A group's values by name. A flag that was not given is `None`.
@@ -50,6 +51,7 @@ EXAMPLES = TEXTS | {
         ),
     ],
 }
+WEIGHTED = EXAMPLES | {"weight_column": _text("How much each row counts in training.", "COLUMN")}
 FEATURES = {
     "word_ngrams": _number("The longest word n-gram. Default 2."),
     "char_ngrams": Annotated[
@@ -64,6 +66,31 @@ FEATURES = {
     "tokenizer_model": Annotated[
         Path | None, setting("An existing SentencePiece model to use.", "FILE", "Features")
     ],
+}
+TRAINING = {
+    "dim": Annotated[
+        int | None, setting("The table's width. By default it follows the labels.", "N", "Model")
+    ],
+    "epochs": Annotated[int | None, setting("Passes over the data. Default 5.", "N", "Model")],
+    "lr": Annotated[float | None, setting("The first learning rate. It falls to 0.", "X", "Model")],
+    "loss": Annotated[
+        str | None,
+        setting(
+            "softmax, ova, hs or ns. By default ova for several labels a text.", "NAME", "Model"
+        ),
+    ],
+    "class_weights": Annotated[
+        str | None, setting("balanced makes every label count the same.", "none|balanced", "Model")
+    ],
+    "metric": Annotated[
+        str | None, setting("What validation judges by: precision or macro_f1.", "NAME", "Model")
+    ],
+    "device": Annotated[
+        str | None, setting("auto takes a GPU for a large job.", "auto|cpu|cuda", "Running")
+    ],
+    "engine": Annotated[str | None, setting("auto, numba, torch or triton.", "NAME", "Running")],
+    "threads": options.Threads,
+    "seed": options.Seed,
 }
 
 

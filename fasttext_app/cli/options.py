@@ -22,6 +22,11 @@ Labelled = Annotated[
         show_default=False,
     ),
 ]
+NewModel = Annotated[Path, Option(metavar="MODEL", help="The model file to write.")]
+Valid = Annotated[
+    str | None,
+    Option(metavar="INPUT|SHARE", help="Validation data, or a share to hold out, such as 0.1."),
+]
 ConfigFile = Annotated[
     Path | None, Option("--config", metavar="FILE", help="A TOML file of settings. Flags beat it.")
 ]
@@ -37,3 +42,18 @@ Texts = Annotated[
     list[Path] | None,
     Argument(metavar="[INPUT...]", help="Files or folders of texts. By default standard input."),
 ]
+
+
+def share(text: str) -> float:
+    """0.1 or 10%. Raises `ValueError` for anything else."""
+    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+
+
+def validation(value: str | None) -> Path | float | None:
+    """What `--valid` means: a path, unless it is a number and no file has that name."""
+    if value is None:
+        return None
+    try:
+        return Path(value) if Path(value).exists() else share(value)
+    except ValueError:
+        return Path(value)

@@ -13,8 +13,16 @@ def predict(
     model: options.ModelFile,
     inputs: options.Texts = None,
     text: Annotated[list[str] | None, Option(help="A text to label. May be repeated.")] = None,
-    k: options.K = 1,
-    threshold: options.Threshold = 0.0,
+    k: Annotated[
+        int | None,
+        Option("--k", "-k", help="The most labels to give a text, or -1 for all. Default 1."),
+    ] = None,
+    threshold: Annotated[
+        float | None, Option(help="Leave out labels less likely than this.")
+    ] = None,
+    precision: Annotated[
+        float | None, Option(help="Answer only where validation reached this precision.")
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write here instead of to standard output.")
     ] = None,
@@ -37,6 +45,7 @@ def predict(
 ) -> None:
     """Label texts: one row of labels and probabilities for each row of input."""
     from fasttext_app.loading import load_classifier
+    from fasttext_app.model.choosing import Choice
     from fasttext_app.model.stream import write_predictions
     from fasttext_app.sources.inputs import read_texts
     from fasttext_app.sources.memory import read_memory
@@ -51,5 +60,6 @@ def predict(
     how = Reading.take_from({**reading, "keep": keep})
     batches = read_memory(text) if text else read_texts(inputs or [Path("-")], how)
     classifier = load_classifier(model, device=device)
+    choice = Choice.of(classifier, k, threshold, precision)
     with console.results(out) as stream:
-        write_predictions(classifier, batches, stream, form, k, threshold, threads)
+        write_predictions(classifier, batches, stream, form, choice, threads)

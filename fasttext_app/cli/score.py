@@ -56,6 +56,6 @@ def score(
 
 def _share(text: str) -> float:
     try:
-        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        return options.share(text)
     except ValueError:
         raise UserError(f"--keep-top must be a share such as 10% or 0.1, not {text!r}.") from None

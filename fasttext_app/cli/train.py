@@ -5,65 +5,41 @@ from typing import Annotated
 from typer import Option
 
 from fasttext_app.cli import console, groups, options
-from fasttext_app.cli.options import setting
-from fasttext_app.files import check_writable
+from fasttext_app.files import check_outputs
 
 log = logging.getLogger(__name__)
 
 
-@groups.takes(reading=groups.EXAMPLES, features=groups.FEATURES)
+@groups.takes(reading=groups.WEIGHTED, settings=groups.FEATURES | groups.TRAINING)
 def train(
     inputs: options.Labelled,
-    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
-    valid: Annotated[
-        Path | None, Option(metavar="INPUT", help="Labelled text to score after each epoch.")
+    out: options.NewModel,
+    valid: options.Valid = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write the validation results as a page.")
     ] = None,
+    refit: Annotated[
+        bool, Option("--refit", help="After validating, train again on all the data.")
+    ] = False,
     config: options.ConfigFile = None,
-    dim: Annotated[
-        int | None, setting("The table's width. By default it follows the labels.", "N", "Model")
-    ] = None,
-    epochs: Annotated[int | None, setting("Passes over the data.", "N", "Model")] = None,
-    lr: Annotated[
-        float | None, setting("The first learning rate. It falls to 0.", "X", "Model")
-    ] = None,
-    loss: Annotated[
-        str | None, setting("By default ova if texts have several labels.", "softmax|ova", "Model")
-    ] = None,
-    device: Annotated[
-        str | None, setting("auto takes a GPU for a large job.", "auto|cpu|cuda", "Running")
-    ] = None,
-    engine: Annotated[
-        str | None,
-        setting("auto takes the device's fastest.", "auto|numba|torch|triton", "Running"),
-    ] = None,
-    threads: options.Threads = None,
-    seed: options.Seed = None,
     *,
     reading: groups.Flags,
-    features: groups.Flags,
+    settings: groups.Flags,
 ) -> None:
     """Train a classifier on labelled text."""
     from fasttext_app import api
 
-    check_writable(
-        out, [*inputs, valid, config, reading["labels_file"], features["tokenizer_model"]]
-    )
+    held, flags = options.validation(valid), reading | settings
+    check_outputs([out, report], [*inputs, held, config, *flags.values()])
     with console.progress_bar() as progress:
         model = api.train(
             inputs,
-            valid=valid,
+            valid=held,
+            refit=refit,
+            report=report,
             config=config,
             progress=progress,
-            dim=dim,
-            epochs=epochs,
-            lr=lr,
-            loss=loss,
-            device=device,
-            engine=engine,
-            threads=threads,
-            seed=seed,
-            **reading,
-            **features,
+            **flags,
         )
     model.save(out)
     log.info(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB).")

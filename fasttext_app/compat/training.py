@@ -57,7 +57,7 @@ def train(arguments: Arguments, observe: Observer | None = None) -> tuple[Classi
         return state
 
     corpus = Corpus(encoder, parts, numbers, names, every_id)
-    model = train_classifier(corpus, None, config, observe, start)
+    model = train_classifier(corpus, config, observe, start)
     # The file's counts must rebuild the tree that the engine built, from each example's labels.
     labels = labels._replace(counts=np.bincount(numbers.values))
     table = model.tables[0][: len(words.names) + header.bucket]

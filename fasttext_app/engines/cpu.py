@@ -16,6 +16,7 @@ from fasttext_app.ragged import Ragged, weights_of
 
 NEGLIGIBLE_ERROR = 1e-3  # A label whose probability is this near its target takes no step.
 
+_SOFTMAX, _SIGMOID, _MARGIN = range(3)
 _EVERY_ROW = Ragged(np.empty(0, np.int32), [0])
 _Table = tuple[np.ndarray, int, np.ndarray, np.ndarray, np.ndarray]  # As `_train` takes it.
 
@@ -63,7 +64,11 @@ class CpuEngine:
                 last_rate,
                 settings.output_lr_scale or 0.0,
                 BIAS_LR_SCALE * settings.bias,
-                settings.loss != "softmax",
+                _MARGIN
+                if settings.margin
+                else _SOFTMAX
+                if settings.loss == "softmax"
+                else _SIGMOID,
                 self._negligible,
                 hidden,
                 step,
@@ -78,11 +83,20 @@ class CpuEngine:
 
 @inline
 def _to_errors(
-    scores: Out[np.float32], labels: In[np.int32], one_vs_all: bool, negligible: float
+    scores: Out[np.float32], labels: In[np.int32], objective: int, negligible: float
 ) -> float:
     """Turn scores into probabilities less their targets, the loss's gradient. Return the loss."""
     loss = 0.0
-    if one_vs_all:
+    if objective == _MARGIN:
+        for label in labels:  # Mirrored, every answer should be no.
+            scores[label] = -scores[label]
+        for i in range(len(scores)):
+            excess = scores[i] / np.float32(4) + np.float32(0.5)
+            scores[i] = error = min(max(excess, np.float32(0)), np.float32(1))
+            loss += 2 * error * (2 * excess - error)
+        for label in labels:
+            scores[label] = -scores[label]
+    elif objective == _SIGMOID:
         sigmoid(scores)
         for label in labels:
             scores[label] -= 1
@@ -120,7 +134,7 @@ def _train(
     last_rate: float,
     output_scale: float,
     bias_scale: float,
-    one_vs_all: bool,
+    objective: int,
     negligible: float,
     hidden: Out[np.float32],
     step: Out[np.float32],
@@ -157,7 +171,7 @@ def _train(
             label = asked[first + i] if sampled else i
             scores[i] = bias[label] + dot(output, label * dim, hidden, dim)
         own_labels = labels[label_offsets[own] : label_offsets[own + 1]]
-        loss += example_weights[example] * _to_errors(scores, own_labels, one_vs_all, negligible)
+        loss += example_weights[example] * _to_errors(scores, own_labels, objective, negligible)
 
         rate = (first_rate + (last_rate - first_rate) * n / len(order)) * example_weights[example]
         moved = False

@@ -43,7 +43,11 @@ def adagrad_sums(state: State, settings: Training) -> tuple[NDArray[np.float32],
 
 
 class Engine(Protocol):
-    """Minimises the summed cross-entropy. Under softmax, an example's labels share one unit."""
+    """Minimises the summed cross-entropy. Under softmax, an example's labels share one unit.
+
+    With `margin` it is instead the modified Huber loss of each label: zero for a score beyond ±2
+    on the right side, then quadratic, and linear beyond ±2 on the wrong side.
+    """
 
     def train(
         self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float

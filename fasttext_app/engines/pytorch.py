@@ -83,7 +83,11 @@ class TorchEngine:
         scores = self._model([tuple(map(self._tensor, column)) for column in columns])
         labels, targets = take(examples.labels, batch), torch.zeros_like(scores)
         targets[self._tensor(row_numbers(labels)), self._tensor(labels.values)] = 1
-        if self._settings.loss == "ova":
+        if self._settings.margin:
+            excess = scores * (1 - 2 * targets) / 4 + 0.5
+            errors = excess.clamp(0, 1)
+            losses = (2 * errors * (2 * excess - errors)).sum(dim=1)
+        elif self._settings.loss == "ova":
             binary_loss = nn.functional.binary_cross_entropy_with_logits
             losses = binary_loss(scores, targets, reduction="none").sum(dim=1)
         else:

@@ -1,7 +1,7 @@
 """A labelled data set as ids, in memory: what `prepare` writes and `train` learns from."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.config import Features, filled
 from fasttext_app.errors import UserError
-from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.encoder import COLUMNS, Encoder
 from fasttext_app.features.labels import LabelIndex, distinct, warn_of_odd_labels
 from fasttext_app.features.pieces import Pieces
 from fasttext_app.features.tokens import normalize, tokenize
@@ -17,10 +17,12 @@ from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.features.weights import document_frequencies
 from fasttext_app.native import arrow
 from fasttext_app.native.threads import ordered_map
-from fasttext_app.ragged import Ragged, concatenate
+from fasttext_app.ragged import Ragged, concatenate, take
 from fasttext_app.sources.batch import Batch
 
 SHORT_TEXT_BYTES = 400  # Longer texts have enough words to do without character n-grams.
+
+Part = tuple[Ragged, Ragged]  # Some texts' ids, and their label numbers.
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Corpus:
     labels: Ragged  # Every text's label numbers.
     label_names: list[str]
     frequencies: NDArray[np.int64]  # For each id, the number of texts that have it.
+    weights: NDArray[np.float32] | None = None  # How much each text counts in training.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -39,7 +42,7 @@ def build_corpus(
     batches: Iterable[Batch], settings: Features, threads: int, pieces: Pieces | None = None
 ) -> Corpus:
     """Learn the vocabulary, the labels and any pieces that are not given, and encode the texts."""
-    texts, labels, names, origin = _collect(batches, settings, LabelIndex(), threads)
+    texts, labels, names, origin, weights = _collect(batches, settings, LabelIndex(), threads)
     check_trainable(labels, names, origin)
     warn_of_odd_labels(labels, names)
     mean_bytes = sum(len(arrow.to_bytes(part)[0]) for part in texts) / len(labels)
@@ -49,17 +52,48 @@ def build_corpus(
         texts = list(ordered_map(pieces.split, texts, threads))
     tokens = ordered_map(lambda part: tokenize(part, settings.tokenizer), texts, threads)
     encoder = Encoder(settings, Vocabulary.count(tokens, settings), pieces)
-    return _encode(encoder, texts, *_commonest_first(labels, names), threads)
+    corpus = _encode(encoder, texts, *_commonest_first(labels, names), threads)
+    return replace(corpus, weights=weights)
 
 
 def corpus_like(
     batches: Iterable[Batch], encoder: Encoder, label_names: list[str], threads: int
 ) -> Corpus:
     """Encode labelled batches with existing features. New labels follow the existing ones."""
-    texts, labels, names, _ = _collect(batches, encoder.settings, LabelIndex(label_names), threads)
+    texts, labels, names, *_ = _collect(batches, encoder.settings, LabelIndex(label_names), threads)
     if encoder.pieces:
         texts = list(ordered_map(encoder.pieces.split, texts, threads))
     return _encode(encoder, texts, labels, names, threads)
+
+
+def split(corpus: Corpus, held: NDArray[np.bool_], threads: int) -> tuple[Corpus, list[Part]]:
+    """The corpus without the `held` texts, and those texts."""
+    rest, parts, start = [], [], 0
+    for ids in corpus.parts:
+        own = held[start : start + len(ids) // COLUMNS]
+        rest.append(take(ids, np.flatnonzero(~own.repeat(COLUMNS))))
+        if own.any():
+            labels = take(corpus.labels, start + np.flatnonzero(own))
+            parts.append((take(ids, np.flatnonzero(own.repeat(COLUMNS))), labels))
+        start += len(own)
+    frequencies = corpus.frequencies - _frequencies(corpus, parts, threads)
+    labels = take(corpus.labels, np.flatnonzero(~held))
+    weights = None if corpus.weights is None else corpus.weights[~held]
+    return Corpus(corpus.encoder, rest, labels, corpus.label_names, frequencies, weights), parts
+
+
+def extended(corpus: Corpus, parts: list[Part], label_names: list[str], threads: int) -> Corpus:
+    """The corpus with more texts, which weigh as much as its average one."""
+    labels, weights = concatenate([corpus.labels, *(own for _, own in parts)]), corpus.weights
+    if weights is not None:
+        weights = np.pad(weights, (0, len(labels) - len(weights)), "mean")
+    frequencies = corpus.frequencies + _frequencies(corpus, parts, threads)
+    all_ids = [*corpus.parts, *(ids for ids, _ in parts)]
+    return Corpus(corpus.encoder, all_ids, labels, label_names, frequencies, weights)
+
+
+def _frequencies(corpus: Corpus, parts: list[Part], threads: int) -> NDArray[np.int64]:
+    return document_frequencies([ids for ids, _ in parts], corpus.encoder.id_count, threads)
 
 
 def check_trainable(labels: Ragged, names: list[str], origin: str) -> None:
@@ -72,14 +106,17 @@ def check_trainable(labels: Ragged, names: list[str], origin: str) -> None:
 
 def _collect(
     batches: Iterable[Batch], settings: Features, index: LabelIndex, threads: int
-) -> tuple[list[pa.LargeStringArray], Ragged, list[str], str]:
-    """Normalised texts, label numbers, label names, and what to call the inputs."""
-    texts, labels, origins = [], [], []
+) -> tuple[list[pa.LargeStringArray], Ragged, list[str], str, NDArray[np.float32] | None]:
+    """Normalised texts, label numbers, label names, what to call the inputs, and any weights."""
+    texts, labels, origins, weights = [], [], [], []
     for part, batch in ordered_map(lambda b: (normalize(b.texts, settings), b), batches, threads):
         texts.append(part)
         labels.append(index.encode(batch.labels))
         origins.append(batch.origin)
-    return texts, concatenate(labels), index.names, ", ".join(dict.fromkeys(origins))
+        if batch.weights is not None:
+            weights.append(batch.weights)
+    origin, joined = ", ".join([*dict.fromkeys(origins)][:5]), concatenate(labels)
+    return texts, joined, index.names, origin, np.concatenate(weights) if weights else None
 
 
 def _commonest_first(labels: Ragged, names: list[str]) -> tuple[Ragged, list[str]]:

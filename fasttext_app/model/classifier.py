@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,8 +14,10 @@ from fasttext_app.embedding import sum_rows
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import COLUMNS, Encoder
 from fasttext_app.features.weights import Weigher
+from fasttext_app.model.calibration import Calibration
 from fasttext_app.model.heads import STEPS, TREE, classify, complete, head_of
 from fasttext_app.model.ranking import emptied, top
+from fasttext_app.model.tables import scaled
 from fasttext_app.model.tree import children_of
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.ragged import Ragged, concatenate, row_range, weights_of
@@ -46,10 +48,25 @@ class Classifier:
     label_counts: NDArray[np.int64] | None = None  # In training. Under `hs` they shape the tree.
     stepped: bool = False  # Whether a label's own sigmoid is read from fastText's table.
     label_prefix: str = LABEL_PREFIX  # What fastText's files and interface put before `labels`.
+    calibration: Calibration | None = None
 
     def vectors(self, ids: Ragged) -> NDArray[np.float32]:
         """Texts × the tables' total width."""
         return np.concatenate(self._sums(self.tables, ids), axis=1)
+
+    def scores(self, ids: Ragged) -> NDArray[np.float32]:
+        """Texts × labels, before they become probabilities."""
+        if self.folded:
+            return sum(self._sums(self.folded, ids), self.bias)
+        return self.vectors(ids) @ self.output.T + self.bias
+
+    def rescaled(self, scale: float, shift: float) -> "Classifier":
+        """The model whose scores are `scale` times these, plus `shift`."""
+        if (scale, shift) == (1, 0):
+            return self
+        folded = tuple(scaled(table, scale) for table in self.folded)
+        output, bias = self.output * np.float32(scale), (self.bias * scale + shift).astype("f4")
+        return replace(self, output=output, bias=bias, folded=folded, calibration=None)
 
     def probabilities(self, ids: Ragged) -> NDArray[np.float32]:
         """Texts × labels."""

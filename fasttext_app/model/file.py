@@ -17,6 +17,7 @@ from fasttext_app.features.pieces import Pieces
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.features.weights import Weigher
 from fasttext_app.files import check_writable, replacing
+from fasttext_app.model.calibration import Calibration
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.crc import crc32c
@@ -41,6 +42,7 @@ def pack(classifier: Classifier) -> tuple[Description, Arrays]:
         "rare_idf": weigher.rare_idf,
         "stepped": classifier.stepped,
         "label_prefix": classifier.label_prefix,
+        "calibration": classifier.calibration and asdict(classifier.calibration),
     }
     arrays: Arrays = {
         "vocabulary": classifier.encoder.vocabulary.to_lines(),
@@ -100,6 +102,9 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         raise ValueError("a weight is not a number")
 
     widths = bags.widths(training.dim)
+    calibration = Calibration(**stored) if (stored := description.get("calibration")) else None
+    if calibration and len(calibration.thresholds) not in (0, len(labels)):
+        raise ValueError("its thresholds do not match its labels")
     counted = "label_counts" in arrays or training.loss == "hs"
     return Classifier(
         encoder,
@@ -113,6 +118,7 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         array("label_counts", (len(labels),), np.int64) if counted else None,
         bool(description.get("stepped")),
         prefix,
+        calibration,
     )
 
 

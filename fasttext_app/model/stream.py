@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, BinaryIO
 
-from fasttext_app.model.classifier import Classifier, check_ranking
+from fasttext_app.model.choosing import Choice
+from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.sources.batch import Batch
 from fasttext_app.sources.outputs import Formatter
@@ -14,16 +15,14 @@ def write_predictions(
     batches: Iterable[Batch],
     stream: BinaryIO,
     form: str,
-    k: int,
-    threshold: float,
+    choice: Choice,
     threads: int | None,
 ) -> None:
     """Write a row for each row, as soon as someone may be waiting for it."""
-    check_ranking(k, threshold)
-    formatter = Formatter(classifier.labels, form, k)
+    formatter = Formatter(classifier.labels, form, choice.k)
 
     def answer(batch: Batch) -> tuple[Any, list[str]]:
-        predictions = classifier.predict(batch, k, threshold)
+        predictions = choice.trim(classifier.predict(batch, choice.k, choice.threshold))
         return formatter.format(predictions, batch.kept), list(batch.kept)
 
     parts = ordered_map(answer, filter(len, batches), thread_count(threads), lambda b: b.awaited)

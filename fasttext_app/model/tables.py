@@ -16,6 +16,13 @@ def folding_pays(label_count: int, width: int) -> bool:
     return 0 < 2 * label_count <= width
 
 
+def scaled(table: np.ndarray, scale: float) -> np.ndarray:
+    """In the table's own type, if that still holds it."""
+    cells = table.astype(np.float32) * np.float32(scale)
+    fits = np.abs(cells).max(initial=0) < np.finfo(table.dtype).max
+    return cells.astype(table.dtype) if fits else cells
+
+
 def store(
     table: NDArray[np.float32],
     rows: NDArray[np.int64],

@@ -29,11 +29,11 @@ def open_dataset(paths: Sequence[Path], reading: Reading) -> Dataset:
     folders = [path for path in paths if is_prepared(path)]
     if folders and len(paths) > 1:
         raise UserError(f"{folders[0]} is a prepared folder, so it must be the only input.")
-    return (
-        Prepared(folders[0], read_manifest(folders[0]))
-        if folders
-        else read_examples(paths, reading)
-    )
+    if not folders:
+        return read_examples(paths, reading)
+    if reading.weight_column is not None:
+        raise UserError(f"{folders[0]} holds no example weights. Train on the raw data.")
+    return Prepared(folders[0], read_manifest(folders[0]))
 
 
 def check_features(config: Config, fixed: Encoder, origin: PathLike) -> None:

@@ -29,6 +29,7 @@ class Batch:
     awaited: bool = False  # No more input is ready, so someone may be waiting for the answer.
     kept: Mapping[str, Any] = field(default_factory=dict)  # Columns on their way to the output.
     has_labels: bool = True  # The input has a place for labels, even if these rows have none.
+    weights: NDArray[np.float32] | None = None  # How much each row counts in training.
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -40,7 +41,8 @@ class Batch:
     def select(self, rows: NDArray[np.bool_]) -> "Batch":
         mask = arrow.from_numpy(rows)
         texts, labels = self.texts.filter(mask), self.labels.filter(mask)
-        return replace(self, texts=texts, labels=labels, lines=self.lines[rows])
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, texts=texts, labels=labels, lines=self.lines[rows], weights=weights)
 
 
 def no_labels(rows: int) -> pa.LargeListArray:
@@ -61,7 +63,8 @@ def sized(batch: Batch) -> Iterator[Batch]:
     for rows in map(slice, [0, *cuts], [*cuts, len(batch)]):
         kept = {name: column[rows] for name, column in batch.kept.items()}
         texts, labels, lines = batch.texts[rows], batch.labels[rows], batch.lines[rows]
-        yield replace(batch, texts=texts, labels=labels, lines=lines, kept=kept)
+        weights = None if batch.weights is None else batch.weights[rows]
+        yield replace(batch, texts=texts, labels=labels, lines=lines, kept=kept, weights=weights)
 
 
 def too_long(origin: str, line: int) -> UserError:

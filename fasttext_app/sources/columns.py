@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.sources.batch import Batch, no_labels, sized
 from fasttext_app.sources.reading import ColumnName, Reading
-from fasttext_app.sources.table import Table, string_lists, without
+from fasttext_app.sources.table import Column, Table, string_lists, without
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +75,23 @@ def _usual_column(table: Table, usual: Sequence[str], role: str, taken: list[int
     return None
 
 
+def _weighted(batch: Batch, cells: Column) -> Batch:
+    weights = np.zeros(len(batch), np.float32)
+    texts = pc.binary_join(string_lists(cells, batch.origin, batch.lines), arrow.string(" "))
+    for row, (text, blank) in enumerate(zip(texts.to_pylist(), batch.blank(), strict=True)):
+        try:
+            weight = 0 if blank else float(text)
+        except ValueError:
+            weight = -1
+        if not 0 <= weight < 1e30:
+            raise UserError(
+                f"{batch.origin}, line {batch.lines[row]}: the weight {text!r} is not a number of "
+                "0 or more. Write it like 2 or 0.5."
+            )
+        weights[row] = weight
+    return replace(batch, weights=weights)
+
+
 def _are_flags(names: pa.Array) -> bool:
     return set(names.unique().to_pylist()) in ({"0", "1"}, {"False", "True"})
 
@@ -111,11 +128,14 @@ class TableReader:
                 problem = "has no column that is plainly the label"
                 raise _refusal(table, problem, "--label-column NAME")
         kept = [find_column(table, name, "--keep") for name in reading.keep]
+        weight = None
+        if reading.weight_column is not None:
+            weight = find_column(table, reading.weight_column, "--weight-column")
         choice = "text from " + " and ".join(repr(table.names[at]) for at in texts)
         choice += "" if label is None else f", labels from {table.names[label]!r}"
         self.say(logging.INFO, table.origin, f"taking {choice}.")
 
-        wanted = sorted({*texts, *kept, *([] if label is None else [label])})
+        wanted = sorted(at for at in {*texts, *kept, label, weight} if at is not None)
         for columns, lines, awaited in table.read(wanted):
             cells = dict(zip(wanted, columns, strict=True))
             space = arrow.string(" ")
@@ -125,9 +145,8 @@ class TableReader:
             if label is not None:
                 names = self.labels(string_lists(cells[label], table.origin, lines), table.origin)
             carried = {table.names[at]: cells[at] for at in kept}
-            yield from sized(
-                Batch(text, names, table.origin, lines, awaited, carried, label is not None)
-            )
+            batch = Batch(text, names, table.origin, lines, awaited, carried, label is not None)
+            yield from sized(batch if weight is None else _weighted(batch, cells[weight]))
 
     def labels(self, cells: pa.LargeListArray, origin: str) -> pa.LargeListArray:
         """Split each cell at the separator, and drop the space around labels and any prefix."""

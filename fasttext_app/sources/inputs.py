@@ -55,7 +55,9 @@ def _batches(source: Source, reader: TableReader, labels: bool) -> Iterator[Batc
     reading = reader.reading
     if source.documents:
         reader.say(logging.INFO, source.origin, "reading each file as one text.")
-        plain = TableReader(Reading(keep=reading.keep), quiet=True)
+        plain = TableReader(
+            Reading(keep=reading.keep, weight_column=reading.weight_column), quiet=True
+        )
         yield from plain.batches(read_documents(source, reading.encoding), labels=False)
         return
     for path in source.files:
@@ -64,7 +66,9 @@ def _batches(source: Source, reader: TableReader, labels: bool) -> Iterator[Batc
             if form != "fasttext":
                 table = _table(stream, origin, form, reading)
                 yield from reader.batches(table, labels, fallback=bool(source.label))
-            elif reading.text_column or reading.keep or reading.label_column is not None:
+            elif (
+                reading.text_column or reading.keep or reading.label_column or reading.weight_column
+            ):
                 raise UserError(
                     f"{origin} is read as lines of text, which have no columns. "
                     "Pass --input-format csv, tsv, jsonl or documents, or leave out those flags."

@@ -17,6 +17,7 @@ class Reading:
     input_format: str | None = None
     text_column: Sequence[ColumnName] = ()
     label_column: ColumnName | None = None
+    weight_column: ColumnName | None = None
     no_header: bool = False
     label_separator: str | None = None
     sheet: ColumnName | None = None

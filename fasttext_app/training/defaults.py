@@ -1,5 +1,7 @@
 """The rules for settings that the user leaves open. They look at sizes, never at content."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,13 +32,20 @@ def for_data(settings: Training, corpus: Corpus) -> Training:
         dim=min(full_rank_dim(label_count), MAX_DEFAULT_DIM),
         epochs=EPOCHS,
     )
-    # A learning output lets many rival labels share what they have in common. Yes-or-no questions
-    # gain nothing from it but the speed to overfit. A uniform start leaves it at zero, to learn.
-    yes_or_no = settings.loss == "ova" or label_count == 2
-    scale = 1.0 if settings.init == "uniform" else 0.0 if yes_or_no else 0.01
-    settings = filled(settings, output_lr_scale=scale)
-    fixed_output_rate = 3.0 if settings.loss == "ova" else 2.0
-    return filled(settings, lr=1.0 if settings.output_lr_scale else fixed_output_rate)
+    if settings.init == "uniform":  # The output starts at zero, so it has everything to learn.
+        return filled(settings, margin=False, output_lr_scale=1.0, lr=1.0)
+    # Many rival labels do best under cross-entropy, with a learning output that lets them share
+    # what they have in common. Yes-or-no questions overfit less with a margin and a fixed output.
+    yes_or_no = settings.loss == "ova" or (settings.loss == "softmax" and label_count == 2)
+    settings = filled(settings, margin=yes_or_no)
+    return filled(settings, output_lr_scale=0.0 if settings.margin else 0.01, lr=1.0)
+
+
+def score_scale(settings: Training, label_count: int) -> float:
+    """A margin holds scores near ±2. Stretched by this, they give fair probabilities."""
+    if not settings.margin:
+        return 1.0
+    return 2.5 if settings.loss == "ova" else 0.6 + 0.4 * math.log(label_count)
 
 
 def for_engine(settings: Training, engine: str | None, example_count: int) -> Training:

@@ -77,8 +77,12 @@ def _one_behind(items: Iterator[Item]) -> Iterator[Item]:
     yield from held
 
 
-def diverged(settings: Training) -> UserError:
-    return UserError(
+class Diverged(UserError):
+    """A search over settings carries on after this, and after no other mistake."""
+
+
+def diverged(settings: Training) -> Diverged:
+    return Diverged(
         f"Training diverged: the loss or the weights are no longer finite at lr = {settings.lr:g}. "
         "Lower --lr tenfold, or leave it out."
     )

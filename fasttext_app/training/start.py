@@ -12,8 +12,10 @@ from fasttext_app.features.corpus import Corpus
 from fasttext_app.features.weights import Weigher, inverse_frequency
 from fasttext_app.native.linear import CACHE_LINE
 from fasttext_app.native.threads import ordered_map
-from fasttext_app.ragged import concatenate
+from fasttext_app.ragged import concatenate, row_numbers
 from fasttext_app.training.defaults import full_rank_dim, ids_with_rows
+
+MAX_CLASS_WEIGHT = 50  # A heavier example would undo all that was learned before it.
 
 
 def make_weigher(corpus: Corpus, bags: Bags, settings: Training) -> Weigher:
@@ -28,12 +30,26 @@ def make_weigher(corpus: Corpus, bags: Bags, settings: Training) -> Weigher:
     return Weigher(bags, row_ids, idf, rare_idf, encoder.first_bucket, encoder.id_count)
 
 
-def make_examples(corpus: Corpus, weigher: Weigher, threads: int) -> Examples:
+def make_examples(corpus: Corpus, weigher: Weigher, settings: Training, threads: int) -> Examples:
     """Takes the corpus's ids out of it as it goes, so that both are never held whole."""
     parts = (corpus.parts.pop(0) for _ in range(len(corpus.parts)))
     by_table = zip(*ordered_map(weigher.weigh, parts, threads), strict=True)
     bags = tuple(concatenate(parts) for parts in by_table)
-    return Examples(bags, corpus.labels, np.ones(len(corpus), np.float32))
+    return Examples(bags, corpus.labels, _example_weights(corpus, settings))
+
+
+def _example_weights(corpus: Corpus, settings: Training) -> NDArray[np.float32]:
+    """They average 1, so that the learning rate keeps its meaning."""
+    weights = np.ones(len(corpus)) if corpus.weights is None else corpus.weights.astype(float)
+    if not weights.any():
+        raise UserError("Every example has a weight of 0. Check --weight-column.")
+    if settings.class_weights == "balanced":
+        labels = corpus.labels
+        totals = np.bincount(labels.values, weights[row_numbers(labels)])
+        shares = totals[totals > 0].mean() / totals.clip(1e-30)
+        per_label = shares.clip(max=MAX_CLASS_WEIGHT)[labels.values]
+        weights *= np.add.reduceat(per_label, labels.offsets[:-1]) / labels.lengths()
+    return (weights / weights.mean()).astype(np.float32)
 
 
 def initial_state(corpus: Corpus, weigher: Weigher, settings: Training) -> State:
@@ -55,8 +71,12 @@ def initial_state(corpus: Corpus, weigher: Weigher, settings: Training) -> State
             table *= 2 / table.shape[1]
     else:
         output[:] = _spread_directions(random, *output.shape)
-    if settings.bias and settings.loss == "ova":
-        counts = np.bincount(corpus.labels.values, minlength=label_count)
+    counts = np.bincount(corpus.labels.values, minlength=label_count)
+    if settings.class_weights == "balanced":
+        counts = np.full(label_count, counts.mean())
+    if settings.bias and settings.margin:
+        bias[:] = 4 * counts / len(corpus) - 2
+    elif settings.bias and settings.loss == "ova":
         bias[:] = np.log((counts + 0.5) / (len(corpus) - counts + 0.5))
     return State(tables, output, bias)
 

@@ -10,13 +10,15 @@ from fasttext_app.model.tree import paths_of
 from tests.engines.problems import assert_same_state, random_examples, random_state
 
 
-@pytest.mark.parametrize("loss", ["softmax", "ova"])
+@pytest.mark.parametrize(("loss", "margin"), [("softmax", False), ("ova", False), ("ova", True)])
 @pytest.mark.parametrize(
     ("widths", "labels", "bias"),
     [([1], 2, True), ([8], 8, False), ([27], 19, True), ([64], 3, True), ([12, 5], 9, True)],
 )
-def test_the_kernel_follows_pytorch_at_batch_one(loss, widths, labels, bias):
-    settings = Training(loss=loss, bias=bias, output_lr_scale=0.3, optimizer="sgd", batch_size=1)
+def test_the_kernel_follows_pytorch_at_batch_one(loss, margin, widths, labels, bias):
+    settings = Training(
+        loss=loss, margin=margin, bias=bias, output_lr_scale=0.3, optimizer="sgd", batch_size=1
+    )
     examples, order = random_examples(40, len(widths), labels), np.arange(40)[::-1].copy()
     ours = CpuEngine(random_state(widths, labels), settings, 1, negligible=0.0)
     reference = TorchEngine(random_state(widths, labels), settings, "cpu", 1)

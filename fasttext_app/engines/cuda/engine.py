@@ -98,7 +98,9 @@ class FusedEngine:
         settings, output = self._settings, self._output
         hidden = sum_bags(self._tables, bags)  # (batch, dim)
         scores = torch.addmm(self._bias, hidden, output.T)  # (batch, labels)
-        errors = score_errors(scores, labels, settings.loss == "ova", self._losses)
+        errors = score_errors(
+            scores, labels, settings.loss == "ova", self._losses, bool(settings.margin)
+        )
         slopes = (errors @ output).split([table.shape[1] for table in self._tables], dim=1)
         for step, own_bags, own_slopes in zip(self._table_steps, bags, slopes, strict=True):
             step(own_bags, own_slopes, rate)

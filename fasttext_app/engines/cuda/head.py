@@ -11,14 +11,24 @@ from fasttext_app.engines.cuda.tiles import OPTIONS, DeviceBags, cells_of, kerne
 _LABELS_AT_ONCE = 256
 
 
-def score_errors(scores: Tensor, labels: DeviceBags, one_vs_all: bool, losses: Tensor) -> Tensor:
+def score_errors(
+    scores: Tensor, labels: DeviceBags, one_vs_all: bool, losses: Tensor, margin: bool = False
+) -> Tensor:
     """The loss's gradient, texts × labels. Each text's loss is added to its cell of `losses`.
 
     The weights of `labels` are those of the texts, one each.
     """
     errors, (texts, count) = torch.empty_like(scores), scores.shape
     _score_errors[(texts,)](
-        scores, *labels[:4], errors, losses, count, one_vs_all, _LABELS_AT_ONCE, **OPTIONS
+        scores,
+        *labels[:4],
+        errors,
+        losses,
+        count,
+        one_vs_all or margin,
+        margin,
+        _LABELS_AT_ONCE,
+        **OPTIONS,
     )
     return errors
 
@@ -59,6 +69,7 @@ def _score_errors(
     losses: tl.tensor,
     count: tl.tensor,
     ONE_VS_ALL: tl.constexpr,
+    MARGIN: tl.constexpr,
     LABELS: tl.constexpr,
 ) -> None:
     text = tl.program_id(0).to(tl.int64)
@@ -73,7 +84,11 @@ def _score_errors(
         target = tl.zeros((LABELS,), tl.float32)
         for i in range(start, stop):
             target = tl.where(label == tl.load(labels + i), 1.0, target)
-        if ONE_VS_ALL:
+        if MARGIN:
+            probability = tl.minimum(tl.maximum(score / 4 + 0.5, 0.0), 1.0)
+            excess, error = score * (1 - 2 * target) / 4 + 0.5, tl.abs(probability - target)
+            terms = 2 * error * (2 * excess - error)
+        elif ONE_VS_ALL:
             probability = tl.sigmoid(score)
             terms = tl.maximum(score, 0.0) - target * score + tl.log(1 + tl.exp(-tl.abs(score)))
         else:

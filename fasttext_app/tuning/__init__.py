@@ -1,0 +1,1 @@
+"""Work that trains many models: searching for settings, and looking for wrong labels."""

@@ -1,0 +1,75 @@
+"""A search that keeps to its time, outlives a failed trial and keeps its best on Ctrl-C."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from fasttext_app.errors import require
+from fasttext_app.training.loop import Diverged, Observer, Progress
+
+log = logging.getLogger(__name__)
+
+Settings = dict[str, Any]
+
+
+class GiveUp(Exception):
+    """Ends a trial that cannot win, or that there is no time for."""
+
+
+class NoTime(Exception):
+    """Ends the search: there is time to train only the final model."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    settings: Settings
+    score: float
+    final_seconds: float  # What training the final model with these settings would take.
+
+
+def search(
+    first: list[Settings],
+    suggest: Callable[[Any], Settings],
+    attempt: Callable[[Settings, Observer], Outcome],
+    deadline: float,
+    seed: int,
+) -> list[Outcome]:
+    """Try `first`, then what `suggest` draws from an Optuna trial. Return the finished trials.
+
+    `attempt` hands the observer to each training run. It stops a run whose result could not be
+    trained again by `deadline`, a value of `time.monotonic`.
+    """
+    optuna = require("optuna", "Tuning", extra="tune")
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=len(first) + 4)
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    outcomes: list[Outcome] = []
+
+    def seconds_left() -> float:
+        best = max(outcomes, key=lambda outcome: outcome.score, default=None)
+        return deadline - time.monotonic() - (best.final_seconds if best else 0)
+
+    def watch(progress: Progress) -> None:
+        if seconds_left() < 0:
+            raise GiveUp
+
+    for settings in first:
+        study.enqueue_trial(settings)
+    try:
+        while seconds_left() > 0:
+            trial = study.ask()
+            try:
+                outcome = attempt(suggest(trial), watch)
+            except (Diverged, GiveUp):
+                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+                continue
+            study.tell(trial, outcome.score)
+            if not outcomes or outcome.final_seconds < deadline - time.monotonic():
+                outcomes.append(outcome)
+    except NoTime:
+        pass
+    except KeyboardInterrupt:
+        log.warning("The search was interrupted. Going on with the best settings so far.")
+    return outcomes
