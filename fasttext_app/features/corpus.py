@@ -93,6 +93,8 @@ def extended(corpus: Corpus, parts: list[Part], label_names: list[str], threads:
 
 
 def _frequencies(corpus: Corpus, parts: list[Part], threads: int) -> NDArray[np.int64]:
+    if not parts:
+        return np.zeros_like(corpus.frequencies)
     return document_frequencies([ids for ids, _ in parts], corpus.encoder.id_count, threads)
 
 

@@ -1,0 +1,97 @@
+"""A scikit-learn estimator whose samples are texts."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fasttext_app import api
+from fasttext_app.errors import UserError, require
+from fasttext_app.files import PathLike
+
+require("sklearn", "FastTextClassifier", extra="sklearn")
+
+from sklearn.base import BaseEstimator, ClassifierMixin  # noqa: E402
+from sklearn.utils.multiclass import check_classification_targets, type_of_target  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, column_or_1d  # noqa: E402
+
+__all__ = ["FastTextClassifier"]
+
+
+class FastTextClassifier(ClassifierMixin, BaseEstimator):
+    """The parameters are those of `fasttext_app.train`, and `None` is the default.
+
+    `y` is a class for each text, or a matrix of 0 and 1 for several labels. After `fit`, `model_`
+    is the `Model`, whose labels are places in `classes_`: `#0`, `#1` and so on.
+    """
+
+    def __init__(
+        self,
+        *,
+        dim: int | None = None,
+        epochs: int | None = None,
+        lr: float | None = None,
+        loss: str | None = None,
+        margin: bool | None = None,
+        word_ngrams: int | None = None,
+        char_ngrams: str | tuple[int, int] | int | None = None,
+        buckets: int | None = None,
+        class_weights: str | None = None,
+        valid: float | None = None,
+        config: PathLike | None = None,
+        threads: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.dim, self.epochs, self.lr, self.loss, self.margin = dim, epochs, lr, loss, margin
+        self.word_ngrams, self.char_ngrams, self.buckets = word_ngrams, char_ngrams, buckets
+        self.class_weights, self.valid, self.config = class_weights, valid, config
+        self.threads, self.seed = threads, seed
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "FastTextClassifier":
+        check_classification_targets(y)
+        settings, texts = self.get_params(), _texts(X)
+        self.multilabel_ = type_of_target(y) == "multilabel-indicator"
+        if self.multilabel_:
+            matrix = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
+            self.classes_ = np.arange(matrix.shape[1])
+            labels = [[f"#{place}" for place in np.flatnonzero(row)] for row in matrix]
+            settings["loss"] = self.loss or "ova"
+        else:
+            self.classes_, places = np.unique(column_or_1d(y), return_inverse=True)
+            labels = [[f"#{place}"] for place in places]
+        weights = (
+            np.ones(len(labels)) if sample_weight is None else np.asarray(sample_weight, float)
+        )
+        if not len(texts) == len(labels) == len(weights):
+            raise UserError("X, y and sample_weight must have the same length.")
+        table = pa.table({"text": pa.array(texts, from_pandas=True), "label": labels, "w": weights})
+        weight_column = None if sample_weight is None else "w"
+        self.model_ = api.train(table, weight_column=weight_column, **settings)
+        return self
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        check_is_fitted(self)
+        own = self.model_.probabilities(_texts(X), threads=self.threads)
+        result = np.zeros((len(own), len(self.classes_)))
+        result[:, [int(label.removeprefix("#")) for label in self.model_.labels]] = own
+        return result if self.multilabel_ else result / result.sum(axis=1, keepdims=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        probabilities = self.predict_proba(X)
+        if self.multilabel_:
+            return (probabilities >= 0.5).astype(int)
+        return self.classes_[probabilities.argmax(axis=1)]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+def _texts(X: Any) -> list[str]:
+    """A list, a series, or a table of one column."""
+    if isinstance(X, str) or np.prod(getattr(X, "shape", ())[1:]) > 1:
+        raise UserError("X must be one column of raw texts. Put no vectorizer before this step.")
+    return list(np.asarray(X, object).ravel() if hasattr(X, "shape") else X)

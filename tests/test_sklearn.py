@@ -1,0 +1,40 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from fasttext_app.sklearn import FastTextClassifier
+from tests.helpers import TRAIN, examples_of
+
+TEXTS, LABELS = examples_of(TRAIN)
+
+
+def test_pipelines_searches_and_cross_validation():
+    assert cross_val_score(FastTextClassifier(), TEXTS, LABELS, cv=3).mean() > 0.5
+    frame = pd.DataFrame({"message": TEXTS})
+    pipeline = make_pipeline(FunctionTransformer(), FastTextClassifier())
+    grid = {"fasttextclassifier__lr": np.array([1e-6, 1.0])}
+    best = GridSearchCV(pipeline, grid, cv=2, scoring="neg_log_loss").fit(frame, LABELS)
+    assert best.best_params_ == {"fasttextclassifier__lr": 1.0}
+    assert pickle.loads(pickle.dumps(best)).predict(["late parcel"]).tolist() == ["delivery"]
+
+
+def test_classes_keep_their_type_and_order():
+    with pytest.raises(NotFittedError):
+        FastTextClassifier().predict(["a"])
+    fitted = FastTextClassifier().fit(["red", "blue", "blue"], [2, 10, 10], sample_weight=[2, 1, 1])
+    assert fitted.predict(["red", "blue"]).tolist() == fitted.classes_.tolist() == [2, 10]
+    assert fitted.predict_proba(["red"])[0, 0] > 0.5
+
+
+def test_several_labels():
+    texts, matrix = (
+        ["red car", "red", "car", "tea"] * 5,
+        [[1, 1, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]] * 5,
+    )
+    assert FastTextClassifier().fit(texts, matrix).predict(texts).tolist() == matrix

@@ -1,0 +1,23 @@
+import json
+
+from tests.helpers import TRAIN, succeeds
+
+
+def test_check_finds_what_was_planted(tmp_path):
+    planted = [
+        "",
+        "__label__bug My parcel has not been delivered and the courier tracking is stuck",
+        "__label__billing WHERE is my parcel?  It was due on Tuesday",
+        "__label__cancellation Please cancel my subscription",
+    ]
+    (tmp_path / "a.txt").write_text(TRAIN.read_text() + "\n".join(planted) + "\n")
+    (tmp_path / "b.txt").write_text("something new\nhow do I get a refund?\n")
+    arguments = "check", "a.txt", "--test", "b.txt", "--top", 20
+    found = json.loads(succeeds(*arguments, "--json", cwd=tmp_path).stdout)
+    assert (found["examples"], found["labels"]["bug"], found["labels"]["privacy"]) == (259, 33, 32)
+    assert (found["duplicate_count"], found["conflict_count"], found["overlap_count"]) == (2, 1, 1)
+    assert [row["labels"] for row in found["conflicts"][0]] == [["delivery"], ["billing"]]
+    assert (found["overlap"][0][0]["file"], found["overlap"][0][0]["line"]) == ("b.txt", 2)
+    suspects = {row["line"]: row["suggested"] for row in found["suspects"]}
+    assert suspects[258] == suspects[259] == "delivery"
+    assert "a.txt:258 (bug) looks like delivery" in succeeds(*arguments, cwd=tmp_path).stdout

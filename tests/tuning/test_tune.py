@@ -1,0 +1,62 @@
+import time
+import tomllib
+
+import pytest
+
+import fasttext_app
+from fasttext_app.config import Training
+from fasttext_app.training.loop import diverged
+from fasttext_app.tuning.search import Outcome, search
+from tests.helpers import TEST, TRAIN, python, succeeds
+
+
+def test_a_search_outlives_divergence_and_keeps_its_best_on_ctrl_c():
+    tried = []
+
+    def attempt(settings, watch):
+        tried.append(settings)
+        if len(tried) == 2:
+            raise diverged(Training(lr=9))
+        if len(tried) == 5:
+            raise KeyboardInterrupt
+        return Outcome(settings, len(tried), 0)
+
+    def suggest(trial):
+        return {"x": trial.suggest_int("x", 0, 99)}
+
+    outcomes = search([{"x": 7}], suggest, attempt, time.monotonic() + 600, 0)
+    assert [outcome.score for outcome in outcomes] == [1, 3, 4] and tried[0] == {"x": 7}
+
+
+def test_with_no_time_the_defaults_train(model, caplog):
+    tuned, _ = fasttext_app.tune(TRAIN, seconds=1e-6)
+    assert "No trial finished" in caplog.text and tuned.predict("card", 3) == model.predict(
+        "card", 3
+    )
+
+
+@pytest.mark.parametrize("valid", [[], ["--valid", 0.3]])
+def test_the_winning_settings_train_the_same_model(tmp_path, valid, model):
+    flags = "--seconds", 6, "--metric", "macro_f1", "--word-ngrams", 1, *valid
+    succeeds("tune", TRAIN, "--out", "tuned.safetensors", *flags, cwd=tmp_path)
+    assert tomllib.loads((tmp_path / "tuned.toml").read_text())["word_ngrams"] == 1
+    fasttext_app.train(TRAIN, config=tmp_path / "tuned.toml").save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "tuned.safetensors").read_bytes()
+
+
+def test_a_validation_file_is_trained_on_in_the_end():
+    tuned, _ = fasttext_app.tune(TRAIN, valid=TEST, seconds=2, epochs=10, lr=1)
+    assert tuned.evaluate(TEST).precision_at_k > 0.95
+
+
+def test_a_missing_extra_is_named():
+    code = """
+import sys, fasttext_app
+sys.modules.update(optuna=None, sklearn=None)
+for call in (lambda: fasttext_app.tune("x"), lambda: __import__("fasttext_app.sklearn")):
+    try:
+        call()
+    except fasttext_app.UserError as error:
+        print(error)
+"""
+    assert ".[tune]" in (output := python(code).stdout) and ".[sklearn]" in output
