@@ -51,7 +51,9 @@ def choose_runtime(runtime: Runtime, training: Training, work: float) -> Runtime
     if _needs_numba(training):
         runtime = filled(runtime, engine="numba")
     if runtime.device is None:
-        worthwhile = runtime.engine is not None or work > GPU_REPAYS * threads
+        one_at_a_time = training.optimizer == "sgd" and not _needs_minibatches(training)
+        large = work > GPU_REPAYS * threads and not one_at_a_time
+        worthwhile = runtime.engine is not None or large
         on_gpu = runtime.engine != "numba" and worthwhile and gpu_present()
         runtime = replace(runtime, device="cuda" if on_gpu else "cpu")
     on_cpu = "torch" if _needs_minibatches(training) else "numba"

@@ -11,7 +11,7 @@ import numpy as np
 from fasttext_app.errors import UserError
 from fasttext_app.files import replacing
 from fasttext_app.native.crc import crc32c
-from fasttext_app.scoring.plan import RECORD, Options, Shard
+from fasttext_app.scoring.plan import RECORD, REJECTED, Options, Shard
 
 VERSION = 1
 
@@ -44,7 +44,7 @@ class JobRecord:
             self._compare()
         elif self._earlier and any(self._earlier.get(key) != self._job[key] for key in self._job):
             self._earlier = None  # It finished nothing, so nothing of it matters.
-        for target in (out / shard.name for shard in shards):
+        for target in (out / REJECTED, *(out / shard.name for shard in shards)):
             if self._earlier is None and target.exists():
                 raise UserError(f"{target} exists, and is not from this job. Name a new --out.")
 
@@ -65,8 +65,9 @@ class JobRecord:
         target, counts = self._out / shard.name, _read(self._done(shard))
         if counts is not None and target.exists():
             return Counts(**counts)
-        for draft in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):
-            draft.unlink()
+        for folder in (target.parent, (self._out / REJECTED / shard.name).parent):
+            for draft in folder.glob(f".{glob.escape(target.name)}.*.partial"):
+                draft.unlink()
         return None
 
     def finish(self, shard: Shard, counts: Counts) -> None:
@@ -74,6 +75,12 @@ class JobRecord:
 
     def _done(self, shard: Shard) -> Path:
         return self._out / RECORD / "done" / f"{shard.name}.json"
+
+    def _matters(self, name: str) -> bool:
+        """A shard that has had no effect on the output yet may be mended."""
+        in_both = all(name in job["inputs"] for job in (self._earlier, self._job))
+        scored = (self._out / name).exists()
+        return not in_both or scored or bool(self._job["options"]["keep_top"])
 
     def _compare(self) -> None:
         earlier, now = self._earlier or {}, self._job
@@ -84,7 +91,7 @@ class JobRecord:
             differences += ["another model"] * (earlier["model"] != now["model"])
             for name in _changed(earlier["options"], now["options"]):
                 differences.append(f"another --{name.replace('_', '-')}")
-            for name in _changed(earlier["inputs"], now["inputs"])[:3]:
+            for name in [*filter(self._matters, _changed(earlier["inputs"], now["inputs"]))][:3]:
                 differences.append(f"other input ({name} was added, removed or changed)")
         if differences:
             raise UserError(

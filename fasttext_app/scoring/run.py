@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from fasttext_app.errors import UserError
@@ -28,7 +29,6 @@ from fasttext_app.sources.batch import Batch, sized
 log = logging.getLogger(__name__)
 
 SAMPLE_SHARDS, SAMPLE_ROWS = 32, 50_000  # What `keep_top` finds its threshold from.
-_DECIMALS = 8
 
 
 class Scorer:
@@ -56,7 +56,9 @@ class Scorer:
             matrices = (model.probabilities(model.encoder.encode(part.texts)) for part in parts)
             values = np.concatenate([matrix[:, self._label].astype(float) for matrix in matrices])
             labels = np.full(len(batch), self._label)
-        return labels, values.round(_DECIMALS)
+        # The shortest decimals that tell the 32-bit probabilities apart.
+        shortest = arrow.from_numpy(values.astype(np.float32)).cast(pa.string())
+        return labels, arrow.to_numpy(shortest.cast(pa.float64()))
 
     def scores(self, batch: Batch, threshold: float | None) -> Scores:
         labels, values = self.best(batch)
@@ -79,9 +81,12 @@ def score_corpus(
     threads, shards = thread_count(threads), plan_shards(inputs, out)
     scorer = Scorer(load_classifier(model), options.label)
     record = JobRecord(out, model, shards, options)
-    if not record.started:
-        sampled = options.keep_top and _top_threshold(scorer, shards, options, threads)
-        record.start(options.keep_above if sampled is None else sampled)
+    threshold = options.keep_above
+    if options.keep_top and record.started:
+        threshold = record.threshold
+    elif options.keep_top:
+        threshold = _top_threshold(scorer, shards, options, threads)
+    record.start(threshold)
     if options.keep_top:
         log.info(f"The top {100 * options.keep_top:g}% have a threshold of {record.threshold}.")
 
@@ -135,6 +140,8 @@ def _score_shard(
     codec = open_shard(shard, options, report)
     with ExitStack() as stack, replacing(out / shard.name) as draft, draft.open("wb") as file:
         codec.write(scored(), file)
+    if counts.damaged and not counts.kept + counts.dropped:
+        (out / shard.name).unlink()  # With no rows, it would lack the other shards' columns.
     return counts
 
 
@@ -148,6 +155,7 @@ def _stop_unless_skipping(shard: Shard, fault: Fault, options: Options) -> None:
 
 def _top_threshold(scorer: Scorer, shards: list[Shard], options: Options, threads: int) -> float:
     """Each row draws a random key, and the rows with the lowest keys are the sample."""
+    log.info("Reading a sample, to find the threshold.")
     random = np.random.default_rng(options.seed)
     keys, values, cut = np.empty(0), np.empty(0), 1.0
 
@@ -166,5 +174,10 @@ def _top_threshold(scorer: Scorer, shards: list[Shard], options: Options, thread
         if len(keys) > SAMPLE_ROWS:
             lowest = np.argpartition(keys, SAMPLE_ROWS)[:SAMPLE_ROWS]
             keys, values, cut = keys[lowest], values[lowest], keys[lowest].max()
-    wanted = max(1, round(len(values) * (options.keep_top or 1)))
-    return max(0.0, float(np.sort(values)[-wanted])) if len(values) else 0.0
+    share = options.keep_top or 1
+    if not len(values):
+        return 0.0
+    threshold = float(np.sort(values)[-max(1, round(len(values) * share))])
+    if (actual := (values >= threshold).mean()) > 1.1 * share + 1 / len(values):
+        log.warning(f"Many rows tie at the threshold, so about {actual:.0%} will be kept.")
+    return threshold

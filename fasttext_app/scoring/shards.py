@@ -1,5 +1,6 @@
 """Reading a shard a piece at a time, and writing its rows again with their scores."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
@@ -14,7 +15,7 @@ from fasttext_app.errors import UserError
 from fasttext_app.native import arrow
 from fasttext_app.scoring.plan import Options, Shard
 from fasttext_app.sources.batch import Batch, no_labels
-from fasttext_app.sources.columns import find_column, text_columns
+from fasttext_app.sources.columns import TEXT_NAMES, find_column, is_usual, plain, text_columns
 from fasttext_app.sources.frames import column_at, schema_fields
 from fasttext_app.sources.objects import Field, fields_of, parse_object, value_at
 from fasttext_app.sources.outputs import to_json, write_parquet
@@ -23,9 +24,15 @@ from fasttext_app.sources.reading import Reading
 from fasttext_app.sources.streams import READ_ERRORS, read_blocks, through_compression
 from fasttext_app.sources.table import Table, string_lists, strings_of
 
+log = logging.getLogger(__name__)
+
 _PARQUET_ROWS = 512
 _ROW_GROUP_BYTES = 2**23
 _ABSENT = object()
+
+
+class Unfit(UserError):
+    """The options do not suit the shard's fields. Unlike damage, this is never skipped."""
 
 
 class Fault(NamedTuple):
@@ -68,6 +75,10 @@ class Codec:
             with self.shard.source.open("rb") as file:
                 for batch, rows in self._read(file):
                     yield Piece(batch, rows, file.tell())
+        except Unfit:
+            raise
+        except UserError as error:  # Text that is too long or not text, which ends the reading.
+            self.report(Fault(self._line, str(error).removeprefix(f"{self._origin}, "), None))
         except (*READ_ERRORS, pa.ArrowException) as error:
             self.report(Fault(self._line, f"the file is cut short or unreadable ({error}).", None))
 
@@ -78,16 +89,20 @@ class Codec:
         raise NotImplementedError
 
     def _choose(self, fields: list[Field]) -> None:
-        table = Table(self._origin, [".".join(field) for field in fields], lambda _: iter(()))
-        texts = text_columns(table, Reading(text_column=self.options.text_column))
-        self._texts = [fields[at] for at in texts]
-        self._kept = [fields[find_column(table, name, "--keep")] for name in self.options.keep]
+        hint = "Each row needs its text in a field."
+        table = Table(self._origin, [".".join(field) for field in fields], lambda _: iter(()), hint)
+        try:
+            texts = text_columns(table, Reading(text_column=self.options.text_column))
+            self._texts = [fields[at] for at in texts]
+            self._kept = [fields[find_column(table, name, "--keep")] for name in self.options.keep]
+        except UserError as error:
+            raise Unfit(str(error)) from None
 
     def _check_free(self, names: Iterable[str]) -> None:
         names = [".".join(field) for field in self._kept] or names
         for name in self.options.new_fields:
             if name in names:
-                raise UserError(
+                raise Unfit(
                     f"{self._origin}, line {self._line}: there is a field {name!r} already. "
                     "Pass --prefix, such as --prefix model_, to rename the new fields."
                 )
@@ -106,7 +121,7 @@ class _JsonLines(Codec):
             parsed = [(n, line, self._parse(line)) for n, line in lines if line.strip()]
             objects = [row for _, _, row in parsed if isinstance(row, dict)]
             if objects and not self._texts:
-                self._choose(fields_of(objects))
+                self._choose(self._expected(fields_of(objects)))
             texts, openings, numbers = [], [], []
             for number, line, row in parsed:
                 self._line = number
@@ -123,6 +138,18 @@ class _JsonLines(Codec):
                 numbers.append(self._line)
             self._line = block.first_line + block.line_count
             yield self._batch(arrow.strings(texts), numbers), openings
+
+    def _expected(self, fields: list[Field]) -> list[Field]:
+        """The first rows may lack a field that was asked for. With `skip`, even the text."""
+        names, options = [plain(".".join(field)) for field in fields], self.options
+        asked = [*options.keep]
+        if options.on_error == "skip":
+            has_text = any(is_usual(name, TEXT_NAMES) for name in names)
+            asked += options.text_column or ["text"] * (not has_text)
+        absent = [name for name in asked if plain(name) not in names and not name.isdecimal()]
+        for name in absent:
+            log.warning(f"{self._origin}: its first rows have no {name!r}. Check the spelling.")
+        return fields + [tuple(name.split(".")) for name in dict.fromkeys(absent)]
 
     @staticmethod
     def _parse(line: bytes) -> Any:
@@ -186,7 +213,7 @@ class _Parquet(Codec):
             waiting, size = [], 0
             for piece, scores in scored:
                 rows = extended(piece.rows, scores.labels.cast(pa.string()), scores.probabilities)
-                waiting.append(rows.filter(arrow.from_numpy(scores.kept)))
+                waiting.append(_only(rows, scores.kept))
                 if (size := size + waiting[-1].nbytes) > _ROW_GROUP_BYTES:
                     yield pa.concat_tables(waiting)
                     waiting, size = [], 0
@@ -194,3 +221,11 @@ class _Parquet(Codec):
             yield pa.concat_tables(waiting or [extended(self._schema.empty_table(), *nothing)])
 
         write_parquet(row_groups(), file, self._schema)
+
+
+def _only(rows: pa.Table, kept: NDArray[np.bool_]) -> pa.Table:
+    try:
+        return rows.filter(arrow.from_numpy(kept))
+    except pa.ArrowNotImplementedError:  # Some types, such as string views, can only be sliced.
+        edges = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2)
+        return pa.concat_tables([rows[:0], *(rows[start:stop] for start, stop in edges)])

@@ -86,10 +86,9 @@ def read_blocks(
     returns too if the input starts with more of those. Without `check`, the caller must see that
     the bytes are UTF-8.
     """
-    pending, line, ending, more = b"", 1, b"\n", True
+    pending, line, ending = b"", 1, b"\n"
     decoder = codecs.getincrementaldecoder(encoding)()
-    while more:
-        data, awaited = _read_ready(stream)
+    for data, awaited in _pieces(stream):
         more = bool(data)
         if codecs.lookup(encoding).name != "utf-8":
             data = _as_utf8(decoder, data, origin, line + pending.count(ending))
@@ -123,16 +122,28 @@ def _ends_with_returns(start: bytes) -> bool:
     return first_line.count(b"\r") > len(others)
 
 
-def _read_ready(stream: io.BufferedReader) -> tuple[bytes, bool]:
-    """Read up to a batch, and say whether the stream then had nothing more ready."""
-    if not _may_pause(stream):
-        return stream.read(BATCH_BYTES), False
-    data = b""
-    while len(data) < BATCH_BYTES and (piece := stream.read1(BATCH_BYTES)):
-        data += piece
-        if os.name != "posix" or not select.select([stream], [], [], _PATIENCE_SECONDS)[0]:
-            return data, True
-    return data, False
+def _pieces(stream: io.BufferedReader) -> Iterator[tuple[bytes, bool]]:
+    """Up to a batch of bytes at a time, and whether no more were ready. The last is empty."""
+    parts, size, pauses = [], 0, _may_pause(stream)
+    try:
+        while part := stream.read1(BATCH_BYTES - size):
+            parts.append(part)
+            size += len(part)
+            awaited = pauses and not _has_more(stream)
+            if awaited or size >= BATCH_BYTES:
+                yield b"".join(parts), awaited
+                parts, size = [], 0
+    except READ_ERRORS:
+        if parts:  # What came before the damage, so that its place can be named.
+            yield b"".join(parts), False
+        raise
+    if parts:
+        yield b"".join(parts), False
+    yield b"", False
+
+
+def _has_more(stream: io.BufferedReader) -> bool:
+    return os.name == "posix" and bool(select.select([stream], [], [], _PATIENCE_SECONDS)[0])
 
 
 def _may_pause(stream: io.BufferedReader) -> bool:

@@ -51,6 +51,8 @@ def string_lists(column: Column, origin: str, lines: NDArray[np.int64]) -> pa.La
         try:
             return _from_arrow(column)
         except pa.ArrowException:
+            text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+            column = column.cast(pa.large_binary()) if text else column
             column = column.to_pylist()  # Slower, but able to name the row.
     try:
         return arrow.lists(arrow.strings(column), np.arange(len(column) + 1))

@@ -10,16 +10,17 @@ from fasttext_app.native.arrow import offsets_of
 from fasttext_app.ragged import Ragged, row_numbers, take
 
 
+def row_keys(rows: Ragged, per: int = 1) -> NDArray[np.uint64]:
+    """A hash of the values in each `per` rows, whatever their order."""
+    mixed = (rows.values.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    running = np.append(np.uint64(0), np.cumsum(mixed ^ (mixed >> np.uint64(32))))
+    return np.diff(running[rows.offsets[::per]])
+
+
 def text_keys(parts: list[Ragged]) -> NDArray[np.uint64]:
     """A hash of each text's ids: texts that the model cannot tell apart share one."""
-
-    def keys(ids: Ragged) -> NDArray[np.uint64]:
-        mixed = (ids.values.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-        mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-        running = np.append(np.uint64(0), np.cumsum(mixed ^ (mixed >> np.uint64(32))))
-        return np.diff(running[ids.offsets[::COLUMNS]])
-
-    return np.concatenate([keys(ids) for ids in parts])
+    return np.concatenate([row_keys(ids, COLUMNS) for ids in parts])
 
 
 def places(corpus: Corpus, seed: int) -> NDArray[np.float64]:

@@ -15,7 +15,7 @@ from fasttext_app.native.threads import thread_count
 from fasttext_app.ragged import Ragged, row_numbers, row_range
 from fasttext_app.records.dataset import training_corpus
 from fasttext_app.sources.batch import Batch
-from fasttext_app.training.holdout import held_out, places, text_keys
+from fasttext_app.training.holdout import held_out, places, row_keys, text_keys
 from fasttext_app.training.run import Trainer
 from fasttext_app.training.validated import held_apart
 
@@ -74,13 +74,8 @@ def audit(data: Iterable[Batch], test: Iterable[Batch] | None, config: Config, t
         text_keys(corpus.parts), return_index=True, return_inverse=True, return_counts=True
     )
     members = Ragged(np.argsort(groups, kind="stable"), offsets_of(sizes))
-    label_keys = text_keys(
-        [Ragged(corpus.labels.values, corpus.labels.offsets.repeat(COLUMNS)[COLUMNS - 1 :])]
-    )
-    repeated, conflicting = (
-        np.flatnonzero(sizes > 1),
-        np.unique(groups[label_keys != label_keys[firsts][groups]]),
-    )
+    repeated, label_keys = np.flatnonzero(sizes > 1), row_keys(corpus.labels)
+    conflicting = np.unique(groups[label_keys != label_keys[firsts][groups]])
 
     def listed(chosen: NDArray[np.int64]) -> list[list[Row]]:
         early = chosen[np.argsort(firsts[chosen])][:top]

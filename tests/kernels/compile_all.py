@@ -27,8 +27,8 @@ WIDTHS = [2, 3, 8, 15, 24, 63, 64, 100, 127, 208, 511, 512, 4096]
 def launch_everything():
     examples = examples_with([3, 1], 4)
     for width in WIDTHS:
-        for optimizer, loss in (("sgd", "ova"), ("adagrad", "softmax")):
-            settings = settings_with(optimizer=optimizer, loss=loss)
+        for changes in ({"optimizer": "sgd", "loss": "ova"}, {"loss": "softmax"}, {"margin": True}):
+            settings = settings_with(**{"optimizer": "adagrad", **changes})
             engine = FusedEngine(state_with(4, [width]), settings, "cpu", 1, 1)
             engine.train(examples, np.arange(2), 0.1, 0.1)
         for dtype in (torch.float16, torch.bfloat16):

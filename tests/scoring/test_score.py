@@ -147,10 +147,32 @@ def test_a_malformed_row_stops_the_job_or_is_set_aside(score, corpus, out, bad):
 @pytest.mark.parametrize("name", NAMES[1:])
 def test_a_cut_shard_stops_the_job_or_is_set_aside(score, corpus, out, name):
     (corpus / name).write_bytes((corpus / name).read_bytes()[:-30])
-    with pytest.raises(UserError, match=f"{name}, line 1: the file is cut short"):
+    with pytest.raises(UserError, match=rf"{name}, line \d+: the file is cut short"):
         score()
-    assert score(on_error="skip") == Counts(kept=3 * len(ROWS), damaged=1)
-    assert "cut short" in read(out / f"_rejected/{name}.jsonl")[0]["problem"]
+    counts, (aside,) = score(on_error="skip"), read(out / f"_rejected/{name}.jsonl")
+    assert counts == Counts(kept=3 * len(ROWS) + aside["line"] - 1, damaged=1)
+    assert (aside["line"] > 50) == (out / name).exists() == name.endswith(".gz")
+
+
+def test_an_unfinished_shard_may_be_mended(score, corpus):
+    write(corpus / NAMES[1], [{"text": "a"}, {"error": "timeout"}])
+    with pytest.raises(UserError, match="line 2: the row has no 'text'"):
+        score()
+    write(corpus / NAMES[1], ROWS)
+    assert score() == score() == Counts(kept=4 * len(ROWS))
+
+
+def test_a_shard_without_texts_is_not_scored_by_another_field(score, corpus):
+    write(corpus / NAMES[1], [{"error": "timeout"}])
+    with pytest.raises(UserError, match="no column that is plainly the text"):
+        score()
+    assert score(on_error="skip").rejected == 1
+
+
+def test_parquet_string_views(score, corpus, out):
+    pq.write_table(pa.table({"text": pa.array(TEXTS, pa.string_view())}), corpus / "v.parquet")
+    counts = score(inputs=[corpus / "v.parquet"], keep_above=0.5)
+    assert 0 < len(read(out / "v.parquet")) == counts.kept < len(TEXTS)
 
 
 def test_the_command(model_file, corpus, out):

@@ -18,7 +18,10 @@ def memory_advice(remedy: str) -> Iterator[None]:
     """Turn running out of device memory into an error that says what to change."""
     try:
         yield
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:  # The driver and cuBLAS do not raise torch's own kind.
+        worded = "out of memory" in str(error) or "ALLOC_FAILED" in str(error)
+        if not worded and not isinstance(error, torch.OutOfMemoryError):
+            raise
         raise UserError(f"The GPU ran out of memory. {remedy}, or use --device cpu.") from error
 
 

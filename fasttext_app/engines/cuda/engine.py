@@ -18,7 +18,7 @@ from fasttext_app.engines.cuda.device import (
     memory_advice,
     send,
 )
-from fasttext_app.engines.cuda.feed import Feed
+from fasttext_app.engines.cuda.feed import Feed, most_values
 from fasttext_app.engines.cuda.head import dense_step, score_errors
 from fasttext_app.engines.cuda.sgd import sgd_step
 from fasttext_app.engines.cuda.sums import sum_bags
@@ -81,7 +81,11 @@ class FusedEngine:
         self._feed = None  # Its memory makes room for the new one.
         feed = Feed(examples, self._texts.numel(), self._device, self._threads)
         self._table_steps: list[Callable[[DeviceBags, Tensor, Tensor], None]] = [
-            Adagrad(table, self._squares[number], self._batch_size * feed.longest[number])
+            Adagrad(
+                table,
+                self._squares[number],
+                most_values(examples.bags[number].offsets, self._batch_size),
+            )
             if self._squares
             else partial(sgd_step, table)
             for number, table in enumerate(self._tables)

@@ -75,6 +75,11 @@ class Feed:
         return len(part), [pinned(array, self._device) for array in chain(*_columns(chosen))]
 
 
+def most_values(offsets: np.ndarray, rows: int) -> int:
+    """The most values that so many different rows can hold."""
+    return int(np.sort(np.diff(offsets))[-rows:].sum())
+
+
 def _columns(examples: Examples) -> list[_Column]:
     """One for each table, then one of labels with a weight a text. All end with the blank."""
     parts = [(bags, weights_of(bags)) for bags in examples.bags]
@@ -85,7 +90,7 @@ def _columns(examples: Examples) -> list[_Column]:
 def _room_for(column: _Column, block: int) -> _Column:
     """Blank examples, with room for the longest `block` of these and for the blank."""
     values, weights, offsets = column
-    size = max(int(np.sort(np.diff(offsets))[-block:].sum()), block) + 1
+    size = max(most_values(offsets, block), block) + 1
     return (
         np.zeros(size, values.dtype),
         np.zeros(size, weights.dtype),

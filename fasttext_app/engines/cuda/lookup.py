@@ -27,7 +27,8 @@ class _Sums(torch.autograd.Function):
     def forward(context: Any, table: Tensor, bags: DeviceBags) -> Tensor:
         context.bags, context.shape = bags, table.shape
         with torch.cuda.device_of(table):
-            return sum_bags([table], [bags]).to(table.dtype)
+            sums = sum_bags([table], [bags])
+        return sums.to(table.dtype, copy=True)  # Autograd would not let a view be changed in place.
 
     @staticmethod
     @once_differentiable

@@ -1,0 +1,83 @@
+"""The validation splits that trials are scored on, and the features that they share."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fasttext_app.config import Config, Features
+from fasttext_app.features.corpus import Corpus, extended
+from fasttext_app.native.threads import thread_count
+from fasttext_app.records.dataset import Dataset, Prepared, training_corpus
+from fasttext_app.training.holdout import held_out, hold_out, places
+from fasttext_app.training.run import Trainer
+from fasttext_app.training.validated import Validation, held_apart
+
+FOLDS = 5
+ENOUGH_EXAMPLES = 10_000  # Folds are added until they have validated on this many.
+_CACHED_IDS = 2e8  # Features are kept between trials up to this many ids.
+
+
+class Splits:
+    """A corpus's folds under one choice of features. Each is weighed when it is first needed."""
+
+    def __init__(self, corpus: Corpus, valid: Dataset | float | None, config: Config) -> None:
+        self.corpus, self._config = corpus, config
+        self._threads = thread_count(config.runtime.threads)
+        self._ready: list[tuple[Trainer, Validation]] = []
+        self.given, self._held = None, []
+        if isinstance(valid, float):
+            self._held = [hold_out(corpus, valid, config.training.seed)]
+        elif valid is not None:
+            self.given = Validation.of(valid, corpus, self._threads)
+        else:
+            count = min(FOLDS, math.ceil(FOLDS * ENOUGH_EXAMPLES / len(corpus)))
+            place = places(corpus, config.training.seed)
+            folds = (held_out(corpus, place, n / FOLDS, (n + 1) / FOLDS) for n in range(count))
+            self._held = [held for held in folds if held.any()] or [hold_out(corpus, 0.5, 0)]
+
+    def everything(self) -> Corpus:
+        """The training and the validation data together."""
+        if not self.given:
+            return self.corpus
+        return extended(self.corpus, self.given.parts, self.given.index.names, self._threads)
+
+    @property
+    def size(self) -> int:
+        return sum(len(ids.values) for ids in self.corpus.parts) * (1 + max(1, len(self._held)))
+
+    def __iter__(self) -> Iterator[tuple[Trainer, Validation]]:
+        for number in range(max(1, len(self._held))):
+            if number == len(self._ready):
+                if self.given:
+                    rest, validation = replace(self.corpus, parts=[*self.corpus.parts]), self.given
+                else:
+                    rest, validation = held_apart(self.corpus, self._held[number], self._threads)
+                self._ready.append((Trainer(rest, self._config, quiet=True), validation))
+            yield self._ready[number]
+
+
+class SplitCache:
+    """Holds the texts, and makes the splits for each choice of features only once."""
+
+    def __init__(self, data: Dataset, valid: Dataset | float | None) -> None:
+        self._data = data if isinstance(data, Prepared) else list(data)
+        self._valid = list(valid) if isinstance(valid, Iterator) else valid
+        self._splits: dict[Features, Splits] = {}
+        self.slowest = 0.0  # The seconds that making features has taken.
+
+    def __contains__(self, config: Config) -> bool:
+        return config.features in self._splits
+
+    def __getitem__(self, config: Config) -> Splits:
+        if config in self:
+            return self._splits[config.features]
+        while sum(own.size for own in self._splits.values()) > _CACHED_IDS:
+            del self._splits[next(iter(self._splits))]
+        started = time.monotonic()
+        data = iter(self._data) if isinstance(self._data, list) else self._data
+        valid = iter(self._valid) if isinstance(self._valid, list) else self._valid
+        corpus = training_corpus(data, config, thread_count(config.runtime.threads))
+        splits = self._splits[corpus.encoder.settings] = Splits(corpus, valid, config)
+        self.slowest = max(self.slowest, time.monotonic() - started)
+        return splits
