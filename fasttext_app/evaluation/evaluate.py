@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.metrics import Evaluation, score
+from fasttext_app.evaluation.printable import printable
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.model.classifier import Classifier
@@ -24,14 +25,18 @@ def encoded(
         parts = ordered_map(lambda batch: (encoder.encode(batch.texts), batch), data, threads)
         yield from ((ids, index.encode(batch.labels)) for ids, batch in parts)
         return
+    check_prepared(data, encoder)
+    numbers = index.number(data.manifest.label_names)
+    for ids, labels in read_records(data.folder, data.manifest, threads):
+        yield ids, Ragged(numbers[labels.values], labels.offsets)
+
+
+def check_prepared(data: Prepared, encoder: Encoder) -> None:
     if not encoder.matches(data.manifest.encoder):
         raise UserError(
             f"{data.folder} was prepared with other features than the model's. Give the raw "
             "text, or prepare it with --like and the model or its training folder."
         )
-    numbers = index.number(data.manifest.label_names)
-    for ids, labels in read_records(data.folder, data.manifest, threads):
-        yield ids, Ragged(numbers[labels.values], labels.offsets)
 
 
 def evaluate_ids(
@@ -60,7 +65,7 @@ def evaluate(
 
 def report_unseen(evaluation: Evaluation) -> None:
     if unseen := evaluation.unseen_labels:
-        names = ", ".join(list(unseen)[:5]) + (", …" if len(unseen) > 5 else "")
+        names = printable(", ".join(list(unseen)[:5])) + (", …" if len(unseen) > 5 else "")
         log.warning(
             f"The model never saw {len(unseen):,} of these labels ({names}). "
             f"Each use counts as a miss: {sum(unseen.values()):,} in all."
