@@ -127,8 +127,10 @@ def _matrix(findings: Findings) -> str:
 
 
 def _mistakes(model: Classifier, findings: Findings) -> str:
+    if not findings.confusions:
+        return "<p>There are none.</p>"
     if not findings.mistakes:
-        return f"<p>{'A prepared folder has no texts to show.' if findings.confusions else 'None.'}</p>"
+        return "<p>A prepared folder has no texts to show.</p>"
     key = (
         'Words speak <mark class="for">for</mark> or <mark class="against">against</mark> the '
         "wrong label. A mistake this sure is often a mistake in the data."

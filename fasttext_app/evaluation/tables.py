@@ -36,7 +36,7 @@ def confusions(findings: Findings, most: int) -> Table:
 
 
 def coverage(findings: Findings) -> Table:
-    rows = [(at.coverage, at.precision, f"{at.threshold:g}") for at in findings.milestones()]
+    rows = [(at.coverage, at.precision, f"{at.threshold:.6f}") for at in findings.milestones()]
     return Table("Precision against coverage", ["coverage", "precision", "threshold"], rows)
 
 
