@@ -79,7 +79,10 @@ def explain(model: Classifier, text: str, label: str | None = None) -> Explanati
 
 
 def strongest_words(model: Classifier, label: str, count: int) -> list[tuple[str, float]]:
-    """The words of the vocabulary that, alone in a text, add most to the label's score."""
+    """The words of the vocabulary that, alone in a text, add most to the label's score.
+
+    Among others a common word weighs less than a rare one, so under TF-IDF it does here too.
+    """
     _check(model)
     if count < 1:
         raise UserError(f"top must be 1 or more, not {count}.")
@@ -89,6 +92,9 @@ def strongest_words(model: Classifier, label: str, count: int) -> list[tuple[str
     for start in range(0, len(words), step):
         ids = model.encoder.encode_tokens(as_tokens(words[start : start + step]))
         scores[start : start + step] = model.scores(ids)[:, number] - model.bias[number]
+    if model.weigher.settings.weighting == "tfidf":
+        idf = np.append(model.weigher.idf, model.weigher.rare_idf)  # Row -1 is the last.
+        scores *= idf[model.weigher.rows_of(np.arange(len(words), dtype=np.int32))] / idf.max()
     best = [
         (words[at].as_buffer().to_pybytes().decode(errors="replace"), float(scores[at]))
         for at in np.argsort(-scores, kind="stable")[: count + 1].tolist()
