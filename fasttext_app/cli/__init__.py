@@ -14,6 +14,7 @@ from fasttext_app.cli import (
     console,
     embed,
     evaluate,
+    explain,
     export,
     info,
     predict,
@@ -33,7 +34,7 @@ app = typer.Typer(
 )
 PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Train": (train.train, tune.tune, check.check, prepare.prepare),
-    "Understand": (evaluate.evaluate, info.info),
+    "Understand": (evaluate.evaluate, explain.explain, info.info),
     "Use": (predict.predict, score.score, embed.embed),
     "Convert": (export.export,),
 }

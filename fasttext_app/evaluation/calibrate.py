@@ -1,5 +1,6 @@
 """Fitting a model's probabilities, thresholds and precisions to validation data."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -61,6 +62,9 @@ def _fit_softmax(scores: NDArray[np.float32], truth: NDArray[np.bool_]) -> tuple
 
 def _fit_sigmoid(scores: NDArray[np.float32], truth: NDArray[np.bool_]) -> tuple[float, float]:
     """Platt's scale and shift, one pair for all labels, by Newton's method on a histogram."""
+    # Only each text's leading labels are ever given. The many others would outweigh them.
+    leading = np.argsort(-scores, axis=1)[:, : math.ceil(truth.sum(axis=1).mean()) + 1]
+    scores, truth = np.take_along_axis(scores, leading, 1), np.take_along_axis(truth, leading, 1)
     edges = np.histogram_bin_edges(scores, 2000)
     all_, true = (np.histogram(each, edges)[0] for each in (scores, scores[truth]))
     yes, no = true.sum(), all_.sum() - true.sum()

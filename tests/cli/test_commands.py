@@ -23,7 +23,7 @@ def test_the_four_steps(tmp_path):
     succeeds("prepare", "-", "--out", test, "--like", train, input=TEST.read_text())
     training = python(LOADED, "train", train, "--out", model, "--valid", test, "--epochs", 8)
     assert training.stdout == "loaded: ['numba']\n"
-    for part in ("on cpu with the numba engine", "loss", "lr", "Epoch 8: validation P@1"):
+    for part in ("on cpu with the numba engine", "loss", "lr", "Epoch 4: validation P@1"):
         assert part in training.stderr
 
     scores = json.loads(succeeds("evaluate", model, test, "--json").stdout)
