@@ -148,6 +148,18 @@ class Model:
         result = np.concatenate(list(parts))
         return result[0] if isinstance(texts, str) else result
 
+    def compress(self, size: int | str | None = None, valid: Data | None = None) -> "Model":
+        """A smaller model, whose file takes at most `size`: bytes, or such as `"1MB"`.
+
+        `valid`, which is labelled data or a pair of texts and labels, calibrates it.
+        """
+        from fasttext_app.compression.compress import compress
+
+        is_pair = isinstance(valid, tuple) and len(valid) == 2 and not _is_path(valid[0])
+        data, labels = valid if valid is not None and is_pair else (valid, None)
+        dataset = None if data is None else _dataset(data, labels, Reading())
+        return Model(compress(self._classifier, size, dataset, thread_count(None)).model)
+
     def export(self, path: PathLike) -> None:
         """Write `.safetensors`, fastText's `.bin`, or word vectors as `.vec`, by the extension."""
         from fasttext_app.compat.export import export_model

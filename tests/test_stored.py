@@ -10,6 +10,7 @@ from tests.helpers import FIXTURES
 
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text("utf-8"))
 IMPORTED = json.loads((FIXTURES / "imported.json").read_text("utf-8"))
+COMPRESSED = json.loads((FIXTURES / "compressed.json").read_text("utf-8"))
 
 
 @pytest.mark.parametrize("name", EXPECTED["probabilities"])
@@ -23,6 +24,12 @@ def test_a_stored_model_gives_its_stored_scores(name):
 def test_a_stored_import_gives_fasttexts_scores(name):
     found = fasttext_app.load(FIXTURES / name, verify=True).probabilities(IMPORTED["texts"])
     np.testing.assert_allclose(found, IMPORTED["probabilities"][name], atol=2e-5)
+
+
+def test_a_stored_compressed_model_gives_its_stored_scores():
+    model = fasttext_app.load(FIXTURES / "compressed-v3.safetensors", verify=True)
+    found = model.probabilities(COMPRESSED["texts"])
+    np.testing.assert_allclose(found, COMPRESSED["probabilities"], atol=1e-5)
 
 
 def test_a_stored_folder_and_config_train():

@@ -11,6 +11,7 @@ from fasttext_app.errors import UserError
 # Everything after the command's name is passed on as it is: `-thread` must not be taken for `-h`.
 CONTEXT = {"allow_interspersed_args": False}
 
+_WRITING = ("supervised", "quantize")
 _SCORING = ("test", "test-label", "predict", "predict-prob")
 _PRINTING = ("print-word-vectors", "print-sentence-vectors")
 
@@ -26,33 +27,37 @@ def classic(
         -bucket 2000000 -minCount 1 -minCountLabel 0 -label __label__
         -loss softmax|ova|hs|ns -neg 5 -thread 12 -seed 0 -verbose 2
         -pretrainedVectors FILE -saveOutput
+        -autotune-validation FILE -autotune-duration 300 -autotune-metric f1
+        -autotune-predictions 1 -autotune-modelsize SIZE
+    quantize -output PREFIX
+        -cutoff 0 -dsub 2 -qnorm -qout -retrain -input FILE -epoch 5 -lr 0.05
     test | test-label | predict | predict-prob MODEL FILE [K] [THRESHOLD]
     print-word-vectors | print-sentence-vectors MODEL
     """
     from fasttext_app.compat.FastText import UNSUPERVISED
 
     command, *rest = words or [""]
-    if command == "supervised":
-        _train(rest)
+    if command in _WRITING:
+        _write(command, rest)
     elif command in _SCORING + _PRINTING:
         _run(command, rest)
     elif command in ("skipgram", "cbow"):
         raise UserError(UNSUPERVISED)
     else:
         fault = f"classic has no command {command!r}" if command else "classic needs a command"
-        raise UserError(f"{fault}. Use one of supervised, {', '.join(_SCORING + _PRINTING)}.")
+        raise UserError(f"{fault}. Use one of {', '.join(_WRITING + _SCORING + _PRINTING)}.")
 
 
-def _train(flags: list[str]) -> None:
+def _write(command: str, words: list[str]) -> None:
     from fasttext_app.compat import commands
     from fasttext_app.compat.arguments import from_flags
 
-    arguments, prefix, save_output = from_flags(flags)
-    if not arguments.verbose:
+    flags = from_flags(command, words)
+    if not flags.arguments.verbose:
         logging.getLogger("fasttext_app").setLevel(logging.WARNING)
     with console.progress_bar() as observe:
-        shown = observe if arguments.verbose > 1 else None
-        commands.supervised(arguments, prefix, save_output, shown)
+        job = commands.supervised if command == "supervised" else commands.quantize
+        job(flags, observe if flags.arguments.verbose > 1 else None)
 
 
 def _run(command: str, words: list[str]) -> None:

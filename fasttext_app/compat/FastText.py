@@ -1,6 +1,6 @@
 """fastText's model class and functions. Other libraries import this module and class by name."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.compat import codec
-from fasttext_app.compat.arguments import ALIASES, Arguments
+from fasttext_app.compat.arguments import ALIASES, RETRAIN_LR, Arguments, Shrinking
 from fasttext_app.compat.codec import Entries, ModelFile, Quantized
 from fasttext_app.compat.convert import decoded, dictionary_of, open_model, to_classifier, to_file
 from fasttext_app.compat.meter import Meter
@@ -54,7 +54,8 @@ class _FastText:
         )
         self._names: dict[str, list[str]] = {}  # The labels, under each way of decoding them.
         self.scorer = Scorer(model, self._labels.names, prefix)
-        vars(self).pop("_unit_vectors", None)
+        for cached in ("words", "_unit_vectors"):
+            vars(self).pop(cached, None)
 
     # Classifying
 
@@ -233,6 +234,30 @@ class _FastText:
         stored = replace(stored, header=header, input=table, output=output)
         self._adopt(to_classifier(stored), stored, self._prefix)
 
+    def quantize(
+        self,
+        input: PathLike | None = None,
+        qout: bool = False,
+        cutoff: int = 0,
+        retrain: bool = False,
+        epoch: int | None = None,
+        lr: float | None = None,
+        thread: int | None = None,
+        verbose: int | None = None,
+        dsub: int = 2,
+        qnorm: bool = False,
+    ) -> None:
+        """Shrink the model in place, so that `save_model` writes an `.ftz`."""
+        from fasttext_app.compat.quantize import quantize
+
+        how, stored = Shrinking(cutoff, dsub, qnorm, qout, retrain), self._dense_file()
+        own = {"input": "", "epoch": max(stored.header.epoch, 1), "lr": RETRAIN_LR}
+        own |= {name: vars(self)[name] for name in ("lr", "thread", "seed") if name in vars(self)}
+        named = {"input": input, "epoch": epoch, "lr": lr, "thread": thread, "verbose": verbose}
+        chosen: dict[str, Any] = own | {name: x for name, x in named.items() if x is not None}
+        stored = quantize(stored, how, Arguments(**chosen, label=self._prefix))
+        self._adopt(to_classifier(stored), stored, self._prefix)
+
     def save_model(self, path: PathLike) -> None:
         """In fastText's format, unless the name ends with `.safetensors`."""
         if Path(path).suffix == ".safetensors":
@@ -253,14 +278,21 @@ def load_model(path: PathLike) -> _FastText:
 
 def train_supervised(*values: Any, **named: Any) -> _FastText:
     """Train with fastText's arguments, which the model keeps as attributes."""
+    from fasttext_app.compat.autotune import autotune
     from fasttext_app.compat.training import train
 
     for alias in ALIASES.keys() & named.keys():
         if ALIASES[alias] in named:
             raise TypeError(f"{alias} and {ALIASES[alias]} are the same argument. Give one.")
-    arguments = Arguments(*values, **{ALIASES.get(name, name): v for name, v in named.items()})
+    named = {ALIASES.get(name, name): value for name, value in named.items()}
+    arguments = Arguments(*values, **named)
+    if arguments.autotuneValidationFile:
+        given = [*named, *(each.name for each in fields(Arguments)[: len(values)])]
+        classifier, stored, arguments = autotune(arguments, given, Shrinking())
+    else:
+        classifier, stored = train(arguments)
     model = _FastText.__new__(_FastText)
-    model._adopt(*train(arguments), arguments.label)
+    model._adopt(classifier, stored, arguments.label)
     vars(model).update(asdict(arguments), bucket=arguments.header().bucket)
     return model
 

@@ -4,7 +4,7 @@ import numbers
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 from fasttext_app.compat.codec import LOSS_NUMBERS, SUPERVISED, Header
 from fasttext_app.errors import UserError
@@ -18,15 +18,15 @@ ALIASES = {
     "label_prefix": "label",
     "pretrained_vectors": "pretrainedVectors",
 }
+RETRAIN_LR = 0.05  # A file does not keep the rate that it was trained with.
 
 _LOSS_NUMBERS = LOSS_NUMBERS | {"one-vs-all": LOSS_NUMBERS["ova"]}
 _KINDS: dict[Any, tuple[type, str]] = {
     int: (numbers.Integral, "a whole number"),
     float: (numbers.Real, "a number"),
     str: (str, "a string"),
+    bool: (numbers.Integral, "True or False"),
 }
-_SWITCHES = ("-saveOutput", "-qnorm", "-qout", "-retrain")
-_FOR_OTHER_COMMANDS = ("-cutoff", "-dsub")
 
 
 @dataclass(frozen=True)
@@ -60,24 +60,11 @@ class Arguments:
     autotuneModelSize: str = ""
 
     def __post_init__(self) -> None:
-        for argument in fields(self):
-            name, value = argument.name, getattr(self, argument.name)
-            if isinstance(value, os.PathLike):
-                object.__setattr__(self, name, value := os.fspath(value))
-            kind, description = _KINDS[argument.type]
-            if not isinstance(value, kind):
-                raise TypeError(f"{name} must be {description}, not {value!r}.")
-            if argument.type is int and not 0 <= value < 2**31:  # type: ignore[operator]
-                raise UserError(f"{name} must be from 0 to {2**31 - 1:,}, not {value}.")
+        _check_types(self)
         if self.loss not in _LOSS_NUMBERS:
             raise UserError(f"loss must be one of {', '.join(_LOSS_NUMBERS)}, not {self.loss!r}.")
         if not (self.epoch and self.thread and self.label):
             raise UserError("epoch and thread must be 1 or more, and label must not be empty.")
-        if self.autotuneValidationFile:
-            raise UserError(
-                "Autotuning is not supported. Leave out its validation file, or use "
-                "`fasttext-app train`, whose defaults need no tuning."
-            )
 
     def header(self) -> Header:
         shared = {name: getattr(self, name) for name in Header._fields if name != "model"}
@@ -86,27 +73,65 @@ class Arguments:
         return Header(**shared | {"model": SUPERVISED, "loss": loss, "bucket": bucket})
 
 
-def from_flags(words: Sequence[str]) -> tuple[Arguments, str, bool]:
-    """The arguments of `supervised`, its `-output`, and whether it has `-saveOutput`."""
-    kinds: dict[str, Any] = {each.name: each.type for each in fields(Arguments)} | {"output": str}
-    values: dict[str, Any] = {"thread": 12}
-    switches, rest = set(), iter(words)
+@dataclass(frozen=True)
+class Shrinking:
+    """The arguments that only `quantize` has."""
+
+    cutoff: int = 0
+    dsub: int = 2
+    qnorm: bool = False
+    qout: bool = False
+    retrain: bool = False
+
+    def __post_init__(self) -> None:
+        _check_types(self)
+        if not self.dsub:
+            raise UserError("dsub must be 1 or more.")
+
+
+class Flags(NamedTuple):
+    arguments: Arguments
+    shrinking: Shrinking
+    output: str
+    save_output: bool
+    given: frozenset[str]  # The names of the arguments that had a flag.
+
+
+def from_flags(command: str, words: Sequence[str]) -> Flags:
+    """For `supervised` or `quantize`."""
+    kinds: dict[str, Any] = {each.name: each.type for each in fields(Arguments) + fields(Shrinking)}
+    kinds |= {"output": str, "saveOutput": bool}
+    values: dict[str, Any] = {}
+    rest = iter(words)
     for flag in rest:
-        name = _name_of(flag)
-        if flag in _SWITCHES:
-            switches.add(flag)
-        elif name not in kinds and flag not in _FOR_OTHER_COMMANDS:
+        if (name := _name_of(flag)) not in kinds:
             raise UserError(
-                f"{flag} is not a flag of supervised. See `fasttext-app classic --help`."
+                f"{flag} is not a flag of {command}. See `fasttext-app classic --help`."
             )
+        if kinds[name] is bool:
+            values[name] = True
         elif (value := next(rest, None)) is None:
             raise UserError(f"{flag} needs a value after it.")
-        elif name in kinds:
+        else:
             values[name] = parsed(value, kinds[name], flag)
-    if not (values.get("input") and values.get("output")):
-        raise UserError("supervised needs -input FILE and -output PREFIX.")
-    output = values.pop("output")
-    return Arguments(**values), output, "-saveOutput" in switches
+    if not (values.get("output") and (values.get("input") or command == "quantize")):
+        raise UserError(f"{command} needs -input FILE and -output PREFIX.")
+    given, output, save = frozenset(values), values.pop("output"), values.pop("saveOutput", False)
+    own = {each.name: values.pop(each.name) for each in fields(Shrinking) if each.name in given}
+    defaults = {"input": "", "thread": 12} | ({"lr": RETRAIN_LR} if command == "quantize" else {})
+    return Flags(Arguments(**defaults | values), Shrinking(**own), output, save, given)
+
+
+def _check_types(arguments: Arguments | Shrinking) -> None:
+    for argument in fields(arguments):
+        name, value = argument.name, getattr(arguments, argument.name)
+        if isinstance(value, os.PathLike):
+            object.__setattr__(arguments, name, value := os.fspath(value))
+        kind, description = _KINDS[argument.type]
+        if not isinstance(value, kind):
+            raise TypeError(f"{name} must be {description}, not {value!r}.")
+        if argument.type is int and not 0 <= value < 2**31:  # type: ignore[operator]
+            raise UserError(f"{name} must be from 0 to {2**31 - 1:,}, not {value}.")
 
 
 def parsed(text: str, kind: type, name: str) -> Any:
@@ -116,7 +141,7 @@ def parsed(text: str, kind: type, name: str) -> Any:
         raise UserError(f"{name} must be {_KINDS[kind][1]}, not {text!r}.") from None
 
 
-def _name_of(flag: str) -> str | None:
+def _name_of(flag: str) -> str:
     autotune = {
         "-autotune-validation": "autotuneValidationFile",
         "-autotune-metric": "autotuneMetric",
@@ -124,4 +149,4 @@ def _name_of(flag: str) -> str | None:
         "-autotune-duration": "autotuneDuration",
         "-autotune-modelsize": "autotuneModelSize",
     }
-    return autotune.get(flag, flag[1:]) if flag.startswith("-") else None
+    return autotune.get(flag, flag[1:]) if flag.startswith("-") else ""

@@ -3,6 +3,7 @@
 import math
 import mmap
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fasttext_app.errors import UserError
 from fasttext_app.features.tokens import substrings
 from fasttext_app.files import check_writable, replacing
 from fasttext_app.model.file import FASTTEXT_MAGIC
@@ -26,7 +28,7 @@ SUPERVISED = 3  # Below it are cbow and skipgram.
 _START, _HEADER, _SIZES, _SHAPE = "<4si", "<12id", "<3i2q", "<2q"
 _ENTRY_END = np.dtype([("zero", "u1"), ("count", "<i8"), ("is_label", "u1")])
 _ENTRY_END_BYTES = _ENTRY_END.itemsize
-_CENTROIDS = 256
+CENTROIDS = 256
 
 
 class Header(NamedTuple):
@@ -64,6 +66,7 @@ class Quantized:
 
 
 Matrix = NDArray[np.float32] | Quantized
+Coded = tuple[NDArray[np.uint8], NDArray[np.float32]]  # Each row's code, and the centroids.
 
 
 @dataclass(frozen=True)
@@ -123,20 +126,54 @@ def parse(content: mmap.mmap | bytes) -> ModelFile:
 
 def write(model: ModelFile, path: Path) -> None:
     check_writable(path)
+    with replacing(path) as draft, draft.open("wb") as stream:
+        stream.writelines(_parts(model))
+
+
+def size_of(model: ModelFile) -> int:
+    return sum(len(part) for part in _parts(model))
+
+
+def listing_bytes(words: Entries, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    """What a pruned file spends on naming each of these rows' word or bucket."""
+    entries = np.diff(arrow.to_bytes(words.names)[1]) + _ENTRY_END_BYTES
+    return np.append(entries, struct.calcsize("<2i"))[rows.clip(max=len(entries))]
+
+
+def quantized_matrix(slices: list[Coded], lengths: Coded | None) -> Quantized:
+    codes = np.column_stack([own for own, _ in slices])
+    shape = len(codes), sum(centroids.shape[1] for _, centroids in slices)
+    if codes.size >= 2**31:
+        raise UserError("The table is too large for an .ftz. Give a cutoff, or raise dsub.")
+    parts = [struct.pack("<?2qi", lengths is not None, *shape, codes.size), codes.tobytes()]
+    parts.append(_quantizer_bytes([centroids for _, centroids in slices]))
+    if lengths is not None:
+        parts += [lengths[0].tobytes(), _quantizer_bytes([lengths[1]])]
+    matrix = _read_matrix(_Cursor(b"".join(parts)), shape, True)
+    assert isinstance(matrix, Quantized)
+    return matrix
+
+
+def _quantizer_bytes(centroids: list[NDArray[np.float32]]) -> bytes:
+    widths = [own.shape[1] for own in centroids]
+    sizes = struct.pack("<4i", sum(widths), len(widths), widths[0], widths[-1])
+    return sizes + b"".join(own.tobytes() for own in centroids)
+
+
+def _parts(model: ModelFile) -> Iterator[bytes | memoryview]:
     counts, kept = (len(model.words.names), len(model.labels.names)), model.kept_buckets
     sizes = sum(counts), *counts, model.tokens, -1 if kept is None else len(kept)
-    with replacing(path) as draft, draft.open("wb") as stream:
-        stream.write(struct.pack(_START, FASTTEXT_MAGIC, VERSION))
-        stream.write(struct.pack(_HEADER, *model.header) + struct.pack(_SIZES, *sizes))
-        stream.write(_entry_bytes(model.words, False) + _entry_bytes(model.labels, True))
-        if kept is not None:
-            stream.write(np.column_stack([kept, np.arange(len(kept))]).astype("<i4").tobytes())
-        for matrix in (model.input, model.output):
-            if isinstance(matrix, Quantized):
-                stream.writelines([b"\1", matrix.stored.data])
-            else:
-                cells = matrix.reshape(-1).view(np.uint8)
-                stream.writelines([b"\0", struct.pack(_SHAPE, *matrix.shape), cells.data])
+    yield struct.pack(_START, FASTTEXT_MAGIC, VERSION)
+    yield struct.pack(_HEADER, *model.header) + struct.pack(_SIZES, *sizes)
+    yield _entry_bytes(model.words, False) + _entry_bytes(model.labels, True)
+    if kept is not None:
+        yield np.column_stack([kept, np.arange(len(kept))]).astype("<i4").tobytes()
+    for matrix in (model.input, model.output):
+        if isinstance(matrix, Quantized):
+            yield from (b"\1", matrix.stored.data)
+        else:
+            yield b"\0" + struct.pack(_SHAPE, *matrix.shape)
+            yield matrix.reshape(-1).view(np.uint8).data
 
 
 def _require(condition: Any, fault: str) -> None:
@@ -221,6 +258,6 @@ def _read_centroids(cursor: _Cursor, dim: int) -> list[NDArray[np.float32]]:
     fits = width == dim == (count - 1) * step + last and count > 0 and 0 < last <= step
     _require(fits, "a quantiser does not fit its matrix")
     slices = (min(step, dim - start) for start in range(0, dim, step))
-    centroids = [cursor.array("<f4", _CENTROIDS, size).copy() for size in slices]
+    centroids = [cursor.array("<f4", CENTROIDS, size).copy() for size in slices]
     _require(all(np.isfinite(own).all() for own in centroids), "a weight is not a number")
     return centroids

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fasttext_app.compat import codec
-from fasttext_app.compat.arguments import Arguments
+from fasttext_app.compat.arguments import Flags
+from fasttext_app.compat.convert import open_model
 from fasttext_app.compat.digits import printed
 from fasttext_app.compat.reading import STDIN, Examples, raw_strings, read_blocks
 from fasttext_app.compat.scorer import Scorer
@@ -29,21 +30,40 @@ _PROBABILITY_DIGITS = 6
 Output = Iterator[bytes | memoryview]
 
 
-def supervised(
-    arguments: Arguments, prefix: str, save_output: bool, observe: "Observer | None"
-) -> None:
-    """Write `PREFIX.bin`, `PREFIX.vec` and, if asked, the output matrix as `PREFIX.output`."""
+def supervised(flags: Flags, observe: "Observer | None") -> None:
+    """Write `PREFIX.bin`, `PREFIX.vec` and, if asked, the output matrix as `PREFIX.output`.
+
+    Autotuning to a size writes `PREFIX.ftz` in place of the first.
+    """
+    from fasttext_app.compat.autotune import autotune
     from fasttext_app.compat.training import train
 
-    paths = [Path(f"{prefix}.{ending}") for ending in ("bin", "vec", "output")[: 2 + save_output]]
+    arguments = flags.arguments
+    inputs = arguments.input, arguments.pretrainedVectors, arguments.autotuneValidationFile
+    small = arguments.autotuneValidationFile and arguments.autotuneModelSize
+    endings = ("ftz" if small else "bin", "vec", "output")[: 2 + flags.save_output]
+    paths = [Path(f"{flags.output}.{ending}") for ending in endings]
     for path in paths:
-        check_writable(path, [Path(arguments.input), Path(arguments.pretrainedVectors)])
-    model, stored = train(arguments, observe)
+        check_writable(path, [Path(name) for name in inputs])
+    if arguments.autotuneValidationFile:
+        model, stored, arguments = autotune(arguments, flags.given, flags.shrinking)
+    else:
+        model, stored = train(arguments, observe)
     threads = min(arguments.thread, thread_count(None))
     codec.write(stored, paths[0])
     write_word_vectors(model, paths[1], threads)
-    if save_output:
+    if flags.save_output:
         write_vec(paths[2], stored.labels.names, arguments.dim, model.output.__getitem__, threads)
+
+
+def quantize(flags: Flags, observe: "Observer | None") -> None:
+    """Read `PREFIX.bin` and write `PREFIX.ftz`."""
+    from fasttext_app.compat import quantize as job
+
+    source, target = Path(f"{flags.output}.bin"), Path(f"{flags.output}.ftz")
+    check_writable(target, [source, Path(flags.arguments.input)])
+    _, stored = open_model(source)
+    codec.write(job.quantize(stored, flags.shrinking, flags.arguments, observe), target)
 
 
 def test(scorer: Scorer, path: str, k: int, threshold: float, by_label: bool) -> Output:

@@ -52,6 +52,12 @@ class Meter:
             for right, made, due in self._counts.T.tolist()
         ]
 
+    def f1(self, label: str | None = None) -> float:
+        """Of one label or of all, and 0 where it is undefined."""
+        counts = self._counts[:, self._number(label)] if label else self._counts.sum(axis=1)
+        right, made, due = counts.tolist()
+        return 2 * right / max(made + due, 1)
+
     def score_vs_true(self, label: str | None) -> tuple[Floats, Floats]:
         """Scores in rising order, and 1 beside each that was given to a true label."""
         table = np.concatenate(self._scores, axis=1)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fasttext_app.compat.arguments import Arguments
 from fasttext_app.compat.codec import Entries, ModelFile
-from fasttext_app.compat.convert import config_of, split_prefix
+from fasttext_app.compat.convert import config_of, split_prefix, to_classifier
 from fasttext_app.compat.reading import Dictionary, read_blocks, tokens_of, with_prefix
 from fasttext_app.compat.vec import read_vec
 from fasttext_app.config import Training
@@ -63,6 +63,40 @@ def train(arguments: Arguments, observe: Observer | None = None) -> tuple[Classi
     table = model.tables[0][: len(words.names) + header.bucket]
     stored = ModelFile(header, words, labels, token_count, None, table, model.output)
     return replace(model, label_counts=labels.counts, label_prefix=prefix), stored
+
+
+def retrain(stored: ModelFile, arguments: Arguments, observe: Observer | None) -> ModelFile:
+    """Go on training a pruned model, whose buckets rise, with a fresh schedule."""
+    model, threads = to_classifier(stored), min(arguments.thread, thread_count(None))
+    header, encoder = stored.header._replace(epoch=arguments.epoch), model.encoder
+    config = config_of(
+        header, lr=arguments.lr, seed=arguments.seed, engine="numba", threads=threads
+    )
+    known = Vocabulary(stored.labels.names)
+    dictionary = Dictionary(encoder.vocabulary, known, arguments.label.encode())
+    blocks = [block.data for block in read_blocks(arguments.input)] or [b"\n"]
+    parts, numbers = _encode(blocks, dictionary, encoder, threads)
+    if not len(numbers):
+        raise UserError(
+            f"{arguments.input} has none of the model's labels. Name its training file."
+        )
+    has_row = np.zeros(encoder.id_count, np.int64)
+    has_row[model.weigher.row_ids] = 1
+
+    def with_rows(ids: Ragged) -> Ragged:
+        places = np.flatnonzero(has_row[ids.values])
+        return Ragged(ids.values[places], np.searchsorted(places, ids.offsets))
+
+    def start(corpus: Corpus, weigher: Weigher, settings: Training) -> State:
+        state, width = initial_state(corpus, weigher, settings), header.dim
+        state.tables[0][:, :width], state.output[:, :width] = model.tables[0], model.output
+        return state
+
+    corpus = Corpus(encoder, [with_rows(ids) for ids in parts], numbers, model.labels, has_row)
+    trained, labels = train_classifier(corpus, config, observe, start), stored.labels
+    if config.training.loss == "hs":  # The counts must rebuild the tree that the engine built.
+        labels = labels._replace(counts=np.bincount(numbers.values, minlength=len(known)))
+    return replace(stored, labels=labels, input=trained.tables[0], output=trained.output)
 
 
 def _count(blocks: Iterator[Tokens], arguments: Arguments) -> tuple[Entries, Entries, int]:

@@ -24,6 +24,9 @@ class Weigher:
     With two tables, the ids below `first_bucket` come first, and are the rows of the first table.
     An id with no row adds nothing to a sum, but counts in the combiner's divisor with `rare_idf`,
     under either weighting. At 0 it is as if the id had not occurred.
+
+    `entries` finds an id's row, and takes 8 bytes for every id that there could be. A `compact`
+    one, for rising `row_ids`, takes about 10 for each row instead, and is slower to search.
     """
 
     def __init__(
@@ -34,18 +37,31 @@ class Weigher:
         rare_idf: float,
         first_bucket: int,
         id_count: int,
+        compact: bool = False,
     ) -> None:
         self.settings, self.row_ids, self.idf, self.rare_idf = settings, row_ids, idf, rare_idf
-        # Each id's row, from 1, beside the bits of its idf: one trip to memory fetches both.
-        self.entries = np.zeros(2 * id_count, np.int32)
-        _fill_entries(row_ids, idf.view(np.int32), self.entries)
+        self.shift = max(1, (id_count // (len(row_ids) + 1)).bit_length() + 1) if compact else 0
+        if compact:
+            # For each run of `2**shift` ids, where its first is listed. Then the ids, then the idf.
+            starts = np.searchsorted(row_ids, np.arange((id_count >> self.shift) + 2) << self.shift)
+            bits = idf.view(np.int32) if len(idf) else np.zeros_like(row_ids)
+            self.entries = np.concatenate([starts + len(starts), row_ids, bits], dtype=np.int32)
+            self.row_ids, bits = np.split(self.entries[len(starts) :], 2)
+            self.idf = bits[: len(idf)].view(np.float32)
+        else:
+            # Each id's row, from 1, beside the bits of its idf: one trip to memory fetches both.
+            self.entries = np.zeros(2 * id_count, np.int32)
+            _fill_entries(row_ids, idf.view(np.int32), self.entries)
         split = [int((row_ids < first_bucket).sum())] if settings.ngram_dim else []
         self.row_bounds = [0, *split, len(row_ids)]
         self.plans = [np.array(plan, np.int64).reshape(-1) for plan in _plans(settings)]
 
     def rows_of(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
         """Each id's row, or -1."""
-        return self.entries[::2][ids] - 1
+        if not self.shift:
+            return self.entries[::2][ids] - 1
+        rows, ends = (np.searchsorted(self.row_ids, ids, side) for side in ("left", "right"))
+        return np.where(rows < ends, rows, -1).astype(np.int32)
 
     def weigh(self, ids: Ragged) -> tuple[Ragged, ...]:
         """For each table, a bag of its rows for each text."""
@@ -62,6 +78,7 @@ class Weigher:
                 ids.offsets,
                 plan,
                 self.entries,
+                self.shift,
                 first_row,
                 self.settings.weighting == "tfidf",
                 self.rare_idf,
@@ -164,12 +181,26 @@ def _count_repeats(
     return found
 
 
+@inline
+def _search(entries: In[np.int32], shift: int, identity: int) -> tuple[int, int]:
+    """In compact entries: the id's row and the place of its idf, or -1 and any valid place."""
+    first, run = entries[0], identity >> shift
+    low, high = entries[run], entries[run + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        if entries[middle] == identity:
+            return middle - first, middle + (len(entries) - first) // 2
+        low, high = (middle + 1, high) if entries[middle] < identity else (low, middle)
+    return -1, 0
+
+
 @kernel
 def write_weights(
     ids: In[np.int32],
     id_offsets: In[np.int64],
     plan: In[np.int64],
     entries: In[np.int32],
+    shift: int,
     first_row: int,
     tfidf: bool,
     rare_idf: float,
@@ -187,11 +218,15 @@ def write_weights(
             stop = id_offsets[COLUMNS * text + plan[bag + 1]]
             first, total, squares = used, np.float32(0), np.float32(0)
             for i in range(_count_repeats(ids[start:stop], entries, slots, distinct, counts)):
-                row, count = entries[2 * distinct[i]] - 1, counts[i]
+                if shift:
+                    row, idf_at = _search(entries, shift, distinct[i])
+                else:
+                    row, idf_at = entries[2 * distinct[i]] - 1, 2 * distinct[i] + 1
+                count = counts[i]
                 weight, idf = np.float32(count), np.float32(1)
                 if tfidf:
                     weight = _LOG_COUNTS[count] if count < 256 else np.float32(1 + math.log(count))
-                    idf = simd.read_float(entries, 2 * distinct[i] + 1)
+                    idf = simd.read_float(entries, idf_at)
                 weight *= idf if row >= 0 else rare_idf
                 total += weight
                 squares += weight * weight

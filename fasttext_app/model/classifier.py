@@ -49,6 +49,7 @@ class Classifier:
     stepped: bool = False  # Whether a label's own sigmoid is read from fastText's table.
     label_prefix: str = LABEL_PREFIX  # What fastText's files and interface put before `labels`.
     calibration: Calibration | None = None
+    code_bits: int = 0  # If compressed, what a cell of `tables` takes in the file.
 
     def vectors(self, ids: Ragged) -> NDArray[np.float32]:
         """Texts × the tables' total width."""

@@ -17,15 +17,17 @@ from fasttext_app.features.pieces import Pieces
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.features.weights import Weigher
 from fasttext_app.files import check_writable, replacing
+from fasttext_app.model import packing
 from fasttext_app.model.calibration import Calibration
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.crc import crc32c
 
-VERSION = 2
+VERSION = 3
+_PLAIN_VERSION = 2  # Enough for a model that is not compressed, so earlier releases open it.
 FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
 _KEY = "fasttext_app"
-_DTYPES = {"F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U8": "u1"}
+_DTYPES = {"F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U16": "<u2", "U8": "u1"}
 
 Description = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -34,7 +36,7 @@ Arrays = dict[str, np.ndarray]
 def pack(classifier: Classifier) -> tuple[Description, Arrays]:
     weigher = classifier.weigher
     description = {
-        "version": VERSION,
+        "version": _PLAIN_VERSION,
         "labels": classifier.labels,
         "features": asdict(classifier.encoder.settings),
         "bags": asdict(weigher.settings),
@@ -57,6 +59,9 @@ def pack(classifier: Classifier) -> tuple[Description, Arrays]:
         arrays["tokenizer"] = np.frombuffer(classifier.encoder.pieces.model, np.uint8)
     for name, tables in (("table", classifier.tables), ("folded", classifier.folded)):
         arrays |= {f"{name}.{number}": table for number, table in enumerate(tables)}
+    if bits := classifier.code_bits:
+        description |= {"version": VERSION, "code_bits": bits}
+        arrays = packing.packed(arrays, bits)
     return description, arrays
 
 
@@ -88,6 +93,9 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         pieces = Pieces(array("tokenizer", (None,), np.uint8).tobytes())
     encoder = Encoder(features, vocabulary, pieces)
 
+    widths = bags.widths(training.dim)
+    if bits := description.get("code_bits", 0):
+        arrays = packing.unpacked(arrays, bits, widths)
     row_ids = array("row_ids", (None,), np.int32)
     if row_ids.min(initial=0) < 0 or row_ids.max(initial=0) >= encoder.id_count:
         raise ValueError("it has ids beyond its table")
@@ -96,12 +104,12 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         raise ValueError("its two tables' ids are mixed")
     idf = array("idf", (len(row_ids) if bags.weighting == "tfidf" else 0,), np.float32)
     rare_idf = float(description["rare_idf"])
-    weigher = Weigher(bags, row_ids, idf, rare_idf, encoder.first_bucket, encoder.id_count)
+    bounds = encoder.first_bucket, encoder.id_count
+    weigher = Weigher(bags, row_ids, idf, rare_idf, *bounds, compact=bool(bits))
 
     if not all(np.isfinite(small).all() for small in (idf, arrays["output"], arrays["bias"])):
         raise ValueError("a weight is not a number")
 
-    widths = bags.widths(training.dim)
     calibration = Calibration(**stored) if (stored := description.get("calibration")) else None
     if calibration and len(calibration.thresholds) not in (0, len(labels)):
         raise ValueError("its thresholds do not match its labels")
@@ -119,18 +127,23 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         bool(description.get("stepped")),
         prefix,
         calibration,
+        bits,
     )
+
+
+def size_of(classifier: Classifier) -> int:
+    """The bytes that `save` would write."""
+    return len(safetensors.numpy.save(*_contents(classifier)))
 
 
 def save(classifier: Classifier, path: Path) -> None:
     check_writable(path)
-    description, arrays = pack(classifier)
-    description["checksum"] = _checksum(description, arrays)
+    arrays, metadata = _contents(classifier)
     with replacing(path) as draft:
         draft.touch()
         usual_mode = draft.stat().st_mode  # safetensors would leave the file private.
         try:
-            safetensors.numpy.save_file(arrays, draft, {_KEY: _as_json(description)})
+            safetensors.numpy.save_file(arrays, draft, metadata)
         except safetensors.SafetensorError as error:
             raise OSError(str(error)) from error
         draft.chmod(usual_mode)
@@ -164,6 +177,12 @@ def load(path: Path, verify: bool = False) -> Classifier:
             "Check the path, or copy or train the model again."
         ) from error
     raise UserError(f"{path} was written by a newer fasttext-app. Upgrade to read it.")
+
+
+def _contents(classifier: Classifier) -> tuple[Arrays, dict[str, str]]:
+    description, arrays = pack(classifier)
+    description["checksum"] = _checksum(description, arrays)
+    return arrays, {_KEY: _as_json(description)}
 
 
 def _map(path: Path) -> tuple[Description, Arrays]:

@@ -50,8 +50,9 @@ class SingleText:
             half, first_row = table.dtype == np.float16, weigher.row_bounds[n]
             facts += [half, table.shape[1], to, first_row, *bounds[n : n + 2]]
         tfidf = weigher.settings.weighting == "tfidf"
+        shared = *encoder.shape, classic, tfidf, width, model.head, weigher.shift
         self._arguments = (
-            np.array([*encoder.shape, classic, tfidf, width, model.head, *facts], np.int64),
+            np.array([*shared, *facts], np.int64),
             character_classes(encoder.settings.tokenizer),
             encoder.vocabulary.index.slots,
             encoder.vocabulary.index.keys,
@@ -111,7 +112,7 @@ def _predict(
 ) -> int:
     """Return the number of labels, which start `scratch`. Their probabilities start at `k`."""
     words, oov_buckets, word_ngrams, shortest, longest, buckets = facts[:6]
-    classic, tfidf, width, head = facts[6:10]
+    classic, tfidf, width, head, shift = facts[6:11]
     answer, scratch = _carve(scratch, 2 * k)
     cells, scratch = _carve(scratch, 2 * (COLUMNS + 5))
     bounds = cells.view(np.int64)
@@ -143,9 +144,9 @@ def _predict(
     weights, hidden, floats = floats[:count], floats[count : count + width], floats[count + width :]
     for j in range(width):
         hidden[j] = 0
-    for at in range(10, len(facts), _TABLE_FACTS):
+    for at in range(11, len(facts), _TABLE_FACTS):
         half, size, to, first_row, plan_start, plan_stop = facts[at : at + _TABLE_FACTS]
-        weighting = plans[plan_start:plan_stop], entries, first_row, tfidf != 0, rare_idf
+        weighting = plans[plan_start:plan_stop], entries, shift, first_row, tfidf != 0, rare_idf
         _write_weights(ids, id_offsets, *weighting, slots, distinct, counts, rows, weights, ends)
         own = table2 if plan_start else table
         add_rows(hidden, to, own, half != 0, size, rows, weights, 0, ends[1])

@@ -1,0 +1,114 @@
+"""fastText's `autotune` arguments: a search for the settings that the caller left open."""
+
+import logging
+import math
+import re
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+from fasttext_app.compat.arguments import Arguments, Shrinking
+from fasttext_app.compat.codec import CENTROIDS, ModelFile
+from fasttext_app.compat.convert import to_classifier
+from fasttext_app.compat.meter import Meter
+from fasttext_app.compat.quantize import cutoff_for, quantize
+from fasttext_app.compat.reading import read_blocks
+from fasttext_app.compat.scorer import Scorer
+from fasttext_app.compat.training import train
+from fasttext_app.compression.compress import bytes_in
+from fasttext_app.errors import UserError
+from fasttext_app.model.classifier import Classifier, check_ranking
+from fasttext_app.training.loop import Observer
+from fasttext_app.tuning.search import GiveUp, NoTime, Outcome, Settings, search
+
+log = logging.getLogger(__name__)
+
+_RANGES = {
+    "epoch": (1, 100),
+    "lr": (0.01, 5.0),
+    "dim": (4, 256),
+    "wordNgrams": (1, 5),
+    "bucket": (10_000, 2_000_000),
+}
+_CHOICES = {"minn": (0, 2, 3), "dsub": (2, 4, 8, 16)}
+_FIRST = [  # Quick enough to finish in little time, and then two that usually do well.
+    {"epoch": 5, "lr": 0.5, "dim": 32, "wordNgrams": 1, "bucket": 200_000, "minn": 0, "dsub": 2},
+    {"epoch": 25, "lr": 1.0, "dim": 64, "wordNgrams": 2, "bucket": 200_000, "minn": 0, "dsub": 2},
+    {"epoch": 50, "lr": 1.0, "dim": 64, "wordNgrams": 2, "bucket": 200_000, "minn": 3, "dsub": 2},
+]
+
+Tuned = tuple[Classifier, ModelFile, Arguments]
+
+
+def autotune(arguments: Arguments, given: Collection[str], shrinking: Shrinking) -> Tuned:
+    """The best trial's model and arguments. The settings named in `given` stay as they are."""
+    deadline = time.monotonic() + arguments.autotuneDuration
+    measure, k = _metric(arguments.autotuneMetric), arguments.autotunePredictions
+    size = bytes_in(arguments.autotuneModelSize) if arguments.autotuneModelSize else None
+    check_ranking(k, 0)
+    next(read_blocks(arguments.autotuneValidationFile), None)  # Fail before any training.
+    fixed = {*given, *["dim"] * bool(arguments.pretrainedVectors), *["dsub"] * (size is None)}
+    fixed |= {"minn"} if "maxn" in fixed else set()
+    best: Tuned | None = None
+    highest, trials = -math.inf, 0
+
+    def attempt(settings: Settings, watch: Observer) -> Outcome:
+        nonlocal best, highest, trials
+        if trials and not settings:
+            raise NoTime  # With nothing left open, every trial would be the same.
+        own = replace(arguments, **{name: x for name, x in settings.items() if name != "dsub"})
+        if "maxn" not in fixed:
+            own = replace(own, maxn=own.minn and own.minn + 3)
+        trials += 1
+        model, stored = train(own, watch)
+        if size is not None:
+            stored = _within(size, stored, settings.get("dsub", shrinking.dsub), own, watch)
+            model = to_classifier(stored)
+        scorer = Scorer(model, stored.labels.names, own.label)
+        meter = scorer.test(own.autotuneValidationFile, k, 0, keep_scores=True)
+        if not meter.examples:
+            raise UserError(f"{own.autotuneValidationFile} has no example with a known label.")
+        if (score := measure(meter)) > highest:
+            best, highest = (model, stored, own), score
+        return Outcome(settings, score, 0)  # The best model is kept, not trained again.
+
+    first = [{name: x for name, x in each.items() if name not in fixed} for each in _FIRST]
+    search(first, lambda trial: _suggested(trial, fixed), attempt, deadline, arguments.seed)
+    if best is None:
+        advice = "Raise the autotune duration" + " or model size" * (size is not None)
+        raise UserError(f"Autotuning finished no trial. {advice}, or lower lr if you gave it.")
+    log.info(f"The best of {trials:,} trials has {arguments.autotuneMetric} {highest:.4f}.")
+    return best
+
+
+def _suggested(trial: Any, fixed: Collection[str]) -> Settings:
+    settings = {}
+    for name, (low, high) in _RANGES.items():
+        if name not in fixed:
+            draw = trial.suggest_int if isinstance(low, int) else trial.suggest_float
+            settings[name] = draw(name, low, high, log=True)
+    open_choices = (name for name in _CHOICES if name not in fixed)
+    return settings | {n: trial.suggest_categorical(n, _CHOICES[n]) for n in open_choices}
+
+
+def _within(size: int, stored: ModelFile, dsub: int, own: Arguments, watch: Observer) -> ModelFile:
+    qout = len(stored.labels.names) > 2 * CENTROIDS  # Fewer rows do not pay for their centroids.
+    how = Shrinking(dsub=dsub, qnorm=True, qout=qout, retrain=True)
+    if not (cutoff := cutoff_for(stored, how, size)):
+        raise GiveUp
+    return quantize(stored, replace(how, cutoff=cutoff), own, watch)
+
+
+def _metric(text: str) -> Callable[[Meter], float]:
+    pattern = r"(?:f1|(precisionAtRecall|recallAtPrecision):(\d+(?:\.\d+)?))(?::(.+))?"
+    if not (match := re.fullmatch(pattern, text)) or float(match[2] or 0) > 100:
+        raise UserError(
+            "The autotune metric must be f1, precisionAtRecall:PERCENT or "
+            f"recallAtPrecision:PERCENT, with or without :LABEL, not {text!r}."
+        )
+    name, percent, label = match.groups()
+    if name is None:
+        return lambda meter: meter.f1(label)
+    method = Meter.precision_at_recall if name == "precisionAtRecall" else Meter.recall_at_precision
+    return lambda meter: method(meter, float(percent) / 100, label)

@@ -1,0 +1,71 @@
+"""Product quantisation: each slice of a row becomes the number of the nearest of 256 centroids."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.compat import codec
+from fasttext_app.compat.codec import CENTROIDS, Quantized
+from fasttext_app.native.jit import In, Out, kernel
+from fasttext_app.native.threads import ordered_map
+
+_MOST_SAMPLES = 2**16
+_ROUNDS = 25
+
+Floats = NDArray[np.float32]
+
+
+def quantized(matrix: Floats, step: int, scaled: bool, threads: int) -> Quantized:
+    """Slices are `step` wide. If `scaled`, the rows' lengths are quantised apart from them."""
+    lengths = row_lengths(matrix)[:, None]
+    divisors = np.where(lengths > 0, lengths, 1) if scaled else np.float32(1)
+
+    def code(start: int) -> tuple[NDArray[np.uint8], Floats]:
+        return _clustered(matrix[:, start : start + step] / divisors)
+
+    slices = list(ordered_map(code, range(0, matrix.shape[1], step), threads))
+    return codec.quantized_matrix(slices, _clustered(lengths) if scaled else None)
+
+
+def row_lengths(matrix: Floats) -> Floats:
+    return np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+
+
+def _clustered(points: Floats) -> tuple[NDArray[np.uint8], Floats]:
+    """Each point's code, and the centroids, by k-means on a sample."""
+    random = np.random.default_rng(0)
+    sample = points[random.permutation(len(points))[:_MOST_SAMPLES]]
+    centroids = np.resize(sample, (CENTROIDS, points.shape[1]))
+    for _ in range(_ROUNDS if len(points) > CENTROIDS else 0):
+        codes = _nearest(sample, centroids)
+        sums = np.stack([np.bincount(codes, column, CENTROIDS) for column in sample.T], axis=1)
+        counts = np.bincount(codes, minlength=CENTROIDS)
+        centroids = (sums / counts.clip(1)[:, None]).astype(np.float32)
+        centroids[counts == 0] = random.choice(sample, (counts == 0).sum())
+    return _nearest(points, centroids), centroids
+
+
+def _nearest(points: Floats, centroids: Floats) -> NDArray[np.uint8]:
+    codes, distances = np.empty(len(points), np.uint8), np.empty(CENTROIDS, np.float32)
+    _write_nearest(points.ravel(), centroids.T.flatten(), distances, codes)
+    return codes
+
+
+@kernel
+def _write_nearest(
+    points: In[np.float32],
+    columns: In[np.float32],
+    distances: Out[np.float32],
+    codes: Out[np.uint8],
+) -> None:
+    """Distances sort as their bits do, so the least number also names its code in the last byte."""
+    width, bits = len(columns) // CENTROIDS, distances.view(np.int32)
+    for point in range(len(codes)):
+        distances[:] = 0
+        for j in range(width):
+            cell, column = points[point * width + j], columns[j * CENTROIDS :]
+            for code in range(len(distances)):
+                distances[code] += (column[code] - cell) * (column[code] - cell)
+        least = np.int32(2**31 - 1)
+        for code in range(len(bits)):
+            least = min(least, np.int32(bits[code] & -CENTROIDS | code))
+        codes[point] = least & (CENTROIDS - 1)

@@ -1,0 +1,72 @@
+"""fastText's `quantize`: from the content of a `.bin` to that of an `.ftz`."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.compat import codec
+from fasttext_app.compat.arguments import Arguments, Shrinking
+from fasttext_app.compat.centroids import quantized, row_lengths
+from fasttext_app.compat.codec import SUPERVISED, Entries, ModelFile, Quantized
+from fasttext_app.compat.training import retrain
+from fasttext_app.errors import UserError
+from fasttext_app.features.tokens import END_OF_TEXT, keys_of
+from fasttext_app.native import arrow
+from fasttext_app.native.threads import thread_count
+from fasttext_app.training.loop import Observer
+
+_OUTPUT_STEP = 2
+
+
+def quantize(
+    stored: ModelFile, how: Shrinking, arguments: Arguments, observe: Observer | None = None
+) -> ModelFile:
+    """`arguments` gives the threads, and for retraining the input, epochs and rate."""
+    if stored.header.model != SUPERVISED:
+        raise UserError("Only a supervised model can be quantised.")
+    if isinstance(stored.input, Quantized):
+        raise UserError("The model is quantised already. Start from its .bin.")
+    if how.retrain and not arguments.input:
+        raise UserError("retrain needs the training file as input.")
+    order = _by_importance(stored)
+    if 0 < how.cutoff < len(order):
+        stored = _pruned(stored, np.sort(order[: how.cutoff]))
+        if how.retrain:
+            stored = retrain(stored, arguments, observe)
+    threads, output = min(arguments.thread, thread_count(None)), codec.dense(stored.output)
+    return replace(
+        stored,
+        input=quantized(codec.dense(stored.input), how.dsub, how.qnorm, threads),
+        output=quantized(output, _OUTPUT_STEP, how.qnorm, threads) if how.qout else output,
+    )
+
+
+def cutoff_for(stored: ModelFile, how: Shrinking, size: int) -> int:
+    """The most rows with which the quantised file takes at most `size` bytes. It may be 0."""
+    order = _by_importance(stored)
+    one_row = quantize(stored, replace(how, cutoff=1, retrain=False), Arguments(""))
+    code_bytes = -(-stored.header.dim // how.dsub) + how.qnorm
+    spent = np.cumsum(codec.listing_bytes(stored.words, order) + code_bytes)
+    return int(np.searchsorted(spent - spent[0], size - codec.size_of(one_row), "right"))
+
+
+def _by_importance(stored: ModelFile) -> NDArray[np.int64]:
+    """The rows: that of the end of a line, and then the longest first."""
+    lengths = row_lengths(codec.dense(stored.input))
+    if not np.isfinite(lengths).all():
+        raise UserError("A weight of the model is not a number. Copy or train it again.")
+    is_end = keys_of(stored.words.names) == keys_of(arrow.strings([END_OF_TEXT]))
+    lengths[np.flatnonzero(is_end)] = np.inf
+    return np.argsort(-lengths, kind="stable")
+
+
+def _pruned(stored: ModelFile, rows: NDArray[np.int64]) -> ModelFile:
+    names, counts = stored.words
+    words, buckets = rows[rows < len(names)], rows[rows >= len(names)] - len(names)
+    return replace(
+        stored,
+        words=Entries(names.take(arrow.from_numpy(words)), counts[words]),
+        kept_buckets=buckets.astype(np.int32),
+        input=codec.dense(stored.input)[rows],
+    )

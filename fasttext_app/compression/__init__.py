@@ -1,0 +1,1 @@
+"""Making a trained model small, without its training data."""
