@@ -118,7 +118,8 @@ def from_flags(command: str, words: Sequence[str]) -> Flags:
         raise UserError(f"{command} needs -input FILE and -output PREFIX.")
     given, output, save = frozenset(values), values.pop("output"), values.pop("saveOutput", False)
     own = {each.name: values.pop(each.name) for each in fields(Shrinking) if each.name in given}
-    defaults = {"input": "", "thread": 12} | ({"lr": RETRAIN_LR} if command == "quantize" else {})
+    defaults: dict[str, Any] = {"input": "", "thread": 12}
+    defaults |= {"lr": RETRAIN_LR} if command == "quantize" else {}
     return Flags(Arguments(**defaults | values), Shrinking(**own), output, save, given)
 
 

@@ -91,8 +91,11 @@ def test_the_commands_write_an_ftz(their_files, tmp_path):
     succeeds("classic", "quantize", "-output", tmp_path / "m", "-cutoff", 300, "-qnorm")
     assert fasttext.load_model(str(tmp_path / "m.ftz")).is_quantized()
 
-    flags = [word for name, value in SMALL.items() for word in (f"-{name}", value)]
+    flags = [
+        word for name, value in (SMALL | {"thread": 1}).items() for word in (f"-{name}", value)
+    ]
     tuning = "-autotune-validation", TEST, "-autotune-duration", 4, "-autotune-modelsize", "28K"
     succeeds("classic", "supervised", "-input", TRAIN, "-output", tmp_path / "t", *flags, *tuning)
     assert 27_900 < (tmp_path / "t.ftz").stat().st_size <= 28_000
-    assert fasttext.load_model(str(tmp_path / "t.ftz")).test(str(TEST))[1] > 0.6
+    ours, whole = (fasttext.load_model(str(tmp_path / name)) for name in ("t.ftz", "m.bin"))
+    assert ours.test(str(TEST))[1] > whole.test(str(TEST))[1] - 0.05

@@ -32,10 +32,10 @@ def small(model):
 )
 def test_it_fits_and_scores_the_same_from_its_file(tmp_path, settings):
     model = fasttext_app.train(TRAIN, **settings)
-    small = model.compress(20_000, valid=TEST)
+    small = model.compress(30_000, valid=TEST)
     small.save(tmp_path / "m")
-    assert 10_000 < (tmp_path / "m").stat().st_size <= 20_000
-    assert small.evaluate(TEST).precision_at_k > model.evaluate(TEST).precision_at_k - 0.07
+    assert 20_000 < (tmp_path / "m").stat().st_size <= 30_000
+    assert small.evaluate(TEST).precision_at_k > model.evaluate(TEST).precision_at_k - 0.05
     expected = small.probabilities(TEXTS)
     for copy in (fasttext_app.load(tmp_path / "m", verify=True), pickle.loads(pickle.dumps(small))):
         assert copy.info()["calibrated"]
