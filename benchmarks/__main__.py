@@ -5,6 +5,7 @@ from pathlib import Path
 
 from benchmarks.accuracy import accuracy, engines, unseen
 from benchmarks.compat import classic, imported_speed, same_scores, shared_memory
+from benchmarks.compression import compression
 from benchmarks.formats import formats, pieces
 from benchmarks.harness import Bench
 from benchmarks.improving import calibration, tuning, tuning_unseen, wrong_labels
@@ -16,7 +17,7 @@ PARTS = {
     for group in (
         (startup, accuracy, engines, unseen, speed),
         (formats, pieces, scoring),
-        (calibration, wrong_labels, tuning, tuning_unseen),
+        (calibration, wrong_labels, compression, tuning, tuning_unseen),
         (same_scores, classic, imported_speed, shared_memory),
     )
     for part in group

@@ -119,6 +119,3 @@ def megabytes_of_four(command):
             sys.exit(f"{command} failed.")
         reports = (Path(f"/proc/{own.pid}/smaps_rollup").read_text() for own in processes)
         return sum(int(re.search(r"Pss:\s*(\d+)", report)[1]) for report in reports) * 1024 / 1e6
-
-
-PARTS = (same_scores, classic, imported_speed, shared_memory)

@@ -27,6 +27,7 @@ from fasttext_app.sources.memory import read_labelled_frame, read_memory
 from fasttext_app.sources.reading import Reading
 
 if TYPE_CHECKING:  # What only training and evaluation need is imported late, to start sooner.
+    from fasttext_app.evaluation.explain import Explanation
     from fasttext_app.evaluation.metrics import Evaluation
     from fasttext_app.records.dataset import Dataset
     from fasttext_app.training.loop import Observer
@@ -135,6 +136,12 @@ class Model:
         check_ranking(k, threshold)
         dataset = _dataset(data, labels, _reading(reading))
         return evaluate(self._classifier, dataset, k, threshold, thread_count(threads))
+
+    def explain(self, text: str, label: str | None = None) -> "Explanation":
+        """Each word's contribution to the score of `label`, or of the likeliest label."""
+        from fasttext_app.evaluation.explain import explain
+
+        return explain(self._classifier, text, label)
 
     def embed(
         self, texts: Any, *, threads: int | None = None, **reading: Any

@@ -32,6 +32,15 @@ def test_lists_train_the_same_model_as_their_file(model):
     assert fasttext_app.train(*examples_of(TRAIN)).predict(TEXTS) == model.predict(TEXTS)
 
 
+def test_explaining_compressing_and_embedding(model):
+    small = model.compress("30KB")
+    explanation = small.explain("late parcel")
+    assert explanation.label == "delivery"
+    shares = sum(token.contribution for token in explanation.tokens)
+    assert shares + explanation.bias == pytest.approx(explanation.score, abs=1e-4)
+    assert model.embed(["a", "b"]).shape == (2, 8)
+
+
 def test_threads_can_share_a_model(model):
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(model.predict, TEXTS * 20)) == model.predict(TEXTS) * 20

@@ -11,6 +11,7 @@ import typer
 from fasttext_app.cli import (
     check,
     classic,
+    compress,
     console,
     embed,
     evaluate,
@@ -36,7 +37,7 @@ PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Train": (train.train, tune.tune, check.check, prepare.prepare),
     "Understand": (evaluate.evaluate, explain.explain, info.info),
     "Use": (predict.predict, score.score, embed.embed),
-    "Convert": (export.export,),
+    "Convert": (compress.compress, export.export),
 }
 for panel, commands in PANELS.items():
     for command in commands:
