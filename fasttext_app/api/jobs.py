@@ -1,0 +1,130 @@
+"""`train`, `tune` and `prepare`. Each imports what it needs late."""
+
+import math
+import numbers
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fasttext_app.api.arguments import Data, dataset_of, validation_of
+from fasttext_app.api.model import Model
+from fasttext_app.config import Config
+from fasttext_app.errors import UserError, require
+from fasttext_app.files import PathLike
+from fasttext_app.loading import load_classifier
+from fasttext_app.native.threads import thread_count
+from fasttext_app.sources.reading import Reading
+
+if TYPE_CHECKING:
+    from fasttext_app.records.dataset import Dataset
+    from fasttext_app.training.loop import Observer
+
+
+def train(
+    data: Data,
+    labels: Iterable[Any] | None = None,
+    *,
+    valid: Data | float | None = None,
+    refit: bool = False,
+    report: PathLike | None = None,
+    config: PathLike | None = None,
+    progress: "Observer | None" = None,
+    **settings: Any,
+) -> Model:
+    """Train on files, a prepared folder, a table, or texts and their labels.
+
+    `settings` beat the TOML file `config`, which beats the defaults. `valid`, which is other data
+    or a share to hold out, picks the best epoch and calibrates the model. `progress` is called
+    several times a second.
+    """
+    from fasttext_app.records.dataset import training_corpus
+    from fasttext_app.training.run import train_classifier
+
+    dataset, validation, chosen = _job(data, labels, valid, config, settings)
+    if validation is not None:
+        from fasttext_app.training.validated import train_validated
+
+        page = None if report is None else Path(report)
+        return Model(train_validated(dataset, validation, chosen, progress, page, refit))
+    if refit or report:
+        raise UserError("--report and --refit need --valid: a file, or a share such as 0.1.")
+    corpus = training_corpus(dataset, chosen, thread_count(chosen.runtime.threads))
+    return Model(train_classifier(corpus, chosen, progress))
+
+
+def tune(
+    data: Data,
+    labels: Iterable[Any] | None = None,
+    *,
+    seconds: float = 60,
+    valid: Data | float | None = None,
+    config: PathLike | None = None,
+    progress: "Observer | None" = None,
+    **settings: Any,
+) -> tuple[Model, str]:
+    """Search for settings, then train with the best on all the data, within `seconds`.
+
+    Given settings stay fixed. Returns the model, and the winning settings as TOML.
+    """
+    started = time.monotonic()
+    from fasttext_app.tuning.tune import tune_classifier
+
+    require("optuna", "Tuning", extra="tune")
+    if not 0 < seconds < math.inf:
+        raise UserError(f"seconds must be above 0, not {seconds!r}.")
+    job = _job(data, labels, valid, config, settings)
+    model, winner = tune_classifier(*job, started + seconds, progress)
+    return Model(model), winner.to_toml()
+
+
+def prepare(
+    data: Data,
+    labels: Iterable[Any] | None = None,
+    *,
+    out: PathLike,
+    like: PathLike | None = None,
+    shards: int | None = None,
+    config: PathLike | None = None,
+    **settings: Any,
+) -> None:
+    """Write labelled text as shuffled TFRecord shards of ids, in the folder `out`.
+
+    `like` names a prepared folder or a model whose features to reuse, as a test split must.
+    """
+    from fasttext_app.records.dataset import check_features
+    from fasttext_app.records.manifest import is_prepared, read_manifest
+    from fasttext_app.records.prepare import prepare_folder
+
+    reading = Reading.take_from(settings)
+    if reading.weight_column is not None:
+        raise UserError("A prepared folder holds no example weights. Train on the raw data.")
+    chosen, existing = Config.load(config, **settings), None
+    if like is not None and Path(like).resolve() == Path(out).resolve():
+        raise UserError(f"{out} is also the folder to be like, and would be lost. Name another.")
+    if like is not None and is_prepared(Path(like)):
+        manifest = read_manifest(Path(like))
+        existing = manifest.encoder, manifest.label_names
+    elif like is not None:
+        model = load_classifier(Path(like))
+        existing = model.encoder, model.labels
+    if like is not None and existing:
+        check_features(chosen, existing[0], like)
+    prepare_folder(dataset_of(data, labels, reading), Path(out), existing, shards, chosen)
+
+
+def _job(
+    data: Any, labels: Any, valid: Any, config: PathLike | None, settings: dict[str, Any]
+) -> "tuple[Dataset, Dataset | float | None, Config]":
+    """Open and check all that a training run is given, before any work."""
+    from fasttext_app.engines.choice import check_runtime
+
+    reading = Reading.take_from(settings)
+    chosen, dataset = Config.load(config, **settings), dataset_of(data, labels, reading)
+    if isinstance(valid, numbers.Real):
+        if not 0 < (valid := float(valid)) < 1:
+            raise UserError(f"valid must be a path or a share between 0 and 1, not {valid:g}.")
+    elif valid is not None:
+        valid = validation_of(valid, reading)
+    check_runtime(chosen.runtime, chosen.training)
+    return dataset, valid, chosen
