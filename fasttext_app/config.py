@@ -24,6 +24,7 @@ MAX_CHAR_NGRAM = 16
 
 def _choice(default: Any, *choices: Any) -> Any:
     def check(value: Any) -> Any:
+        value = value.item() if getattr(value, "shape", None) == () else value  # From NumPy.
         if not any(isinstance(value, type(each)) and value == each for each in choices):
             raise ValueError(f"one of {', '.join(str(each).lower() for each in choices)}")
         return value

@@ -17,6 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import check_is_fitted, column_or_1d  # noqa: E402
 
 __all__ = ["FastTextClassifier"]
+_NO_CLASS = "#-1"  # A text with no class is an example too. Its column is the last, and is dropped.
 
 
 class FastTextClassifier(ClassifierMixin, BaseEstimator):
@@ -55,7 +56,7 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
         if self.multilabel_:
             matrix = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
             self.classes_ = np.arange(matrix.shape[1])
-            labels = [[f"#{place}" for place in np.flatnonzero(row)] for row in matrix]
+            labels = [[f"#{at}" for at in np.flatnonzero(row)] or [_NO_CLASS] for row in matrix]
             settings["loss"] = self.loss or "ova"
         else:
             self.classes_, places = np.unique(column_or_1d(y), return_inverse=True)
@@ -73,8 +74,9 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
         own = self.model_.probabilities(_texts(X), threads=self.threads)
-        result = np.zeros((len(own), len(self.classes_)))
+        result = np.zeros((len(own), len(self.classes_) + 1))
         result[:, [int(label.removeprefix("#")) for label in self.model_.labels]] = own
+        result = result[:, :-1]
         return result if self.multilabel_ else result / result.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:

@@ -35,6 +35,6 @@ def test_classes_keep_their_type_and_order():
 def test_several_labels():
     texts, matrix = (
         ["red car", "red", "car", "tea"] * 5,
-        [[1, 1, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]] * 5,
+        [[1, 1, 0], [1, 0, 0], [0, 1, 0], [0, 0, 0]] * 5,
     )
     assert FastTextClassifier().fit(texts, matrix).predict(texts).tolist() == matrix

@@ -58,14 +58,15 @@ def tune(
     labels: Iterable[Any] | None = None,
     *,
     seconds: float = 60,
+    config_out: PathLike | None = None,
     valid: Data | float | None = None,
     config: PathLike | None = None,
     progress: "Observer | None" = None,
     **settings: Any,
-) -> tuple[Model, str]:
+) -> Model:
     """Search for settings, then train with the best on all the data, within `seconds`.
 
-    Given settings stay fixed. Returns the model, and the winning settings as TOML.
+    Given settings stay fixed. The winning ones are written to the TOML file `config_out`.
     """
     started = time.monotonic()
     from fasttext_app.tuning.tune import tune_classifier
@@ -74,8 +75,8 @@ def tune(
     if not 0 < seconds < math.inf:
         raise UserError(f"seconds must be above 0, not {seconds!r}.")
     job = _job(data, labels, valid, config, settings)
-    model, winner = tune_classifier(*job, started + seconds, progress)
-    return Model(model), winner.to_toml()
+    winner = None if config_out is None else Path(config_out)
+    return Model(tune_classifier(*job, started + seconds, progress, winner))
 
 
 def prepare(

@@ -7,6 +7,8 @@ from typer import Option
 
 from fasttext_app.cli import groups, options
 from fasttext_app.config import Config
+from fasttext_app.errors import UserError
+from fasttext_app.evaluation.printable import printable
 
 if TYPE_CHECKING:
     from fasttext_app.tuning.audit import Audit, Row
@@ -29,10 +31,13 @@ def check(
     reading: groups.Flags,
 ) -> None:
     """Report a data set's balance, duplicates, conflicts and likely wrong labels."""
+    from fasttext_app.records.manifest import is_prepared
     from fasttext_app.sources.inputs import read_examples, read_texts
     from fasttext_app.sources.reading import Reading
     from fasttext_app.tuning.audit import audit
 
+    for folder in filter(is_prepared, inputs):
+        raise UserError(f"{folder} is a prepared folder, which has no texts. Give the raw data.")
     how, chosen = Reading.take_from(reading), Config.load(config, threads=threads, seed=seed)
     others = None if test is None else read_texts([test], how)
     findings = audit(read_examples(inputs, how), others, chosen, top)
@@ -43,7 +48,7 @@ def check(
 
 
 def _print(found: "Audit") -> None:
-    counts = [f"{name} ({count:,})" for name, count in found.labels.items()]
+    counts = [f"{printable(name)} ({count:,})" for name, count in found.labels.items()]
     print(f"{found.examples:,} examples, {len(counts):,} labels")
     print(f"  commonest: {', '.join(counts[:_LABELS_SHOWN])}")
     if rarest := counts[_LABELS_SHOWN:][-_LABELS_SHOWN:]:
@@ -60,11 +65,13 @@ def _print(found: "Audit") -> None:
             print(f"  {places}{', …' * (len(rows) > _COPIES_SHOWN)}: {_start(rows[0])}")
     print(f"\nLikeliest wrong labels, by cross-validation:{' none' * (not found.suspects)}")
     for row in found.suspects:
-        print(f"  {_place(row)} looks like {row.suggested}: {_start(row)}")
+        print(f"  {_place(row)} looks like {printable(row.suggested)}: {_start(row)}")
 
 
 def _place(row: "Row") -> str:
-    return f"{row.file}:{row.line}" + f" ({', '.join(row.labels)})" * bool(row.labels)
+    return f"{row.file}:{row.line}" + f" ({', '.join(map(printable, row.labels))})" * bool(
+        row.labels
+    )
 
 
 def _start(row: "Row") -> str:

@@ -54,13 +54,13 @@ def _bar(**style: Any) -> Iterator[Callable[..., None]]:
     from tqdm import tqdm
 
     def show(done: int, total: int, figures: str = "") -> None:
+        if _bars and done < _bars[-1].n:  # Another run has begun.
+            _bars.pop().close()
         if not _bars:
             pause = 0.1 if sys.stderr.isatty() else 30
             _bars.append(
                 tqdm(total=total, initial=done, mininterval=pause, postfix=figures, **style)
             )
-        if done < _bars[-1].n:  # Another run has begun.
-            _bars[-1].reset(total)
         _bars[-1].set_postfix_str(figures, refresh=False)
         _bars[-1].update(done - _bars[-1].n)
 

@@ -5,7 +5,8 @@ from typing import Annotated
 from typer import Option
 
 from fasttext_app.cli import console, groups, options
-from fasttext_app.files import check_outputs, replacing
+from fasttext_app.errors import UserError
+from fasttext_app.files import check_outputs
 
 log = logging.getLogger(__name__)
 
@@ -27,16 +28,24 @@ def tune(
 ) -> None:
     """Search for the best settings, and train with them. Those that you give stay fixed."""
     from fasttext_app import api
+    from fasttext_app.tuning.tune import HEADING
 
     held, flags = options.validation(valid), reading | settings
-    config_out = config_out or out.with_suffix(".toml")
+    if config_out is None:
+        config_out = out.with_suffix(".toml")
+        if config_out.is_file() and not config_out.read_bytes().startswith(HEADING.encode()):
+            raise UserError(f"{config_out} is not from `tune`. Name another with --config-out.")
     check_outputs([out, config_out], [*inputs, held, config, *flags.values()])
     with console.progress_bar() as progress:
-        model, winner = api.tune(
-            inputs, seconds=seconds, valid=held, config=config, progress=progress, **flags
+        model = api.tune(
+            inputs,
+            seconds=seconds,
+            config_out=config_out,
+            valid=held,
+            config=config,
+            progress=progress,
+            **flags,
         )
     model.save(out)
-    with replacing(config_out) as draft:
-        draft.write_text(winner, "utf-8")
-    print(winner, end="")
+    print(config_out.read_text("utf-8"), end="")
     log.info(f"Wrote {out} and {config_out}.")

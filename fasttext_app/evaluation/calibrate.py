@@ -1,6 +1,6 @@
 """Fitting a model's probabilities, thresholds and precisions to validation data."""
 
-import math
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,8 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.heads import SIGMOID, SOFTMAX
 from fasttext_app.ragged import concatenate, row_numbers, take
 
+log = logging.getLogger(__name__)
+
 _MOST_SCORES = 2**23  # Texts × labels. A larger validation set is sampled.
 _FEWEST_ANSWERS = 20  # A precision is not believed on fewer.
 _FEWEST_FOR_OWN_THRESHOLD = 20  # A rarer label shares the threshold that suits all labels.
@@ -23,12 +25,17 @@ def calibrated(model: Classifier, parts: list[Part]) -> Classifier:
     """Labels beyond the model's own count as wrong answers."""
     ids, labels = _sample(parts, max(1000, _MOST_SCORES // len(model.labels)))
     known = labels.values < len(model.labels)
+    if known.sum() < _FEWEST_ANSWERS:
+        log.warning(f"Calibrating needs {_FEWEST_ANSWERS} validation examples, so it is left out.")
+        return replace(model, calibration=None)
     truth = np.zeros((len(labels), len(model.labels)), np.bool_)
     truth[row_numbers(labels)[known], labels.values[known]] = True
     if model.head in (SOFTMAX, SIGMOID):
         scores = model.scores(ids)
         fit = _fit_softmax if model.head == SOFTMAX else _fit_sigmoid
         model = model.rescaled(*fit(scores, truth))
+    else:
+        log.info("This kind of model keeps fastText's probabilities. Only thresholds are fitted.")
     probabilities = model.probabilities(ids)
     tops, right = probabilities.max(axis=1), truth[range(len(truth)), probabilities.argmax(axis=1)]
     several = model.head != SOFTMAX and (labels.lengths() > 1).any()
@@ -62,9 +69,6 @@ def _fit_softmax(scores: NDArray[np.float32], truth: NDArray[np.bool_]) -> tuple
 
 def _fit_sigmoid(scores: NDArray[np.float32], truth: NDArray[np.bool_]) -> tuple[float, float]:
     """Platt's scale and shift, one pair for all labels, by Newton's method on a histogram."""
-    # Only each text's leading labels are ever given. The many others would outweigh them.
-    leading = np.argsort(-scores, axis=1)[:, : math.ceil(truth.sum(axis=1).mean()) + 1]
-    scores, truth = np.take_along_axis(scores, leading, 1), np.take_along_axis(truth, leading, 1)
     edges = np.histogram_bin_edges(scores, 2000)
     all_, true = (np.histogram(each, edges)[0] for each in (scores, scores[truth]))
     yes, no = true.sum(), all_.sum() - true.sum()

@@ -4,6 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fasttext_app.config import Config
 from fasttext_app.errors import UserError
 from fasttext_app.features.corpus import Corpus, build_corpus, check_trainable
@@ -23,6 +26,25 @@ class Prepared(NamedTuple):
 
 
 Dataset = Prepared | Iterator[Batch]
+
+
+class Replay:
+    """A data set that can be read again, if it is `kept` in memory or is a folder."""
+
+    def __init__(self, data: Dataset, kept: bool = True) -> None:
+        self.kept, self._data = kept, data
+        self._batches = list(data) if kept and not isinstance(data, Prepared) else None
+
+    def again(self) -> Dataset:
+        return self._data if self._batches is None else iter(self._batches)
+
+    def only(self, rows: NDArray[np.bool_]) -> Iterator[Batch]:
+        """Some rows of raw text."""
+        assert self._batches is not None
+        for batch in self._batches:
+            own, rows = rows[: len(batch)], rows[len(batch) :]
+            if own.any():
+                yield batch.select(own)
 
 
 def open_dataset(paths: Sequence[Path], reading: Reading) -> Dataset:

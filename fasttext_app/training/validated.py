@@ -1,8 +1,8 @@
 """Training with validation: the best epoch, calibration, a report, and training again on all."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +16,15 @@ from fasttext_app.evaluation.metrics import Evaluation
 from fasttext_app.features.corpus import Corpus, Part, extended, split
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.model.classifier import Classifier
-from fasttext_app.native.arrow import offsets_of
 from fasttext_app.native.threads import thread_count
-from fasttext_app.records.dataset import Dataset, Prepared, training_corpus
-from fasttext_app.sources.batch import Batch
-from fasttext_app.training.holdout import hold_out
+from fasttext_app.records.dataset import Dataset, Prepared, Replay, training_corpus
+from fasttext_app.training.holdout import hold_out, text_keys
 from fasttext_app.training.loop import Observer
 from fasttext_app.training.run import Trainer, train_classifier
 
 log = logging.getLogger(__name__)
+
+_HARMLESS_OVERLAP = 0.05  # Short texts repeat by themselves.
 
 
 @dataclass(frozen=True)
@@ -56,21 +56,19 @@ def train_validated(
 ) -> Classifier:
     """`valid` is other data, or the share of `data` to hold out."""
     threads = thread_count(config.runtime.threads)
-    shown = data if isinstance(valid, float) else valid  # Where a report's texts come from.
-    if report and shown is data and isinstance(data, Prepared):
+    if report and isinstance(valid, float) and isinstance(data, Prepared):
         raise UserError("A report on a held-out share needs the raw text, not a prepared folder.")
-    batches = list(shown) if report and not isinstance(shown, Prepared) else []
-
+    own, other = Replay(data, bool(report or refit)), None
     if isinstance(valid, float):
-        whole = training_corpus(iter(batches) if batches else data, config, threads)
+        whole = training_corpus(own.again(), config, threads)
         held = hold_out(whole, valid, config.training.seed)
         corpus, validation = held_apart(whole, held, threads)
-        batches = list(_chosen(batches, held))
         log.info(f"Holding out {held.sum():,} of {len(held):,} examples for validation.")
     else:
-        corpus = training_corpus(data, config, threads)
-        validation = Validation.of(iter(batches) if batches else valid, corpus, threads)
+        corpus, other = training_corpus(own.again(), config, threads), Replay(valid, own.kept)
+        validation = Validation.of(other.again(), corpus, threads)
         whole = replace(corpus, parts=list(corpus.parts))
+        _warn_of_overlap(corpus, validation)
     if not refit:
         whole.parts.clear()
 
@@ -78,12 +76,12 @@ def train_validated(
     if report:
         from fasttext_app.evaluation.report import write_report
 
-        write_report(report, model, iter(batches) if batches else shown, threads)
+        write_report(report, model, other.again() if other else own.only(held), threads)
     if not refit:
         return model
     log.info("Training again on all the data. None is left to calibrate on, so that is dropped.")
-    if not isinstance(valid, float):
-        whole = extended(whole, validation.parts, validation.index.names, threads)
+    if other:
+        whole = together(whole, validation, own, other, config)
     del model
     return train_classifier(whole, config, observe, last_epoch=epochs)
 
@@ -107,7 +105,7 @@ def _best_model(
     trainer = Trainer(corpus, config)
     model, epochs = trainer.train(config, observe, judge=judge)
     early = f"Stopped early, after epoch {len(judged)}. " * (len(judged) != model.training.epochs)
-    log.info(f"{early}Keeping epoch {epochs}, and calibrating its probabilities.")
+    log.info(f"{early}Keeping epoch {epochs}, and calibrating it.")
     return calibrated(trainer.finished(model), validation.parts), epochs
 
 
@@ -119,8 +117,20 @@ def metric_of(scores: Evaluation, settings: Training) -> float:
     return scores.macro_f1 if metric == "macro_f1" else scores.precision_at_k
 
 
-def _chosen(batches: list[Batch], rows: NDArray[np.bool_]) -> Iterator[Batch]:
-    ends = offsets_of([len(batch) for batch in batches])
-    for batch, start, stop in zip(batches, ends, ends[1:], strict=False):
-        if rows[start:stop].any():
-            yield batch.select(rows[start:stop])
+def together(
+    corpus: Corpus, validation: Validation, data: Replay, valid: Replay, config: Config
+) -> Corpus:
+    """Both sets as one corpus: from the texts if it can, for their words."""
+    threads, first, second = thread_count(config.runtime.threads), data.again(), valid.again()
+    if isinstance(first, Prepared) or isinstance(second, Prepared) or corpus.weights is not None:
+        return extended(corpus, validation.parts, validation.index.names, threads)
+    return training_corpus(chain(first, second), config, threads)
+
+
+def _warn_of_overlap(corpus: Corpus, validation: Validation) -> None:
+    shared = np.isin(text_keys([ids for ids, _ in validation.parts]), text_keys(corpus.parts))
+    if shared.mean() > _HARMLESS_OVERLAP:
+        log.warning(
+            f"{shared.mean():.0%} of the validation texts are also trained on, so its scores and "
+            "the calibration will flatter the model. `check --test` lists them."
+        )

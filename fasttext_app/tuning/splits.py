@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fasttext_app.config import Config, Features
-from fasttext_app.features.corpus import Corpus, extended
+from fasttext_app.errors import UserError
+from fasttext_app.features.corpus import Corpus
 from fasttext_app.native.threads import thread_count
-from fasttext_app.records.dataset import Dataset, Prepared, training_corpus
+from fasttext_app.records.dataset import Dataset, Replay, training_corpus
 from fasttext_app.training.holdout import held_out, hold_out, places
 from fasttext_app.training.run import Trainer
-from fasttext_app.training.validated import Validation, held_apart
+from fasttext_app.training.validated import Validation, held_apart, together
 
 FOLDS = 5
 ENOUGH_EXAMPLES = 10_000  # Folds are added until they have validated on this many.
@@ -34,13 +35,9 @@ class Splits:
             count = min(FOLDS, math.ceil(FOLDS * ENOUGH_EXAMPLES / len(corpus)))
             place = places(corpus, config.training.seed)
             folds = (held_out(corpus, place, n / FOLDS, (n + 1) / FOLDS) for n in range(count))
-            self._held = [held for held in folds if held.any()] or [hold_out(corpus, 0.5, 0)]
-
-    def everything(self) -> Corpus:
-        """The training and the validation data together."""
-        if not self.given:
-            return self.corpus
-        return extended(self.corpus, self.given.parts, self.given.index.names, self._threads)
+            self._held = [held for held in folds if held.any()]
+            if not self._held:
+                raise UserError("No label has enough different texts to hold one out. Add data.")
 
     @property
     def size(self) -> int:
@@ -61,8 +58,8 @@ class SplitCache:
     """Holds the texts, and makes the splits for each choice of features only once."""
 
     def __init__(self, data: Dataset, valid: Dataset | float | None) -> None:
-        self._data = data if isinstance(data, Prepared) else list(data)
-        self._valid = list(valid) if isinstance(valid, Iterator) else valid
+        self._data = Replay(data)
+        self._valid = valid if valid is None or isinstance(valid, float) else Replay(valid)
         self._splits: dict[Features, Splits] = {}
         self.slowest = 0.0  # The seconds that making features has taken.
 
@@ -75,9 +72,15 @@ class SplitCache:
         while sum(own.size for own in self._splits.values()) > _CACHED_IDS:
             del self._splits[next(iter(self._splits))]
         started = time.monotonic()
-        data = iter(self._data) if isinstance(self._data, list) else self._data
-        valid = iter(self._valid) if isinstance(self._valid, list) else self._valid
-        corpus = training_corpus(data, config, thread_count(config.runtime.threads))
+        valid = self._valid.again() if isinstance(self._valid, Replay) else self._valid
+        corpus = training_corpus(self._data.again(), config, thread_count(config.runtime.threads))
         splits = self._splits[corpus.encoder.settings] = Splits(corpus, valid, config)
         self.slowest = max(self.slowest, time.monotonic() - started)
         return splits
+
+    def everything(self, config: Config) -> Corpus:
+        """The training and the validation data together."""
+        splits = self[config]
+        if splits.given and isinstance(self._valid, Replay):
+            return together(splits.corpus, splits.given, self._data, self._valid, config)
+        return splits.corpus

@@ -4,11 +4,14 @@ import functools
 import logging
 import math
 import time
-from typing import Any, NamedTuple
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fasttext_app.config import Config, show
+from fasttext_app.files import replacing
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.threads import thread_count
 from fasttext_app.records.dataset import Dataset, Prepared
@@ -21,13 +24,9 @@ from fasttext_app.tuning.splits import SplitCache
 
 log = logging.getLogger(__name__)
 
+HEADING = "# Found by fasttext-app tune.\n"
 _MANY_IDS = 1e7
 _FINAL_RUN = 1.6  # Training on everything and saving, in units of one fold's training.
-
-
-class Tuned(NamedTuple):
-    model: Classifier
-    config: Config
 
 
 class _Tuner:
@@ -40,7 +39,9 @@ class _Tuner:
         self.examples = 0  # That a finished trial is scored on.
 
         corpus = self.cache[config].corpus
-        self._config = config.changed(char_ngrams=corpus.encoder.settings.char_ngrams)
+        pairs = asdict(corpus.encoder.settings).items()  # Chosen from the data, or by a folder.
+        found = {name: value for name, value in pairs if value != getattr(config.features, name)}
+        self._config = config.changed(**found)
         training, features = defaults.for_data(config.training, corpus), corpus.encoder.settings
         self._defaults = {
             "word_ngrams": features.word_ngrams,
@@ -131,7 +132,8 @@ def tune_classifier(
     config: Config,
     deadline: float,
     observe: Observer | None,
-) -> Tuned:
+    config_out: Path | None,
+) -> Classifier:
     """Settings that `config` gives stay fixed. `deadline` is a value of `time.monotonic`."""
     tuner = _Tuner(data, valid, config, deadline)
     first = tuner.first_trials()
@@ -149,7 +151,10 @@ def tune_classifier(
     else:
         log.warning("No trial finished, so the defaults are used. Raise --seconds for a search.")
     chosen = tuner.config_for(settings)
+    if config_out:  # Now, so that the search outlives an interrupted final run.
+        with replacing(config_out) as draft:
+            draft.write_text(HEADING + chosen.to_toml(), "utf-8")
     log.info("Training on all the data. None is left to calibrate on.")
-    corpus = tuner.cache[chosen].everything()
+    corpus = tuner.cache.everything(chosen)
     del tuner  # Its folds and other features make room for the final run.
-    return Tuned(train_classifier(corpus, chosen, observe), chosen)
+    return train_classifier(corpus, chosen, observe)

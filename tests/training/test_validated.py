@@ -99,6 +99,12 @@ def test_refit_trains_on_everything_and_drops_the_calibration(valid, caplog):
     assert f"{256 if valid == 0.2 else 265} examples," in caplog.text.split("Training again")[1]
     assert "dropped" in caplog.text and not model.info()["calibrated"]
     assert ("animal" in model.labels) == (valid != 0.2)
+    assert ("zebra" in model._classifier.encoder.vocabulary.words.to_pylist()) == (valid != 0.2)
+
+
+def test_validation_that_is_tiny_or_trained_on_is_not_trusted_in_silence(caplog):
+    assert not fasttext_app.train(TRAIN, valid=(TEXTS[:5], LABELS[:5])).info()["calibrated"]
+    assert "Calibrating needs 20" in caplog.text and "100% of the validation texts" in caplog.text
 
 
 @pytest.mark.parametrize("engine", ["numba", "torch"])

@@ -7,7 +7,7 @@ import fasttext_app
 from fasttext_app.config import Training
 from fasttext_app.training.loop import diverged
 from fasttext_app.tuning.search import Outcome, search
-from tests.helpers import TEST, TRAIN, python, succeeds
+from tests.helpers import TEST, TRAIN, python, run, succeeds
 
 
 def test_a_search_outlives_divergence_and_keeps_its_best_on_ctrl_c():
@@ -29,7 +29,7 @@ def test_a_search_outlives_divergence_and_keeps_its_best_on_ctrl_c():
 
 
 def test_with_no_time_the_defaults_train(model, caplog):
-    tuned, _ = fasttext_app.tune(TRAIN, seconds=1e-6)
+    tuned = fasttext_app.tune(TRAIN, seconds=1e-6)
     assert "No trial finished" in caplog.text and tuned.predict("card", 3) == model.predict(
         "card", 3
     )
@@ -44,8 +44,14 @@ def test_the_winning_settings_train_the_same_model(tmp_path, valid, model):
     assert (tmp_path / "again").read_bytes() == (tmp_path / "tuned.safetensors").read_bytes()
 
 
+def test_a_users_own_toml_is_not_replaced(tmp_path):
+    (tmp_path / "m.toml").write_text("dim = 4")
+    assert "--config-out" in run("tune", TRAIN, "--out", tmp_path / "m.safetensors").stderr
+    assert (tmp_path / "m.toml").read_text() == "dim = 4"
+
+
 def test_a_validation_file_is_trained_on_in_the_end():
-    tuned, _ = fasttext_app.tune(TRAIN, valid=TEST, seconds=2, epochs=10, lr=1)
+    tuned = fasttext_app.tune(TRAIN, valid=TEST, seconds=2, epochs=10, lr=1)
     assert tuned.evaluate(TEST).precision_at_k > 0.95
 
 
