@@ -1,11 +1,15 @@
 """What users stored must open, and score the same, in every later release. Never edit a fixture."""
 
 import json
+import os
+import shutil
 
 import numpy as np
 import pytest
 
 import fasttext_app
+from fasttext_app.scoring.plan import Options
+from fasttext_app.scoring.run import score_corpus
 from tests.helpers import FIXTURES
 
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text("utf-8"))
@@ -37,3 +41,20 @@ def test_a_stored_folder_and_config_train():
     assert model.predict("My parcel is late").labels == ["delivery"]
     stored = fasttext_app.load(FIXTURES / "model-v1.safetensors")
     assert stored.evaluate(FIXTURES / "prepared-v1").precision_at_k == 1
+
+
+def test_a_stored_calibration_still_chooses_labels():
+    model = fasttext_app.load(FIXTURES / "calibrated-v2.safetensors", verify=True)
+    assert sorted(model.predict("green car").labels) == ["car", "green"]
+    assert len(model.predict("green car", precision=0.9).labels) == 1
+
+
+def test_a_stored_scoring_job_carries_on(tmp_path):
+    job = shutil.copytree(FIXTURES / "score-v1", tmp_path / "job")
+    for shard in (job / "in").iterdir():
+        os.utime(shard, ns=(0, 0))
+    options = Options(label="delivery", keep_top=0.5)
+    (job / "out/a.jsonl").write_text("complete")
+    counts = score_corpus(FIXTURES / "model-v1.safetensors", [job / "in"], job / "out", options, 1)
+    assert counts.kept + counts.dropped == 4 and (job / "out/b.jsonl").exists()
+    assert (job / "out/a.jsonl").read_text() == "complete"
