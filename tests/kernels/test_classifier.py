@@ -6,7 +6,6 @@ import pytest
 
 import fasttext_app
 from fasttext_app.api import Model
-from fasttext_app.engines import scoring
 from fasttext_app.engines.cuda import classifier as module
 from fasttext_app.engines.scoring import with_kernels
 from fasttext_app.model.classifier import Classifier
@@ -62,18 +61,18 @@ def test_threads_share_it_and_it_takes_no_texts():
     assert moved.probabilities([]).shape == (0, len(plain.labels)) and moved.predict([]) == []
 
 
-def test_a_model_that_it_cannot_hold_stays_on_the_cpu(monkeypatch, caplog):
+def test_a_model_that_it_cannot_hold_stays_on_the_cpu(caplog):
     @dataclass(frozen=True)
     class Extended(Classifier):
         new_field: float | None = None
 
     plain = fasttext_app.train(TRAIN)._classifier
-    monkeypatch.setattr(scoring, "TORCH_LOSSES", ("softmax",))
+    ova, hs = (replace(plain.training, loss=loss) for loss in ("ova", "hs"))
     for reason, model in {
         "compressed tables": replace(plain, tables=(plain.tables[0].astype(np.int8),)),
-        "the ova loss": replace(plain, training=replace(plain.training, loss="ova")),
-        "new field": Extended(**vars(plain), new_field=2.0),
-        "its own way of scoring": Extended(**vars(plain)),
+        "the hs loss": replace(plain, training=hs),
+        "fastText's stepped sigmoid": replace(plain, training=ova, stepped=True),
+        "its own way of scoring": Extended(**vars(replace(plain))),
     }.items():
         assert with_kernels(model, DEVICE) is model
         assert f"cannot score a model with {reason}" in caplog.text
