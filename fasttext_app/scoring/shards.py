@@ -7,7 +7,6 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -22,7 +21,7 @@ from fasttext_app.sources.outputs import to_json, write_parquet
 from fasttext_app.sources.paths import format_of
 from fasttext_app.sources.reading import Reading
 from fasttext_app.sources.streams import READ_ERRORS, read_blocks, through_compression
-from fasttext_app.sources.table import Table, string_lists, strings_of
+from fasttext_app.sources.table import Table, joined_text, strings_of
 
 log = logging.getLogger(__name__)
 
@@ -192,11 +191,9 @@ class _Parquet(Codec):
         self._check_free(schema.names)
         self._schema = self._output(pa.RecordBatch.from_pylist([], schema)).schema
         needed = list({field[0]: 0 for field in self._texts + self._kept}) if self._kept else None
-        space = arrow.string(" ")
         for rows in source.iter_batches(_PARQUET_ROWS, columns=needed, use_threads=False):
             lines = np.arange(len(rows)) + self._line
-            parts = [string_lists(column_at(rows, f), self._origin, lines) for f in self._texts]
-            texts = pc.binary_join_element_wise(*(pc.binary_join(p, space) for p in parts), space)
+            texts = joined_text([column_at(rows, f) for f in self._texts], self._origin, lines)
             self._line += len(rows)
             yield self._batch(texts, lines), self._output(rows)
 

@@ -14,7 +14,7 @@ from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.sources.batch import Batch, no_labels, sized
 from fasttext_app.sources.reading import ColumnName, Reading
-from fasttext_app.sources.table import Column, Table, string_lists, without
+from fasttext_app.sources.table import Column, Table, joined_text, string_lists, without
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def _usual_column(table: Table, usual: Sequence[str], role: str, taken: list[int
 
 def _weighted(batch: Batch, cells: Column) -> Batch:
     weights = np.zeros(len(batch), np.float32)
-    texts = pc.binary_join(string_lists(cells, batch.origin, batch.lines), arrow.string(" "))
+    texts = joined_text([cells], batch.origin, batch.lines)
     for row, (text, blank) in enumerate(zip(texts.to_pylist(), batch.blank(), strict=True)):
         try:
             weight = 0 if blank else float(text)
@@ -138,9 +138,7 @@ class TableReader:
         wanted = sorted(at for at in {*texts, *kept, label, weight} if at is not None)
         for columns, lines, awaited in table.read(wanted):
             cells = dict(zip(wanted, columns, strict=True))
-            space = arrow.string(" ")
-            parts = [string_lists(cells[at], table.origin, lines) for at in texts]
-            text = pc.binary_join_element_wise(*(pc.binary_join(p, space) for p in parts), space)
+            text = joined_text([cells[at] for at in texts], table.origin, lines)
             names = no_labels(len(lines))
             if label is not None:
                 names = self.labels(string_lists(cells[label], table.origin, lines), table.origin)

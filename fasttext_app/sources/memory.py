@@ -4,15 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from fasttext_app.errors import UserError
-from fasttext_app.native import arrow
 from fasttext_app.sources.batch import Batch, empty_batch, no_labels, sized
 from fasttext_app.sources.columns import TableReader
 from fasttext_app.sources.frames import as_column, is_frame, read_frame
 from fasttext_app.sources.reading import Reading
-from fasttext_app.sources.table import string_lists
+from fasttext_app.sources.table import joined_text, string_lists
 
 ORIGIN = "texts"
 _PLAIN = Reading()
@@ -32,7 +30,7 @@ def read_memory(
         raise UserError("Give a list of texts or a table, not a dictionary.")
     column = as_column(texts)
     lines = np.arange(len(column)) + 1
-    strings = pc.binary_join(string_lists(column, ORIGIN, lines), arrow.string(" "))
+    strings = joined_text([column], ORIGIN, lines)
     names = no_labels(len(lines))
     if labels is not None:
         if is_frame(labels) or isinstance(labels, Mapping):

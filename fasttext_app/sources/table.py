@@ -70,6 +70,13 @@ def string_lists(column: Column, origin: str, lines: NDArray[np.int64]) -> pa.La
     return arrow.lists(arrow.strings(list(chain.from_iterable(rows))), offsets)
 
 
+def joined_text(columns: Sequence[Column], origin: str, lines: NDArray[np.int64]) -> pa.Array:
+    """Each row's cells as one string, with spaces between columns and between a list's items."""
+    space = arrow.string(" ")
+    parts = [pc.binary_join(string_lists(column, origin, lines), space) for column in columns]
+    return parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*parts, space)
+
+
 def strings_of(cell: Any) -> list[str]:
     """A whole number is the same string whether it was stored as 7 or as 7.0."""
     if isinstance(cell, str | bytes):
