@@ -23,7 +23,7 @@ from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import concatenate, weights_of
 from fasttext_app.scoring.plan import REJECTED, Options, Shard, plan_shards
 from fasttext_app.scoring.record import Counts, JobRecord
-from fasttext_app.scoring.shards import Fault, Piece, Scores, open_shard
+from fasttext_app.scoring.shards import Fatal, Fault, Piece, Scores, open_shard
 from fasttext_app.sources.batch import Batch, sized
 
 log = logging.getLogger(__name__)
@@ -147,7 +147,7 @@ def _score_shard(
 
 def _stop_unless_skipping(shard: Shard, fault: Fault, options: Options) -> None:
     if options.on_error == "stop":
-        raise UserError(
+        raise Fatal(
             f"{shard.source}, line {fault.line}: {fault.problem} Mend it, or pass --on-error skip "
             "to set it aside."
         )

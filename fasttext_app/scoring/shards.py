@@ -30,8 +30,8 @@ _ROW_GROUP_BYTES = 2**23
 _ABSENT = object()
 
 
-class Unfit(UserError):
-    """The options do not suit the shard's fields. Unlike damage, this is never skipped."""
+class Fatal(UserError):
+    """Ends the job, and is not reported as damage: unsuitable options, or a fault not skipped."""
 
 
 class Fault(NamedTuple):
@@ -74,7 +74,7 @@ class Codec:
             with self.shard.source.open("rb") as file:
                 for batch, rows in self._read(file):
                     yield Piece(batch, rows, file.tell())
-        except Unfit:
+        except Fatal:
             raise
         except UserError as error:  # Text that is too long or not text, which ends the reading.
             self.report(Fault(self._line, str(error).removeprefix(f"{self._origin}, "), None))
@@ -95,13 +95,13 @@ class Codec:
             self._texts = [fields[at] for at in texts]
             self._kept = [fields[find_column(table, name, "--keep")] for name in self.options.keep]
         except UserError as error:
-            raise Unfit(str(error)) from None
+            raise Fatal(str(error)) from None
 
     def _check_free(self, names: Iterable[str]) -> None:
         names = [".".join(field) for field in self._kept] or names
         for name in self.options.new_fields:
             if name in names:
-                raise Unfit(
+                raise Fatal(
                     f"{self._origin}, line {self._line}: there is a field {name!r} already. "
                     "Pass --prefix, such as --prefix model_, to rename the new fields."
                 )

@@ -135,8 +135,9 @@ def test_nothing_is_overwritten(score, corpus, out):
 )
 def test_a_malformed_row_stops_the_job_or_is_set_aside(score, corpus, out, bad):
     (corpus / "a.jsonl").write_bytes(b'{"text": "a"}\r\n\n' + bad + b'\n{"text": "b"}')
-    with pytest.raises(UserError, match=r"a\.jsonl, line 3: .*--on-error skip"):
+    with pytest.raises(UserError, match=r"a\.jsonl, line 3: .*--on-error skip") as stop:
         score()
+    assert str(stop.value).count("--on-error skip") == 1
     assert not (out / "a.jsonl").exists()
     assert score(on_error="skip").rejected == 1
     assert [row["text"] for row in read(out / "a.jsonl")] == ["a", "b"]
