@@ -21,7 +21,8 @@ from fasttext_app.ragged import Ragged, concatenate, take
 from fasttext_app.records.dataset import open_dataset, training_corpus
 from fasttext_app.sources.reading import Reading
 from fasttext_app.training import defaults
-from fasttext_app.training.start import initial_state, make_examples, make_weigher
+from fasttext_app.training.feed import Weighing
+from fasttext_app.training.start import Start
 
 SETS = ("banking77", "imdb", "sib200_langid")
 
@@ -89,11 +90,12 @@ class Problem:
     def __init__(self, path, scale):
         flags = {"dim": 100, "word_ngrams": 2, "char_ngrams": 0, "init": "uniform", "lr": 0.1}
         config = Config.load(None, **scale.settings | flags, prune=False)
-        corpus = training_corpus(open_dataset([path], Reading()), config, 2)
-        self._settings = defaults.for_data(config.training, corpus)
-        weigher = make_weigher(corpus, config.bags, self._settings)
-        self.state = initial_state(corpus, weigher, self._settings)
-        once = make_examples(corpus, weigher, config.training, 2)
+        corpus, start = training_corpus(open_dataset([path], Reading()), config), Start()
+        self._census = census = corpus.census
+        self._settings = start.settings(config.training, census)
+        weigher = start.weigher(corpus, config.bags, self._settings)
+        self.state = start.state(census, weigher, self._settings)
+        once = Weighing(weigher, census, self._settings)((concatenate(corpus.parts), corpus.labels))
         bags, labels = (concatenate([own] * scale.copies) for own in (*once.bags, once.labels))
         self.examples = Examples((bags,), labels, np.tile(once.weights, scale.copies))
         self.order = np.random.default_rng(0).permutation(len(self.examples))
@@ -105,7 +107,9 @@ class Problem:
     def time(self, name, device, order):
         """The seconds that an engine takes to start, and then to train on `order`."""
         state, started = copy.deepcopy(self.state), time.perf_counter()
-        engine = start_engine(Runtime(device, name, 2), self.settings(name), state)
+        engine = start_engine(
+            Runtime(device, name, 2), self.settings(name), state, self._census.label_counts
+        )
         float(engine.train(self.examples, order[:2], 0.0, 0.0))
         starting = time.perf_counter() - started
         return starting, seconds(lambda: engine.train(self.examples, order, 0.1, 0.0), device)

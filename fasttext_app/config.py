@@ -1,7 +1,7 @@
 """Every setting, with its default and its check. `docs/settings.md` explains them to users.
 
 A default of `None` is chosen from the data, by `training/defaults.py` or, for character n-grams,
-by `features/corpus.py`.
+by `features/intake.py`.
 """
 
 import difflib
@@ -10,6 +10,7 @@ import numbers
 import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,13 @@ def _lengths(value: Any) -> tuple[int, int]:
         if 1 <= shortest <= longest <= MAX_CHAR_NGRAM or shortest == longest == 0:
             return shortest, longest
     raise ValueError(f"MIN-MAX between 1 and {MAX_CHAR_NGRAM}, such as 2-5, or 0 for none")
+
+
+def _budget(value: Any) -> int:
+    with suppress(UserError):
+        if (size := bytes_in(value)) >= 10**6:  # A bare 4 must not be taken for four bytes.
+            return size
+    raise ValueError("a size of 1MB or more, such as 500MB or 4GB")
 
 
 class _Checked:
@@ -108,7 +116,7 @@ class Training(_Checked):
     margin: bool | None = _choice(None, True, False)
     bias: bool = _choice(True, True, False)
     init: str = _choice("zeros", "zeros", "uniform")
-    epochs: int | None = _number(None, 1, 1_000_000)
+    epochs: int | None = _number(None, 0, 1_000_000)
     lr: float | None = _number(None, 1e-9, 1e30)
     output_lr_scale: float | None = _number(None, 0.0, 1000)
     optimizer: str | None = _choice(None, "sgd", "adagrad")
@@ -123,11 +131,16 @@ class Training(_Checked):
 
 @dataclass(frozen=True)
 class Runtime(_Checked):
-    """Where a job runs. A model does not store these."""
+    """Where a job runs, and within what limits. A model does not store these."""
 
     device: str | None = _choice(None, "cpu", "cuda")
     engine: str | None = _choice(None, "numba", "torch", "triton")
     threads: int | None = _number(None, 1, 1024)
+    memory: int | None = field(default=None, metadata={"check": _budget})
+    steps: int | None = _number(None, 1, 10**15)
+    seconds: float | None = _number(None, 0.001, 10**9)
+    checkpoint_seconds: float | None = _number(None, 0.0, 10**9)
+    merge_every: int | None = _number(None, 1, 10**15)
 
 
 _GROUPS = (Features, Bags, Training, Runtime)
@@ -168,14 +181,24 @@ class Config:
                 lines.append(f"{name} = {json.dumps(plain, default=str, ensure_ascii=False)}\n")
         return "".join(lines)
 
-    def check_features(self, fixed: Features, origin: PathLike) -> None:
-        """Refuse a feature setting that differs from the one that made `origin`."""
-        for name, wanted in asdict(self.features).items():
-            if name in self.given and wanted is not None and wanted != getattr(fixed, name):
+    def check_fixed(self, fixed: Features | Bags, origin: PathLike) -> None:
+        """Refuse a setting that differs from the one that made `origin`."""
+        values = self.values()
+        for name, own in asdict(fixed).items():
+            if name in self.given and values[name] not in (None, own):
                 raise UserError(
-                    f"{origin} was made with {name} = {show(getattr(fixed, name))}, not "
-                    f"{show(wanted)}. Leave that setting out, or start again from the raw text."
+                    f"{origin} was made with {name} = {show(own)}, not {show(values[name])}. "
+                    "Leave that setting out, or start again from the raw text."
                 )
+
+
+def bytes_in(size: Any) -> int:
+    """A number of bytes, or one with K, M, G or T, which are powers of 1000, and perhaps B."""
+    text = str(size) if isinstance(size, str | numbers.Real) else ""
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([KMGT]?)B?", text.strip().upper())
+    if not match or not (count := round(float(match[1]) * 1000 ** " KMGT".index(match[2] or " "))):
+        raise UserError(f"A size must be such as 500KB, 1.5MB or a number of bytes, not {size!r}.")
+    return int(count)
 
 
 def show(value: Any) -> str:

@@ -1,5 +1,6 @@
 """Writing beside a target and renaming, so that a failed run destroys nothing."""
 
+import glob
 import os
 import secrets
 import shutil
@@ -59,6 +60,17 @@ def replacing(target: Path) -> Iterator[Path]:
             shutil.rmtree(draft)
         elif draft.exists():
             draft.unlink()
+
+
+def clear_drafts(target: Path) -> None:
+    """Remove what `replacing` left beside `target` in a process that was killed."""
+    final = target.resolve()
+    drafts = f".{glob.escape(final.name)}.{'[0-9a-f]' * 8}"
+    for old in final.parent.glob(f"{drafts}.old"):  # It was killed between two renames.
+        if not final.exists():
+            old.rename(final)
+    for path in (*final.parent.glob(f"{drafts}.partial"), *final.parent.glob(f"{drafts}.old")):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def _swap_folder(draft: Path, final: Path) -> None:

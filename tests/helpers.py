@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from fasttext_app.config import Features
+from fasttext_app.config import Config, Features
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.native import arrow
+from fasttext_app.records.dataset import training_corpus
+from fasttext_app.sources.memory import read_memory
 
 ROOT = Path(__file__).parent.parent
 TRAIN, TEST = ROOT / "data/sample/train.txt", ROOT / "data/sample/test.txt"
@@ -34,6 +36,10 @@ def examples_of(path):
     """The texts and labels of a file that has one label a line."""
     rows = [line.split(" ", 1) for line in path.read_text("utf-8").splitlines()]
     return [text for _, text in rows], [label.removeprefix("__label__") for label, _ in rows]
+
+
+def corpus_of(texts, labels, **settings):
+    return training_corpus(read_memory(texts, labels), Config.load(**settings))
 
 
 def encoder_for(words=(), **settings):

@@ -23,6 +23,7 @@ def test_the_default_file_spells_out_the_defaults():
         "engine",
         "threads",
         "tokenizer_model",
+        *("memory", "steps", "seconds", "checkpoint_seconds", "merge_every"),
     }
 
 

@@ -3,7 +3,9 @@
 import math
 import numbers
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +15,11 @@ from fasttext_app.config import Config
 from fasttext_app.errors import UserError, require
 from fasttext_app.files import PathLike
 from fasttext_app.loading import load_classifier
-from fasttext_app.native.threads import thread_count
 from fasttext_app.sources.reading import Reading
 
 if TYPE_CHECKING:
     from fasttext_app.records.dataset import Dataset
+    from fasttext_app.training.job import Job
     from fasttext_app.training.loop import Observer
 
 
@@ -28,6 +30,10 @@ def train(
     valid: Data | float | None = None,
     refit: bool = False,
     report: PathLike | None = None,
+    init: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    log_dir: PathLike | None = None,
+    distributed: bool = False,
     config: PathLike | None = None,
     progress: "Observer | None" = None,
     **settings: Any,
@@ -35,22 +41,24 @@ def train(
     """Train on files, a prepared folder, a table, or texts and their labels.
 
     `settings` beat the TOML file `config`, which beats the defaults. `valid`, which is other data
-    or a share to hold out, picks the best epoch and calibrates the model. `progress` is called
-    several times a second.
+    or a share to hold out, picks the best epoch and calibrates the model. `init` is a model file
+    to start from. The same call carries on from the folder `checkpoint`. With `distributed`, every
+    rank of a `torchrun` job makes this call. `progress` is called several times a second.
     """
-    from fasttext_app.records.dataset import training_corpus
     from fasttext_app.training.run import train_classifier
 
-    dataset, validation, chosen = _job(data, labels, valid, config, settings)
-    if validation is not None:
+    if init in ("zeros", "uniform"):  # The setting of that name.
+        settings, init = settings | {"init": init}, None
+    dataset, validation, chosen = _inputs(data, labels, valid, config, settings)
+    if validation is None and (refit or report):
+        raise UserError("--report and --refit need --valid: a file, or a share such as 0.1.")
+    with _job(chosen, progress, init, checkpoint, log_dir, distributed) as job:
+        if validation is None:
+            return Model(train_classifier(job.read(dataset), job))
         from fasttext_app.training.validated import train_validated
 
         page = None if report is None else Path(report)
-        return Model(train_validated(dataset, validation, chosen, progress, page, refit))
-    if refit or report:
-        raise UserError("--report and --refit need --valid: a file, or a share such as 0.1.")
-    corpus = training_corpus(dataset, chosen, thread_count(chosen.runtime.threads))
-    return Model(train_classifier(corpus, chosen, progress))
+        return Model(train_validated(dataset, validation, job, page, refit))
 
 
 def tune(
@@ -74,9 +82,9 @@ def tune(
     require("optuna", "Tuning", extra="tune")
     if not 0 < seconds < math.inf:
         raise UserError(f"seconds must be above 0, not {seconds!r}.")
-    job = _job(data, labels, valid, config, settings)
+    inputs = _inputs(data, labels, valid, config, settings)
     winner = None if config_out is None else Path(config_out)
-    return Model(tune_classifier(*job, started + seconds, progress, winner))
+    return Model(tune_classifier(*inputs, started + seconds, progress, winner))
 
 
 def prepare(
@@ -114,7 +122,43 @@ def prepare(
     prepare_folder(dataset_of(data, labels, reading), Path(out), existing, shards, chosen)
 
 
+@contextmanager
 def _job(
+    config: Config,
+    progress: "Observer | None",
+    init: PathLike | None,
+    checkpoint: PathLike | None,
+    log_dir: PathLike | None,
+    distributed: bool,
+) -> "Iterator[Job]":
+    from fasttext_app.engines.choice import check_runtime
+    from fasttext_app.training.checkpoint import Checkpoint
+    from fasttext_app.training.curves import Curves
+    from fasttext_app.training.job import Job
+
+    job = Job(config, progress)
+    if init is not None:
+        from fasttext_app.training.continued import Continued
+
+        start = Continued(load_classifier(Path(init)), Path(init))
+        job = replace(job, config=start.configured(config), start=start)
+        check_runtime(job.config.runtime, job.config.training)
+    if checkpoint is not None:
+        saver = Checkpoint.inside(Path(checkpoint), config.runtime.checkpoint_seconds)
+        job = replace(job, checkpoint=saver)
+    with ExitStack() as stack:
+        if distributed:
+            require("torch", "Training on several ranks")
+            from fasttext_app.training.ranks import joined
+
+            team, shared = stack.enter_context(joined(job.config))
+            job = replace(job, config=shared, team=team)
+        if log_dir is not None and job.team.leads:
+            job = replace(job, curves=stack.enter_context(closing(Curves(Path(log_dir)))))
+        yield job
+
+
+def _inputs(
     data: Any, labels: Any, valid: Any, config: PathLike | None, settings: dict[str, Any]
 ) -> "tuple[Dataset, Dataset | float | None, Config]":
     """Open and check all that a training run is given, before any work."""

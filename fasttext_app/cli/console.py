@@ -22,9 +22,9 @@ class _Notices(logging.Handler):
         (_bars[-1].write if _bars else print)(text, file=sys.stderr)
 
 
-def show_notices() -> None:
+def show_notices(level: int = logging.INFO) -> None:
     library = logging.getLogger("fasttext_app")
-    library.setLevel(logging.INFO)
+    library.setLevel(level)
     library.handlers = [_Notices()]
 
 
@@ -61,6 +61,7 @@ def _bar(**style: Any) -> Iterator[Callable[..., None]]:
             _bars.append(
                 tqdm(total=total, initial=done, mininterval=pause, postfix=figures, **style)
             )
+        _bars[-1].total = total
         _bars[-1].set_postfix_str(figures, refresh=False)
         _bars[-1].update(done - _bars[-1].n)
 

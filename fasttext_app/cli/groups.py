@@ -71,7 +71,9 @@ TRAINING = {
     "dim": Annotated[
         int | None, setting("The table's width. By default it follows the labels.", "N", "Model")
     ],
-    "epochs": Annotated[int | None, setting("Passes over the data. Default 5.", "N", "Model")],
+    "epochs": Annotated[
+        int | None, setting("Passes over the data. Default 5; 0 has no limit.", "N", "Model")
+    ],
     "lr": Annotated[float | None, setting("The first learning rate. It falls to 0.", "X", "Model")],
     "loss": Annotated[
         str | None,
@@ -91,6 +93,15 @@ TRAINING = {
     "engine": Annotated[str | None, setting("auto, numba, torch or triton.", "NAME", "Running")],
     "threads": options.Threads,
     "seed": options.Seed,
+}
+LIMITS = {
+    "memory": options.Memory,
+    "steps": Annotated[int | None, setting("Stop after this many batches.", "N", "Running")],
+    "seconds": Annotated[float | None, setting("Stop after training this long.", "N", "Running")],
+    "checkpoint_seconds": Annotated[
+        float | None,
+        setting("The time between checkpoints. By default 10 or more.", "N", "Running"),
+    ],
 }
 
 

@@ -38,6 +38,9 @@ Threads = Annotated[
 ]
 Device = Annotated[str | None, setting("cuda scores on a GPU. Default cpu.", "cpu|cuda", "Running")]
 Seed = Annotated[int | None, setting("Seeds every random choice. Default 0.", "N", "Running")]
+Memory = Annotated[
+    str | None, setting("The memory to use besides the model's, such as 1GB.", "SIZE", "Running")
+]
 Texts = Annotated[
     list[Path] | None,
     Argument(metavar="[INPUT...]", help="Files or folders of texts. By default standard input."),

@@ -19,6 +19,7 @@ def prepare(
         int | None, Option(metavar="N", help="How many shards. By default one for each 64 MB.")
     ] = None,
     threads: options.Threads = None,
+    memory: options.Memory = None,
     seed: options.Seed = None,
     *,
     reading: groups.Flags,
@@ -34,6 +35,7 @@ def prepare(
         shards=shards,
         config=config,
         threads=threads,
+        memory=memory,
         seed=seed,
         **reading,
         **features,

@@ -1,4 +1,5 @@
 import logging
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,7 @@ from fasttext_app.files import check_outputs
 log = logging.getLogger(__name__)
 
 
-@groups.takes(reading=groups.WEIGHTED, settings=groups.FEATURES | groups.TRAINING)
+@groups.takes(reading=groups.WEIGHTED, settings=groups.FEATURES | groups.TRAINING | groups.LIMITS)
 def train(
     inputs: options.Labelled,
     out: options.NewModel,
@@ -21,6 +22,15 @@ def train(
     refit: Annotated[
         bool, Option("--refit", help="After validating, train again on all the data.")
     ] = False,
+    init: Annotated[
+        Path | None, Option(metavar="MODEL", help="Start from this model, ours or fastText's.")
+    ] = None,
+    checkpoint: Annotated[
+        Path | None, Option(metavar="DIR", help="Save progress here, and carry on from it.")
+    ] = None,
+    log_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="Write curves for TensorBoard.")
+    ] = None,
     config: options.ConfigFile = None,
     *,
     reading: groups.Flags,
@@ -31,15 +41,23 @@ def train(
 
     held, flags = options.validation(valid), reading | settings
     check_outputs([out, report], [*inputs, held, config, *flags.values()])
+    distributed = "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+    leads = not distributed or os.environ.get("RANK") == "0"  # torchrun sets all three.
+    console.show_notices(logging.INFO if leads else logging.ERROR)
     with console.progress_bar() as progress:
         model = api.train(
             inputs,
             valid=held,
             refit=refit,
             report=report,
+            init=init,
+            checkpoint=checkpoint,
+            log_dir=log_dir,
+            distributed=distributed,
             config=config,
-            progress=progress,
+            progress=progress if leads else None,
             **flags,
         )
-    model.save(out)
-    log.info(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB).")
+    if leads:
+        model.save(out)
+        log.info(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB).")

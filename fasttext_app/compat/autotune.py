@@ -16,7 +16,7 @@ from fasttext_app.compat.quantize import cutoff_for, quantize
 from fasttext_app.compat.reading import read_blocks
 from fasttext_app.compat.scorer import Scorer
 from fasttext_app.compat.training import train
-from fasttext_app.compression.compress import bytes_in
+from fasttext_app.config import bytes_in
 from fasttext_app.errors import UserError
 from fasttext_app.model.classifier import Classifier, check_ranking
 from fasttext_app.training.loop import Observer

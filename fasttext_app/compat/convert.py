@@ -21,7 +21,7 @@ from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.threads import thread_count
 
-_MOST_WORDS = 30_000_000
+MOST_WORDS = 30_000_000
 
 
 def open_model(path: Path, verify: bool = False) -> tuple[Classifier, ModelFile]:
@@ -55,7 +55,7 @@ def config_of(header: Header, **others: Any) -> Config:
         raise UserError("bucket must be above 0 for word or character n-grams.")
     return Config.load(
         **CLASSIC,
-        max_words=_MOST_WORDS,
+        max_words=MOST_WORDS,
         min_word_count=max(header.minCount, 1),
         word_ngrams=max(header.wordNgrams, 1),
         char_ngrams=(shortest, header.maxn) if shortest <= header.maxn else 0,

@@ -1,7 +1,7 @@
 """Supervised training with fastText's arguments and dictionary, on the one training loop."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +9,13 @@ import pyarrow as pa
 
 from fasttext_app.compat.arguments import Arguments
 from fasttext_app.compat.codec import Entries, ModelFile
-from fasttext_app.compat.convert import config_of, split_prefix, to_classifier
+from fasttext_app.compat.convert import MOST_WORDS, config_of, split_prefix, to_classifier
 from fasttext_app.compat.reading import Dictionary, read_blocks, tokens_of, with_prefix
 from fasttext_app.compat.vec import read_vec
 from fasttext_app.config import Training
 from fasttext_app.engines.interface import State
 from fasttext_app.errors import UserError
+from fasttext_app.features.census import Census
 from fasttext_app.features.corpus import Corpus
 from fasttext_app.features.encoder import COLUMNS, Encoder
 from fasttext_app.features.labels import distinct
@@ -25,9 +26,24 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.native import arrow
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import Ragged, concatenate, take
+from fasttext_app.training.job import Job
 from fasttext_app.training.loop import Observer
 from fasttext_app.training.run import train_classifier
-from fasttext_app.training.start import initial_state
+from fasttext_app.training.start import Start
+
+
+@dataclass
+class _Seeded(Start):
+    """fastText's own start, but with given vectors in some rows, and perhaps a given output."""
+
+    rows: np.ndarray | slice
+    vectors: np.ndarray
+    output: np.ndarray | float = 0.0
+
+    def state(self, census: Census, weigher: Weigher, settings: Training) -> State:
+        state = super().state(census, weigher, settings)
+        state.tables[0][self.rows], state.output[:] = self.vectors, self.output
+        return state
 
 
 def train(arguments: Arguments, observe: Observer | None = None) -> tuple[Classifier, ModelFile]:
@@ -50,14 +66,10 @@ def train(arguments: Arguments, observe: Observer | None = None) -> tuple[Classi
     prefix, names = split_prefix(labels.names)
     every_id = np.ones(encoder.id_count, np.int64)  # fastText gives each a row, seen or not.
 
-    def start(corpus: Corpus, weigher: Weigher, settings: Training) -> State:
-        state = initial_state(corpus, weigher, settings)
-        rows = encoder.vocabulary.index.find(keys_of(given_words))
-        state.tables[0][rows[rows >= 0]] = given_vectors[rows >= 0]
-        return state
-
+    rows = encoder.vocabulary.index.find(keys_of(given_words))
+    start = _Seeded(rows[rows >= 0], given_vectors[rows >= 0])
     corpus = Corpus(encoder, parts, numbers, names, every_id)
-    model = train_classifier(corpus, config, observe, start)
+    model = train_classifier(corpus, Job(config, observe, start))
     # The file's counts must rebuild the tree that the engine built, from each example's labels.
     labels = labels._replace(counts=np.bincount(numbers.values))
     table = model.tables[0][: len(words.names) + header.bucket]
@@ -87,13 +99,9 @@ def retrain(stored: ModelFile, arguments: Arguments, observe: Observer | None) -
         places = np.flatnonzero(has_row[ids.values])
         return Ragged(ids.values[places], np.searchsorted(places, ids.offsets))
 
-    def start(corpus: Corpus, weigher: Weigher, settings: Training) -> State:
-        state, width = initial_state(corpus, weigher, settings), header.dim
-        state.tables[0][:, :width], state.output[:, :width] = model.tables[0], model.output
-        return state
-
+    start = _Seeded(slice(None), model.tables[0], model.output)
     corpus = Corpus(encoder, [with_rows(ids) for ids in parts], numbers, model.labels, has_row)
-    trained, labels = train_classifier(corpus, config, observe, start), stored.labels
+    trained, labels = train_classifier(corpus, Job(config, observe, start)), stored.labels
     if config.training.loss == "hs":  # The counts must rebuild the tree that the engine built.
         labels = labels._replace(counts=np.bincount(numbers.values, minlength=len(known)))
     return replace(stored, labels=labels, input=trained.tables[0], output=trained.output)
@@ -101,7 +109,7 @@ def retrain(stored: ModelFile, arguments: Arguments, observe: Observer | None) -
 
 def _count(blocks: Iterator[Tokens], arguments: Arguments) -> tuple[Entries, Entries, int]:
     """The words, the labels, and the number of tokens."""
-    tally, token_count = Tally(), 0
+    tally, token_count = Tally(MOST_WORDS), 0
     for tokens in blocks:
         tally.add(tokens)
         token_count += len(tokens.keys)
@@ -130,7 +138,7 @@ def _count(blocks: Iterator[Tokens], arguments: Arguments) -> tuple[Entries, Ent
 
 def _joined(words: Entries, given: pa.LargeStringArray, prefix: bytes) -> Entries:
     """Each pretrained word joins the dictionary, or counts once more."""
-    tally, tokens = Tally(), as_tokens(given)
+    tally, tokens = Tally(MOST_WORDS), as_tokens(given)
     tally.add(as_tokens(words.names), words.counts)
     tally.add(tokens.only(np.delete(np.arange(len(given)), with_prefix(tokens, prefix))))
     return Entries(*tally.commonest(1))

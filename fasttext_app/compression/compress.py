@@ -1,14 +1,13 @@
 """Folding, pruning and quantising a model to a size, and calibrating the result."""
 
 import logging
-import numbers
-import re
 from dataclasses import replace
 from typing import NamedTuple
 
 from fasttext_app.compression.plan import MEMORY_FACTOR, Plan, best_plan, cautious_plan
 from fasttext_app.compression.shrink import shrunk
 from fasttext_app.compression.survey import Survey
+from fasttext_app.config import bytes_in
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.calibrate import calibrated
 from fasttext_app.evaluation.evaluate import encoded, evaluate
@@ -64,15 +63,6 @@ def compress(
     if model.calibration:
         log.warning("Compressing dropped the model's calibration. Give --valid to fit it again.")
     return Compressed(small)
-
-
-def bytes_in(size: int | str) -> int:
-    """A number of bytes, or one with K, M or G, which are powers of 1000, and perhaps B."""
-    text = str(size) if isinstance(size, str | numbers.Real) else ""
-    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([KMG]?)B?", text.strip().upper())
-    if not match or not (count := round(float(match[1]) * 1000 ** " KMG".index(match[2] or " "))):
-        raise UserError(f"A size must be such as 500KB, 1.5MB or a number of bytes, not {size!r}.")
-    return int(count)
 
 
 def _calibrated(model: Classifier, batches: list[Batch], threads: int) -> Classifier:

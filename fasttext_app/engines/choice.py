@@ -5,8 +5,11 @@ import os
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from fasttext_app.config import Runtime, Training, filled
 from fasttext_app.engines.interface import TORCH_LOSSES, Engine, State
+from fasttext_app.engines.sampling import SAMPLED_LOSSES, Sampler
 from fasttext_app.errors import UserError, require
 from fasttext_app.native.threads import thread_count
 
@@ -17,6 +20,8 @@ GPU_REPAYS = 5e10  # Per CPU thread. Importing torch and starting CUDA take seve
 
 def check_runtime(runtime: Runtime, training: Training) -> None:
     """Refuse what cannot run here, before any data is read."""
+    if training.epochs == 0 and not (runtime.steps or runtime.seconds):
+        raise UserError("With --epochs 0 the data repeats without end. Give --steps or --seconds.")
     if runtime.engine == "numba" and runtime.device == "cuda":
         raise UserError("The numba engine runs on the CPU. Leave out --engine or --device.")
     if runtime.engine == "numba" and _needs_minibatches(training):
@@ -86,12 +91,15 @@ def gpu_present() -> bool:
     return torch.cuda.is_available()
 
 
-def start_engine(runtime: Runtime, training: Training, state: State) -> Engine:
+def start_engine(
+    runtime: Runtime, training: Training, state: State, label_counts: np.ndarray
+) -> Engine:
     assert runtime.device and runtime.threads
     if runtime.engine == "numba":
         from fasttext_app.engines.cpu import CpuEngine
 
-        return CpuEngine(state, training, runtime.threads)
+        sampler = Sampler(label_counts, training) if training.loss in SAMPLED_LOSSES else None
+        return CpuEngine(state, training, runtime.threads, sampler)
     if runtime.engine == "triton":
         from fasttext_app.engines.cuda.engine import FusedEngine
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.config import Training
 from fasttext_app.engines.interface import BIAS_LR_SCALE, Examples, State
-from fasttext_app.engines.sampling import SAMPLED_LOSSES, Sampler
+from fasttext_app.engines.sampling import Sampler
 from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.native.linear import add_rows, add_scaled, dot, sigmoid, softmax
@@ -23,11 +23,15 @@ _Table = tuple[np.ndarray, int, np.ndarray, np.ndarray, np.ndarray]  # As `_trai
 
 class CpuEngine:
     def __init__(
-        self, state: State, settings: Training, threads: int, negligible: float = NEGLIGIBLE_ERROR
+        self,
+        state: State,
+        settings: Training,
+        threads: int,
+        sampler: Sampler | None = None,
+        negligible: float = NEGLIGIBLE_ERROR,
     ) -> None:
-        self._state, self._settings = state, settings
+        self._state, self._settings, self._sampler = state, settings, sampler
         self._threads, self._negligible = threads, negligible
-        self._sampler: Sampler | None = None
 
     def train(
         self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
@@ -39,13 +43,11 @@ class CpuEngine:
         ]
         second = tables[1] if len(tables) > 1 else (tables[0][0], 0, *tables[0][2:])
         label_count, width = state.output.shape
-        if settings.loss in SAMPLED_LOSSES and self._sampler is None:
-            self._sampler = Sampler(examples.labels, label_count, settings)
 
         def run(share: NDArray[np.int64]) -> float:
             asked, labels = _EVERY_ROW, examples.labels
             if self._sampler:
-                asked, labels = self._sampler.draw(share, first_rate)
+                asked, labels = self._sampler.draw(labels, share, first_rate)
             most_scores = max(label_count, settings.negatives + 1)
             scratch = np.empty(2 * width + most_scores + 64, np.float32)[32:-32]  # Unshared lines.
             hidden, step, scores = np.split(scratch, [width, 2 * width])
@@ -79,6 +81,9 @@ class CpuEngine:
 
     def state(self) -> State:
         return self._state
+
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return self._state.arrays()
 
 
 @inline

@@ -1,7 +1,9 @@
 """What the training loop asks of an engine. Order, schedule and randomness are the loop's."""
 
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, SupportsFloat
+from typing import Any, Protocol, SupportsFloat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +35,12 @@ class State:
     # Adagrad's sums for the rows of each table, the output and the bias. None at the start.
     accumulators: tuple[NDArray[np.float32], ...] = ()
 
+    def arrays(self) -> tuple[NDArray[np.float32], ...]:
+        return *self.tables, self.output, self.bias, *self.accumulators
+
+    def copy(self) -> "State":
+        return copy.deepcopy(self)
+
 
 def adagrad_sums(state: State, settings: Training) -> tuple[NDArray[np.float32], ...]:
     """The accumulators that an engine starts with. SGD has none."""
@@ -60,4 +68,8 @@ class Engine(Protocol):
 
     def state(self) -> State:
         """The state now, from which a new engine would carry on."""
+        ...
+
+    def arrays(self) -> Sequence[Any]:
+        """The arrays or tensors that hold the state. They may be changed between calls."""
         ...

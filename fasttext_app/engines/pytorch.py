@@ -74,6 +74,9 @@ class TorchEngine:
         output, bias = arrays(self._model.output, self._model.bias)
         return State(arrays(*self._tables), output, bias, arrays(*self._accumulators))
 
+    def arrays(self) -> list[Tensor]:
+        return [*self._tables, self._model.output, self._model.bias, *self._accumulators]
+
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)
 

@@ -17,21 +17,19 @@ class Sampler:
     and those of some other labels, drawn in proportion to the square roots of their counts.
     """
 
-    def __init__(self, labels: Ragged, label_count: int, settings: Training) -> None:
-        counts = np.bincount(labels.values, minlength=label_count)
-        self._labels, self._seed = labels, settings.seed
+    def __init__(self, counts: NDArray[np.int64], settings: Training) -> None:
+        self._seed = settings.seed
         self._paths = paths_of(counts) if settings.loss == "hs" else None
         self._negatives = settings.negatives if np.count_nonzero(counts) > 1 else 0
         self._edges = np.append(0, np.sqrt(counts).cumsum())
 
-    def draw(self, order: NDArray[np.int64], rate: float) -> tuple[Ragged, Ragged]:
-        """For each step, the rows to ask, and the places among them whose answer is yes.
+    def draw(self, own: Ragged, order: NDArray[np.int64], rate: float) -> tuple[Ragged, Ragged]:
+        """From the examples' `own` labels: each step's rows to ask, and those whose answer is yes.
 
         The rate is different for every chunk of a run, so it serves as that chunk's seed.
         """
         random = np.random.default_rng([self._seed, *rate.as_integer_ratio(), *order[:1]])
-        offsets = self._labels.offsets
-        labels = self._labels.values[random.integers(offsets[order], offsets[order + 1])]
+        labels = own.values[random.integers(own.offsets[order], own.offsets[order + 1])]
         asked = (
             self._with_rivals(labels, random) if self._paths is None else take(self._paths, labels)
         )

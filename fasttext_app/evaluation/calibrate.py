@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.features.corpus import Part
+from fasttext_app.features.census import Part
 from fasttext_app.features.encoder import COLUMNS
 from fasttext_app.model.calibration import Calibration
 from fasttext_app.model.classifier import Classifier

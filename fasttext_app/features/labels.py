@@ -55,11 +55,11 @@ def distinct(labels: Ragged) -> Ragged:
     return Ragged(pairs.astype(np.int32), offsets)
 
 
-def warn_of_odd_labels(labels: Ragged, names: list[str]) -> None:
+def warn_of_odd_labels(names: list[str], examples: int, uses: int) -> None:
     """Point out what usually means a wrong column, or labels typed by hand."""
-    if len(names) >= 10 and len(names) > 0.8 * len(labels.values):
+    if len(names) >= 10 and len(names) > 0.8 * uses:
         log.warning(
-            f"Nearly all labels are different: {len(names):,} for {len(labels):,} examples. "
+            f"Nearly all labels are different: {len(names):,} for {examples:,} examples. "
             "Check that they come from the right column."
         )
     joined = [name for name in names if re.search("[,;|]", name)]

@@ -1,15 +1,15 @@
 """The words that have an id of their own."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fasttext_app.config import Features
-from fasttext_app.features.tokens import Tokens, keys_of
+from fasttext_app.features.tokens import Tokens, as_tokens, keys_of
 from fasttext_app.native import arrow, simd
 from fasttext_app.native.jit import In, Out, inline, kernel
+
+FEWEST_REMEMBERED = 900_000
+_WORD_BYTES = 32  # Generous for the average word.
 
 
 class KeyIndex:
@@ -40,28 +40,46 @@ class KeyIndex:
 
 
 class Tally:
-    """How often each token occurs."""
+    """How often each token occurs.
 
-    def __init__(self) -> None:
-        self._index, self._words = KeyIndex(), [arrow.strings([])]
-        self._counts = np.zeros(0, np.int64)
+    Its memory is bounded. With twice as many words as are `wanted`, or twice their likely bytes,
+    it forgets the rarer half, whose counts start again if they come back.
+    """
+
+    def __init__(self, wanted: int) -> None:
+        self._wanted = max(wanted, FEWEST_REMEMBERED)
+        self._counts: NDArray[np.int64]
+        self._bytes: int
+        self._clear()
 
     def add(self, tokens: Tokens, times: NDArray[np.int64] | None = None) -> None:
         """Count each token once, or so many `times`."""
         numbers, firsts = self._index.add(tokens.keys)
         self._words.append(tokens.strings(firsts))
-        counts = np.bincount(numbers, times, self._index.size).astype(np.int64, copy=False)
-        counts[: len(self._counts)] += self._counts
-        self._counts = counts
+        self._bytes += len(arrow.to_bytes(self._words[-1])[0])
+        if len(self._counts) < self._index.size:
+            self._counts = np.pad(self._counts, (0, len(self._index.keys) - len(self._counts)))
+        np.add.at(self._counts, numbers, 1 if times is None else times)
+        if max(self._index.size, self._bytes // _WORD_BYTES) > 2 * self._wanted:
+            self._forget()
 
     def commonest(
         self, least: int, most_words: int | None = None
     ) -> tuple[pa.LargeStringArray, NDArray[np.int64]]:
         """Words that occur `least` times or more, and their counts. Equals keep their order."""
-        kept = np.argsort(-self._counts, kind="stable")[: (self._counts >= least).sum()][
-            :most_words
-        ]
-        return pa.concat_arrays(self._words).take(arrow.from_numpy(kept)), self._counts[kept]
+        counts = self._counts[: self._index.size]
+        kept = np.argsort(-counts, kind="stable")[: (counts >= least).sum()][:most_words]
+        return pa.concat_arrays(self._words).take(arrow.from_numpy(kept)), counts[kept]
+
+    def _clear(self) -> None:
+        self._index, self._words = KeyIndex(), [arrow.strings([])]
+        self._counts, self._bytes = np.zeros(0, np.int64), 0
+
+    def _forget(self) -> None:
+        words, counts = self.commonest(1, self._wanted)
+        kept = np.searchsorted(arrow.to_bytes(words)[1][1:], _WORD_BYTES * self._wanted, "right")
+        self._clear()
+        self.add(as_tokens(words[: int(kept)]), counts[:kept])
 
 
 class Vocabulary:
@@ -71,14 +89,6 @@ class Vocabulary:
         self.words = words
         self.index = KeyIndex()
         self.index.add(keys_of(words))
-
-    @classmethod
-    def count(cls, batches: Iterable[Tokens], settings: Features) -> "Vocabulary":
-        """Keep the commonest words."""
-        tally = Tally()
-        for tokens in batches:
-            tally.add(tokens)
-        return cls(tally.commonest(settings.min_word_count, settings.max_words)[0])
 
     @classmethod
     def from_lines(cls, data: NDArray[np.uint8], any_bytes: bool = False) -> "Vocabulary":

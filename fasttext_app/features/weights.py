@@ -1,6 +1,7 @@
 """Ids to weighted table rows: each distinct id once, with the combiner folded into its weight."""
 
 import math
+import threading
 from collections.abc import Sequence
 
 import numpy as np
@@ -40,6 +41,7 @@ class Weigher:
         compact: bool = False,
     ) -> None:
         self.settings, self.row_ids, self.idf, self.rare_idf = settings, row_ids, idf, rare_idf
+        self.id_count = id_count
         self.shift = max(1, (id_count // (len(row_ids) + 1)).bit_length() + 1) if compact else 0
         if compact:
             # For each run of `2**shift` ids, where its first is listed. Then the ids, then the idf.
@@ -110,21 +112,34 @@ def _plans(settings: Bags) -> list[list[tuple[int, int, int]]]:
     return [bags(WORDS, settings.combiner)]
 
 
-def document_frequencies(parts: Sequence[Ragged], id_count: int, threads: int) -> NDArray[np.int64]:
-    """For each id, the number of texts that have it."""
-    threads = min(threads, len(parts), _MAX_COUNTING_THREADS)
+class Frequencies:
+    """Counts, for each id, the texts that have it. Threads may add at once."""
 
-    def count(thread: int) -> NDArray[np.int32]:
-        tallies, texts = np.zeros(2 * id_count, np.int32), 0
-        for ids in parts[thread::threads]:
+    def __init__(self, id_count: int) -> None:
+        self._id_count = id_count
+        self._idle: list[tuple[NDArray[np.int32], int]] = []  # Tallies, and the texts in each.
+        self._turns = threading.Semaphore(_MAX_COUNTING_THREADS)
+
+    def add(self, ids: Ragged) -> None:
+        with self._turns:
+            try:
+                tallies, texts = self._idle.pop()
+            except IndexError:
+                tallies, texts = np.zeros(2 * self._id_count, np.int32), 0
             _count_documents(ids.values, ids.offsets, texts, tallies)
-            texts += len(ids) // COLUMNS
-        return tallies[::2]
+            self._idle.append((tallies, texts + len(ids) // COLUMNS))
 
-    frequencies = np.zeros(id_count, np.int64)
-    for counts in ordered_map(count, range(threads), threads):
-        frequencies += counts
-    return frequencies
+    def total(self) -> NDArray[np.int64]:
+        frequencies = np.zeros(self._id_count, np.int64)
+        while self._idle:
+            frequencies += self._idle.pop()[0][::2]
+        return frequencies
+
+
+def document_frequencies(parts: Sequence[Ragged], id_count: int, threads: int) -> NDArray[np.int64]:
+    frequencies = Frequencies(id_count)
+    list(ordered_map(frequencies.add, parts, threads))
+    return frequencies.total()
 
 
 def inverse_frequency(frequencies: np.ndarray, texts: int) -> NDArray[np.float32]:

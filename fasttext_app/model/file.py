@@ -1,14 +1,9 @@
 """The model file: safetensors, with a description in one metadata key. See `docs/formats.md`."""
 
-import json
-import mmap
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from fasttext_app.config import Bags, Features, Training
 from fasttext_app.errors import MissingPackage, UserError
@@ -17,20 +12,16 @@ from fasttext_app.features.pieces import Pieces
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.features.weights import Weigher
 from fasttext_app.files import check_writable, replacing
-from fasttext_app.model import packing
+from fasttext_app.model import container, packing
 from fasttext_app.model.calibration import Calibration
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.container import Arrays, Description
 from fasttext_app.native.characters import LABEL_PREFIX
-from fasttext_app.native.crc import crc32c
 
 VERSION = 3
 _PLAIN_VERSION = 2  # Enough for a model that is not compressed, so earlier releases open it.
 FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
 _KEY = "fasttext_app"
-_DTYPES = {"F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U16": "<u2", "U8": "u1"}
-
-Description = dict[str, Any]
-Arrays = dict[str, np.ndarray]
 
 
 def pack(classifier: Classifier) -> tuple[Description, Arrays]:
@@ -133,20 +124,13 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
 
 def size_of(classifier: Classifier) -> int:
     """The bytes that `save` would write."""
-    return len(safetensors.numpy.save(*_contents(classifier)))
+    return container.size_of(_KEY, *pack(classifier))
 
 
 def save(classifier: Classifier, path: Path) -> None:
     check_writable(path)
-    arrays, metadata = _contents(classifier)
     with replacing(path) as draft:
-        draft.touch()
-        usual_mode = draft.stat().st_mode  # safetensors would leave the file private.
-        try:
-            safetensors.numpy.save_file(arrays, draft, metadata)
-        except safetensors.SafetensorError as error:
-            raise OSError(str(error)) from error
-        draft.chmod(usual_mode)
+        container.write(draft, _KEY, *pack(classifier))
 
 
 def is_fasttext(path: Path) -> bool:
@@ -161,54 +145,19 @@ def is_fasttext(path: Path) -> bool:
 def load(path: Path, verify: bool = False) -> Classifier:
     """Map the file into memory. `verify` also reads it all, to compare it with its checksum."""
     try:
-        description, arrays = _map(path)
+        description, arrays = container.mapped(path, _KEY)
         newer = description["version"] > VERSION
         if not newer:
-            if verify and description.pop("checksum") != _checksum(description, arrays):
-                raise ValueError("it fails its checksum")
+            if verify:
+                container.verify(description, arrays)
             return unpack(description, arrays)
     except MissingPackage:
         raise
     except OSError as error:
         raise UserError(f"Cannot read the model {path}: {error.strerror or error}.") from error
-    except (ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
+    except container.DAMAGE as error:
         raise UserError(
             f"{path} is not a fasttext-app model, or is damaged ({str(error).rstrip('.')}). "
             "Check the path, or copy or train the model again."
         ) from error
     raise UserError(f"{path} was written by a newer fasttext-app. Upgrade to read it.")
-
-
-def _contents(classifier: Classifier) -> tuple[Arrays, dict[str, str]]:
-    description, arrays = pack(classifier)
-    description["checksum"] = _checksum(description, arrays)
-    return arrays, {_KEY: _as_json(description)}
-
-
-def _map(path: Path) -> tuple[Description, Arrays]:
-    with path.open("rb") as stream:
-        with safetensors.safe_open(path, "numpy") as checked:  # Checks the header and the length.
-            metadata = checked.metadata() or {}
-        content = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-    if _KEY not in metadata:
-        raise ValueError("it is another program's safetensors file")
-    start = 8 + int.from_bytes(content[:8], "little")
-    header = json.loads(content[8:start])
-    del header["__metadata__"]
-    data = np.frombuffer(content, np.uint8)[start:]
-    arrays = {
-        name: data[slice(*at["data_offsets"])].view(_DTYPES[at["dtype"]]).reshape(at["shape"])
-        for name, at in header.items()
-    }
-    return json.loads(metadata[_KEY]), arrays
-
-
-def _as_json(description: Description) -> str:
-    return json.dumps(description, sort_keys=True)
-
-
-def _checksum(description: Description, arrays: Arrays) -> int:
-    crc = crc32c(np.frombuffer(_as_json(description).encode(), np.uint8), 0)
-    for name in sorted(arrays):
-        crc = crc32c(arrays[name].reshape(-1).view(np.uint8), crc)
-    return crc

@@ -26,6 +26,18 @@ def children_of(label_counts: NDArray[np.int64]) -> NDArray[np.int32]:
     return np.array(children, np.int32)
 
 
+def with_rarer_labels(label_counts: NDArray[np.int64], added: int) -> NDArray[np.int64]:
+    """Counts whose tree is the same, but for `added` labels that branch off the last one.
+
+    Their questions come before the others.
+    """
+    if not added:
+        return label_counts
+    counts = np.append(label_counts.clip(1) * 2 * added, np.ones(added, np.int64))
+    counts[len(label_counts) - 1] -= added
+    return counts
+
+
 def paths_of(label_counts: NDArray[np.int64]) -> Ragged:
     """For each label, the output rows from it up to the root, weighted 1 where it is under yes."""
     count, children = len(label_counts), children_of(label_counts).tolist()

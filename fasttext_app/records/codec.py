@@ -5,7 +5,6 @@ with other features, which it skips. It trusts no length that the file gives.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasttext_app.features.encoder import COLUMNS
 from fasttext_app.native.crc import masked_crc
@@ -35,13 +34,6 @@ def encode(ids: Ragged, labels: Ragged, first_bucket: int) -> Ragged:
     )
     data.resize(offsets[-1], refcheck=False)
     return Ragged(data, offsets)
-
-
-def gather(records: Ragged, order: NDArray[np.int64]) -> NDArray[np.uint8]:
-    """The bytes of the chosen records."""
-    data = np.empty((records.offsets[order + 1] - records.offsets[order]).sum(), np.uint8)
-    _gather(records.values, records.offsets, order, data)
-    return data
 
 
 def decode(records: Records, limits: tuple[int, int, int]) -> tuple[Ragged, Ragged]:
@@ -141,17 +133,6 @@ def _encode(
                 at = _put_varint(data, at, value - base)
         _put_fixed(data, at, masked_crc(data, start + HEADER, at), FOOTER)
         offsets[text + 1] = at + FOOTER
-
-
-@kernel
-def _gather(
-    source: In[np.uint8], offsets: In[np.int64], order: In[np.int64], data: Out[np.uint8]
-) -> None:
-    at = np.uint64(0)
-    for record in order:
-        for i in range(np.uint64(offsets[record]), np.uint64(offsets[record + 1])):
-            data[at] = source[i]
-            at += np.uint64(1)
 
 
 @inline

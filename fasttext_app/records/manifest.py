@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.config import Features
 from fasttext_app.errors import MissingPackage, UserError
-from fasttext_app.features.corpus import Corpus
+from fasttext_app.features.census import Census
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.pieces import Pieces
 from fasttext_app.features.vocabulary import Vocabulary
@@ -23,6 +23,7 @@ from fasttext_app.native.crc import crc32c
 FORMAT, VERSION = "fasttext-app records", 1
 MANIFEST, VOCABULARY, LABELS = "manifest.json", "vocabulary.txt", "labels.txt"
 FREQUENCIES, TOKENIZER = "frequencies.safetensors", "tokenizer.model"
+SIDE_FILES = MANIFEST, VOCABULARY, LABELS, FREQUENCIES, TOKENIZER
 
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
 
@@ -39,6 +40,7 @@ class Manifest:
     label_names: list[str]
     frequencies: NDArray[np.int64]
     shards: dict[str, Shard]  # By file name.
+    census: Census | None  # Without one, the shards must be read for it.
 
 
 def is_prepared(path: Path) -> bool:
@@ -61,26 +63,30 @@ def reading(path: Path) -> Iterator[None]:
         raise UserError(f"{path} is damaged: {str(error).rstrip('.')}. {remedy}") from error
 
 
-def write_manifest(folder: Path, corpus: Corpus, shards: dict[str, Shard]) -> None:
-    ids, escapes = np.flatnonzero(corpus.frequencies), str.maketrans(_ESCAPES)
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    census, shards = manifest.census, manifest.shards
+    assert census
+    ids, escapes = np.flatnonzero(manifest.frequencies), str.maketrans(_ESCAPES)
     frequencies: dict[str, np.ndarray] = {
         "ids": ids.astype(np.int32),
-        "counts": corpus.frequencies[ids],
+        "counts": manifest.frequencies[ids],
+        "label_counts": census.label_counts,
+        "totals": np.array([census.multi_label, census.ids], np.int64),
     }
     files = {
-        VOCABULARY: corpus.encoder.vocabulary.to_lines().tobytes(),
-        LABELS: "".join(f"{name.translate(escapes)}\n" for name in corpus.label_names).encode(),
+        VOCABULARY: manifest.encoder.vocabulary.to_lines().tobytes(),
+        LABELS: "".join(f"{name.translate(escapes)}\n" for name in manifest.label_names).encode(),
         FREQUENCIES: safetensors.numpy.save(frequencies),
     }
-    if corpus.encoder.pieces:
-        files[TOKENIZER] = corpus.encoder.pieces.model
+    if manifest.encoder.pieces:
+        files[TOKENIZER] = manifest.encoder.pieces.model
     for name, content in files.items():
         (folder / name).write_bytes(content)
     description = {
         "format": FORMAT,
         "version": VERSION,
-        "examples": len(corpus),
-        "features": asdict(corpus.encoder.settings),
+        "examples": census.examples,
+        "features": asdict(manifest.encoder.settings),
         "shards": {name: asdict(shard) for name, shard in shards.items()},
         "checksums": {name: _checksum(content) for name, content in files.items()},
     }
@@ -122,7 +128,13 @@ def read_manifest(folder: Path) -> Manifest:
         stored = safetensors.numpy.load(content(FREQUENCIES))
         frequencies = np.zeros(encoder.id_count, np.int64)
         frequencies[stored["ids"]] = stored["counts"]
-    return Manifest(encoder, names, frequencies, shards)
+        census = None
+        if (counts := stored.get("label_counts")) is not None:
+            if counts.shape != (len(names),):
+                raise ValueError("its counts do not match the labels")
+            multi_label, ids = stored["totals"].tolist()
+            census = Census(examples, multi_label, ids, examples, counts, counts.astype(float))
+    return Manifest(encoder, names, frequencies, shards, census)
 
 
 def _checksum(content: bytes) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.config import Training, filled
-from fasttext_app.features.corpus import Corpus
+from fasttext_app.features.census import Census
 from fasttext_app.native.simd import LANES
 
 MULTI_LABEL_SHARE = 0.01  # Fewer examples than this with several labels are taken for slips.
@@ -23,9 +23,9 @@ def full_rank_dim(label_count: int) -> int:
     return -(-label_count // LANES) * LANES
 
 
-def for_data(settings: Training, corpus: Corpus) -> Training:
-    label_count = len(corpus.label_names)
-    several = (corpus.labels.lengths() > 1).mean() >= MULTI_LABEL_SHARE
+def for_data(settings: Training, census: Census) -> Training:
+    label_count = len(census.label_counts)
+    several = census.multi_label >= MULTI_LABEL_SHARE * census.examples
     settings = filled(
         settings,
         loss="ova" if several else "softmax",

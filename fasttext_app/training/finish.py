@@ -22,7 +22,7 @@ def finish(model: Classifier, frequencies: NDArray[np.int64], threads: int) -> C
     widths = weigher.settings.widths(settings.dim)  # The trained tables may be narrower.
     lengths = np.concatenate([_row_lengths(table, threads) for table in tables])
     if not all(np.isfinite(array).all() for array in (lengths, model.output, model.bias)):
-        raise diverged(settings)
+        raise diverged(settings.lr)
 
     # No cell of a table, folded or not, is larger than this.
     largest = float(lengths.max(initial=0)) * max(1, np.linalg.norm(model.output, axis=1).max())

@@ -1,26 +1,21 @@
-"""The one training loop: it shuffles, sets the rate and hands the engine a chunk at a time."""
+"""The one training loop: it sets the rate, and hands the engine a chunk at a time."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
-from typing import SupportsFloat, TypeVar
+from typing import SupportsFloat
 
-import numpy as np
-from numpy.typing import NDArray
-
-from fasttext_app.config import Training
-from fasttext_app.engines.interface import Engine, Examples
+from fasttext_app.engines.interface import Engine
 from fasttext_app.errors import UserError
-
-Item = TypeVar("Item")
+from fasttext_app.training.feed import Window
+from fasttext_app.training.schedule import Schedule
 
 
 @dataclass(frozen=True)
 class Progress:
     done: int  # Examples so far, over all epochs.
-    total: int
+    total: int  # An estimate, if time ends the run.
     epoch: int  # From 1.
     loss: float  # The mean over this epoch so far.
     rate: float
@@ -29,60 +24,65 @@ class Progress:
 Observer = Callable[[Progress], None]
 
 
-def run_epochs(
-    engine: Engine, examples: Examples, settings: Training, chunk: int, observe: Observer | None
-) -> Iterator[int]:
-    """Train as the rate falls linearly to zero, yielding each epoch's number as it ends."""
-    assert settings.epochs and settings.lr
-    count, total, lr = len(examples), settings.epochs * len(examples), settings.lr
+@dataclass
+class Position:
+    done: int = 0
+    loss: float = 0.0  # The sum over this epoch so far.
+    seconds: float = 0.0
 
-    def rate(done: int) -> float:
-        return lr * (1 - done / total)
 
-    def chunks(order: NDArray[np.int64], earlier: int) -> Iterator[tuple[int, SupportsFloat]]:
-        for start in range(0, count, chunk):
-            stop = min(start + chunk, count)
-            rates = rate(earlier + start), rate(earlier + stop)
-            yield stop, engine.train(examples, order[start:stop], *rates)
+class Loop:
+    def __init__(
+        self,
+        engine: Engine,
+        windows: Iterator[Window],
+        schedule: Schedule,
+        observe: Observer | None,
+    ) -> None:
+        self._engine, self._windows = engine, windows
+        self._schedule, self._observe = schedule, observe
+        self._window: Window | None = None  # What is left of it.
 
-    for epoch, order in enumerate(_orders(count, settings.epochs, settings.seed), 1):
-        earlier, loss = (epoch - 1) * count, 0.0
+    def train_round(self, at: Position) -> None:
+        """Move `at` on to the schedule's next pause."""
+        schedule, begun = self._schedule, at.done
+        end = schedule.next_stop(begun, schedule.round)
+        if begun % schedule.epoch == 0:
+            at.loss = 0.0
         # A chunk's loss is read once the next chunk has begun, so that a GPU always has work.
-        for seen, chunk_loss in _one_behind(chunks(order, earlier)):
-            loss += float(chunk_loss)
-            if not math.isfinite(loss):
-                raise diverged(settings)
-            if observe:
-                observe(Progress(earlier + seen, total, epoch, loss / seen, rate(earlier + seen)))
-        yield epoch
+        unread: deque[tuple[int, SupportsFloat]] = deque()
+        while begun < end:
+            examples, order = self._next(
+                min(schedule.next_stop(begun, schedule.chunk), end) - begun
+            )
+            rates = (schedule.rate(done, at.seconds) for done in (begun, begun + len(order)))
+            loss = self._engine.train(examples, order, *rates)
+            unread.append((begun := begun + len(order), loss))
+            while len(unread) > (1 if begun < end else 0):
+                self._arrive(at, *unread.popleft())
 
+    def _next(self, most: int) -> Window:
+        examples, order = self._window or next(self._windows)
+        self._window = Window(examples, order[most:]) if len(order) > most else None
+        return Window(examples, order[:most])
 
-def _orders(count: int, epochs: int, seed: int) -> Iterator[NDArray[np.int64]]:
-    """Each is drawn while the epoch before it trains, which on a GPU may take no longer."""
-
-    def draw(epoch: int) -> NDArray[np.int64]:
-        return np.random.default_rng([seed, epoch]).permutation(count)
-
-    with ThreadPoolExecutor(1) as pool:
-        for order in _one_behind(pool.submit(draw, epoch) for epoch in range(1, epochs + 1)):
-            yield order.result()
-
-
-def _one_behind(items: Iterator[Item]) -> Iterator[Item]:
-    """Yield each item only after the next one has been made."""
-    held = list(islice(items, 1))
-    for item in items:
-        held.append(item)
-        yield held.pop(0)
-    yield from held
+    def _arrive(self, at: Position, done: int, loss: SupportsFloat) -> None:
+        schedule, at.done, at.loss = self._schedule, done, at.loss + float(loss)
+        if not math.isfinite(at.loss):
+            raise diverged(schedule.lr)
+        if self._observe:
+            share = schedule.share(done, at.seconds)
+            total, seen = round(done / share) if share else done, (done - 1) % schedule.epoch + 1
+            rate = schedule.rate(done, at.seconds)
+            self._observe(Progress(done, total, schedule.epoch_of(done), at.loss / seen, rate))
 
 
 class Diverged(UserError):
     """A search over settings carries on after this, and after no other mistake."""
 
 
-def diverged(settings: Training) -> Diverged:
+def diverged(lr: float | None) -> Diverged:
     return Diverged(
-        f"Training diverged: the loss or the weights are no longer finite at lr = {settings.lr:g}. "
+        f"Training diverged: the loss or the weights are no longer finite at lr = {lr:g}. "
         "Lower --lr tenfold, or leave it out."
     )

@@ -1,123 +1,167 @@
-"""One training run, from a corpus's ids to a model."""
+"""One training run, from a data set's ids to a model."""
 
-import copy
 import logging
+import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
-import numpy as np
-
-from fasttext_app.config import Config, Runtime, Training, show
+from fasttext_app.config import Runtime, Training, show
 from fasttext_app.engines.choice import choose_runtime, proven, start_engine
-from fasttext_app.engines.interface import State
+from fasttext_app.engines.interface import State, adagrad_sums
 from fasttext_app.features.corpus import Corpus
-from fasttext_app.features.weights import Weigher
+from fasttext_app.features.stream import Stream
 from fasttext_app.model.classifier import Classifier
-from fasttext_app.native.threads import thread_count
 from fasttext_app.training import defaults
+from fasttext_app.training.checkpoint import Facts, Standing
+from fasttext_app.training.course import run_course
+from fasttext_app.training.feed import Streamed, Weighing, make_feed
 from fasttext_app.training.finish import finish
-from fasttext_app.training.loop import Observer, run_epochs
-from fasttext_app.training.start import initial_state, make_examples, make_weigher
+from fasttext_app.training.job import Job
+from fasttext_app.training.schedule import Schedule, total_examples
 
 log = logging.getLogger(__name__)
 
-_CHUNK_WORK = 2e8  # Multiplications a thread between checks for Ctrl-C: about a tenth of a second.
+# Work is counted in multiplications.
+_WORK_A_SECOND = 2e9  # On one thread.
+_CHUNK_WORK = 2e8  # For each thread, between checks for Ctrl-C.
 _STEP_WORK = 16  # What fetching a row or turning a score into a probability costs besides.
 _FUSED_CHUNK = 256  # Steps. It is a whole number of graphs, so none is padded.
+_MERGE_WORK = 100  # For each cell of the model, between merges, which then take little of the time.
+_MERGES_AN_EPOCH = 4  # At least.
 
-Start = Callable[[Corpus, Weigher, Training], State]
-Judge = Callable[[Classifier, int], float]  # Scores the model after an epoch. Higher is better.
+
+class Judge(NamedTuple):
+    score: Callable[[Classifier, int], float]  # Of the model after an epoch. Higher is better.
+    fingerprint: int  # Of the data that it judges by.
 
 
 class Trained(NamedTuple):
     model: Classifier  # As it was trained: `finish` makes it fit to store.
     epochs: int  # That it has had.
+    last_epoch: int  # That the run reached.
 
 
 class Trainer:
-    """A corpus, weighed once, to train on any number of times. It uses up the corpus's ids."""
+    """Ids, weighed once, to train on any number of times. It uses up a corpus's ids."""
 
-    def __init__(self, corpus: Corpus, config: Config, quiet: bool = False) -> None:
-        self._corpus, self._quiet = corpus, quiet
-        self._threads = thread_count(config.runtime.threads)
-        settings = defaults.for_data(config.training, corpus)
-        self._weigher = make_weigher(corpus, config.bags, settings)
-        self._examples = make_examples(corpus, self._weigher, settings, self._threads)
+    def __init__(self, ids: Corpus | Stream, job: Job) -> None:
+        self._ids, self._census, self._job = ids, ids.census, job
+        self._fingerprint = ids.fingerprint if job.checkpoint or job.team.size > 1 else 0
+        settings = job.start.settings(job.config.training, self._census)
+        self._weigher = job.start.weigher(ids, job.config.bags, settings)
+        weigh = Weighing(self._weigher, self._census, settings)
+        self._feed = make_feed(ids, weigh, job.team, job.room, job.threads)
 
-    def train(
-        self,
-        config: Config,
-        observe: Observer | None = None,
-        start: Start = initial_state,
-        judge: Judge | None = None,
-        last_epoch: int | None = None,
-    ) -> Trained:
+    def train(self, job: Job, judge: Judge | None = None, last_epoch: int | None = None) -> Trained:
         """With a `judge`, stop when its scores have stopped rising, and keep the best epoch."""
-        corpus, weigher, examples = self._corpus, self._weigher, self._examples
-        settings = defaults.for_data(config.training, corpus)
-        state = start(corpus, weigher, settings)
-        label_counts = np.bincount(corpus.labels.values, minlength=len(state.bias))
-        asked = {"hs": len(state.bias).bit_length(), "ns": settings.negatives + 1}
-        outputs = asked.get(str(settings.loss), len(state.bias))  # The output rows of a step.
-        epoch_work = sum(
-            (len(bags.values) + len(examples) * outputs) * (table.shape[1] + _STEP_WORK)
-            for bags, table in zip(examples.bags, state.tables, strict=True)
-        )
-        assert settings.epochs
-        runtime = choose_runtime(config.runtime, settings, epoch_work * settings.epochs)
-        settings = defaults.for_engine(settings, runtime.engine, len(examples))
-        runtime = proven(runtime, settings, state)
-        assert runtime.threads and settings.batch_size
-        self._announce(settings, runtime)
-        engine = start_engine(runtime, settings, state)
+        ids, census, weigher = self._ids, self._census, self._weigher
+        settings = job.start.settings(job.config.training, census)
+        state = job.start.state(census, weigher, settings)
+        settings, runtime, schedule = self._plan(job, settings, state)
+        standing = Standing(replace(state, accumulators=adagrad_sums(state, settings)))
+        if not job.quiet:
+            self._announce(settings, runtime)
+        facts = self._facts(settings, runtime, judge)
+        job.team.check_same(facts | {"device": runtime.device, "merge_every": schedule.round})
+        if job.checkpoint:
+            job = replace(job, checkpoint=replace(job.checkpoint, facts=facts))
+            standing = _resumed(job, standing, schedule)
+        counts = job.start.label_counts(census)
 
         def model_of(now: State) -> Classifier:
-            facts = corpus.encoder, weigher, corpus.label_names, settings
-            model = Classifier(*facts, now.tables, now.output, now.bias, label_counts=label_counts)
+            parts = ids.encoder, weigher, ids.label_names, settings, now.tables, now.output
+            model = Classifier(*parts, now.bias, label_counts=counts, label_prefix=job.start.prefix)
             return model.rescaled(defaults.score_scale(settings, len(now.bias)), 0.0)
 
-        batches = _CHUNK_WORK * runtime.threads * len(examples) / epoch_work / settings.batch_size
-        steps = _FUSED_CHUNK if runtime.engine == "triton" else max(int(batches), runtime.threads)
-        best, best_score, last_gain = None, -1.0, 0
-        for epoch in run_epochs(engine, examples, settings, steps * settings.batch_size, observe):
-            if judge and (score := judge(model_of(state := engine.state()), epoch)) >= best_score:
-                last_gain = epoch if score > best_score else last_gain
-                own = state if epoch == settings.epochs else copy.deepcopy(state)
-                best, best_score = Trained(model_of(own), epoch), score
-            if epoch == last_epoch or (judge and epoch - last_gain >= settings.patience):
-                break
-        return best or Trained(model_of(engine.state()), epoch)
+        engine = start_engine(runtime, settings, standing.state, counts)
+        scorer = (lambda now, epoch: judge.score(model_of(now), epoch)) if judge else None
+        run_course(job, settings, schedule, self._feed, engine, standing, scorer, last_epoch)
+        last = schedule.epoch_of(standing.at.done)
+        model = model_of(standing.best or standing.state)
+        return Trained(model, standing.verdicts.best_epoch or last, last)
 
     def finished(self, model: Classifier) -> Classifier:
         """The model to keep. After this the trainer is spent."""
-        self._examples = replace(self._examples, bags=())
-        return finish(model, self._corpus.frequencies, self._threads)
+        del self._feed
+        frequencies = self._job.start.frequencies(self._ids)
+        return finish(model, frequencies, self._job.threads)
+
+    def _plan(
+        self, job: Job, settings: Training, state: State
+    ) -> tuple[Training, Runtime, Schedule]:
+        limits, count, labels = job.config.runtime, len(self._feed), len(state.bias)
+        asked = {"hs": labels.bit_length(), "ns": settings.negatives + 1}
+        rows = self._census.ids / self._census.examples + asked.get(str(settings.loss), labels)
+        work = rows * (state.output.shape[1] + _STEP_WORK)  # For each example.
+        seconds = limits.seconds or math.inf
+        most_work = seconds * _WORK_A_SECOND * job.threads
+        whole = min(work * total_examples(settings, limits, count), most_work)
+        runtime = choose_runtime(limits, settings, whole)
+        settings = defaults.for_engine(settings, runtime.engine, count)
+        runtime = proven(runtime, settings, state)
+        assert runtime.threads and settings.batch_size and settings.lr
+
+        batch = settings.batch_size
+        steps = max(int(_CHUNK_WORK * runtime.threads / work / batch), runtime.threads)
+        chunk = batch * (_FUSED_CHUNK if runtime.engine == "triton" else steps)
+        pause = chunk if job.checkpoint or limits.seconds else count
+        if job.team.size > 1:
+            cells = sum(array.size for array in state.arrays())
+            usual = min(max(_MERGE_WORK * cells, _WORK_A_SECOND) / work, count / _MERGES_AN_EPOCH)
+            pause = batch * math.ceil((limits.merge_every or usual) / batch)
+        total = total_examples(settings, limits, count)
+        return settings, runtime, Schedule(count, total, seconds, settings.lr, chunk, pause)
+
+    def _facts(self, settings: Training, runtime: Runtime, judge: Judge | None) -> Facts:
+        return {
+            "examples": self._census.examples,
+            "labels": len(self._ids.label_names),
+            "the data's fingerprint": self._fingerprint,
+            "the fingerprint of --valid": judge and judge.fingerprint,
+            "total weight": float(f"{self._census.weight:.9g}"),
+            **asdict(self._ids.encoder.settings),
+            **asdict(self._weigher.settings),
+            **asdict(settings),
+            "steps": runtime.steps,
+            "seconds": runtime.seconds,
+            "ranks": self._job.team.size,
+            "the checksum of --init": self._job.start.checksum(),
+        }
 
     def _announce(self, settings: Training, runtime: Runtime) -> None:
-        if self._quiet:
-            return
-        corpus, features = self._corpus, self._corpus.encoder.settings
+        features, size = self._ids.encoder.settings, self._job.team.size
+        bounds = {"epoch": settings.epochs, "step": runtime.steps, "second": runtime.seconds}
+        length = " or ".join(_counted(count, unit) for unit, count in bounds.items() if count)
         log.info(
-            f"{len(corpus):,} examples, {len(corpus.label_names):,} labels, "
+            f"{self._census.examples:,} examples, {len(self._ids.label_names):,} labels, "
             f"{len(self._weigher.row_ids):,} table rows. dim {settings.dim}, {settings.loss}"
-            f"{' with a margin' * bool(settings.margin)}, {settings.epochs} epochs from lr "
-            f"{settings.lr:.3g}, word n-grams {features.word_ngrams}, "
-            f"character n-grams {show(features.char_ngrams)}."
+            f"{' with a margin' * bool(settings.margin)}, {length} from lr {settings.lr:.3g}, "
+            f"word n-grams {features.word_ngrams}, character n-grams {show(features.char_ngrams)}."
         )
         log.info(
             f"Training on {runtime.device} with the {runtime.engine} engine, "
-            f"{runtime.threads} thread{'s' * (runtime.threads != 1)}."
+            f"{_counted(runtime.threads, 'thread')}{f' in each of {size} ranks' * (size > 1)}."
         )
+        if isinstance(self._feed, Streamed):
+            log.info(f"Streaming from disk, {_counted(self._feed.buffer, 'example')} at a time.")
 
 
-def train_classifier(
-    corpus: Corpus,
-    config: Config,
-    observe: Observer | None,
-    start: Start = initial_state,
-    last_epoch: int | None = None,
-) -> Classifier:
-    """Uses up the corpus's ids. `start` makes the untrained model."""
-    trainer = Trainer(corpus, config)
-    return trainer.finished(trainer.train(config, observe, start, last_epoch=last_epoch).model)
+def train_classifier(ids: Corpus | Stream, job: Job, last_epoch: int | None = None) -> Classifier:
+    """Uses up a corpus's ids."""
+    trainer = Trainer(ids, job)
+    return trainer.finished(trainer.train(job, last_epoch=last_epoch).model)
+
+
+def _resumed(job: Job, fresh: Standing, schedule: Schedule) -> Standing:
+    checkpoint = job.checkpoint
+    assert checkpoint
+    saved = job.team.from_leader(lambda: checkpoint.load(fresh.state, schedule.total))
+    if saved:
+        share = 1 if saved.over else schedule.share(saved.at.done, saved.at.seconds)
+        log.info(f"Carrying on from {checkpoint.path}, where training is {share:.0%} done.")
+    return saved or fresh
+
+
+def _counted(count: float | None, unit: str) -> str:
+    return f"{count:,.15g} {unit}{'s' * (count != 1)}"

@@ -1,67 +1,70 @@
-"""What a run starts from: its examples and an untrained model."""
-
-import os
+"""What a run starts from: its ids, the table's rows, and an untrained model."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.config import Bags, Training
-from fasttext_app.engines.interface import Examples, State
+from fasttext_app.config import Bags, Config, Training
+from fasttext_app.engines.interface import State
 from fasttext_app.errors import UserError
+from fasttext_app.features.census import Census
 from fasttext_app.features.corpus import Corpus
+from fasttext_app.features.stream import Stream
 from fasttext_app.features.weights import Weigher, inverse_frequency
+from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.linear import CACHE_LINE
-from fasttext_app.native.threads import ordered_map
-from fasttext_app.ragged import concatenate, row_numbers
-from fasttext_app.training.defaults import full_rank_dim, ids_with_rows
-
-MAX_CLASS_WEIGHT = 50  # A heavier example would undo all that was learned before it.
+from fasttext_app.native.memory import machine_bytes
+from fasttext_app.records.dataset import Dataset, training_ids
+from fasttext_app.training import defaults
 
 
-def make_weigher(corpus: Corpus, bags: Bags, settings: Training) -> Weigher:
+class Start:
+    """A start from nothing. `continued.py` has the start from another model."""
+
+    prefix = LABEL_PREFIX
+
+    def read(self, data: Dataset, config: Config, room: int) -> Corpus | Stream:
+        return training_ids(data, config, room)
+
+    def settings(self, given: Training, census: Census) -> Training:
+        return defaults.for_data(given, census)
+
+    def weigher(self, ids: Corpus | Stream, bags: Bags, settings: Training) -> Weigher:
+        assert settings.dim
+        width, encoder = max(bags.widths(settings.dim)), ids.encoder
+        row_ids = defaults.ids_with_rows(ids.frequencies, width, settings.prune)
+        if bags.weighting == "tfidf":
+            idf = inverse_frequency(ids.frequencies[row_ids], len(ids))
+            rare_idf = float(inverse_frequency(np.array(1), len(ids)))
+        else:
+            idf, rare_idf = np.empty(0, np.float32), 1.0
+        return Weigher(bags, row_ids, idf, rare_idf, encoder.first_bucket, encoder.id_count)
+
+    def state(self, census: Census, weigher: Weigher, settings: Training) -> State:
+        return initial_state(census, weigher, settings)
+
+    def label_counts(self, census: Census) -> NDArray[np.int64]:
+        return census.label_counts
+
+    def frequencies(self, ids: Corpus | Stream) -> NDArray[np.int64]:
+        """For each id, the texts that had it in all that the model has learned from."""
+        return ids.frequencies
+
+    def checksum(self) -> int | None:
+        return None
+
+
+def initial_state(
+    census: Census, weigher: Weigher, settings: Training, least_width: int = 0
+) -> State:
     assert settings.dim
-    row_ids = ids_with_rows(corpus.frequencies, max(bags.widths(settings.dim)), settings.prune)
-    if bags.weighting == "tfidf":
-        idf = inverse_frequency(corpus.frequencies[row_ids], len(corpus))
-        rare_idf = float(inverse_frequency(np.array(1), len(corpus)))
-    else:
-        idf, rare_idf = np.empty(0, np.float32), 1.0
-    encoder = corpus.encoder
-    return Weigher(bags, row_ids, idf, rare_idf, encoder.first_bucket, encoder.id_count)
-
-
-def make_examples(corpus: Corpus, weigher: Weigher, settings: Training, threads: int) -> Examples:
-    """Takes the corpus's ids out of it as it goes, so that both are never held whole."""
-    parts = (corpus.parts.pop(0) for _ in range(len(corpus.parts)))
-    by_table = zip(*ordered_map(weigher.weigh, parts, threads), strict=True)
-    bags = tuple(concatenate(parts) for parts in by_table)
-    return Examples(bags, corpus.labels, _example_weights(corpus, settings))
-
-
-def _example_weights(corpus: Corpus, settings: Training) -> NDArray[np.float32]:
-    """They average 1, so that the learning rate keeps its meaning."""
-    weights = np.ones(len(corpus)) if corpus.weights is None else corpus.weights.astype(float)
-    if not weights.any():
-        raise UserError("Every example has a weight of 0. Check --weight-column.")
-    if settings.class_weights == "balanced":
-        labels = corpus.labels
-        totals = np.bincount(labels.values, weights[row_numbers(labels)])
-        shares = totals[totals > 0].mean() / totals.clip(1e-30)
-        per_label = shares.clip(max=MAX_CLASS_WEIGHT)[labels.values]
-        weights *= np.add.reduceat(per_label, labels.offsets[:-1]) / labels.lengths()
-    return (weights / weights.mean()).astype(np.float32)
-
-
-def initial_state(corpus: Corpus, weigher: Weigher, settings: Training) -> State:
-    assert settings.dim
-    random = np.random.default_rng([settings.seed, 0])
-    label_count, widths = len(corpus.label_names), weigher.settings.widths(settings.dim)
+    random, counts = np.random.default_rng([settings.seed, 0]), census.label_counts
+    label_count, widths = len(counts), weigher.settings.widths(settings.dim)
     heights = np.diff(weigher.row_bounds).tolist()
     _check_memory(4 * int(np.dot(heights, widths)))
     if settings.init == "zeros" and len(widths) == 1:
         # Every step is a mix of output rows, so with those in the first columns the other columns
         # would stay zero. They are left out until the table is stored.
-        widths = [min(settings.dim, full_rank_dim(label_count))]
+        widths = [min(settings.dim, defaults.full_rank_dim(max(label_count, least_width)))]
     tables = tuple(_aligned_zeros(*shape) for shape in zip(heights, widths, strict=True))
     output, bias = _aligned_zeros(label_count, sum(widths)), np.zeros(label_count, np.float32)
     if settings.init == "uniform":
@@ -71,13 +74,11 @@ def initial_state(corpus: Corpus, weigher: Weigher, settings: Training) -> State
             table *= 2 / table.shape[1]
     else:
         output[:] = _spread_directions(random, *output.shape)
-    counts = np.bincount(corpus.labels.values, minlength=label_count)
-    if settings.class_weights == "balanced":
-        counts = np.full(label_count, counts.mean())
+    usual = np.full(label_count, counts.mean()) if settings.class_weights == "balanced" else counts
     if settings.bias and settings.margin:
-        bias[:] = 4 * counts / len(corpus) - 2
+        bias[:] = 4 * usual / census.examples - 2
     elif settings.bias and settings.loss == "ova":
-        bias[:] = np.log((counts + 0.5) / (len(corpus) - counts + 0.5))
+        bias[:] = np.log((usual + 0.5) / (census.examples - usual + 0.5))
     return State(tables, output, bias)
 
 
@@ -96,7 +97,7 @@ def _aligned_zeros(rows: int, width: int) -> NDArray[np.float32]:
 
 
 def _check_memory(size: int) -> None:
-    if hasattr(os, "sysconf") and size > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+    if size > machine_bytes():
         raise UserError(
             f"The table would take {size / 1e9:.0f} GB, more than this machine has. "
             "Lower --dim or --buckets."

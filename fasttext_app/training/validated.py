@@ -1,6 +1,7 @@
 """Training with validation: the best epoch, calibration, a report, and training again on all."""
 
 import logging
+import math
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -8,23 +9,26 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.config import Config, Training
+from fasttext_app.config import Training
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.calibrate import calibrated
 from fasttext_app.evaluation.evaluate import encoded, evaluate_ids, report_unseen
 from fasttext_app.evaluation.metrics import Evaluation
-from fasttext_app.features.corpus import Corpus, Part, extended, split
+from fasttext_app.features.census import Part, fingerprints
+from fasttext_app.features.corpus import Corpus, extended, split
 from fasttext_app.features.labels import LabelIndex
+from fasttext_app.features.stream import Stream
 from fasttext_app.model.classifier import Classifier
-from fasttext_app.native.threads import thread_count
-from fasttext_app.records.dataset import Dataset, Prepared, Replay, training_corpus
+from fasttext_app.records.dataset import Dataset, Prepared, Replay
 from fasttext_app.training.holdout import hold_out, text_keys
-from fasttext_app.training.loop import Observer
-from fasttext_app.training.run import Trainer, train_classifier
+from fasttext_app.training.job import Job
+from fasttext_app.training.run import Judge, Trainer, train_classifier
 
 log = logging.getLogger(__name__)
 
+REFIT_CHECKPOINT = "refit.safetensors"
 _HARMLESS_OVERLAP = 0.05  # Short texts repeat by themselves.
+_HELD_BYTES = 2**27  # The most that a share of streamed data may be, in `Census.memory`'s terms.
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,18 @@ class Validation:
     index: LabelIndex  # The training labels, then any others.
 
     @classmethod
-    def of(cls, data: Dataset, corpus: Corpus, threads: int) -> "Validation":
-        index = LabelIndex(corpus.label_names)
-        return cls(list(encoded(data, corpus.encoder, index, threads)), index)
+    def of(cls, data: Dataset, ids: Corpus | Stream, threads: int) -> "Validation":
+        index = LabelIndex(ids.label_names)
+        return cls(list(encoded(data, ids.encoder, index, threads)), index)
 
     def evaluate(self, model: Classifier, threads: int) -> Evaluation:
         return evaluate_ids(model, self.parts, self.index, 1, 0.0, threads)
+
+    def fingerprint(self) -> int:
+        return sum(int(fingerprints(*part).sum()) for part in self.parts) % 2**32
+
+    def __len__(self) -> int:
+        return sum(len(labels) for _, labels in self.parts)
 
 
 def held_apart(corpus: Corpus, held: NDArray[np.bool_], threads: int) -> tuple[Corpus, Validation]:
@@ -47,64 +57,78 @@ def held_apart(corpus: Corpus, held: NDArray[np.bool_], threads: int) -> tuple[C
 
 
 def train_validated(
-    data: Dataset,
-    valid: Dataset | float,
-    config: Config,
-    observe: Observer | None,
-    report: Path | None,
-    refit: bool,
+    data: Dataset, valid: Dataset | float, job: Job, report: Path | None, refit: bool
 ) -> Classifier:
     """`valid` is other data, or the share of `data` to hold out."""
-    threads = thread_count(config.runtime.threads)
     if report and isinstance(valid, float) and isinstance(data, Prepared):
         raise UserError("A report on a held-out share needs the raw text, not a prepared folder.")
-    own, other = Replay(data, bool(report or refit)), None
+    own = Replay(data, bool(report) if isinstance(valid, float) else refit)
+    whole = job.read(own.again())
     if isinstance(valid, float):
-        whole = training_corpus(own.again(), config, threads)
-        held = hold_out(whole, valid, config.training.seed)
-        corpus, validation = held_apart(whole, held, threads)
-        log.info(f"Holding out {held.sum():,} of {len(held):,} examples for validation.")
+        ids, validation, held = _held_out(whole, valid, job, bool(report))
+        log.info(f"Holding out {len(validation):,} of {len(whole):,} examples for validation.")
     else:
-        corpus, other = training_corpus(own.again(), config, threads), Replay(valid, own.kept)
-        validation = Validation.of(other.again(), corpus, threads)
-        whole = replace(corpus, parts=list(corpus.parts))
-        _warn_of_overlap(corpus, validation)
-    if not refit:
+        other = Replay(valid, bool(report or refit))
+        ids, validation = whole, Validation.of(other.again(), whole, job.threads)
+        if isinstance(whole, Corpus):
+            _warn_of_overlap(whole, validation)
+            ids = replace(whole, parts=list(whole.parts))
+        elif refit and (isinstance(data, Prepared) or isinstance(valid, Prepared)):
+            raise UserError(
+                "--refit cannot join a prepared folder to other data while streaming. Prepare "
+                "both as one folder, and give --valid a share such as 0.01."
+            )
+    if not refit and isinstance(whole, Corpus):
         whole.parts.clear()
 
-    model, epochs = _best_model(corpus, validation, config, observe, threads)
-    if report:
+    model, epochs = _best_model(ids, validation, job)
+    if report and job.team.leads:
         from fasttext_app.evaluation.report import write_report
 
-        write_report(report, model, other.again() if other else own.only(held), threads)
+        texts = own.only(held) if isinstance(valid, float) else other.again()
+        write_report(report, model, texts, job.threads)
     if not refit:
         return model
     log.info("Training again on all the data. None is left to calibrate on, so that is dropped.")
-    if other:
-        whole = together(whole, validation, own, other, config)
-    del model
-    return train_classifier(whole, config, observe, last_epoch=epochs)
+    del model, ids
+    if not isinstance(valid, float):
+        whole = together(whole, validation, own, other, job)
+    saver = job.checkpoint
+    saver = saver and replace(saver, path=saver.path.with_name(REFIT_CHECKPOINT))
+    return train_classifier(whole, replace(job, checkpoint=saver, curves=None), epochs)
 
 
-def _best_model(
-    corpus: Corpus, validation: Validation, config: Config, observe: Observer | None, threads: int
-) -> tuple[Classifier, int]:
-    judged: list[Evaluation] = []
-
-    def judge(model: Classifier, epoch: int) -> float:
-        scores = validation.evaluate(model, threads)
-        if not judged:
-            report_unseen(scores)
-        judged.append(scores)
-        log.info(
-            f"Epoch {epoch}: validation P@1 {scores.precision_at_k:.4f}, "
-            f"macro F1 {scores.macro_f1:.4f}."
+def _held_out(
+    whole: Corpus | Stream, share: float, job: Job, needs_rows: bool
+) -> tuple[Corpus | Stream, Validation, NDArray[np.bool_]]:
+    """The rest, the share, and, if the data is in memory, which rows that is."""
+    if isinstance(whole, Corpus):
+        held = hold_out(whole, share, job.config.training.seed)
+        return *held_apart(whole, held, job.threads), held
+    if needs_rows:
+        raise UserError(
+            "A report on a held-out share needs the data in memory. Raise --memory, or give "
+            "--valid a file."
         )
-        return metric_of(scores, config.training)
+    count = math.ceil(len(whole) * min(share, _HELD_BYTES / whole.census.memory()))
+    rest, parts = whole.split(min(count, len(whole) - 1), job.threads)
+    return rest, Validation(parts, LabelIndex(whole.label_names)), np.empty(0, np.bool_)
 
-    trainer = Trainer(corpus, config)
-    model, epochs = trainer.train(config, observe, judge=judge)
-    early = f"Stopped early, after epoch {len(judged)}. " * (len(judged) != model.training.epochs)
+
+def _best_model(ids: Corpus | Stream, validation: Validation, job: Job) -> tuple[Classifier, int]:
+    def judge(model: Classifier, epoch: int) -> float:
+        scores = validation.evaluate(model, job.threads)
+        if epoch == 1:
+            report_unseen(scores)
+        precision, macro_f1 = scores.precision_at_k, scores.macro_f1
+        log.info(f"Epoch {epoch}: validation P@1 {precision:.4f}, macro F1 {macro_f1:.4f}.")
+        if job.curves:
+            job.curves.add({"valid/precision": precision, "valid/macro_f1": macro_f1})
+        return metric_of(scores, job.config.training)
+
+    trainer = Trainer(ids, job)
+    model, epochs, last = trainer.train(job, Judge(judge, validation.fingerprint()))
+    early = f"Stopped early, after epoch {last}. " * (last < (model.training.epochs or 0))
     log.info(f"{early}Keeping epoch {epochs}, and calibrating it.")
     return calibrated(trainer.finished(model), validation.parts), epochs
 
@@ -118,13 +142,17 @@ def metric_of(scores: Evaluation, settings: Training) -> float:
 
 
 def together(
-    corpus: Corpus, validation: Validation, data: Replay, valid: Replay, config: Config
-) -> Corpus:
-    """Both sets as one corpus: from the texts if it can, for their words."""
-    threads, first, second = thread_count(config.runtime.threads), data.again(), valid.again()
-    if isinstance(first, Prepared) or isinstance(second, Prepared) or corpus.weights is not None:
-        return extended(corpus, validation.parts, validation.index.names, threads)
-    return training_corpus(chain(first, second), config, threads)
+    ids: Corpus | Stream, validation: Validation, data: Replay, valid: Replay, job: Job
+) -> Corpus | Stream:
+    """Both sets as one: from the texts if it can, for their words."""
+    first, second = data.again(), valid.again()
+    if isinstance(first, Prepared) or isinstance(second, Prepared):
+        assert isinstance(ids, Corpus)
+        return extended(ids, validation.parts, validation.index.names, job.threads)
+    usual = ids.census.weight / len(ids)  # The validation data has no weights of its own.
+    if usual != 1:
+        second = (replace(b, weights=np.full(len(b), usual, np.float32)) for b in second)
+    return job.read(chain(first, second))
 
 
 def _warn_of_overlap(corpus: Corpus, validation: Validation) -> None:

@@ -16,6 +16,7 @@ from fasttext_app.ragged import Ragged, row_numbers, row_range
 from fasttext_app.records.dataset import training_corpus
 from fasttext_app.sources.batch import Batch
 from fasttext_app.training.holdout import held_out, places, row_keys, text_keys
+from fasttext_app.training.job import Job
 from fasttext_app.training.run import Trainer
 from fasttext_app.training.validated import held_apart
 
@@ -69,7 +70,7 @@ def audit(data: Iterable[Batch], test: Iterable[Batch] | None, config: Config, t
     if top < 0:
         raise UserError(f"top must be 0 or more, not {top}.")
     threads, batches = thread_count(config.runtime.threads), list(data)
-    corpus, rows = training_corpus(iter(batches), config, threads), _Rows(batches)
+    corpus, rows = training_corpus(iter(batches), config), _Rows(batches)
     keys, firsts, groups, sizes = np.unique(
         text_keys(corpus.parts), return_index=True, return_inverse=True, return_counts=True
     )
@@ -114,6 +115,7 @@ def audit(data: Iterable[Batch], test: Iterable[Batch] | None, config: Config, t
 def _cross_validate(corpus: Corpus, config: Config, threads: int) -> tuple[np.ndarray, np.ndarray]:
     """For each row, by a model that never saw it: its best other label, and that label's lead."""
     config = config.changed(**{k: v for k, v in _CAUTIOUS.items() if k not in config.given})
+    job = Job(config, quiet=True)
     margins, suggested = np.zeros(len(corpus)), np.zeros(len(corpus), np.int64)
     place, step = (
         places(corpus, config.training.seed),
@@ -124,7 +126,7 @@ def _cross_validate(corpus: Corpus, config: Config, threads: int) -> tuple[np.nd
         if not held.any():
             continue
         rest, validation = held_apart(corpus, held, threads)
-        model, rows = Trainer(rest, config, quiet=True).train(config).model, np.flatnonzero(held)
+        model, rows = Trainer(rest, job).train(job).model, np.flatnonzero(held)
         for ids, labels in validation.parts:
             for start in range(0, len(labels), step):
                 own = row_range(labels, start, start + step)

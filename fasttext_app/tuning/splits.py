@@ -8,9 +8,11 @@ from dataclasses import replace
 from fasttext_app.config import Config, Features
 from fasttext_app.errors import UserError
 from fasttext_app.features.corpus import Corpus
+from fasttext_app.features.stream import Stream
 from fasttext_app.native.threads import thread_count
 from fasttext_app.records.dataset import Dataset, Replay, training_corpus
 from fasttext_app.training.holdout import held_out, hold_out, places
+from fasttext_app.training.job import Job
 from fasttext_app.training.run import Trainer
 from fasttext_app.training.validated import Validation, held_apart, together
 
@@ -50,7 +52,7 @@ class Splits:
                     rest, validation = replace(self.corpus, parts=[*self.corpus.parts]), self.given
                 else:
                     rest, validation = held_apart(self.corpus, self._held[number], self._threads)
-                self._ready.append((Trainer(rest, self._config, quiet=True), validation))
+                self._ready.append((Trainer(rest, Job(self._config)), validation))
             yield self._ready[number]
 
 
@@ -73,14 +75,14 @@ class SplitCache:
             del self._splits[next(iter(self._splits))]
         started = time.monotonic()
         valid = self._valid.again() if isinstance(self._valid, Replay) else self._valid
-        corpus = training_corpus(self._data.again(), config, thread_count(config.runtime.threads))
+        corpus = training_corpus(self._data.again(), config)
         splits = self._splits[corpus.encoder.settings] = Splits(corpus, valid, config)
         self.slowest = max(self.slowest, time.monotonic() - started)
         return splits
 
-    def everything(self, config: Config) -> Corpus:
+    def everything(self, config: Config) -> Corpus | Stream:
         """The training and the validation data together."""
         splits = self[config]
         if splits.given and isinstance(self._valid, Replay):
-            return together(splits.corpus, splits.given, self._data, self._valid, config)
+            return together(splits.corpus, splits.given, self._data, self._valid, Job(config))
         return splits.corpus

@@ -1,10 +1,10 @@
 """Finding the best settings for a data set, within a time."""
 
-import functools
 import logging
 import math
 import time
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.threads import thread_count
 from fasttext_app.records.dataset import Dataset, Prepared
 from fasttext_app.training import defaults
+from fasttext_app.training.job import Job
 from fasttext_app.training.loop import Observer, Progress
 from fasttext_app.training.run import train_classifier
 from fasttext_app.training.validated import metric_of
@@ -42,7 +43,10 @@ class _Tuner:
         pairs = asdict(corpus.encoder.settings).items()  # Chosen from the data, or by a folder.
         found = {name: value for name, value in pairs if value != getattr(config.features, name)}
         self._config = config.changed(**found)
-        training, features = defaults.for_data(config.training, corpus), corpus.encoder.settings
+        training, features = (
+            defaults.for_data(config.training, corpus.census),
+            corpus.encoder.settings,
+        )
         self._defaults = {
             "word_ngrams": features.word_ngrams,
             "char_ngrams": show(features.char_ngrams),
@@ -88,7 +92,9 @@ class _Tuner:
             raise GiveUp
         for trainer, validation in self.cache[config]:
             started = time.monotonic()
-            model = trainer.train(config, functools.partial(self._watch, watch, started)).model
+            model = trainer.train(
+                Job(config, partial(self._watch, watch, started), quiet=True)
+            ).model
             seconds = max(seconds, time.monotonic() - started)
             evaluation = validation.evaluate(model, self._threads)
             scores.append(metric_of(evaluation, config.training))
@@ -157,4 +163,4 @@ def tune_classifier(
     log.info("Training on all the data. None is left to calibrate on.")
     corpus = tuner.cache.everything(chosen)
     del tuner  # Its folds and other features make room for the final run.
-    return train_classifier(corpus, chosen, observe)
+    return train_classifier(corpus, Job(chosen, observe))

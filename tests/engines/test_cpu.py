@@ -38,11 +38,12 @@ def test_threads_visit_every_example_once():
 def test_a_sampled_loss_follows_a_plain_reference(loss):
     settings = Training(loss=loss, negatives=9, bias=False, output_lr_scale=0.5)
     examples, order = random_examples(40, 1, 7), np.arange(40)[::-1].copy()
-    engine = CpuEngine(random_state([11], 7), settings, 1, negligible=0.0)
+    sampler = Sampler(np.bincount(examples.labels.values, minlength=7), settings)
+    engine = CpuEngine(random_state([11], 7), settings, 1, sampler, negligible=0.0)
     found_loss = engine.train(examples, order, 0.2, 0.2)
 
     state, (bags,), total = random_state([11], 7), examples.bags, 0
-    asked, yes = Sampler(examples.labels, 7, settings).draw(order, 0.2)
+    asked, yes = sampler.draw(examples.labels, order, 0.2)
     for example, rows, places in zip(order, asked.to_lists(), yes.to_lists(), strict=True):
         span = slice(*bags.offsets[example : example + 2])
         hidden = bags.weights[span] @ state.tables[0][bags.values[span]]
@@ -58,14 +59,14 @@ def test_a_sampled_loss_follows_a_plain_reference(loss):
     assert_same_state(engine.state(), state)
 
 
-def one_label_each(counts):
+def drawn(counts, loss, order):
     labels = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-    return Ragged(labels, np.arange(len(labels) + 1))
+    own = Ragged(labels, np.arange(len(labels) + 1))
+    return Sampler(np.array(counts), Training(loss=loss)).draw(own, np.array(order), 0.1)
 
 
 def test_negatives_are_other_labels_by_the_root_of_their_counts():
-    sampler = Sampler(one_label_each([16, 9, 4, 1]), 4, Training(loss="ns"))
-    asked, yes = sampler.draw(np.full(4000, 20), 0.1)
+    asked, yes = drawn([16, 9, 4, 1], "ns", [20] * 4000)
     rows = asked.values.reshape(4000, 6)
     assert (rows[:, 0] == 1).all() and yes.to_lists() == [[0]] * 4000
     shares = np.bincount(rows[:, 1:].ravel()) / 20_000
@@ -75,7 +76,5 @@ def test_negatives_are_other_labels_by_the_root_of_their_counts():
 def test_the_tree_asks_about_a_labels_ancestors():
     paths = paths_of(np.array([5, 2, 1]))
     assert paths.to_lists() == [[1], [0, 1], [0, 1]] and paths.weights.tolist() == [1, 1, 0, 0, 0]
-    asked, yes = Sampler(one_label_each([5, 2, 1]), 3, Training(loss="hs")).draw(
-        np.array([7, 0, 5]), 0.1
-    )
+    asked, yes = drawn([5, 2, 1], "hs", [7, 0, 5])
     assert (asked.to_lists(), yes.to_lists()) == ([[0, 1], [1], [0, 1]], [[], [0], [0]])

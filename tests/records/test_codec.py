@@ -51,8 +51,7 @@ def test_protobuf_reads_what_we_write(examples):
         assert record == framed(record[12:-4])
         features = example_pb2.Example.FromString(record[12:-4]).features.feature
         assert tuple(list(features[name].int64_list.value) for name in codec.FEATURES) == example
-    backwards = codec.gather(records, np.arange(len(examples))[::-1].copy())
-    assert decoded(backwards.tobytes()) == examples[::-1]
+    assert decoded(records.values.tobytes()) == examples
 
 
 @given(examples)

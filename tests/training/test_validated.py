@@ -8,19 +8,15 @@ from hypothesis import strategies as st
 
 import fasttext_app
 from fasttext_app import UserError
-from fasttext_app.config import Config, Features
-from fasttext_app.features.corpus import build_corpus, extended, split
+from fasttext_app.config import Config
+from fasttext_app.features.corpus import extended, split
 from fasttext_app.features.weights import document_frequencies
-from fasttext_app.sources.memory import read_memory
 from fasttext_app.training.holdout import held_out, hold_out, places
-from fasttext_app.training.run import Trainer
-from tests.helpers import TEST, TRAIN, examples_of, succeeds, unpacked
+from fasttext_app.training.job import Job
+from fasttext_app.training.run import Judge, Trainer
+from tests.helpers import TEST, TRAIN, corpus_of, examples_of, succeeds, unpacked
 
 TEXTS, LABELS = examples_of(TRAIN)
-
-
-def corpus_of(texts, labels):
-    return build_corpus(read_memory(texts, labels), Features(buckets=10_007), 1)
 
 
 def noisy(count, seed):
@@ -38,7 +34,9 @@ def noisy(count, seed):
 def test_a_split_keeps_copies_together_and_every_label_in_training(rows):
     assume(len({label for _, labels in rows for label in labels}) > 1)
     texts = [text.upper() if number % 2 else text for number, (text, _) in enumerate(rows)]
-    corpus = corpus_of(texts, [sorted(map("L{}".format, labels)) for _, labels in rows])
+    corpus = corpus_of(
+        texts, [sorted(map("L{}".format, labels)) for _, labels in rows], buckets=10_007
+    )
     held = held_out(corpus, places(corpus, 0), 0, 0.5)
     assert len({(text, side) for (text, _), side in zip(rows, held, strict=True)}) == len(
         dict(rows)
@@ -61,7 +59,9 @@ def test_training_stops_early_and_keeps_the_best_epoch():
         seen.append(model.tables[0].copy())
         return [0.1, 0.5, 0.3, 0.4, 0.9][epoch - 1]
 
-    model, epochs = Trainer(corpus_of(TEXTS, LABELS), config).train(config, judge=judge)
+    model, epochs, _ = Trainer(corpus_of(TEXTS, LABELS), Job(config)).train(
+        Job(config), Judge(judge, 0)
+    )
     assert (epochs, len(seen)) == (2, 4)
     assert (model.tables[0] == seen[1]).all() and (seen[1] != seen[3]).any()
 

@@ -77,6 +77,9 @@ class FusedEngine:
         output, bias = arrays(self._output, self._bias)
         return State(arrays(*self._tables), output, bias, arrays(*self._squares))
 
+    def arrays(self) -> list[Tensor]:
+        return [*self._tables, self._output, self._bias, *self._squares]
+
     def _load(self, examples: Examples) -> None:
         self._feed = None  # Its memory makes room for the new one.
         feed = Feed(examples, self._texts.numel(), self._device, self._threads)

@@ -1,0 +1,93 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fasttext_app
+from fasttext_app import UserError
+from fasttext_app.training.feed import Held, windows_between
+from fasttext_app.training.loop import Loop, Position
+from fasttext_app.training.schedule import Schedule
+from tests.helpers import TEST, TRAIN, succeeds
+
+
+class Queueing:
+    def __init__(self):
+        self.events, self.orders, self.rates = [], [], []
+
+    def train(self, examples, order, first_rate, last_rate):
+        self.events.append("train")
+        self.orders += order.tolist()
+        self.rates += [first_rate, last_rate]
+        return self
+
+    def __float__(self):
+        self.events.append("read")
+        return 1.0
+
+
+def run(schedule, at):
+    engine = Queueing()
+    windows = windows_between(Held(range(schedule.epoch)), at.done, schedule.total, [3])
+    loop = Loop(engine, windows, schedule, None)
+    while at.done < schedule.total:
+        loop.train_round(at)
+    return engine
+
+
+def test_a_loss_is_read_only_after_the_next_chunk_has_begun():
+    engine = run(Schedule(25, 50, math.inf, 1.0, 10, 25), Position())
+    assert engine.events == ["train", "train", "read", "train", "read", "read"] * 2
+
+
+@given(*[st.integers(1, 40)] * 4, st.integers(0, 39))
+def test_a_run_is_its_epochs_orders_from_wherever_it_starts(epoch, total, chunk, pause, start):
+    start %= total
+    engine = run(Schedule(epoch, total, math.inf, 2.0, chunk, pause), Position(start))
+    orders = [np.random.default_rng([3, n + 1]).permutation(epoch) for n in range(total)]
+    assert engine.orders == np.concatenate(orders)[start:total].tolist()
+    assert engine.rates == sorted(engine.rates, reverse=True) and engine.rates[-1] == 0
+    assert engine.rates[0] == pytest.approx(2 - 2 * start / total)
+
+
+@pytest.mark.parametrize(
+    ("settings", "done"),
+    [
+        ({"steps": 300}, 300),
+        ({"steps": 10**6, "epochs": 2}, 512),
+        ({"steps": 3000, "epochs": 0}, 3000),
+        ({"steps": 5, "engine": "torch", "batch_size": 16}, 80),
+    ],
+)
+def test_steps_bound_a_run_and_its_rate(settings, done):
+    reports = []
+    fasttext_app.train(TRAIN, progress=reports.append, **settings)
+    assert (reports[-1].done, reports[-1].total, reports[-1].rate) == (done, done, 0)
+
+
+def test_the_data_repeats_until_the_seconds_are_up(monkeypatch):
+    reports = []  # A hundredth of a second passes for each epoch.
+    monkeypatch.setattr("fasttext_app.training.course.monotonic", lambda: 1 + len(reports) / 100)
+    model = fasttext_app.train(TRAIN, epochs=0, seconds=0.195, progress=reports.append)
+    assert reports[-1].epoch == 21 and 0 < reports[-1].rate < 0.05
+    assert model.evaluate(TRAIN).precision_at_k > 0.95
+
+
+def test_endless_data_needs_a_bound():
+    with pytest.raises(UserError, match="Give --steps or --seconds"):
+        fasttext_app.train(TRAIN, epochs=0)
+
+
+def test_tensorboard_reads_the_curves(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    succeeds(
+        "train", TRAIN, "--valid", TEST, "--out", tmp_path / "m", "--log-dir", tmp_path / "log"
+    )
+    events = EventAccumulator(str(tmp_path / "log")).Reload()
+    assert {"valid/precision", "valid/macro_f1", "train/lr"} < set(events.Tags()["scalars"])
+    losses = events.Scalars("train/loss")
+    assert [point.step for point in losses[:3]] == [256, 512, 768]
+    assert losses[-1].value < losses[0].value

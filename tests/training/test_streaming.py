@@ -1,0 +1,148 @@
+import logging
+import subprocess
+import time
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fasttext_app
+from fasttext_app import Ragged, UserError
+from fasttext_app.config import Config
+from fasttext_app.features.shuffle import Shuffler, Texts
+from fasttext_app.features.stream import Span, cut
+from fasttext_app.native import arrow
+from fasttext_app.native.memory import machine_bytes
+from fasttext_app.records.dataset import open_dataset
+from fasttext_app.sources.reading import Reading
+from fasttext_app.training.feed import Streamed
+from fasttext_app.training.job import Job
+from fasttext_app.training.run import Trainer
+from tests.helpers import APP, TEST, TRAIN, examples_of, unpacked
+
+TINY = "1MB"
+
+
+def shuffled(sizes, room):
+    shuffler, start = Shuffler(room, 0), 0
+    for size in sizes:
+        numbers, start = np.arange(start, start + size), start + size
+        shuffler.add(Texts(arrow.strings([*map(str, numbers)]), Ragged(numbers, range(size + 1))))
+    batches = [batch() for batch in shuffler.shuffled()]
+    texts = [int(text) for batch in batches for text in batch.strings.to_pylist()]
+    assert texts == [label for batch in batches for label in batch.labels.values]
+    return texts
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=8), st.integers(1, 3000))
+def test_shuffling_keeps_every_text_with_its_label(sizes, room):
+    assert sorted(shuffled(sizes, room)) == list(range(sum(sizes)))
+
+
+def test_every_stretch_of_a_spilled_shuffle_comes_from_all_over():
+    tenths = np.array(shuffled([100] * 200, 40_000)).reshape(20, -1) // 2000
+    counts = np.array([np.bincount(stretch, minlength=10) for stretch in tenths])
+    assert counts.min() > 55 and counts.max() < 145  # 100 are due.
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5))), *[st.integers(0, 20)] * 2)
+def test_cutting_spans_is_slicing_their_examples(shapes, start, stop):
+    def listed(spans):
+        return [(name, n) for name, first, last in spans for n in range(first, last)]
+
+    spans = [Span(name, first, first + size) for name, (first, size) in enumerate(shapes)]
+    assert listed(cut(spans, start, stop)) == listed(spans)[start:stop]
+
+
+@pytest.mark.parametrize("from_folder", [False, True])
+def test_a_streamed_epoch_has_each_held_example_once(prepared, from_folder):
+    def epoch(number, seen=0, **settings):
+        job = Job(Config.load(**settings))
+        data = open_dataset([prepared if from_folder else TRAIN], Reading())
+        feed = Trainer(job.read(data), job)._feed
+        assert isinstance(feed, Streamed) == bool(settings)
+        return [
+            (*examples.bags[0].to_lists()[n], *examples.labels.to_lists()[n])
+            for examples, order in feed.windows(number, seen, [0])
+            for n in order
+        ]
+
+    first = epoch(1, memory=TINY)
+    assert Counter(first) == Counter(epoch(1)) and first != epoch(2, memory=TINY)
+    assert epoch(1, 101, memory=TINY) == first[101:]
+
+
+def test_a_sorted_file_streams_to_the_accuracy_of_one_in_memory(tmp_path, caplog):
+    train, test = (unpacked(f"banking77/{split}.txt", tmp_path) for split in ("train", "test"))
+    train.write_bytes(b"".join(sorted(train.read_bytes().splitlines(keepends=True))))
+    fasttext_app.prepare(train, out=tmp_path / "folder", memory="8MB", shards=2)
+    for data in (train, tmp_path / "folder"):
+        caplog.clear()
+        with caplog.at_level(logging.INFO, "fasttext_app"):
+            assert fasttext_app.train(data, memory="16MB").evaluate(test).precision_at_k > 0.915
+        assert "Streaming from disk" in caplog.text
+
+
+def test_streaming_is_chosen_when_the_machine_is_too_small(monkeypatch, caplog):
+    monkeypatch.setattr("fasttext_app.native.memory.machine_bytes", lambda: 2_000_000)
+    with caplog.at_level(logging.INFO, "fasttext_app"):
+        fasttext_app.train(TRAIN)
+    assert "Streaming from disk" in caplog.text
+
+
+def test_a_containers_limit_is_the_machines_memory(tmp_path):
+    (tmp_path / "memory.max").write_text("max\n")
+    assert machine_bytes(tmp_path) > 2**28
+    (tmp_path / "memory.max").write_text("12345\n")
+    assert machine_bytes(tmp_path) == 12345
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"valid": 0.1, "refit": True},
+        {"valid": TEST, "refit": True},
+        {"loss": "hs", "epochs": 20},
+        {"engine": "torch", "batch_size": 4},
+        {"tokenizer": "sentencepiece", "vocab_size": 500, "ngram_dim": 8},
+    ],
+    ids=lambda settings: next(iter(settings)),
+)
+def test_other_ways_of_training_stream_too(settings, monkeypatch):
+    monkeypatch.setattr("fasttext_app.records.dataset._REPLAY_BYTES", 0)
+    assert fasttext_app.train(TRAIN, memory=TINY, **settings).evaluate(TRAIN).precision_at_k > 0.85
+
+
+def test_example_weights_survive_the_shuffle():
+    table = pa.table({"text": ["same"] * 4000, "label": ["a", "b"] * 2000, "w": [1, 3] * 2000})
+    model = fasttext_app.train(table, weight_column="w", memory=TINY, margin=False)
+    assert model.probabilities(["same"])[0, 1] == pytest.approx(0.75, abs=0.07)
+
+
+def test_what_streaming_cannot_do_is_said(prepared, tmp_path):
+    with pytest.raises(UserError, match="Raise --memory, or give --valid a file"):
+        fasttext_app.train(TRAIN, memory=TINY, valid=0.1, report=tmp_path / "r.html")
+    with pytest.raises(UserError, match="Prepare both as one folder"):
+        fasttext_app.train(prepared, memory=TINY, valid=TEST, refit=True)
+    with pytest.raises(UserError, match="memory must be a size of 1MB or more"):
+        fasttext_app.train(TRAIN, memory=4)
+
+
+def test_a_missing_temporary_folder_is_named(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
+    with pytest.raises(UserError, match=r"working data in .*gone.*TMPDIR"):
+        fasttext_app.train(TRAIN, memory=TINY)
+
+
+def test_the_next_prepare_clears_what_a_killed_one_left(tmp_path):
+    command = [*APP, "prepare", "-", "--out", tmp_path / "out"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+        while process.poll() is None and not any(tmp_path.iterdir()):
+            time.sleep(0.02)
+        process.kill()
+    assert [path.suffix for path in tmp_path.iterdir()] == [".partial"]
+    fasttext_app.prepare(*examples_of(TRAIN), out=tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
