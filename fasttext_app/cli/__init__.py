@@ -21,6 +21,7 @@ from fasttext_app.cli import (
     predict,
     prepare,
     score,
+    serve,
     train,
     tune,
 )
@@ -36,7 +37,7 @@ app = typer.Typer(
 PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Train": (train.train, tune.tune, check.check, prepare.prepare),
     "Understand": (evaluate.evaluate, explain.explain, info.info),
-    "Use": (predict.predict, score.score, embed.embed),
+    "Use": (predict.predict, score.score, serve.serve, embed.embed),
     "Convert": (compress.compress, export.export),
 }
 for panel, commands in PANELS.items():

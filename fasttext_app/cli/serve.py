@@ -1,0 +1,23 @@
+import signal
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from fasttext_app.cli import options
+
+
+def serve(
+    model: options.ModelFile,
+    host: Annotated[
+        str, Option(help="The address to listen on. 0.0.0.0 lets other machines in.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    threads: options.Threads = None,
+) -> None:
+    """Answer over HTTP, with a page for trying the model in a browser."""
+    from fasttext_app.api import load
+    from fasttext_app.serving.server import serve
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # For a server, this is a normal end.
+    serve(load(model), host, port, threads, lambda url: print(f"Serving on {url}", flush=True))

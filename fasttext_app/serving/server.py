@@ -1,0 +1,57 @@
+"""Listening on an address until a signal says to stop."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import uvicorn
+
+from fasttext_app.api import Model
+from fasttext_app.errors import UserError
+from fasttext_app.native.threads import thread_count
+from fasttext_app.serving.app import create_app
+
+GRACE_SECONDS = 25  # Under the 30 after which Kubernetes kills.
+
+
+def serve(
+    model: Model, host: str, port: int, threads: int | None, ready: Callable[[str], None]
+) -> None:
+    """`ready` is given the URL. SIGTERM or SIGINT ends it, after the requests in flight."""
+    logging.getLogger("uvicorn.error").addFilter(_is_not_a_cancellation)
+    with _listen(host, port) as listener, ThreadPoolExecutor(thread_count(threads)) as pool:
+        config = uvicorn.Config(
+            create_app(model, pool),
+            lifespan="off",
+            access_log=False,
+            log_level="warning",
+            timeout_graceful_shutdown=GRACE_SECONDS,
+        )
+        ready(_url(listener))
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        raise UserError(
+            f"Cannot listen on {host!r}, port {port}: {error}. --host must be an address of this "
+            "machine, and --port a free port, or 0 for any."
+        ) from error
+    # asyncio leaves this to whoever made the socket. Without it each answer is 40 ms late.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _is_not_a_cancellation(record: logging.LogRecord) -> bool:
+    """uvicorn counts the requests that outlast the grace, then gives a traceback for each."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
