@@ -10,6 +10,7 @@ from fasttext_app.evaluation.explain import Explanation
 from fasttext_app.serving.messages import MOST_LABELS, Explain, Predict, Predictions
 
 _SCORES_AT_ONCE = 2**17
+_QUICK_TEXTS, _QUICK_CHARACTERS = 128, 2**14
 _EXPLANATION = TypeAdapter(Explanation)
 
 
@@ -23,6 +24,11 @@ class Answers:
         model.predict(["warm", ""], k=-1)
         with suppress(UserError):  # Not every model can be explained.
             model.explain("warm")
+
+    def is_quick(self, asked: Predict) -> bool:
+        """Whether it is so little work that handing it to a thread would add much to it."""
+        few = len(asked.texts) <= min(_QUICK_TEXTS, self._step)
+        return few and sum(map(len, asked.texts)) <= _QUICK_CHARACTERS
 
     def predict(self, asked: Predict) -> str:
         texts = asked.texts

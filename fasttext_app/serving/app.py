@@ -16,11 +16,10 @@ from fasttext_app.serving.bodies import Asked, documented, read
 from fasttext_app.serving.messages import Explain, Health, Predict, Predictions
 
 _JSON = "application/json"
-_SHORT_TEXT = 2**12  # Characters. Labelling fewer costs about as much as going to a thread.
 
 
 def create_app(model: Model, pool: Executor) -> FastAPI:
-    """Work of any size goes to `pool`, which leaves the event loop free for other requests."""
+    """Slow work goes to `pool`, which leaves the event loop free for other requests."""
     answers = Answers(model)
     html = files("fasttext_app.serving").joinpath("page.html").read_bytes()
     app = FastAPI(
@@ -38,7 +37,7 @@ def create_app(model: Model, pool: Executor) -> FastAPI:
     async def predict(request: Request) -> Response:
         """Each text's labels and their probabilities, likeliest first. A blank text gets none."""
         asked = await read(request, Predict)
-        if len(asked.texts) == 1 and len(asked.texts[0]) < _SHORT_TEXT:
+        if answers.is_quick(asked):
             return Response(answers.predict(asked), media_type=_JSON)
         return await in_pool(answers.predict, asked)
 

@@ -1,0 +1,118 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from threading import Event
+
+import pytest
+
+import fasttext_app
+from fasttext_app.serving.messages import LONGEST_EXPLAINED, MOST_TEXTS
+from tests.helpers import FIXTURES, TEST, TRAIN, examples_of, shared
+
+TEXTS = ["", " \n", "😀 Café\x00", *examples_of(TEST)[0]]
+STORED = ["calibrated-v2", "compressed-v3", "imported-ova-v2", "pruned-hs-v2"]
+
+
+@pytest.fixture(scope="module")
+def client(client_for, model):
+    return client_for(model)
+
+
+def assert_same_predictions(client, model, **choice):
+    for texts in ([], TEXTS[:1], TEXTS[3:4], TEXTS, TEXTS * 12):
+        found = client.post("/predict", json={"texts": texts, **choice}).json()["predictions"]
+        expected = model.predict(texts, **choice)
+        assert [row["labels"] for row in found] == [row.labels for row in expected]
+        for row, wanted in zip(found, expected, strict=True):
+            assert row["probabilities"] == pytest.approx(wanted.probabilities, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", [*STORED, "lid.176.ftz"])
+def test_predictions_are_the_models(client_for, name):
+    path = FIXTURES / f"{name}.safetensors" if name in STORED else shared(f"models/{name}")
+    model = fasttext_app.load(path)
+    client = client_for(model)
+    for choice in ({}, {"k": 2}, {"k": 10**30}, {"k": -1, "threshold": 0.2}):
+        assert_same_predictions(client, model, **choice)
+
+
+def test_fitted_thresholds_and_precision_apply(client_for):
+    texts, labels = examples_of(TRAIN)
+    data = texts, [[label, "any"] for label in labels]
+    model = fasttext_app.train(*data, valid=data, loss="ova")
+    assert len(model.predict(texts[0]).labels) == 2
+    for choice in ({}, {"precision": 0.9}):
+        assert_same_predictions(client_for(model), model, **choice)
+
+
+@pytest.mark.parametrize("label", [None, "bug"])
+def test_explanations_are_the_models(client, model, label):
+    asked = {"text": "😀 My parcel is late", "label": label}
+    assert client.post("/explain", json=asked).json() == asdict(model.explain(**asked))
+
+
+def test_a_byte_order_mark_and_a_missing_content_type_do_no_harm(client):
+    answer = client.post("/predict", content='{"texts": ["late parcel"]}'.encode("utf-8-sig"))
+    assert answer.json()["predictions"][0]["labels"] == ["delivery"]
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "message"),
+    [
+        ("predict", b"", "Invalid JSON"),
+        ("predict", b'{"texts": ["caf\xe9"]}', "UTF-8"),
+        ("predict", rb'{"texts": ["\ud800"]}', "Invalid JSON"),
+        ("predict", b"[" * 100_000, "Invalid JSON"),
+        ("predict", ["a"], "should be an object"),
+        ("predict", {}, "texts: Field required"),
+        ("predict", {"texts": "a" * 100_000}, "texts: Input should be a valid array"),
+        ("predict", {"texts": ["a", None]}, "texts.1"),
+        ("predict", {"texts": [""] * (MOST_TEXTS + 1)}, f"at most {MOST_TEXTS}"),
+        ("predict", {"texts": ["a"], "top" * 100_000: 1}, "Extra inputs"),
+        ("predict", {"texts": ["a"], "k": True}, "k: Input should be a valid integer"),
+        ("predict", {"texts": ["a"], "k": 0}, "k must be"),
+        ("predict", {"texts": ["a"], "threshold": float("nan")}, "finite"),
+        ("predict", {"texts": ["a"] * 200, "threshold": 2}, "threshold must be"),
+        ("predict", {"texts": ["a"], "precision": 0.9}, "not calibrated"),
+        ("explain", {"text": " "}, "blank"),
+        ("explain", {"text": "a", "label": "bugs"}, "The nearest are bug"),
+        ("explain", {"text": "a", "label": "b" * 100_000}, "label: String should have at most"),
+        ("explain", {"text": "a" * (LONGEST_EXPLAINED + 1)}, f"at most {LONGEST_EXPLAINED}"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_a_malformed_body_is_refused_briefly(client, route, body, message):
+    answer = client.post(route, content=body if isinstance(body, bytes) else json.dumps(body))
+    assert answer.status_code == 422 and message in answer.json()["detail"]
+    assert len(answer.content) < 300
+
+
+def test_the_labels_that_are_given_are_limited(client, monkeypatch):
+    monkeypatch.setattr("fasttext_app.serving.answers.MOST_LABELS", len(TEXTS))
+    asked = {"texts": TEXTS, "k": -1}
+    assert "Lower k" in client.post("/predict", json=asked).json()["detail"]
+    assert client.post("/predict", json={**asked, "threshold": 0.6}).status_code == 200
+
+
+def test_a_large_batch_does_not_hold_up_other_requests(client, model, monkeypatch):
+    begun, released, predict = Event(), Event(), model.predict
+
+    def held(*arguments, **options):
+        begun.set()
+        assert released.wait(30)
+        return predict(*arguments, **options)
+
+    monkeypatch.setattr(model, "predict", held)
+    with ThreadPoolExecutor() as pool:
+        batch = pool.submit(client.post, "/predict", json={"texts": TEXTS * 10})
+        assert begun.wait(30) and client.get("/health").json() == {"status": "ok"}
+        released.set()
+    assert batch.result().status_code == 200
+
+
+def test_the_documented_examples_work(client):
+    paths = client.get("/openapi.json").json()["paths"]
+    assert set(paths) == {"/predict", "/explain", "/health"} and client.get("/docs").is_success
+    for route in ("/predict", "/explain"):
+        schema = paths[route]["post"]["requestBody"]["content"]["application/json"]["schema"]
+        assert client.post(route, json=schema["examples"][0]).status_code == 200
