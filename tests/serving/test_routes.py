@@ -6,7 +6,7 @@ from threading import Event
 import pytest
 
 import fasttext_app
-from fasttext_app.serving.messages import LONGEST_EXPLAINED, MOST_TEXTS
+from fasttext_app.serving.messages import LONGEST_EXPLAINED, LONGEST_TEXT, MOST_TEXTS
 from tests.helpers import FIXTURES, TEST, TRAIN, examples_of, shared
 
 TEXTS = ["", " \n", "😀 Café\x00", *examples_of(TEST)[0]]
@@ -66,6 +66,7 @@ def test_a_byte_order_mark_and_a_missing_content_type_do_no_harm(client):
         ("predict", ["a"], "should be an object"),
         ("predict", {}, "texts: Field required"),
         ("predict", {"texts": "a" * 100_000}, "texts: Input should be a valid array"),
+        ("predict", {"texts": ["a" * (LONGEST_TEXT + 1)]}, f"at most {LONGEST_TEXT}"),
         ("predict", {"texts": ["a", None]}, "texts.1"),
         ("predict", {"texts": [""] * (MOST_TEXTS + 1)}, f"at most {MOST_TEXTS}"),
         ("predict", {"texts": ["a"], "top" * 100_000: 1}, "Extra inputs"),
