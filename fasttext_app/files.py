@@ -1,6 +1,7 @@
 """Writing beside a target and renaming, so that a failed run destroys nothing."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -59,6 +60,12 @@ def replacing(target: Path) -> Iterator[Path]:
             shutil.rmtree(draft)
         elif draft.exists():
             draft.unlink()
+
+
+def target_of(draft: str) -> str | None:
+    """The name that `replacing` meant to give a file of this name, if it is one of its drafts."""
+    match = re.fullmatch(r"\.(.+)\.[0-9a-f]+\.partial", draft)
+    return match[1] if match else None
 
 
 def _swap_folder(draft: Path, final: Path) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 from fasttext_app.errors import UserError
@@ -41,7 +41,7 @@ class Source:
     lone_text: bool = False  # It is a folder of one plain file, which could be read either way.
 
 
-def format_of(path: Path) -> str:
+def format_of(path: PurePath) -> str:
     """By the extension, in any case and under any compression. An unknown one is plain lines."""
     name = (path.stem if path.suffix.lower() in COMPRESSIONS else path.name).lower()
     for form, extensions in _EXTENSIONS.items():
@@ -54,9 +54,19 @@ def files_under(folder: Path) -> list[Path]:
     """In order of name, without hidden files and those that describe the data."""
     files = []
     for path in sorted(folder.iterdir()):
-        if not _NOT_DATA.match(path.name) or (path.is_dir() and path.name[0].isalpha()):
+        if _is_data(path.name, path.is_dir()):
             files += files_under(path) if path.is_dir() else [path]
     return files
+
+
+def holds_data(name: str) -> bool:
+    """Whether `files_under` would give a file at this path within its folder."""
+    path = PurePath(name)
+    return _is_data(path.name, False) and all(_is_data(part, True) for part in path.parent.parts)
+
+
+def _is_data(name: str, is_folder: bool) -> bool:
+    return not _NOT_DATA.match(name) or (is_folder and name[0].isalpha())
 
 
 def locate(paths: Sequence[Path], reading: Reading) -> list[Source]:

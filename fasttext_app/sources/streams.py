@@ -12,7 +12,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +71,7 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
         raise UserError(f"Cannot read {name_of(path)}: {reason}.") from error
 
 
-def through_compression(file: Any, path: Path, mode: str) -> Any:
+def through_compression(file: Any, path: PurePath, mode: str) -> Any:
     """`file`, behind the compression that the name `path` calls for, if any."""
     wrap = COMPRESSIONS.get(path.suffix.lower())
     return wrap(file, mode) if wrap else file
