@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -6,14 +7,18 @@ from typer import Argument, Option
 from fasttext_app.cli import console, options
 from fasttext_app.errors import UserError
 
+_ADDRESS = re.compile(r"auto|local|ray://.+|(https?://)?[^/]+:\d+")
+
 
 def score(
-    model: options.ModelFile,
-    inputs: Annotated[
-        list[Path],
-        Argument(metavar="INPUT...", help="JSON Lines or Parquet shards, or folders of them."),
+    model: Annotated[
+        str, Argument(help="A model of ours or fastText's: a file or a URL.", show_default=False)
     ],
-    out: Annotated[Path, Option(metavar="DIR", help="Gets one shard for each input shard.")],
+    inputs: Annotated[
+        list[str],
+        Argument(metavar="INPUT...", help="JSON Lines or Parquet: files, folders, globs or URLs."),
+    ],
+    out: Annotated[str, Option(metavar="DIR|URL", help="Gets one shard for each input shard.")],
     text_column: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="A field such as meta.text. Repeatable.")
     ] = None,
@@ -35,23 +40,55 @@ def score(
     ] = "stop",
     seed: Annotated[int, Option(help="Seeds the sample for --keep-top.")] = 0,
     threads: options.Threads = None,
+    part: Annotated[
+        str | None,
+        options.setting("Score one of N shares of the shards. I counts from 0.", "I/N", "Running"),
+    ] = None,
+    ray: Annotated[
+        bool,
+        Option(
+            "--ray",
+            help="Run on Ray. An address may follow: HOST:PORT, auto or local.",
+            rich_help_panel="Running",
+        ),
+    ] = False,
 ) -> None:
     """Add a label and a probability to every row of a corpus. Run it again to carry on."""
-    from fasttext_app.scoring.plan import REJECTED, Options
+    from fasttext_app.scoring.cluster import Cluster
+    from fasttext_app.scoring.places import place_of
+    from fasttext_app.scoring.plan import REJECTED, Options, Part
     from fasttext_app.scoring.run import score_corpus
 
     share = None if keep_top is None else _share(keep_top)
     chosen = Options(
         text_column or (), label, keep_above, share, keep or (), prefix, on_error, seed
     )
+    own, cluster = None if part is None else Part(*_fraction(part)), None
+    if ray:
+        address, (model, *inputs) = split_address([model, *inputs])
+        cluster = Cluster(address)
     with console.byte_bar() as progress:
-        counts = score_corpus(model, inputs, out, chosen, threads, progress)
+        counts = score_corpus(model, inputs, out, chosen, threads, progress, own, cluster)
     print(f"kept {counts.kept}, dropped {counts.dropped}")
     if counts.rejected or counts.damaged:
         print(
-            f"set aside in {out / REJECTED}: malformed rows {counts.rejected}, "
+            f"set aside in {place_of(out) / REJECTED}: malformed rows {counts.rejected}, "
             f"damaged shards {counts.damaged}"
         )
+
+
+def split_address(words: list[str]) -> tuple[str | None, list[str]]:
+    """An option's value cannot be optional in typer, so Ray's address is among the arguments."""
+    for at, word in enumerate(words):
+        if _ADDRESS.fullmatch(word) and not Path(word).exists():
+            return word, words[:at] + words[at + 1 :]
+    return None, words
+
+
+def _fraction(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(-?\d+)/(\d+)", text)):
+        raise UserError(f"--part must be I/N, such as 0/8 for the first of eight, not {text!r}.")
+    return int(match[1]), int(match[2])
 
 
 def _share(text: str) -> float:

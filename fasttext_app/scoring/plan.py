@@ -1,13 +1,16 @@
-"""A scoring job's options, and where each shard's output goes."""
+"""A scoring job's options, its shards, and where each one's output goes."""
 
+import glob
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from fnmatch import fnmatchcase
+from pathlib import PurePath
 
 from fasttext_app.errors import UserError
 from fasttext_app.files import check_writable
-from fasttext_app.sources.paths import files_under, format_of
+from fasttext_app.scoring.places import Local, Place
+from fasttext_app.sources.paths import format_of
 
 RECORD, REJECTED = ".score", "_rejected"  # Folders of the output that are not shards.
 
@@ -42,43 +45,76 @@ class Options:
 
 @dataclass(frozen=True)
 class Shard:
-    source: Path
-    name: Path  # Its place under the output folder.
+    source: Place
+    name: PurePath  # Its place under the output folder.
     size: int
+    changed: int
 
 
-def plan_shards(inputs: Sequence[Path], out: Path) -> list[Shard]:
+@dataclass(frozen=True)
+class Part:
+    """One job of an array."""
+
+    index: int
+    count: int
+
+    def __post_init__(self) -> None:
+        if self.count < 1:
+            raise UserError(f"--part {self.index}/{self.count} has no parts. N must be 1 or more.")
+        if not 0 <= self.index < self.count:
+            raise UserError(
+                f"There is no part {self.index}/{self.count}: I counts from 0 to {self.count - 1}. "
+                f"If the array counts from 1, subtract 1, or part 0/{self.count} will never be run."
+            )
+
+    def of(self, shards: list[Shard]) -> list[Shard]:
+        return shards[self.index :: self.count]
+
+
+def plan_shards(inputs: Sequence[Place], out: Place) -> list[Shard]:
     """The output mirrors the inputs from the deepest folder that holds them all."""
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Name a folder for the scored shards.")
-    files: dict[Path, Path] = {}
-    for path in inputs:
-        if not path.exists():
-            raise UserError(f"{path} does not exist. Check the path.")
-        if path.is_dir() and out.resolve().is_relative_to(path.resolve()):
-            raise UserError(f"{out} is inside the input {path}. Name a folder outside it.")
-        found = files_under(path) if path.is_dir() else [path]
-        files |= {_absolute(file): file for file in found}
-    if not files:
+    found = [_expand(given, out) for given in inputs]
+    sources = [file for _, files in found for file in files]
+    if not sources:
         raise UserError("There is nothing to score: the input has no files.")
 
-    root = os.path.commonpath(
-        [_absolute(path if path.is_dir() else path.parent) for path in inputs]
-    )
-    shards = [Shard(file, at.relative_to(root), file.stat().st_size) for at, file in files.items()]
-    sources = {file.resolve() for file in files}
-    for shard in shards:
-        if format_of(shard.source) not in ("jsonl", "parquet"):
+    root = os.path.commonpath([folder.location for folder, _ in found])
+    identities = {source.identity() for source in sources}
+    named: dict[PurePath, Place] = {}
+    for source in sources:
+        name = source.location.relative_to(root)
+        if format_of(name) not in ("jsonl", "parquet"):
             raise UserError(
-                f"{shard.source} is not named as JSON Lines or Parquet, which `score` reads. "
+                f"{source} is not named as JSON Lines or Parquet, which `score` reads. "
                 "Leave it out, or use `predict`."
             )
-        if (out / shard.name).resolve() in sources:
-            raise UserError(f"{out / shard.name} is an input, and would be lost. Change --out.")
-    check_writable(out / RECORD / "job.json")
-    return sorted(shards, key=lambda shard: shard.name)
+        if (out / name).identity() in identities:
+            raise UserError(f"{out / name} is an input, and would be lost. Change --out.")
+        if named.setdefault(name, source).identity() != source.identity():
+            raise UserError(f"{named[name]} and {source} would share one output. Score them apart.")
+    if isinstance(out, Local):
+        check_writable(out.given / RECORD / "job.json")
+    return [Shard(named[name], name, *named[name].stamp()) for name in sorted(named)]
 
 
-def _absolute(path: Path) -> Path:
-    """Without following links: a shard is known by the name that it was given."""
-    return Path(os.path.normpath(path.absolute()))
+def _expand(given: Place, out: Place) -> tuple[Place, Sequence[Place]]:
+    """The folder that an input starts from, and its files. A name that exists is not a glob."""
+    base, pattern = given, list[str]()
+    while glob.escape(str(base)) != str(base) and not base.exists():
+        base, pattern = base.parent, [base.location.name, *pattern]
+    if not pattern and not given.exists():
+        raise UserError(f"{given} does not exist. Check the path.")
+    if not pattern and not given.is_dir():
+        return given.parent, [given]
+
+    if out.identity().is_relative_to(base.identity()):
+        steps = out.identity().relative_to(base.identity()).parts
+        if not (pattern and steps) or fnmatchcase(steps[0], pattern[0]):
+            raise UserError(f"{out} is inside the input {given}. Name a folder outside it.")
+    matches = base.glob("/".join(pattern)) if pattern else [given]
+    files = [file for match in matches for file in (match.files() if match.is_dir() else [match])]
+    if pattern and not files:
+        raise UserError(f"No file matches {given}. Check the pattern; ** reaches into subfolders.")
+    return base, files

@@ -1,7 +1,7 @@
 """What a scoring job keeps in its output folder, so that the same job can carry on."""
 
-import glob
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from fasttext_app.errors import UserError
-from fasttext_app.files import replacing
+from fasttext_app.files import target_of
 from fasttext_app.native.crc import crc32c
+from fasttext_app.scoring.places import Place
 from fasttext_app.scoring.plan import RECORD, REJECTED, Options, Shard
 
 VERSION = 1
@@ -30,56 +31,99 @@ class Counts:
 
 
 class JobRecord:
-    """Refuses a folder that holds another job's output, or files that this job would replace."""
+    """Refuses a folder that holds another job's output, or files that this job would replace.
 
-    def __init__(self, out: Path, model: Path, shards: list[Shard], options: Options) -> None:
-        self._out, self._path = out, out / RECORD / "job.json"
+    Several processes may share the folder, if each has shards of its own.
+    """
+
+    def __init__(self, out: Place, model: Path, shards: list[Shard], options: Options) -> None:
+        self.out, self.file, self._shards = out, out / RECORD / "job.json", shards
         # A run that stopped at a bad row may carry on with `skip`: its whole shards had none.
         settings = {name: value for name, value in asdict(options).items() if name != "on_error"}
-        inputs = {str(s.name): [s.size, s.source.stat().st_mtime_ns] for s in shards}
+        inputs = {str(shard.name): [shard.size, shard.changed] for shard in shards}
         job = {"version": VERSION, "model": _checksum(model), "options": settings, "inputs": inputs}
         self._job = json.loads(json.dumps(job))
-        self._earlier = _read(self._path)
-        if any((out / RECORD / "done").rglob("*.json")):
-            self._compare()
-        elif self._earlier and any(self._earlier.get(key) != self._job[key] for key in self._job):
-            self._earlier = None  # It finished nothing, so nothing of it matters.
-        for target in (out / REJECTED, *(out / shard.name for shard in shards)):
-            if self._earlier is None and target.exists():
-                raise UserError(f"{target} exists, and is not from this job. Name a new --out.")
+        self.threshold, self._confirmed = options.keep_above, False
+        self._look()
 
-    @property
-    def started(self) -> bool:
-        return self._earlier is not None
-
-    @property
-    def threshold(self) -> float | None:
-        return self._earlier and self._earlier["threshold"]
-
-    def start(self, threshold: float | None) -> None:
-        self._earlier = {**self._job, "threshold": threshold}
-        _write(self._path, self._earlier)
+    def start(self, find_threshold: Callable[[], float]) -> None:
+        """`find_threshold` is for `--keep-top`. One that is on record already comes first."""
+        if self._earlier is None and self._job["options"]["keep_top"]:
+            self.threshold = find_threshold()
+            self._look()  # Another part may have started meanwhile.
+        if self._earlier:
+            self.threshold = self._earlier["threshold"]
+        if self._earlier != (record := {**self._job, "threshold": self.threshold}):
+            _write(self.file, record)
 
     def counts_of(self, shard: Shard) -> Counts | None:
-        """`None` if the shard is not complete, after clearing what a killed run left of it."""
-        target, counts = self._out / shard.name, _read(self._done(shard))
-        if counts is not None and target.exists():
-            return Counts(**counts)
-        for folder in (target.parent, (self._out / REJECTED / shard.name).parent):
-            for draft in folder.glob(f".{glob.escape(target.name)}.*.partial"):
-                draft.unlink()
-        return None
+        """`None` if the shard is not complete."""
+        complete = self._has(self._done(shard)) and self._has(self.out / shard.name)
+        return Counts(**_read(self._done(shard))) if complete else None
+
+    def clear_drafts(self, shards: list[Shard]) -> None:
+        """Remove what a killed run left of these shards. Other drafts may be in use."""
+        own = {
+            file
+            for shard in shards
+            for file in (self.out / shard.name, self.rejects(shard), self._done(shard))
+        }
+        for folder in {file.parent for file in own}:
+            for name in self._names(folder):
+                if (target := target_of(name)) and folder / target in own:
+                    (folder / name).remove()
+
+    def confirm(self) -> None:
+        """Call before a shard appears. Until the first does, another job can take the folder."""
+        if not self._confirmed:
+            found, own = _read(self.file) or {}, {**self._job, "threshold": self.threshold}
+            if any(found.get(key) != own[key] for key in ("model", "options", "threshold")):
+                raise UserError(
+                    f"Another job has started in {self.out}. Give every part the same model and "
+                    "options, or name a new --out."
+                )
+            self._confirmed = True
 
     def finish(self, shard: Shard, counts: Counts) -> None:
         _write(self._done(shard), asdict(counts))
 
-    def _done(self, shard: Shard) -> Path:
-        return self._out / RECORD / "done" / f"{shard.name}.json"
+    def count_finished(self) -> int:
+        """By every part, as of now."""
+        self._listings.clear()
+        return sum(self._has(self._done(shard)) for shard in self._shards)
+
+    def rejects(self, shard: Shard) -> Place:
+        return self.out / REJECTED / f"{shard.name}.jsonl"
+
+    def _done(self, shard: Shard) -> Place:
+        return self.out / RECORD / "done" / f"{shard.name}.json"
+
+    def _look(self) -> None:
+        """The record is read last. A part writes it first, so it explains whatever was seen."""
+        self._listings: dict[Place, set[str]] = {}
+        targets = (self.out / REJECTED, *(self.out / shard.name for shard in self._shards))
+        taken, finished = [*filter(self._has, targets)], self._names(self.out / RECORD / "done")
+        self._earlier = _read(self.file)
+        if finished:
+            self._compare()
+        elif self._earlier and any(self._earlier.get(key) != self._job[key] for key in self._job):
+            self._earlier = None  # It finished nothing, so nothing of it matters.
+        if taken and self._earlier is None:
+            raise UserError(f"{taken[0]} exists, and is not from this job. Name a new --out.")
+
+    def _has(self, file: Place) -> bool:
+        return file.location.name in self._names(file.parent)
+
+    def _names(self, folder: Place) -> set[str]:
+        """A folder is listed once, which on a store is far quicker than asking for each file."""
+        if folder not in self._listings:
+            self._listings[folder] = folder.names()
+        return self._listings[folder]
 
     def _matters(self, name: str) -> bool:
         """A shard that has had no effect on the output yet may be mended."""
         in_both = all(name in job["inputs"] for job in (self._earlier, self._job))
-        scored = (self._out / name).exists()
+        scored = self._has(self.out / name)
         return not in_both or scored or bool(self._job["options"]["keep_top"])
 
     def _compare(self) -> None:
@@ -95,7 +139,7 @@ class JobRecord:
                 differences.append(f"other input ({name} was added, removed or changed)")
         if differences:
             raise UserError(
-                f"{self._out} holds a job that had {' and '.join(differences)}. Run that job's "
+                f"{self.out} holds a job that had {' and '.join(differences)}. Run that job's "
                 "command to carry on, or name a new --out."
             )
 
@@ -112,15 +156,14 @@ def _checksum(path: Path) -> int:
     return crc
 
 
-def _read(path: Path) -> Any:
+def _read(file: Place) -> Any:
+    content = file.read()
     try:
-        return json.loads(path.read_bytes())
-    except FileNotFoundError:
-        return None
+        return None if content is None else json.loads(content)
     except ValueError as error:
-        raise UserError(f"{path} is damaged. Delete it, or name a new --out.") from error
+        raise UserError(f"{file} is damaged. Delete it, or name a new --out.") from error
 
 
-def _write(path: Path, content: Any) -> None:
-    with replacing(path) as draft:
-        draft.write_text(json.dumps(content, sort_keys=True) + "\n")
+def _write(file: Place, content: Any) -> None:
+    with file.writing() as stream:
+        stream.write(f"{json.dumps(content, sort_keys=True)}\n".encode())

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fasttext_app.errors import UserError
 from fasttext_app.native import arrow
 from fasttext_app.scoring.plan import Options, Shard
+from fasttext_app.scoring.remote import StoreError
 from fasttext_app.sources.batch import Batch, no_labels
 from fasttext_app.sources.columns import TEXT_NAMES, find_column, is_usual, plain, text_columns
 from fasttext_app.sources.frames import column_at, schema_fields
@@ -54,8 +55,16 @@ class Piece(NamedTuple):
 
 def open_shard(shard: Shard, options: Options, report: Callable[[Fault], None]) -> "Codec":
     """`report` is told of each malformed row, and of damage that ends the shard early."""
-    kind = _Parquet if format_of(shard.source) == "parquet" else _JsonLines
+    kind = _Parquet if format_of(shard.name) == "parquet" else _JsonLines
     return kind(shard, options, report)
+
+
+def stop_unless_skipping(shard: Shard, options: Options, fault: Fault) -> None:
+    if options.on_error == "stop":
+        raise Fatal(
+            f"{shard.source}, line {fault.line}: {fault.problem} Mend it, or pass --on-error skip "
+            "to set it aside."
+        )
 
 
 @dataclass
@@ -71,10 +80,10 @@ class Codec:
 
     def pieces(self) -> Iterator[Piece]:
         try:
-            with self.shard.source.open("rb") as file:
+            with self.shard.source.open() as file:
                 for batch, rows in self._read(file):
                     yield Piece(batch, rows, file.tell())
-        except Fatal:
+        except (Fatal, StoreError):
             raise
         except UserError as error:  # Text that is too long or not text, which ends the reading.
             self.report(Fault(self._line, str(error).removeprefix(f"{self._origin}, "), None))
@@ -114,7 +123,7 @@ class _JsonLines(Codec):
     """The new fields are spliced into each line, so the others stay exactly as they were."""
 
     def _read(self, file: BinaryIO) -> Iterator[tuple[Batch, Any]]:
-        stream = through_compression(file, self.shard.source, "rb")
+        stream = through_compression(file, self.shard.name, "rb")
         for block in read_blocks(stream, self._origin, check=False):
             lines = enumerate(block.data.split(b"\n"), block.first_line)
             parsed = [(n, line, self._parse(line)) for n, line in lines if line.strip()]
@@ -170,7 +179,7 @@ class _JsonLines(Codec):
 
     def write(self, scored: Iterable[tuple[Piece, Scores]], file: BinaryIO) -> None:
         label_key, probability_key = map(to_json, self.options.new_fields)
-        with through_compression(file, self.shard.source, "wb") as stream:
+        with through_compression(file, self.shard.name, "wb") as stream:
             for piece, scores in scored:
                 labels, numbers = scores.labels.to_pylist(), scores.probabilities.to_pylist()
                 starts = {x: f", {label_key}: {to_json(x)}, {probability_key}: " for x in {*labels}}

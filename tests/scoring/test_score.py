@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import pyarrow as pa
@@ -7,50 +6,10 @@ import pytest
 
 import fasttext_app
 from fasttext_app import UserError
-from fasttext_app.scoring import run
-from fasttext_app.scoring.plan import Options
+from fasttext_app.scoring import threshold
 from fasttext_app.scoring.record import Counts
-from fasttext_app.sources.streams import opened, through_compression
-from tests.helpers import TEST, TRAIN, examples_of, succeeds
-
-TEXTS = [text.replace(" ", "\n", 1) for text in examples_of(TEST)[0]] + [""]
-ROWS = [{"id": n, "meta": {"url": f"é{n}"}, "text": text} for n, text in enumerate(TEXTS)]
-NAMES = ["a.jsonl", "deep/b.json.gz", "deep/c.jsonl.zst", "deep/er/d.parquet"]
-
-
-def write(path, rows):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.suffix == ".parquet":
-        return pq.write_table(pa.Table.from_pylist(rows), path)
-    with through_compression(path.open("wb"), path, "wb") as stream:
-        stream.write("".join(json.dumps(row) + "\n" for row in rows).encode())
-
-
-def read(path):
-    if path.suffix == ".parquet":
-        return pq.read_table(path).to_pylist()
-    with opened(path) as stream:
-        return list(map(json.loads, stream))
-
-
-@pytest.fixture
-def corpus(tmp_path):
-    for name in NAMES:
-        write(tmp_path / "in" / name, ROWS)
-    return tmp_path / "in"
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
-@pytest.fixture
-def score(model_file, corpus, out):
-    def call(model=model_file, inputs=(corpus,), out=out, progress=lambda *_: None, **options):
-        return run.score_corpus(model, inputs, out, Options(**options), 2, progress)
-
-    return call
+from tests.helpers import TRAIN, examples_of, succeeds
+from tests.scoring.corpus import NAMES, ROWS, TEXTS, read, write
 
 
 def test_each_shard_keeps_its_format_place_and_fields(score, out, model):
@@ -82,7 +41,7 @@ def test_a_shard_with_nothing_kept_is_still_valid(score, out):
 
 
 def test_the_top_share_comes_from_a_sample_of_whole_shards(score, corpus, model, monkeypatch):
-    monkeypatch.setattr(run, "SAMPLE_ROWS", 3000)
+    monkeypatch.setattr(threshold, "SAMPLE_ROWS", 3000)
     texts = sorted(examples_of(TRAIN)[0], key=lambda text: model.probabilities(text)[0])
     write(corpus / "a.jsonl", [{"text": text} for text in texts for _ in range(100)])
     counts = score(inputs=[corpus / "a.jsonl"], label=model.labels[0], keep_top=0.25)

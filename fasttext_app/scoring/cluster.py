@@ -1,0 +1,114 @@
+"""Running a job's shards as the tasks of a Ray Data pipeline."""
+
+import functools
+import logging
+import os
+import pickle
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from logging.handlers import BufferingHandler
+from typing import Any, NamedTuple
+
+from fasttext_app.errors import UserError, require
+from fasttext_app.scoring.job import Job
+from fasttext_app.scoring.plan import Shard
+from fasttext_app.scoring.record import Counts
+
+log = logging.getLogger(__name__)
+
+
+class _Outcome(NamedTuple):
+    shard: Shard
+    result: Counts | UserError  # Were an error raised, Ray would wrap it in tracebacks.
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    address: str | None = None  # By default, a Ray that is running, or else a new one here.
+
+    def __post_init__(self) -> None:
+        if "://" in (address := self.address or os.environ.get("RAY_ADDRESS", "")):
+            raise UserError(
+                f"Ray Data cannot run through {address}. Run the command on one of the cluster's "
+                "machines with --ray auto, or send it there with `ray job submit`."
+            )
+        require("ray.data", "--ray", "ray")
+
+    def score(
+        self, job: Job, shards: list[Shard], limit: int | None
+    ) -> Iterator[tuple[Shard, Counts]]:
+        """Each shard and its counts, as it finishes. At most `limit` are scored at once."""
+        with self._connected() as ray:
+            numbers = ray.data.range(len(shards), override_num_blocks=len(shards))
+            tasks = numbers.map(_task, fn_args=[ray.put((job, shards))], concurrency=limit)
+            for batch in tasks.iter_batches(batch_size=None, prefetch_batches=0):
+                for shard, result, warnings in map(pickle.loads, batch["outcome"]):
+                    for warning in warnings:
+                        log.warning(warning)
+                    if isinstance(result, UserError):
+                        raise result
+                    yield shard, result
+
+    @contextmanager
+    def _connected(self) -> Iterator[Any]:
+        import ray.data
+
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        ray.data.DataContext.get_current().enable_progress_bars = False
+        try:
+            ray.init(
+                self.address,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+        except (OSError, RuntimeError, ValueError) as error:
+            raise UserError(
+                f"Cannot connect to Ray: {error} Check the address with `ray status`, or pass "
+                "--ray local to start Ray here."
+            ) from error
+        try:
+            yield ray
+        except ray.exceptions.RayError as error:
+            raise UserError(
+                f"A Ray worker failed: {str(error).strip().splitlines()[-1]} Check that every "
+                "machine has this version of fasttext-app and enough memory, then run this again."
+            ) from error
+        finally:
+            ray.shutdown()
+
+
+def _task(row: dict[str, int], reference: Any) -> dict[str, bytes]:
+    job, shards = _fetch(reference)
+    shard, notices = shards[row["id"]], BufferingHandler(capacity=1000)
+    logging.getLogger("fasttext_app").handlers = [notices]
+    result: Counts | UserError
+    try:
+        _check_shared(job, shard)
+        result = job.score(shard, threads=1)
+    except (UserError, OSError) as error:
+        result = UserError(str(error))
+    warnings = [notice.getMessage() for notice in notices.buffer]
+    return {"outcome": pickle.dumps(_Outcome(shard, result, warnings))}
+
+
+@functools.lru_cache(maxsize=1)
+def _fetch(reference: Any) -> tuple[Job, list[Shard]]:
+    """Once for each worker. Those on one machine share the model's arrays."""
+    import ray
+
+    return ray.get(reference)
+
+
+def _check_shared(job: Job, shard: Shard) -> None:
+    """A worker that cannot see the output folder would write to a disk of its own."""
+    for place in (shard.source, job.record.file):
+        if not place.exists():
+            raise UserError(
+                f"The Ray worker on {socket.gethostname()} cannot see {place}. Keep the inputs and "
+                "--out on an object store, or on a disk that every machine has at the same path."
+            )

@@ -1,0 +1,32 @@
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fasttext_app.sources.streams import opened, through_compression
+from tests.helpers import TEST, examples_of
+
+TEXTS = [text.replace(" ", "\n", 1) for text in examples_of(TEST)[0]] + [""]
+ROWS = [{"id": n, "meta": {"url": f"é{n}"}, "text": text} for n, text in enumerate(TEXTS)]
+NAMES = ["a.jsonl", "deep/b.json.gz", "deep/c.jsonl.zst", "deep/er/d.parquet"]
+
+
+def write(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".parquet":
+        return pq.write_table(pa.Table.from_pylist(rows), path)
+    with through_compression(path.open("wb"), path, "wb") as stream:
+        stream.write("".join(json.dumps(row) + "\n" for row in rows).encode())
+
+
+def read(path):
+    if path.suffix == ".parquet":
+        return pq.read_table(path).to_pylist()
+    with opened(path) as stream:
+        return list(map(json.loads, stream))
+
+
+def contents(folder):
+    """Every file of an output but the job's record, by name."""
+    files = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+    return {str(name): (folder / name).read_bytes() for name in files if name.parts[0] != ".score"}

@@ -1,0 +1,132 @@
+import os
+import pickle
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from fasttext_app import UserError
+from fasttext_app.cli.score import split_address
+from fasttext_app.loading import load_classifier
+from fasttext_app.scoring import cluster
+from fasttext_app.scoring.plan import Part
+from fasttext_app.scoring.scorer import Scorer
+from fasttext_app.sources.memory import read_memory
+from tests.helpers import FIXTURES, ROOT, python, run, succeeds
+from tests.scoring.corpus import NAMES, ROWS, TEXTS, contents, read, write
+
+HEAD = """
+import sys, ray
+ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=2**27)
+print(ray.get_runtime_context().gcs_address, flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.fixture(scope="module")
+def ray_env():
+    """The environment that leads to a Ray of the tests' own, which talks only to this machine."""
+    with tempfile.TemporaryDirectory() as home:  # pytest's folders are too long for a socket.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray asks for its cloud.
+        env = {
+            "HOME": home,
+            "RAY_TMPDIR": home,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this means 127.0.0.1.
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "PYTHONPATH": str(ROOT),
+        }
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        command = [sys.executable, "-c", HEAD]
+        with subprocess.Popen(command, env=os.environ | env, cwd=home, **pipes) as head:
+            address = head.stdout.readline().strip()
+            assert address.startswith("127.0.0.1:")
+            yield {**env, "RAY_ADDRESS": address}
+
+
+def test_ray_finishes_a_job_with_the_same_bytes(ray_env, score, model_file, corpus, out, tmp_path):
+    write(corpus / NAMES[1], [{"id": 0}, {"text": "late parcel"}])
+    options = {"keep_top": 0.5, "on_error": "skip", "keep": ["text", "meta"]}
+    score(part=Part(0, 4), **options)
+    first = (out / NAMES[0]).stat().st_ino
+    flags = ["--keep-top", "50%", "--on-error", "skip", "--keep", "text", "--keep", "meta"]
+    arguments = ["--ray", ray_env["RAY_ADDRESS"], model_file, corpus, "--out", "out", *flags]
+    result = succeeds("score", *arguments, env={**ray_env, "RAY_ADDRESS": ""}, cwd=tmp_path)
+
+    counts = score(out=tmp_path / "here", **options)
+    assert result.stdout == (
+        f"kept {counts.kept}, dropped {counts.dropped}\n"
+        "set aside in out/_rejected: malformed rows 1, damaged shards 0\n"
+    )
+    assert f"Warning: {corpus / NAMES[1]}: its first rows have no 'meta'" in result.stderr
+    assert contents(out) == contents(tmp_path / "here") and score(**options) == counts
+    assert (out / NAMES[0]).stat().st_ino == first
+
+
+def test_a_workers_error_is_the_same_plain_message(ray_env, model_file, tmp_path):
+    write(tmp_path / "in/a.jsonl", [{"text": "a"}, {"id": 1}])
+    arguments = ["in", "--out", "out", "--threads", "1"]
+    result = run("score", model_file, "--ray", *arguments, env=ray_env, cwd=tmp_path)
+    assert result.returncode == 1
+    assert result.stderr == (
+        "Error: in/a.jsonl, line 2: the row has no 'text'. Mend it, or pass --on-error skip to set "
+        "it aside.\n"
+    )
+
+
+def test_the_manuals_ray_udf(ray_env, model, model_file, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/scoring.md").read_text("utf-8"), re.S)
+    shared, own = blocks[0], next(block for block in blocks if "import ray" in block)
+    shutil.copy(model_file, tmp_path / "quality.bin")
+    write(tmp_path / "crawl/a.parquet", ROWS)
+    code = (shared + own).replace("/data", str(tmp_path)).replace("hq", "bug")
+    python(code, env=ray_env, cwd=tmp_path)
+    rows = [row for path in (tmp_path / "scored").iterdir() for row in read(path)]
+    found = [row["quality"] for row in sorted(rows, key=lambda row: row["id"])]
+    assert found == pytest.approx(model.probabilities(TEXTS)[:, model.labels.index("bug")])
+
+
+def test_a_worker_that_cannot_see_the_output_refuses(score, out, monkeypatch):
+    def elsewhere(job, shard, *_):
+        shutil.rmtree(out)
+        cluster._check_shared(job, shard)
+
+    monkeypatch.setattr(cluster.Job, "score", elsewhere)
+    with pytest.raises(UserError, match=r"cannot see .*job\.json.*same path"):
+        score()
+
+
+@pytest.mark.parametrize("name", ["model-v1.safetensors", "compressed-v3.safetensors"])
+def test_the_model_travels_without_its_file(name, tmp_path):
+    path = Path(shutil.copy(FIXTURES / name, tmp_path))
+    classifier, batch = load_classifier(path), next(read_memory(TEXTS))
+    scorer = Scorer(classifier, classifier.labels[-1])
+    path.unlink()
+    assert pickle.loads(pickle.dumps(scorer)).scores(batch, 0)[:2] == scorer.scores(batch, 0)[:2]
+
+
+@pytest.mark.parametrize("address", ["auto", "local", "head:6379", "[::1]:6379", "ray://head"])
+def test_an_address_is_told_from_the_arguments_wherever_it_stands(address):
+    words = ["model.bin", "s3://bucket", "hdfs://node:8020", "crawl/*.jsonl"]
+    assert split_address(words) == (None, words)
+    for at in range(len(words) + 1):
+        assert split_address([*words[:at], address, *words[at:]]) == (address, words)
+
+
+def test_a_folder_is_never_taken_for_an_address(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("local").mkdir()
+    assert split_address(["model.bin", "local"]) == (None, ["model.bin", "local"])
+
+
+def test_a_missing_extra_or_a_client_address_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    monkeypatch.setitem(sys.modules, "ray.data", None)
+    with pytest.raises(UserError, match=r'pip install "\.\[ray\]"'):
+        cluster.Cluster("local")
+    with pytest.raises(UserError, match="ray job submit"):
+        cluster.Cluster("ray://head:10001")

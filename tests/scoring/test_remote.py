@@ -1,0 +1,111 @@
+import io
+import sys
+
+import fsspec
+import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+
+from fasttext_app import UserError
+from fasttext_app.scoring.plan import Part
+from fasttext_app.scoring.record import Counts
+from tests.scoring.corpus import NAMES, ROWS, contents
+
+URL = "vault://ann:hunter2@bucket"
+
+
+class Vault(MemoryFileSystem):
+    """A store in memory, whose URLs have a login."""
+
+    protocol = "vault"
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix(URL))
+
+
+@pytest.fixture
+def store(corpus, monkeypatch):
+    fsspec.register_implementation("vault", Vault)
+    monkeypatch.setattr(Vault, "store", {})
+    monkeypatch.setattr(Vault, "pseudo_dirs", [""])
+    vault = fsspec.filesystem("vault")
+    for name, content in {**contents(corpus), "_SUCCESS": b"", ".git/x.jsonl": b"x"}.items():
+        vault.pipe_file(f"/in/{name}", content)
+    return vault
+
+
+@pytest.fixture
+def remote(score, store):
+    return lambda **options: score(**{"inputs": [f"{URL}/in/"], "out": f"{URL}/out", **options})
+
+
+def outputs(store):
+    names = [name for name in store.find("/out") if "/.score/" not in name]
+    return {name.removeprefix("/out/"): store.cat_file(name) for name in names}
+
+
+@pytest.mark.parametrize("given", ["in", "in/**", "in/*"])
+def test_a_store_gives_what_a_disk_does(score, remote, store, model_file, out, given):
+    store.put_file(str(model_file), "/model")
+    counts = remote(model=f"{URL}/model", inputs=[f"{URL}/{given}"], keep_top=0.5)
+    assert counts == score(keep_top=0.5) and outputs(store) == contents(out)
+
+
+def test_a_job_on_a_store_carries_on_and_refuses_what_a_disk_would(remote, store):
+    remote(part=Part(0, 2))
+    store.pipe_file(f"/out/{NAMES[0]}", b"complete")
+    assert remote() == Counts(kept=4 * len(ROWS)) and outputs(store)[NAMES[0]] == b"complete"
+    store.pipe_file(f"/in/{NAMES[0]}", b"")
+    with pytest.raises(UserError, match="was added, removed or changed"):
+        remote()
+    with pytest.raises(UserError, match="inside the input"):
+        remote(out=f"{URL}/in/scored")
+    with pytest.raises(UserError, match="No file matches vault://bucket/in/"):
+        remote(inputs=[f"{URL}/in/*.pq"])
+
+
+def test_a_stopped_shard_is_not_uploaded_and_the_login_is_not_stored(remote, store):
+    store.pipe_file("/in/a.jsonl", b'{"text": "a"}\n' * 3 + b"{")
+    with pytest.raises(UserError, match=r"^vault://bucket/in/a\.jsonl, line 4"):
+        remote()
+    assert not outputs(store)
+    assert remote(on_error="skip").rejected == 1
+    assert b"vault://bucket/in/a.jsonl" in outputs(store)["_rejected/a.jsonl.jsonl"]
+    assert not any(b"hunter2" in store.cat_file(name) for name in store.find("/out"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_lost_connection_is_not_skipped_as_damage(remote, store, out, monkeypatch, name):
+    class Lost(io.BytesIO):
+        def readinto(self, _):
+            raise ConnectionResetError("the peer left")
+
+    monkeypatch.setattr(Vault, "open", lambda _, path, mode: Lost(store.cat_file(path)))
+    with pytest.raises(UserError, match=rf"^Cannot read vault://bucket/in/{name} .*peer left"):
+        remote(inputs=[f"{URL}/in/{name}"], out=out, on_error="skip")
+    assert not contents(out)
+
+
+@pytest.mark.parametrize("method", ["info", "ls", "put_file"])
+def test_a_refusal_says_what_to_check(remote, monkeypatch, method):
+    def refuse(*_, **__):
+        raise PermissionError(f"{URL} is closed")
+
+    monkeypatch.setattr(Vault, method, refuse)
+    with pytest.raises(UserError, match=r"vault://bucket is closed.*credentials") as refusal:
+        remote()
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("url", "driver"), [("s3://b/x", "s3fs"), ("gs://b/x", "gcsfs")])
+def test_a_missing_driver_is_named(score, monkeypatch, url, driver):
+    monkeypatch.setitem(sys.modules, driver, None)
+    with pytest.raises(UserError, match=f"{url} needs a driver.*nstall {driver}"):
+        score(inputs=[url])
+
+
+def test_only_urls_need_fsspec(score, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fsspec", None)
+    assert score().kept == 4 * len(ROWS)
+    with pytest.raises(UserError, match="pip install fsspec"):
+        score(out="s3://b/x")
