@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from logging.handlers import BufferingHandler
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from fasttext_app.errors import UserError, require
 from fasttext_app.scoring.job import Job
@@ -17,6 +18,8 @@ from fasttext_app.scoring.plan import Shard
 from fasttext_app.scoring.record import Counts
 
 log = logging.getLogger(__name__)
+
+_REMEDY = "Check the address and the cluster, or pass --ray local to start Ray here."
 
 
 class _Outcome(NamedTuple):
@@ -36,6 +39,8 @@ class Cluster:
                 "machines with --ray auto, or send it there with `ray job submit`."
             )
         require("ray.data", "--ray", "ray")
+        if ":" in address:
+            _check_listening(address)
 
     def score(
         self, job: Job, shards: list[Shard], limit: int | None
@@ -67,19 +72,25 @@ class Cluster:
                 log_to_driver=False,
             )
         except (OSError, RuntimeError, ValueError) as error:
-            raise UserError(
-                f"Cannot connect to Ray: {error} Check the address with `ray status`, or pass "
-                "--ray local to start Ray here."
-            ) from error
+            raise UserError(f"Cannot connect to Ray ({error}). {_REMEDY}") from error
         try:
             yield ray
         except ray.exceptions.RayError as error:
             raise UserError(
-                f"A Ray worker failed: {str(error).strip().splitlines()[-1]} Check that every "
+                f"A Ray worker failed ({str(error).strip().splitlines()[-1]}). Check that every "
                 "machine has this version of fasttext-app and enough memory, then run this again."
             ) from error
         finally:
             ray.shutdown()
+
+
+def _check_listening(address: str) -> None:
+    """Ray itself would try a mistyped address for more than ten minutes."""
+    try:
+        head = urlsplit(f"//{address}")
+        socket.create_connection((head.hostname, head.port or 0), timeout=10).close()
+    except (OSError, ValueError) as error:
+        raise UserError(f"No Ray answers at {address} ({error}). {_REMEDY}") from error
 
 
 def _task(row: dict[str, int], reference: Any) -> dict[str, bytes]:

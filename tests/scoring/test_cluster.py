@@ -2,6 +2,7 @@ import os
 import pickle
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -121,6 +122,14 @@ def test_a_folder_is_never_taken_for_an_address(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("local").mkdir()
     assert split_address(["model.bin", "local"]) == (None, ["model.bin", "local"])
+
+
+def test_an_address_where_nothing_listens_is_refused(monkeypatch):
+    monkeypatch.setattr(cluster, "require", lambda *_: None)  # Keeps Ray out of this process.
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(UserError, match=r"No Ray answers at 127\.0\.0\.1.*--ray local"):
+            cluster.Cluster(f"127.0.0.1:{unused.getsockname()[1]}")
 
 
 def test_a_missing_extra_or_a_client_address_is_refused(monkeypatch):
