@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -71,6 +72,12 @@ def clear_drafts(target: Path) -> None:
             old.rename(final)
     for path in (*final.parent.glob(f"{drafts}.partial"), *final.parent.glob(f"{drafts}.old")):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def target_of(draft: str) -> str | None:
+    """The name that `replacing` meant to give a file of this name, if it is one of its drafts."""
+    match = re.fullmatch(r"\.(.+)\.[0-9a-f]+\.partial", draft)
+    return match[1] if match else None
 
 
 def _swap_folder(draft: Path, final: Path) -> None:
