@@ -42,7 +42,8 @@ PANELS: dict[str, tuple[Callable[..., None], ...]] = {
 }
 for panel, commands in PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        kind = score.Command if command is score.score else None
+        app.command(rich_help_panel=panel, cls=kind)(command)
 app.command(rich_help_panel="Convert", context_settings=classic.CONTEXT)(classic.classic)
 
 

@@ -1,13 +1,32 @@
 import re
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from fasttext_app.cli import console, options
 from fasttext_app.errors import UserError
 
 _ADDRESS = re.compile(r"auto|local|ray://.+|(https?://)?[^/]+:\d+")
+
+
+class Command(TyperCommand):
+    """An option's value cannot be optional in typer, so a bare `--ray` is given an empty one."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, with_ray_address(args))
+
+
+def with_ray_address(words: list[str]) -> list[str]:
+    def is_address(word: str) -> bool:
+        return bool(_ADDRESS.fullmatch(word)) and not Path(word).exists()
+
+    pairs = pairwise([*words, ""])
+    return [
+        "--ray=" if word == "--ray" and not is_address(after) else word for word, after in pairs
+    ]
 
 
 def score(
@@ -45,13 +64,9 @@ def score(
         options.setting("Score one of N shares of the shards. I counts from 0.", "I/N", "Running"),
     ] = None,
     ray: Annotated[
-        bool,
-        Option(
-            "--ray",
-            help="Run on Ray. An address may follow: HOST:PORT, auto or local.",
-            rich_help_panel="Running",
-        ),
-    ] = False,
+        str | None,
+        options.setting("Run on Ray: at HOST:PORT, auto or local.", "[ADDRESS]", "Running"),
+    ] = None,
 ) -> None:
     """Add a label and a probability to every row of a corpus. Run it again to carry on."""
     from fasttext_app.scoring.cluster import Cluster
@@ -63,10 +78,8 @@ def score(
     chosen = Options(
         text_column or (), label, keep_above, share, keep or (), prefix, on_error, seed
     )
-    own, cluster = None if part is None else Part(*_fraction(part)), None
-    if ray:
-        address, (model, *inputs) = split_address([model, *inputs])
-        cluster = Cluster(address)
+    own = None if part is None else Part(*_fraction(part))
+    cluster = None if ray is None else Cluster(ray or None)
     with console.byte_bar() as progress:
         counts = score_corpus(model, inputs, out, chosen, threads, progress, own, cluster)
     print(f"kept {counts.kept}, dropped {counts.dropped}")
@@ -75,14 +88,6 @@ def score(
             f"set aside in {place_of(out) / REJECTED}: malformed rows {counts.rejected}, "
             f"damaged shards {counts.damaged}"
         )
-
-
-def split_address(words: list[str]) -> tuple[str | None, list[str]]:
-    """An option's value cannot be optional in typer, so Ray's address is among the arguments."""
-    for at, word in enumerate(words):
-        if _ADDRESS.fullmatch(word) and not Path(word).exists():
-            return word, words[:at] + words[at + 1 :]
-    return None, words
 
 
 def _fraction(text: str) -> tuple[int, int]:

@@ -61,7 +61,6 @@ _SYMBOLS = """
 
 @functools.cache
 def character_classes(tokenizer: str) -> NDArray[np.uint8]:
-    """The class of every number that four bytes of UTF-8 can spell."""
     """A class for each code point or, where only ASCII spaces matter, for each byte."""
     if tokenizer != "unicode":
         size, layers = _BYTES, {SPACE: _FASTTEXT_SPACES}

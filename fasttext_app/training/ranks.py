@@ -19,6 +19,7 @@ from fasttext_app.training.checkpoint import differences
 from fasttext_app.training.team import Team, Value
 
 _CELLS_AT_ONCE = 2**22  # Bounds the memory that a merge takes.
+_MOST_REPEATS = 2  # A longer step would leave a larger error than it found.
 
 
 @contextmanager
@@ -107,8 +108,8 @@ class Ranks(Team):
 def merge_rows(own: Tensor, agreed: Tensor) -> None:
     """Give both matrices every rank's changes to `agreed`.
 
-    A row's changes are added up, and the sum is shortened as far as they repeat each other: those
-    at right angles count in full, while equal ones, which mend the same error, count once.
+    A row's changes are added up. Equal ones mend the same error, and many of them together would
+    overshoot it, so the sum is shortened as far as they repeat each other more than twice.
     """
     changed = (own != agreed).any(dim=1).to(torch.uint8)
     dist.all_reduce(changed, dist.ReduceOp.MAX)
@@ -119,8 +120,8 @@ def merge_rows(own: Tensor, agreed: Tensor) -> None:
     change = own.index_select(0, rows) - before
     sums = torch.cat([change, change.square().sum(dim=1, keepdim=True)], dim=1)
     dist.all_reduce(sums)
-    change, apart = sums[:, :-1], sums[:, -1:]
+    change, most = sums[:, :-1], _MOST_REPEATS * sums[:, -1:]
     together = change.square().sum(dim=1, keepdim=True)
-    after = before + change * torch.where(together > apart, apart / together, 1)
+    after = before + change * torch.where(together > most, most / together, 1)
     for matrix in (own, agreed):
         matrix.index_copy_(0, rows, after)

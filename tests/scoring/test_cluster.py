@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from fasttext_app import UserError
-from fasttext_app.cli.score import split_address
+from fasttext_app.cli.score import with_ray_address
 from fasttext_app.loading import load_classifier
 from fasttext_app.scoring import cluster
 from fasttext_app.scoring.plan import Part
@@ -111,17 +111,17 @@ def test_the_model_travels_without_its_file(name, tmp_path):
 
 
 @pytest.mark.parametrize("address", ["auto", "local", "head:6379", "[::1]:6379", "ray://head"])
-def test_an_address_is_told_from_the_arguments_wherever_it_stands(address):
-    words = ["model.bin", "s3://bucket", "hdfs://node:8020", "crawl/*.jsonl"]
-    assert split_address(words) == (None, words)
-    for at in range(len(words) + 1):
-        assert split_address([*words[:at], address, *words[at:]]) == (address, words)
+def test_only_an_address_is_taken_for_one(address):
+    for words in (["--ray", address, "model.bin"], [f"--ray={address}"]):
+        assert with_ray_address(words) == words
+    for after in ([], ["model.bin"], ["s3://bucket"], ["hdfs://node:8020"], ["--out", address]):
+        assert with_ray_address(["--ray", *after]) == ["--ray=", *after]
 
 
 def test_a_folder_is_never_taken_for_an_address(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("local").mkdir()
-    assert split_address(["model.bin", "local"]) == (None, ["model.bin", "local"])
+    assert with_ray_address(["--ray", "local"]) == ["--ray=", "local"]
 
 
 def test_an_address_where_nothing_listens_is_refused(monkeypatch):

@@ -83,21 +83,21 @@ def test_ranks_with_different_settings_are_refused(start, prepared, tmp_path):
         assert status == 1 and "Rank 1 differs from rank 0: it has epochs = 2, not 5" in message
 
 
-def test_a_merge_adds_changes_but_counts_equal_ones_once(monkeypatch):
+def test_a_merge_adds_changes_but_counts_equal_ones_only_twice(monkeypatch):
     import torch
 
     from fasttext_app.training import ranks
 
-    theirs = torch.tensor([[0.0, 0], [0, 0], [1, 0], [0, 2], [0, 3]])
-    ours = torch.tensor([[0.0, 0], [1, 0], [1, 0], [1, 0], [0, 0]])
+    theirs = torch.tensor([[0.0, 0], [0, 0], [1, 0], [0, 0], [0, 3]])  # Of three other ranks.
+    ours = torch.tensor([[0.0, 0], [1, 0], [1, 0], [0, 5], [0, 0]])
 
     def all_reduce(tensor, most=None):
         if most is None:
-            tensor += torch.cat([theirs, theirs.square().sum(1, keepdim=True)], 1)[1:]
+            tensor += 3 * torch.cat([theirs, theirs.square().sum(1, keepdim=True)], 1)[1:]
         else:
             tensor |= theirs.any(1)
 
     monkeypatch.setattr(ranks.dist, "all_reduce", all_reduce)
     agreed, own = torch.ones(5, 2), 1 + ours
     ranks.merge_rows(own, agreed)
-    assert (own - 1).tolist() == (agreed - 1).tolist() == [[0, 0], [1, 0], [1, 0], [1, 2], [0, 3]]
+    assert (own - 1).tolist() == (agreed - 1).tolist() == [[0, 0], [1, 0], [2, 0], [0, 5], [0, 6]]
