@@ -109,6 +109,24 @@ def concatenate(parts: Sequence[Ragged]) -> Ragged:
     return Ragged(np.concatenate([part.values for part in filled]), offsets, weights)
 
 
+class Pile:
+    """Joins weighted bags of int32 ids one at a time. Room that is not used takes no memory."""
+
+    def __init__(self, room: int) -> None:
+        self._values, self._weights = np.empty(room, np.int32), np.empty(room, np.float32)
+        self._lengths: list[NDArray[np.int64]] = []
+        self._used = 0
+
+    def add(self, bags: Ragged) -> None:
+        span = slice(self._used, self._used + len(bags.values))
+        self._values[span], self._weights[span], self._used = bags.values, bags.weights, span.stop
+        self._lengths.append(bags.lengths())
+
+    def whole(self) -> Ragged:
+        offsets = offsets_of(np.concatenate(self._lengths))
+        return Ragged(self._values[: self._used], offsets, self._weights[: self._used])
+
+
 def take(bags: Ragged, rows: NDArray[np.integer]) -> Ragged:
     """The chosen rows of flat bags."""
     starts = bags.offsets[rows]

@@ -10,7 +10,7 @@ from fasttext_app.engines.interface import BIAS_LR_SCALE, Examples, State
 from fasttext_app.engines.sampling import Sampler
 from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, inline, kernel
-from fasttext_app.native.linear import add_rows, add_scaled, dot, sigmoid, softmax
+from fasttext_app.native.linear import add_rows, add_scaled, dot, multiply, sigmoid, softmax
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, weights_of
 
@@ -172,9 +172,10 @@ def _train(
             )
         first, own = (asked_offsets[n], n) if sampled else (0, example)
         scores = all_scores[: asked_offsets[n + 1] - first if sampled else len(bias)]
-        for i in range(len(scores)):
-            label = asked[first + i] if sampled else i
-            scores[i] = bias[label] + dot(output, label * dim, hidden, dim)
+        if not sampled:
+            multiply(scores, output, hidden, bias)
+        for i in range(len(scores) if sampled else 0):
+            scores[i] = bias[asked[first + i]] + dot(output, asked[first + i] * dim, hidden, dim)
         own_labels = labels[label_offsets[own] : label_offsets[own + 1]]
         loss += example_weights[example] * _to_errors(scores, own_labels, objective, negligible)
 
@@ -190,6 +191,6 @@ def _train(
                 bias[label] += change * bias_scale
         for part in range(part_count if moved else 0):
             cells, _, size, to, ids, scales, bounds = parts[part]
-            for i in range(bounds[example], bounds[example + 1]):
+            for i in range(np.uint64(bounds[example]), np.uint64(bounds[example + 1])):
                 add_scaled(cells, ids[i] * size, scales[i], step, to, size)
     return loss

@@ -25,6 +25,7 @@ FNV_START = 2166136261
 END_OF_TEXT = "</s>"  # The word that fastText puts after every text.
 END_OF_TEXT_HASH = 3617362777
 
+_MULTIPLIER = 0x5851F42D << 32 | 16777619
 _END_OF_TEXT = int.from_bytes(END_OF_TEXT.encode(), "little")
 _QUOTES = [("’", "'"), ("‘", "'"), ("“", '"'), ("”", '"')]  # As phones and editors curl them.
 _NFKC = pc.Utf8NormalizeOptions("NFKC")
@@ -132,19 +133,11 @@ def keys_of(words: pa.LargeStringArray) -> NDArray[np.int64]:
 
 @inline
 def fnv_step(state: int, byte: np.uint8) -> int:
-    """One step of fastText's hash: FNV-1a over signed bytes. The low 32 bits are the hash."""
-    return (state ^ int(np.int8(byte))) * 16777619
+    """One step of FNV-1a over signed bytes, as a token's key.
 
-
-@inline
-def _key_step(state: int, byte: np.uint8) -> int:
-    return (state + int(byte) + 1) * -7046029254386353131 ^ (state >> 29)
-
-
-@inline
-def _key(fnv: int, other: int) -> int:
-    """A token's identity: fastText's hash, under 32 bits of another so that none collide."""
-    return (other & ~0xFFFFFFFF) | (fnv & 0xFFFFFFFF)
+    The low 32 bits are fastText's hash. The high ones are another, so that no two keys collide.
+    """
+    return (state ^ (int(np.int8(byte)) & 0xFFFFFFFF)) * _MULTIPLIER
 
 
 @kernel
@@ -160,35 +153,37 @@ def cut(
     joined: Out[np.bool_],
     offsets: Out[np.int64],
 ) -> None:
-    count = 0
+    """Where a word ends cannot be foreseen, so nothing here branches on it.
+
+    Every character writes to the cells of a token. If it has none, it writes to the next one's.
+    """
+    count = np.uint64(0)
     for text in range(len(text_offsets) - 1):
-        at, end = text_offsets[text], text_offsets[text + 1]
-        previous = SPACE
+        at, end, first = text_offsets[text], text_offsets[text + 1], count
+        previous, key = SPACE, FNV_START
         while at < end:
-            kind, stop = character_at(data, at, classes)
-            if kind == SPACE:
-                previous, at = kind, stop
-                continue
-            if previous == SPACE and is_label(data, at, end) and not keep_labels:
+            if is_label(data, at, end) and previous == SPACE and not keep_labels:
                 at = next_space(data, at, end, classes)
                 continue
-            starts[count] = at
-            fnv, other = FNV_START, 0
-            while True:
+            kind, stop = character_at(data, at, classes)
+            while True:  # This character, and then those that need neither of the steps above.
+                continues = (kind | previous) == LETTER
+                starts[count], joined[count] = at, (kind & previous) == UNSPACED
+                key = fnv_step(simd.choose(continues, key, FNV_START), data[np.uint64(at)])
+                at += 1
                 while at < stop:
-                    fnv, other = fnv_step(fnv, data[at]), _key_step(other, data[at])
-                    at += 1
-                if kind != LETTER or at >= end:
+                    key, at = fnv_step(key, data[np.uint64(at)]), at + 1
+                token = count - np.uint64(continues)
+                stops[token], keys[token] = stop, key
+                count, previous = token + np.uint64(kind != SPACE), kind
+                byte = data[np.uint64(at)] if at < end else np.uint8(0x80)
+                if byte >= 0x80 or byte == ord("_"):
                     break
-                following, stop = character_at(data, at, classes)
-                if following != LETTER:
-                    break
-            stops[count], keys[count] = at, _key(fnv, other)
-            joined[count] = kind == UNSPACED and previous == UNSPACED
-            previous = kind
-            count += 1
-            if classic and at - starts[count - 1] == 4:  # noqa: SIM102
-                if simd.read_uint32(data, at - 4) == _END_OF_TEXT:
+                kind, stop = classes[byte], at + 1
+        for token in range(first, count if classic else first):
+            if stops[token] - starts[token] == 4:  # noqa: SIM102
+                if simd.read_uint32(data, starts[token]) == _END_OF_TEXT:
+                    count = token + np.uint64(1)
                     break
         offsets[text + 1] = count
 
@@ -196,7 +191,7 @@ def cut(
 @kernel
 def _hash_words(data: In[np.uint8], offsets: In[np.int64], keys: Out[np.int64]) -> None:
     for word in range(len(keys)):
-        fnv, other = FNV_START, 0
+        key = FNV_START
         for at in range(offsets[word], offsets[word + 1]):
-            fnv, other = fnv_step(fnv, data[at]), _key_step(other, data[at])
-        keys[word] = _key(fnv, other)
+            key = fnv_step(key, data[at])
+        keys[word] = key

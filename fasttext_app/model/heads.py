@@ -3,7 +3,7 @@
 import numpy as np
 
 from fasttext_app.native.jit import In, Out, inline, kernel
-from fasttext_app.native.linear import dot, sigmoid, softmax
+from fasttext_app.native.linear import multiply, sigmoid, softmax
 
 SOFTMAX, SIGMOID, STEPS, TREE = range(4)
 NUDGE = 1e-5  # fastText adds this to a probability before taking its logarithm.
@@ -57,9 +57,10 @@ def classify(
     for text in range(len(probabilities) // count):
         vector = hidden[text * width : (text + 1) * width]
         scores = probabilities[text * count : (text + 1) * count]
-        for label in range(count):
-            score = dot(output, label * width, vector, width) if len(output) else vector[label]
-            scores[label] = score + bias[label]
+        if len(output):
+            multiply(scores, output, vector, bias)
+        for label in range(0 if len(output) else count):
+            scores[label] = vector[label] + bias[label]
         if head == SOFTMAX:
             softmax(scores)
         elif head != STEPS:

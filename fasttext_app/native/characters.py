@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fasttext_app.native import simd
 from fasttext_app.native.jit import In, inline
 
-LETTER, SPACE, SYMBOL, UNSPACED = range(4)
+LETTER, SPACE, SYMBOL, UNSPACED = range(4)  # The tokenizer tests both bits of two at once.
 LABEL_PREFIX = "__label__"
 
 _LABEL_START = int.from_bytes(LABEL_PREFIX[:8].encode(), "little")
@@ -77,13 +77,13 @@ def character_classes(tokenizer: str) -> NDArray[np.uint8]:
 @inline
 def character_at(data: In[np.uint8], at: int, classes: In[np.uint8]) -> tuple[int, int]:
     """The class of the character that starts at `data[at]`, and where it stops."""
-    point = np.int64(data[at])
+    point = np.int64(data[np.uint64(at)])  # An unsigned index costs no test of its sign.
     if point < 0x80 or len(classes) == _BYTES:
         return classes[point], at + 1
     size = 2 if point < 0xE0 else 3 if point < 0xF0 else 4
     point &= 0x7F >> size
     for i in range(at + 1, min(at + size, len(data))):
-        point = (point << 6) | (data[i] & 0x3F)
+        point = (point << 6) | (data[np.uint64(i)] & 0x3F)
     return classes[point], min(at + size, len(data))
 
 
@@ -91,9 +91,9 @@ def character_at(data: In[np.uint8], at: int, classes: In[np.uint8]) -> tuple[in
 def is_label(data: In[np.uint8], at: int, stop: int) -> bool:
     """Whether `data[at:stop]` starts with `__label__`."""
     return (
-        data[at] == ord("_")
+        data[np.uint64(at)] == ord("_")
         and at + 9 <= stop
-        and simd.read_uint64(data, at) == _LABEL_START
+        and np.int64(simd.read_uint64(data, at)) == _LABEL_START
         and data[at + 8] == ord("_")
     )
 

@@ -16,7 +16,10 @@ from typing import Annotated, Any, TypeVar, cast, get_args, get_type_hints
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.caching import FunctionCache, NullCache
 from numpy.typing import NDArray
+
+from fasttext_app.native.memory import keep_freed_blocks
 
 log = logging.getLogger(__name__)
 
@@ -62,14 +65,23 @@ def nested(other: Function) -> Function:
 
 
 def _compile(function: Callable[..., Any]) -> Any:
+    keep_freed_blocks()
     hints = get_type_hints(function, include_extras=True)
     signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
     with event.install_listener("numba:compile", _Notice()):
         try:
-            return numba.njit(signature, cache=True, **_OPTIONS)(function)
+            return _compiled(function, signature, _Cache(function))
         except (RuntimeError, OSError):  # No cache folder is writable, or the disk is full.
             _say_once("Compiled kernels cannot be kept: set NUMBA_CACHE_DIR to a writable folder.")
-            return numba.njit(signature, **_OPTIONS)(function)
+            return _compiled(function, signature, NullCache())
+
+
+def _compiled(function: Callable[..., Any], signature: tuple[Any, ...], cache: Any) -> Any:
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher._cache = cache
+    dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
 
 
 def _numba_type(hint: Any) -> Any:
@@ -85,6 +97,16 @@ def _numba_type(hint: Any) -> Any:
 @functools.cache
 def _say_once(message: str) -> None:
     log.info(message)
+
+
+class _Cache(FunctionCache):
+    """Numba's own readies the whole compiler before it loads anything, which takes half a second.
+
+    Code that allocates nothing has no need of that.
+    """
+
+    def load_overload(self, signature: tuple[Any, ...], context: Any) -> Any:
+        return self._load_overload(signature, context)
 
 
 class _Notice(event.Listener):

@@ -14,7 +14,7 @@ from fasttext_app.native.jit import In, Out, inline
 from fasttext_app.native.simd import LANES
 
 CACHE_LINE = 64
-ROWS_AHEAD = 12  # Enough rows on their way from memory to hide its latency.
+BYTES_AHEAD = 2048  # Enough on their way from memory to hide its latency.
 
 
 @inline
@@ -28,7 +28,7 @@ def add_scaled(
         simd.store(target, to + j, simd.load(target, to + j) + scales * simd.load(source, at + j))
         j += LANES
     while j < width:
-        target[to + j] += np.float32(scale) * source[at + j]
+        target[np.uint64(to + j)] += np.float32(scale) * source[np.uint64(at + j)]
         j += 1
 
 
@@ -52,12 +52,63 @@ def dot(matrix: In[np.float32], at: int, vector: In[np.float32], width: int) -> 
 
 
 @inline
-def _fetch(table: In[np.uint8], at: int, size: int) -> None:
-    stop = at + size
-    while at < stop:
+def _four_dots(matrix: In[np.float32], at: int, vector: In[np.float32], width: int) -> Any:
+    """For four rows from `at` on, two lanes each that add up to its product with `vector`."""
+    a = b = c = d = simd.splat(0.0)
+    j = 0
+    while j + LANES <= width:
+        cells = simd.load(vector, j)
+        a = a + cells * simd.load(matrix, at + j)
+        b = b + cells * simd.load(matrix, at + j + width)
+        c = c + cells * simd.load(matrix, at + j + 2 * width)
+        d = d + cells * simd.load(matrix, at + j + 3 * width)
+        j += LANES
+    return simd.pair_sums(simd.pair_sums(a, b), simd.pair_sums(c, d))
+
+
+@inline
+def multiply(
+    result: Out[np.float32], matrix: In[np.float32], vector: In[np.float32], bias: In[np.float32]
+) -> None:
+    """`result[:] = matrix @ vector + bias`"""
+    width, grouped = len(vector), len(result) - len(result) % LANES
+    for row in range(0, grouped, LANES):
+        first = _four_dots(matrix, row * width, vector, width)
+        second = _four_dots(matrix, (row + 4) * width, vector, width)
+        simd.store(result, row, simd.pair_sums(first, second) + simd.load(bias, row))
+    for j in range(width - width % LANES, width):
+        for row in range(grouped):
+            result[row] += simd.read_float(matrix, row * width + j) * vector[j]
+    for row in range(grouped, len(result)):
+        result[row] = bias[row] + dot(matrix, row * width, vector, width)
+
+
+@inline
+def _fetch_row(table: In[np.uint8], row: int, size: int) -> None:
+    """Start fetching a row of `size` bytes."""
+    at, last = row * size, row * size + size - 1
+    while at < last:
         simd.prefetch(table, at)
         at += CACHE_LINE
-    simd.prefetch(table, stop - 1)
+    if size & 31:  # It may end in one more line.
+        simd.prefetch(table, last)
+
+
+@inline
+def _cells(table: In[np.uint8], half: bool, at: int) -> Any:
+    return simd.load_halves(table, 2 * at) if half else simd.load(table, 4 * at)
+
+
+@inline
+def _cell(table: In[np.uint8], half: bool, at: int) -> np.float32:
+    return simd.read_half(table, 2 * at) if half else simd.read_float(table, 4 * at)
+
+
+@inline
+def _term(rows: In[np.int32], weights: In[np.float32], i: int, stop: int, width: int) -> Any:
+    """Where a row starts, and its weight. Past `stop` it is the last row, with no weight."""
+    own = np.uint64(min(i, stop - 1))
+    return rows[own] * width, weights[own] if i < stop else np.float32(0)
 
 
 @inline
@@ -72,27 +123,32 @@ def add_rows(
     start: int,
     stop: int,
 ) -> None:
-    """Add to `target[to:]` the weighted table rows `rows[start:stop]`.
+    """Add to `target[to:]` the weighted table rows `rows[start:stop]`, four at a time.
 
     The table is the bytes of 32-bit floats, or with `half` of 16-bit ones.
     """
-    row_bytes = width * (2 if half else 4)
-    for i in range(start, min(start + ROWS_AHEAD, stop)):
-        _fetch(table, rows[i] * row_bytes, row_bytes)
-    for i in range(start, stop):
-        if i + ROWS_AHEAD < stop:
-            _fetch(table, rows[i + ROWS_AHEAD] * row_bytes, row_bytes)
-        at = rows[i] * row_bytes
-        weight = weights[i]
-        scales = simd.splat(weight)
+    size, fetched = width * (2 if half else 4), start
+    ahead = 8 + BYTES_AHEAD // max(size, CACHE_LINE)
+    for i in range(start, stop, 4):
+        while fetched < min(i + ahead, stop):
+            _fetch_row(table, rows[np.uint64(fetched)], size)
+            fetched += 1
+        a, wa = _term(rows, weights, i, stop, width)
+        b, wb = _term(rows, weights, i + 1, stop, width)
+        c, wc = _term(rows, weights, i + 2, stop, width)
+        d, wd = _term(rows, weights, i + 3, stop, width)
         j = 0
         while j + LANES <= width:
-            row = simd.load_halves(table, at + 2 * j) if half else simd.load(table, at + 4 * j)
-            simd.store(target, to + j, simd.load(target, to + j) + scales * row)
+            sums = simd.splat(wa) * _cells(table, half, a + j)
+            sums = sums + simd.splat(wb) * _cells(table, half, b + j)
+            sums = sums + simd.splat(wc) * _cells(table, half, c + j)
+            sums = sums + simd.splat(wd) * _cells(table, half, d + j)
+            simd.store(target, to + j, simd.load(target, to + j) + sums)
             j += LANES
         while j < width:
-            cell = simd.read_half(table, at + 2 * j) if half else simd.read_float(table, at + 4 * j)
-            target[to + j] += weight * cell
+            first = wa * _cell(table, half, a + j) + wb * _cell(table, half, b + j)
+            second = wc * _cell(table, half, c + j) + wd * _cell(table, half, d + j)
+            target[np.uint64(to + j)] += first + second
             j += 1
 
 
@@ -102,7 +158,12 @@ def softmax(scores: Out[np.float32]) -> None:
     count = len(scores)
     whole = count - count % LANES
     highest = scores[0]
-    for j in range(count):
+    highs = simd.splat(highest)
+    for j in range(0, whole, LANES):
+        highs = simd.larger(simd.load(scores, j), highs)
+    for j in range(LANES):
+        highest = max(highest, simd.lane(highs, j))
+    for j in range(whole, count):
         highest = max(highest, scores[j])
     sums = simd.splat(0.0)
     for j in range(0, whole, LANES):

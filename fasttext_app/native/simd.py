@@ -198,11 +198,40 @@ def total(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         sums = arguments[0]
         for step in (4, 2, 1):
-            partners = ir.Constant(_INTEGERS, [lane ^ step for lane in range(LANES)])
+            partners = ir.Constant(_INTEGERS, [own ^ step for own in range(LANES)])
             sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, partners))
         return builder.extract_element(sums, _I32(0))
 
     return types.float32(_vector), emit
+
+
+@intrinsic
+def pair_sums(_: Any, first: Any, second: Any) -> Any:
+    """The sums of neighbouring lanes: those of `first`, then those of `second`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        places = (ir.Constant(_INTEGERS, [*range(odd, 2 * LANES, 2)]) for odd in (0, 1))
+        return builder.fadd(*(builder.shuffle_vector(*arguments, own) for own in places))
+
+    return _vector(_vector, _vector), emit
+
+
+@intrinsic
+def larger(_: Any, first: Any, second: Any) -> Any:
+    """The larger in each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *arguments), *arguments)
+
+    return _vector(_vector, _vector), emit
+
+
+@intrinsic
+def lane(_: Any, vector: Any, number: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments)
+
+    return types.float32(_vector, types.int64), emit
 
 
 @intrinsic
@@ -241,6 +270,18 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
 
 
 @intrinsic
+def choose(_: Any, condition: Any, yes: Any, no: Any) -> Any:
+    """One of two whole numbers, with no branch to mispredict."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        chosen = builder.select(*arguments)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), emit
+
+
+@intrinsic
 def has_crc32c(_: Any) -> Any:
     """Whether `crc32c_step` works on the processor being compiled for."""
 
@@ -271,7 +312,7 @@ def _define(symbol: Callable[..., Any], instruction: str) -> None:
         return _vector(_vector, _vector), emit
 
     @overload(symbol, jit_options={"forceinline": True})
-    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares the annotations.
+    def pick(left, right):  # type: ignore[no-untyped-def]  # Numba compares the annotations.
         if left == right == _vector:
             return lambda left, right: apply(left, right)
 

@@ -15,7 +15,7 @@ from fasttext_app.features.corpus import Corpus
 from fasttext_app.features.stream import Span, Stream, cut, read_spans
 from fasttext_app.features.weights import Weigher
 from fasttext_app.native.threads import ordered_map
-from fasttext_app.ragged import Ragged, concatenate, row_range
+from fasttext_app.ragged import Pile, Ragged, concatenate, row_range
 from fasttext_app.training.team import Team
 
 MAX_CLASS_WEIGHT = 50  # A heavier example would undo all that was learned before it.
@@ -94,10 +94,10 @@ def make_feed(ids: Corpus | Stream, weigh: Weighing, team: Team, room: int, thre
     if isinstance(ids, Corpus):
         parts = ids.labelled_parts()
         ids.parts.clear()
-        return _held((parts.pop(0) for _ in range(len(parts))), weigh, threads)
+        return _held(parts, weigh, threads)
     spans, size = cut(ids.spans, *team.share_of(len(ids))), ids.census.memory()
     if size <= room * team.size:
-        return _held(read_spans(spans), weigh, threads)
+        return _held(list(read_spans(spans)), weigh, threads)
     buffer = max(1, min(room // _BUFFERS, BUFFER_BYTES) * len(ids) // size)
     return Streamed(spans, weigh, 1 << (buffer.bit_length() - 1), threads)  # Whole batches.
 
@@ -110,21 +110,30 @@ def windows_between(feed: Feed, done: int, total: float, seed: Sequence[int]) ->
                 return
 
 
-def _held(parts: Iterable[Part], weigh: Weighing, threads: int) -> Held:
-    return Held(_joined(list(ordered_map(weigh, parts, threads))))
+def _held(parts: list[Part], weigh: Weighing, threads: int) -> Held:
+    """Empties the list."""
+    most = sum(len(ids.values) for ids, _ in parts)
+    pieces = ordered_map(weigh, (parts.pop(0) for _ in range(len(parts))), threads)
+    return Held(_joined(pieces, most))
 
 
 def _regrouped(pieces: Iterable[Examples], size: int) -> Iterator[Examples]:
-    group, due = [], size
+    group: list[Examples] = []
+
+    def emptied() -> Examples:
+        most = sum(len(bags.values) for piece in group for bags in piece.bags)
+        return _joined((group.pop(0) for _ in range(len(group))), most)
+
+    due = size
     for piece in pieces:
         while len(piece) >= due:
             group.append(_range(piece, 0, due))
             piece, due = _range(piece, due, len(piece)), size
-            yield _joined(group)
+            yield emptied()
         group.append(piece)
         due -= len(piece)
     if due < size:
-        yield _joined(group)
+        yield emptied()
 
 
 def _range(examples: Examples, start: int, stop: int) -> Examples:
@@ -132,12 +141,15 @@ def _range(examples: Examples, start: int, stop: int) -> Examples:
     return Examples(bags, row_range(examples.labels, start, stop), examples.weights[start:stop])
 
 
-def _joined(pieces: list[Examples]) -> Examples:
-    """Empties the list."""
-    whole = Examples(
-        tuple(concatenate(own) for own in zip(*(piece.bags for piece in pieces), strict=True)),
-        concatenate([piece.labels for piece in pieces]),
-        np.concatenate([piece.weights for piece in pieces]),
-    )
-    pieces.clear()
-    return whole
+def _joined(pieces: Iterable[Examples], most: int) -> Examples:
+    """Copies each piece as it comes, while it is in the cache. No table has over `most` values."""
+    piles: list[Pile] = []
+    labels, weights = [], []
+    for piece in pieces:
+        piles = piles or [Pile(most) for _ in piece.bags]
+        for pile, bags in zip(piles, piece.bags, strict=True):
+            pile.add(bags)
+        labels.append(piece.labels)
+        weights.append(piece.weights)
+    bags_of_all = tuple(pile.whole() for pile in piles)
+    return Examples(bags_of_all, concatenate(labels), np.concatenate(weights))
