@@ -6,7 +6,7 @@ DATA    ?= ../shared/data
 BIN   := .venv/bin
 APP   := $(BIN)/fasttext-app
 READY := .venv/ready
-PEER  := .peers/fasttext/bin/python
+PEERS := $(patsubst %,.peers/%/ready,fasttext fasttext-turbo fasttext-new)
 RUN   := data/$(DATASET)/$(basename $(notdir $(CONFIG)))
 
 .DEFAULT_GOAL := help
@@ -39,8 +39,9 @@ lint: $(READY) ## Check style and types
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(READY) $(PEER).ready ## Measure every target beside fastText (DATA=, NLTK=, PARTS=)
-	$(BIN)/python -m benchmarks --data $(DATA) --peer-python $(PEER) $(if $(NLTK),--nltk $(NLTK)) $(PARTS)
+bench: $(READY) $(PEERS) ## Measure every target, and rewrite the docs' tables (DATA=, NLTK=, PARTS=)
+	$(BIN)/python -m benchmarks --data $(DATA) --peers .peers --write-docs \
+		$(if $(NLTK),--nltk $(NLTK)) $(PARTS)
 
 cooking: ## Download, check, split and prepare fastText's tutorial set (SOURCE=)
 banking77: ## The same for banking77, 77 intents of bank customers (SOURCE=)
@@ -64,10 +65,14 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-$(PEER).ready:
-	$(PYTHON) -m venv .peers/fasttext
-	CFLAGS="-O3 -march=native" CXXFLAGS="-O3 -march=native" $(PEER) -m pip install --quiet \
-		--no-cache-dir --no-binary fasttext fasttext==0.9.3
+# Several peers import as fasttext, so each has an environment of its own.
+.peers/fasttext/ready: PACKAGE := --no-binary fasttext fasttext==0.9.3
+.peers/fasttext-turbo/ready: PACKAGE := fasttext-turbo==0.1.0
+.peers/fasttext-new/ready: PACKAGE := fasttext-new==0.1.0
+.peers/%/ready:
+	$(PYTHON) -m venv $(@D)
+	CFLAGS="-O3 -march=native" CXXFLAGS="-O3 -march=native" $(@D)/bin/python -m pip install --quiet \
+		--no-cache-dir $(PACKAGE)
 	touch $@
 
 data/%/train.txt data/%/test.txt: | $(READY)

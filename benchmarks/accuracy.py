@@ -1,9 +1,14 @@
 """Accuracy, memory and size with no flags."""
 
+import json
 from statistics import mean
 
-from benchmarks.harness import OURS, run
-from benchmarks.nltk_sets import write_sets
+from benchmarks.harness import OURS, Result, run
+from benchmarks.nltk_sets import other_sets
+from benchmarks.plot import draw
+from benchmarks.svm import best_svm
+from benchmarks.tables import table, verdicts
+from benchmarks.texts import precision
 
 TARGETS = {
     "banking77": 91.3,
@@ -15,6 +20,18 @@ TARGETS = {
     "sib200_langid": 96.8,
 }
 MODEL_MB = {"imdb": 50, "sib200_langid": 250}
+PEAK_MB = {"imdb": 1000}
+SVM_FLOORS = {  # What a separate search reached with this SVM. A weaker run must not lower the bar.
+    "banking77": 91.3,
+    "clinc150": 92.8,
+    "cooking": 72.6,
+    "goemotions": 59.6,
+    "imdb": 90.9,
+    "zh_waimai": 89.7,
+    "sib200_langid": 97.3,
+}
+CONTENDERS = US, SVM, _ = "fasttext-app, no flags", "SVM, tuned", "fastText, no flags"
+PLOT = "accuracy.svg"
 
 
 def trained(bench, name, *flags):
@@ -24,17 +41,66 @@ def trained(bench, name, *flags):
     return training, model, bench.accuracy(model, bench.split(name, "test"))
 
 
+def contest(bench, name):
+    """Each contender's result, and our megabytes at peak and in the model."""
+    train, test = (bench.split(name, split) for split in ("train", "test"))
+    ours, theirs = bench.scratch / "ours.safetensors", bench.scratch / "theirs.bin"
+    training, their_training = bench.best_runs(
+        [*OURS, "train", train, "--out", ours],
+        bench.peer("train", train, theirs, json.dumps({"thread": 2})),
+    )
+    answers = run(*bench.peer("predict", theirs, test)).output
+    results = (
+        Result(bench.accuracy(ours, test), training.seconds),
+        best_svm(bench, name, bench.repeats),
+        Result(precision(answers, test), their_training.seconds),
+    )
+    print(f"  {name}: {'; '.join(map(cell, results))}")
+    return dict(zip(CONTENDERS, results, strict=True)), training.peak_mb, ours.stat().st_size / 1e6
+
+
+def cell(result):
+    return f"{result.score:.1f} in {result.seconds:.1f} s"
+
+
+def against_svm(bench, results):
+    bars = {name: max(own[SVM].score, SVM_FLOORS.get(name, 0)) for name, own in results.items()}
+    score = mean(own[US].score for own in results.values())
+    yield bench.check("mean P@1", score, at_least=mean(bars.values()))
+    gaps = {name: bars[name] - own[US].score for name, own in results.items()}
+    times = {name: own[US].seconds / own[SVM].seconds for name, own in results.items()}
+    for what, figures in (("points under the SVM", gaps), ("time over the SVM's", times)):
+        note = ", ".join(name for name in figures if figures[name] >= min(1, max(figures.values())))
+        yield bench.check(f"{what}, at worst", max(figures.values()), at_most=1, note=note)
+
+
+def compare(bench, names):
+    """Every set's results, and their tables."""
+    results, rows = {}, []
+    for name in names:
+        results[name], peak, size = contest(bench, name)
+        rows.append([name, *map(cell, results[name].values()), f"{peak:,.0f}", f"{size:.0f}"])
+        if name in TARGETS:
+            bench.check(f"{name}: P@1", results[name][US].score, at_least=TARGETS[name])
+        for what, figure, limits in (("model", size, MODEL_MB), ("peak memory", peak, PEAK_MB)):
+            if name in limits:
+                bench.check(f"{name}: {what}, MB", figure, at_most=limits[name])
+    figures = table(["set", *CONTENDERS, "our peak MB", "our model MB"], rows)
+    return results, f"{figures}\n\n{verdicts(against_svm(bench, results))}"
+
+
 def accuracy(bench):
-    """P@1 with no flags"""
-    for name, target in TARGETS.items():
-        training, model, score = trained(bench, name)
-        size = model.stat().st_size / 1e6
-        note = f"{training.seconds:.1f} s, {training.peak_mb:.0f} MB at peak, {size:.0f} MB model"
-        bench.check(name, score, at_least=target, note=note)
-        if name in MODEL_MB:
-            bench.check(f"{name}: model, MB", size, at_most=MODEL_MB[name])
-        if name == "imdb":
-            bench.check("imdb: peak memory, MB", training.peak_mb, at_most=1000)
+    """No flags, beside a tuned SVM and fastText"""
+    results, tables = compare(bench, TARGETS)
+    if bench.docs:
+        draw(results, bench.docs / PLOT)
+    return f"![P@1 against the seconds to train, for each set]({PLOT})\n\n{tables}"
+
+
+def accuracy_unseen(bench):
+    """No flags on other public sets, beside a tuned SVM and fastText"""
+    names = other_sets(bench)
+    return compare(bench, names)[1] if names else None
 
 
 def engines(bench):
@@ -47,13 +113,11 @@ def engines(bench):
 
 def unseen(bench):
     """P@1 with no flags on other public sets, beside tuned fastText"""
-    if not bench.nltk:
-        print("  Not measured: give NLTK=, the corpora folder of the NLTK data collection.")
-        return
     scores = []
-    for name in write_sets(bench.nltk, bench.scratch):
+    for name in other_sets(bench):
         tuning = run(*bench.peer("tune", bench.split(name, "train"), bench.split(name, "test")))
         scores.append((trained(bench, name)[2], float(tuning.output)))
         print(f"  {name:<46}{scores[-1][0]:>9.2f}  fastText {scores[-1][1]:.2f}")
-    ours, theirs = map(mean, zip(*scores, strict=True))
-    bench.check("mean", ours, at_least=theirs)
+    if scores:
+        ours, theirs = map(mean, zip(*scores, strict=True))
+        bench.check("mean", ours, at_least=theirs)

@@ -1,7 +1,6 @@
 """fastText's files, code and commands, run here and by fastText."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -83,10 +82,7 @@ def classic(bench):
 def imported_speed(bench):
     """`predict` from Python, without start-up"""
     lid, cooking = (bench.data / "models" / name for name in PUBLISHED[:2])
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(cores)[:2])
     ours, theirs = best_figures(bench, "bulk", lid, bench.split("sib200_langid", "train"))
-    os.sched_setaffinity(0, cores)
     note = f"{ours:.2f} s against {theirs:.2f} s"
     bench.check("lid.176.ftz, a list: times as fast", theirs / ours, at_least=4, note=note)
     for model in (lid, cooking, bench.data / "models" / PUBLISHED[2]):

@@ -1,12 +1,13 @@
-"""fastText's side of the benchmarks. It runs in the peer's own environment."""
+"""The side of fastText or a fork: `LIBRARY JOB ARGUMENT...`, run in the peer's own environment."""
 
+import importlib
 import itertools
 import json
 import re
 import sys
 from pathlib import Path
 
-import fasttext
+fasttext = importlib.import_module(sys.argv[1])
 
 
 def fit(path, **settings):
@@ -14,8 +15,8 @@ def fit(path, **settings):
     for _ in range(5):
         try:
             return fasttext.train_supervised(str(path), verbose=0, **settings)
-        except RuntimeError:
-            continue
+        except RuntimeError as error:
+            print(error, file=sys.stderr)
     return None
 
 
@@ -23,10 +24,15 @@ def train(path, model, settings):
     fit(path, **json.loads(settings)).save_model(model)
 
 
+def dictionary(path):
+    """Only the pass that counts the words: no epoch, next to no table, and nothing saved."""
+    fasttext.train_supervised(path, epoch=0, dim=1, bucket=0, thread=2, verbose=0)
+
+
 def predict(model, path):
     lines = Path(path).read_text("utf-8").split("\n")[:-1]
     labels, probabilities = fasttext.load_model(model).predict(lines)
-    sys.stdout.writelines(f"{a[0]} {b[0]}\n" for a, b in zip(labels, probabilities, strict=True))
+    sys.stdout.writelines(f"{a[0]}\t{b[0]}\n" for a, b in zip(labels, probabilities, strict=True))
 
 
 def test(model, path):
@@ -48,4 +54,5 @@ def tune(train_path, test_path):
 
 
 if __name__ == "__main__":
-    {"train": train, "predict": predict, "test": test, "tune": tune}[sys.argv[1]](*sys.argv[2:])
+    jobs = {job.__name__: job for job in (train, dictionary, predict, test, tune)}
+    jobs[sys.argv[2]](*sys.argv[3:])

@@ -3,16 +3,19 @@
 import json
 import lzma
 import math
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 OURS = [sys.executable, "-m", "fasttext_app"]
 PEER_SCRIPT = Path(__file__).with_name("fasttext_peer.py")
+STOPWATCH = [sys.executable, "-I", "-S", Path(__file__).with_name("stopwatch.py")]
+LIBRARIES = {"fasttext": "fasttext", "fasttext-turbo": "fasttext", "fasttext-new": "fasttext_new"}
+FORKS = tuple(LIBRARIES)[1:]
+SLOW_SECONDS = 60  # A command that takes longer is run only once.
 
 
 @dataclass
@@ -22,17 +25,25 @@ class Run:
     output: str
 
 
+class Result(NamedTuple):
+    score: float
+    seconds: float
+
+
+class Failed(SystemExit):
+    """A command that ended badly. Unless it is caught, so do the benchmarks."""
+
+
 def run(*command):
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
+    command, scratch = list(map(str, command)), tempfile.NamedTemporaryFile
+    with scratch() as out, scratch() as errors, scratch() as report:
+        subprocess.run([*STOPWATCH, report.name, *command], stdout=out, stderr=errors)
+        seconds, kilobytes, status = map(float, report.read().split() or (0, 0, 1))
         out.seek(0), errors.seek(0)
-        if process.returncode:
-            sys.exit(f"{process.args} failed:\n{errors.read().decode()}")
-        return Run(seconds, usage.ru_maxrss * 1024 / 1e6, out.read().decode())
+        if status:
+            reason = errors.read().decode(errors="replace")
+            raise Failed(f"{command} failed with status {status:.0f}:\n{reason}")
+        return Run(seconds, kilobytes * 1024 / 1e6, out.read().decode())
 
 
 def geometric_mean(values):
@@ -46,6 +57,7 @@ class Bench:
     peer_python: Path
     nltk: Path | None
     repeats: int
+    docs: Path | None = None  # The folder to write tables and the plot in, if any.
     missed: list[str] = field(default_factory=list)
 
     def split(self, name, split):
@@ -56,20 +68,52 @@ class Bench:
             path.write_bytes(lzma.decompress((self.data / name / f"{split}.txt.xz").read_bytes()))
         return path
 
-    def peer(self, *arguments):
-        return [self.peer_python, PEER_SCRIPT, *arguments]
+    def peer(self, *arguments, name="fasttext"):
+        """The command for fastText or a fork. Their environments are in one folder."""
+        python = self.peer_python.parents[2] / name / "bin/python"
+        if not python.exists():
+            sys.exit(f"{python} does not exist. `make bench` builds the peers.")
+        return [python, PEER_SCRIPT, LIBRARIES[name], *arguments]
+
+    def best_runs(self, *commands, may_fail=()):
+        """Each command's quickest run, or None for one of `may_fail` that never finished.
+
+        They take turns, so that a slow minute slows them all.
+        """
+        runs = [[] for _ in commands]
+        for _ in range(self.repeats):
+            for command, own in zip(commands, runs, strict=True):
+                try:
+                    if not own or own[0].seconds <= SLOW_SECONDS:
+                        own.append(run(*command))
+                except Failed as failure:
+                    if command not in may_fail:
+                        raise
+                    print(failure, file=sys.stderr)
+        return [min(own, key=lambda each: each.seconds, default=None) for own in runs]
 
     def race(self, *commands):
-        """Each command's best time. They take turns, so that a slow minute slows them all."""
-        rounds = [[run(*command).seconds for command in commands] for _ in range(self.repeats)]
-        return [min(times) for times in zip(*rounds, strict=True)]
+        """Each command's best time."""
+        return [best.seconds for best in self.best_runs(*commands)]
+
+    def warm_up(self):
+        """Compile the kernels of training and predicting, so that no race pays for that."""
+        sample, model = self.scratch / "warm.txt", self.scratch / "warm.safetensors"
+        sample.write_text("".join(f"__label__{n % 2} word{n % 4} text\n" for n in range(100)))
+        run(*OURS, "prepare", sample, "--out", self.scratch / "warm")
+        for data in (sample, self.scratch / "warm"):
+            run(*OURS, "train", data, "--out", model)
+        run(*OURS, "predict", model, sample)
 
     def accuracy(self, model, test):
         scores = json.loads(run(*OURS, "evaluate", model, test, "--json").output)
         return 100 * scores["precision_at_k"]
 
     def check(self, what, figure, *, at_least=None, at_most=None, note=""):
+        """Print the figure beside its target, and return the same as a table's row."""
         met = figure >= at_least if at_most is None else figure <= at_most
         target = f"≥ {at_least:.4g}" if at_most is None else f"≤ {at_most:.4g}"
-        print(f"  {what:<46}{figure:>9.2f}  {target:<8}{'met' if met else 'MISSED':<8}{note}")
+        result = "met" if met else "MISSED"
+        print(f"  {what:<46}{figure:>9.2f}  {target:<8}{result:<8}{note}")
         self.missed += [] if met else [what]
+        return what, f"{figure:.2f}", target, result, note

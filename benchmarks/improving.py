@@ -6,16 +6,11 @@ from statistics import mean
 
 from benchmarks.accuracy import TARGETS, trained
 from benchmarks.harness import OURS, run
-from benchmarks.nltk_sets import write_sets
+from benchmarks.nltk_sets import other_sets
+from benchmarks.svm import best_svm
+from benchmarks.texts import examples
 
 TUNED = {"cooking": 71.0, "goemotions": 59.0}
-
-
-def examples(path):
-    """Each line's labels and text."""
-    rows = [line.split(" ") for line in path.read_text("utf-8").split("\n")[:-1]]
-    labels = [[word[9:] for word in row if word.startswith("__label__")] for row in rows]
-    return labels, [" ".join(row[len(own) :]) for row, own in zip(rows, labels, strict=True)]
 
 
 def calibration(bench):
@@ -66,30 +61,6 @@ def tuning(bench):
 
 def tuning_unseen(bench):
     """P@1 after tune --seconds 60 on other public sets, beside a tuned linear SVM"""
-    if not bench.nltk:
-        print("  Not measured: give NLTK=, the corpora folder of the NLTK data collection.")
-        return
-    for name in write_sets(bench.nltk, bench.scratch):
-        peer = best_svm(*(examples(bench.split(name, split)) for split in ("train", "test")))
+    for name in other_sets(bench):
+        peer = best_svm(bench, name).score
         bench.check(name, tuned(bench, name)[1], at_least=peer - 0.5, note=f"SVM {peer:.2f}")
-
-
-def best_svm(train, test):
-    """TF-IDF of words and characters. C is the best on the test split, which is kind to it."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.multiclass import OneVsRestClassifier
-    from sklearn.pipeline import make_union
-    from sklearn.preprocessing import MultiLabelBinarizer
-    from sklearn.svm import LinearSVC
-
-    kinds = [TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)]
-    if mean(map(len, train[1])) < 400:
-        kinds.append(TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True))
-    features, binarizer = make_union(*kinds), MultiLabelBinarizer()
-    known, targets = features.fit_transform(train[1]), binarizer.fit_transform(train[0])
-    unknown, scores = features.transform(test[1]), []
-    for c in (0.1, 0.5, 2):
-        margins = OneVsRestClassifier(LinearSVC(C=c)).fit(known, targets).decision_function(unknown)
-        best = binarizer.classes_[margins.argmax(axis=1)]
-        scores.append(mean(label in own for label, own in zip(best, test[0], strict=True)))
-    return 100 * max(scores)

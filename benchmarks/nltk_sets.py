@@ -71,8 +71,12 @@ def udhr(corpora):
 SETS = (reuters, trec, polarity, subjectivity, tweets, udhr)
 
 
-def write_sets(corpora, folder):
+def other_sets(bench):
     """Write each set's splits in fastText's format, and return the sets' names."""
+    corpora, folder = bench.nltk, bench.scratch
+    if not corpora:
+        print("  Not measured: give NLTK=, the corpora folder of the NLTK data collection.")
+        return []
     for make in SETS:
         (folder / make.__name__).mkdir(parents=True, exist_ok=True)
         for split, examples in zip(("train", "test"), make(corpora), strict=True):

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.accuracy import trained
 from benchmarks.harness import OURS
+from benchmarks.tables import verdicts
 
 CONNECTIONS = 8
 SECONDS = 2
@@ -62,9 +63,10 @@ def serving(bench):
             server.terminate()
     health, single, batches = map(max, zip(*rounds, strict=True))
     note = f"{single:,.0f} and {health:,.0f} requests a second"
-    bench.check("single texts over /health", single / health, at_least=0.5, note=note)
+    checks = [bench.check("single texts over /health", single / health, at_least=0.5, note=note)]
     note = f"{BATCH * batches:,.0f} texts a second"
     gain = BATCH * batches / single
-    bench.check(f"batches of {BATCH} over single texts", gain, at_least=15, note=note)
+    checks += [bench.check(f"batches of {BATCH} over single texts", gain, at_least=15, note=note)]
     note = f"of {statuses.total():,} requests"
-    bench.check("errors", statuses.total() - statuses[200], at_most=0, note=note)
+    checks += [bench.check("errors", statuses.total() - statuses[200], at_most=0, note=note)]
+    return verdicts(checks)

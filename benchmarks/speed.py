@@ -1,10 +1,12 @@
-"""Whole processes on two threads, beside fastText."""
+"""Whole processes on two threads, beside fastText and its forks."""
 
 import json
 import sys
 from typing import NamedTuple
 
-from benchmarks.harness import OURS, geometric_mean, run
+from benchmarks.harness import FORKS, OURS, geometric_mean, run
+from benchmarks.tables import table, verdicts
+from benchmarks.texts import precision
 
 BUCKETS = 2_000_000
 BARE_SCRIPT = "import numba\n\n@numba.njit(cache=True)\ndef add(x):\n    return x + 1\n\nadd(1)\n"
@@ -22,7 +24,7 @@ class Workload(NamedTuple):
     def flags(self):
         chars = f"{self.minn}-{self.maxn}" if self.maxn else 0
         return (
-            f"--loss softmax --threads 2 --buckets {BUCKETS} --dim {self.dim} --device cpu"
+            f"--loss softmax --buckets {BUCKETS} --dim {self.dim} --device cpu"
             f" --epochs {self.epochs} --word-ngrams {self.word_ngrams} --char-ngrams {chars}"
         ).split()
 
@@ -38,31 +40,68 @@ WORKLOADS = {
     "C": Workload("cooking", 64, 25, 2, 0, 0, 1.0),
     "D": Workload("sib200_langid", 64, 2, 1, 2, 5, 1.0),
 }
+PREDICTED = "AD"  # The workloads that the target for prediction covers.
+
+
+class Lap(NamedTuple):
+    train: float
+    predict: float
+    score: float
+
+    def __str__(self):
+        return f"{self.train:.1f} / {self.predict:.1f} / {self.score:.1f}"
+
+
+def finishers(bench, commands):
+    """The best run of each contender, less any fork that crashed."""
+    forks = [command for name, command in commands.items() if name in FORKS]
+    runs = bench.best_runs(*commands.values(), may_fail=forks)
+    return {name: best for name, best in zip(commands, runs, strict=True) if best}
+
+
+def laps(bench, workload):
+    train, test = (bench.split(workload.data, split) for split in ("train", "test"))
+    ours = bench.scratch / "ours.safetensors"
+    training = {"ours": [*OURS, "train", train, "--out", ours, "--threads", 2, *workload.flags()]}
+    predicting = {"ours": [*OURS, "predict", ours, test, "--threads", 2]}
+    for name in ("fasttext", *FORKS):
+        model = bench.scratch / f"{name}.bin"
+        training[name] = bench.peer("train", train, model, workload.fasttext_settings(), name=name)
+        predicting[name] = bench.peer("predict", model, test, name=name)
+    trained = finishers(bench, training)
+    predicted = finishers(bench, {name: predicting[name] for name in trained})
+    return {
+        name: Lap(trained[name].seconds, best.seconds, precision(best.output, test))
+        for name, best in predicted.items()
+    }
 
 
 def speed(bench):
-    """Times as fast as fastText"""
-    ours, theirs = bench.scratch / "ours.safetensors", bench.scratch / "theirs.bin"
-    ratios = {"train": [], "predict": []}
-
-    def compare(name, step, our_command, their_command):
-        our_time, their_time = bench.race(
-            [*OURS, step, *our_command], bench.peer(step, *their_command)
-        )
-        ratios[step].append(their_time / our_time)
-        note = f"{our_time:.1f} s against {their_time:.1f} s"
-        bench.check(f"{name}: {step}", ratios[step][-1], at_least=1, note=note)
-
+    """Times as fast as fastText and its forks"""
+    rows, leads, base, fork, predict = [], {}, {}, {}, {}
     for name, workload in WORKLOADS.items():
-        train, test = (bench.split(workload.data, split) for split in ("train", "test"))
-        our_command = [train, "--out", ours, *workload.flags()]
-        compare(name, "train", our_command, [train, theirs, workload.fasttext_settings()])
-        their_score = float(run(*bench.peer("test", theirs, test)).output)
-        bench.check(f"{name}: P@1", bench.accuracy(ours, test), at_least=their_score)
-        if name in "AD":
-            compare(name, "predict", [ours, test, "--threads", 2], [theirs, test])
-    bench.check("train: geometric mean", geometric_mean(ratios["train"]), at_least=2.5)
-    bench.check("predict: geometric mean", geometric_mean(ratios["predict"]), at_least=2)
+        peers = laps(bench, workload)
+        ours, fasttext = peers.pop("ours"), peers["fasttext"]
+        rows.append([name, ours, fasttext, *(peers.get(own, "crashed") for own in FORKS)])
+        print(f"  {name}: {'; '.join(map(str, rows[-1][1:]))}")
+        base[name] = fasttext.train / ours.train
+        fastest = min((peers[own].train for own in FORKS if own in peers), default=fasttext.train)
+        fork[name] = fastest / ours.train
+        leads[name] = ours.score - max(lap.score for lap in peers.values())
+        if name in PREDICTED:
+            predict[name] = fasttext.predict / ours.predict
+
+    def check(what, summary, figures, target):
+        note = ", ".join(f"{name} {figure:.1f}" for name, figure in figures.items())
+        return bench.check(what, summary(figures.values()), at_least=target, note=note)
+
+    checks = [
+        check("train: times as fast as fastText", geometric_mean, base, 5),
+        check("train: times as fast as the fastest fork", geometric_mean, fork, 3),
+        check("predict: times as fast as fastText", geometric_mean, predict, 3.5),
+        check("least lead in P@1 over the best peer", min, leads, 0),
+    ]
+    return f"{table(['', 'fasttext-app', 'fastText', *FORKS], rows)}\n\n{verdicts(checks)}"
 
 
 def startup(bench):

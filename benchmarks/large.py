@@ -1,0 +1,40 @@
+"""Workload A and `prepare` on many copies of imdb, where start-up no longer counts."""
+
+import os
+
+from benchmarks.harness import OURS, run
+from benchmarks.speed import WORKLOADS
+from benchmarks.tables import verdicts
+from benchmarks.texts import repeated
+
+COPIES = 10
+
+
+def large(bench):
+    """Times as fast on large input"""
+    workload, name = WORKLOADS["A"], f"imdb ×{COPIES}"
+    train, test = (repeated(bench.split(workload.data, own), COPIES) for own in ("train", "test"))
+    ours, theirs = bench.scratch / "ours.safetensors", bench.scratch / "theirs.bin"
+    steps = {
+        "train": (
+            [train, "--out", ours, *workload.flags()],
+            [train, theirs, workload.fasttext_settings()],
+        ),
+        "predict": ([ours, test], [theirs, test]),
+    }
+    pinned, checks = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))], []
+    for step, (our_arguments, their_arguments) in steps.items():
+        command = [*OURS, step, *our_arguments, "--threads"]
+        two, one, peer = bench.race(
+            [*command, 2], [*pinned, *command, 1], bench.peer(step, *their_arguments)
+        )
+        note = f"{two:.1f} s against {peer:.1f} s"
+        checks.append(bench.check(f"{name}, {step}: fastText", peer / two, at_least=8, note=note))
+        note = f"{two:.1f} s against {one:.1f} s; unpinned, {run(*command, 1).seconds / two:.2f}"
+        what = f"{name}, {step}: one thread"
+        checks.append(bench.check(what, one / two, at_least=1.7, note=note))
+
+    preparing = [*OURS, "prepare", train, "--out", bench.scratch / "prepared", "--threads", 2]
+    two, peer = bench.race(preparing, bench.peer("dictionary", train))
+    what, note = f"{name}, prepare: dictionary pass", f"{two:.1f} s against {peer:.1f} s"
+    return verdicts([*checks, bench.check(what, peer / two, at_least=1, note=note)])

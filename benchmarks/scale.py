@@ -1,0 +1,87 @@
+"""Data beyond memory, several ranks, and carrying on from a model."""
+
+import random
+import socket
+import sys
+
+from benchmarks.harness import OURS, run
+from benchmarks.tables import verdicts
+from benchmarks.texts import lines_of, repeated, write_lines
+
+FEW, MORE, MANY = 3, 10, 30  # Copies of imdb.
+BUDGET_MB = 1000
+NEW_WORDS = 40  # A line. Even the fewest copies then overflow the vocabulary.
+
+
+def scale(bench):
+    """Streaming, preparing, two ranks and --init"""
+    groups = (streaming, preparing, ranks, continuing)
+    return verdicts([check for group in groups for check in group(bench)])
+
+
+def streaming(bench):
+    imdb, model = bench.split("imdb", "train"), bench.scratch / "model.safetensors"
+    held, streamed = bench.best_runs(
+        [*OURS, "train", repeated(imdb, FEW), "--out", model],
+        [*OURS, "train", repeated(imdb, MANY), "--out", model, "--memory", f"{BUDGET_MB}MB"],
+    )
+    name, model_mb = f"imdb ×{MANY} in {BUDGET_MB} MB", model.stat().st_size / 1e6
+    most, note = BUDGET_MB + model_mb, f"a model of {model_mb:.0f} MB"
+    yield bench.check(f"{name}: peak MB", streamed.peak_mb, at_most=most, note=note)
+    ratio = (streamed.seconds / MANY) / (held.seconds / FEW)
+    note = f"{streamed.seconds:.1f} s and {held.seconds:.1f} s"
+    yield bench.check(f"{name}: time a byte over ×{FEW}", ratio, at_most=1.5, note=note)
+
+
+def with_new_words(path, copies):
+    """Each line of each copy gains words that no other line has."""
+    endings = ["", *(f"x{number}" for number in range(NEW_WORDS))]
+    lines = (line + f" w{row}".join(endings) for row, line in enumerate(lines_of(path) * copies))
+    return write_lines(path.with_stem("endless"), lines)
+
+
+def preparing(bench):
+    imdb, folder = bench.split("imdb", "train"), bench.scratch / "prepared"
+    for name, make in (("imdb", repeated), ("endless words", with_new_words)):
+        few, more = (
+            run(*OURS, "prepare", make(imdb, copies), "--out", folder).peak_mb
+            for copies in (FEW, MORE)
+        )
+        what, note = f"prepare, {name}: peak ×{MORE} over ×{FEW}", f"{more:.0f} and {few:.0f} MB"
+        yield bench.check(what, more / few, at_most=1.2, note=note)
+
+
+def two_ranks():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    launcher = ["env", "GLOO_SOCKET_IFNAME=lo", sys.executable, "-m", "torch.distributed.run"]
+    meeting = ["--master-addr", "127.0.0.1", "--master-port", port]
+    return [*launcher, "--nproc-per-node", 2, *meeting, "-m", "fasttext_app"]
+
+
+def ranks(bench):
+    folder = bench.scratch / "prepared"
+    for name in ("banking77", "imdb"):
+        run(*OURS, "prepare", bench.split(name, "train"), "--out", folder)
+        one = score_after(bench, name, "one", *OURS, "train", folder)
+        two = score_after(bench, name, "two", *two_ranks(), "train", folder)
+        what, note = f"{name}: P@1, two ranks from one", f"{two:.2f} and {one:.2f}"
+        yield bench.check(what, abs(two - one), at_most=0.5, note=note)
+
+
+def continuing(bench):
+    name, start = "banking77", bench.scratch / "first.safetensors"
+    lines = lines_of(bench.split(name, "train"))
+    random.Random(0).shuffle(lines)
+    old = write_lines(bench.scratch / "old.txt", lines[: len(lines) // 2])
+    new = write_lines(bench.scratch / "new.txt", lines[len(lines) // 2 :])
+    before = score_after(bench, name, start.stem, *OURS, "train", old)
+    after = score_after(bench, name, "both", *OURS, "train", new, "--init", start)
+    what, note = f"{name}: P@1 gained by --init", f"{before:.2f} to {after:.2f}"
+    yield bench.check(what, after - before, at_least=1, note=note)
+
+
+def score_after(bench, name, stem, *training):
+    model = bench.scratch / f"{stem}.safetensors"
+    run(*training, "--out", model)
+    return bench.accuracy(model, bench.split(name, "test"))
