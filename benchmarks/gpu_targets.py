@@ -92,7 +92,7 @@ class Problem:
         config = Config.load(None, **scale.settings | flags, prune=False)
         corpus, start = training_corpus(open_dataset([path], Reading()), config), Start()
         self._census = census = corpus.census
-        self._settings = start.settings(config.training, census)
+        self._settings = start.settings(config, corpus.encoder.settings, census)
         weigher = start.weigher(corpus, config.bags, self._settings)
         self.state = start.state(census, weigher, self._settings)
         once = Weighing(weigher, census, self._settings)((concatenate(corpus.parts), corpus.labels))

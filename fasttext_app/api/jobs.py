@@ -93,15 +93,17 @@ def prepare(
     *,
     out: PathLike,
     like: PathLike | None = None,
+    init: PathLike | None = None,
     shards: int | None = None,
     config: PathLike | None = None,
     **settings: Any,
 ) -> None:
     """Write labelled text as shuffled TFRecord shards of ids, in the folder `out`.
 
-    `like` names a prepared folder or a model whose features to reuse, as a test split must.
+    `like` names a prepared folder or a model whose features to reuse, as a test split must. `init`
+    names a model to train on from: its settings are reused, but the words are the data's own.
     """
-    from fasttext_app.records.dataset import check_features
+    from fasttext_app.records.dataset import check_features, with_features_of
     from fasttext_app.records.manifest import is_prepared, read_manifest
     from fasttext_app.records.prepare import prepare_folder
 
@@ -119,7 +121,14 @@ def prepare(
         existing = model.encoder, model.labels
     if like is not None and existing:
         check_features(chosen, existing[0], like)
-    prepare_folder(dataset_of(data, labels, reading), Path(out), existing, shards, chosen)
+    pieces = None
+    if init is not None and like is not None:
+        raise UserError("Give --like or --init, not both.")
+    if init is not None:
+        encoder = load_classifier(Path(init)).encoder
+        check_features(chosen, encoder, init)
+        chosen, pieces = with_features_of(encoder, chosen), encoder.pieces
+    prepare_folder(dataset_of(data, labels, reading), Path(out), existing, shards, chosen, pieces)
 
 
 @contextmanager
@@ -146,6 +155,8 @@ def _job(
     if checkpoint is not None:
         saver = Checkpoint.inside(Path(checkpoint), config.runtime.checkpoint_seconds)
         job = replace(job, checkpoint=saver)
+    elif config.runtime.checkpoint_seconds is not None:
+        raise UserError("--checkpoint-seconds needs --checkpoint, the folder to save in.")
     with ExitStack() as stack:
         if distributed:
             require("torch", "Training on several ranks")

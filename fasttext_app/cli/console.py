@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 from fasttext_app.files import replacing
 
@@ -16,10 +16,24 @@ if TYPE_CHECKING:
 _bars: list[Any] = []
 
 
+@contextmanager
+def _unless_unread() -> Iterator[None]:
+    """Work goes on when the log's reader has left, as `tee` does on Ctrl-C, before a last save."""
+    try:
+        yield
+    except BrokenPipeError:
+        _silence(sys.stderr)
+
+
+def _silence(stream: TextIO) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         text = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
-        (_bars[-1].write if _bars else print)(text, file=sys.stderr)
+        with _unless_unread():
+            (_bars[-1].write if _bars else print)(text, file=sys.stderr)
 
 
 def show_notices(level: int = logging.INFO) -> None:
@@ -45,7 +59,7 @@ def results(path: Path | None) -> Iterator[BinaryIO]:
         yield sys.stdout.buffer
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.
+        _silence(sys.stdout)  # For the flush at exit.
 
 
 @contextmanager
@@ -53,6 +67,7 @@ def _bar(**style: Any) -> Iterator[Callable[..., None]]:
     """The bar appears with the first report. In a log it is redrawn only now and then."""
     from tqdm import tqdm
 
+    @_unless_unread()
     def show(done: int, total: int, figures: str = "") -> None:
         if _bars and done < _bars[-1].n:  # Another run has begun.
             _bars.pop().close()

@@ -98,6 +98,9 @@ LIMITS = {
     "memory": options.Memory,
     "steps": Annotated[int | None, setting("Stop after this many batches.", "N", "Running")],
     "seconds": Annotated[float | None, setting("Stop after training this long.", "N", "Running")],
+    "merge_every": Annotated[
+        int | None, setting("Under torchrun, a rank's examples between merges.", "N", "Running")
+    ],
     "checkpoint_seconds": Annotated[
         float | None,
         setting("The time between checkpoints. By default 10 or more.", "N", "Running"),

@@ -15,6 +15,9 @@ def prepare(
         Path | None,
         Option(metavar="DIR|MODEL", help="Reuse these features, as a test split must."),
     ] = None,
+    init: Annotated[
+        Path | None, Option(metavar="MODEL", help="Prepare for `train --init` with this model.")
+    ] = None,
     shards: Annotated[
         int | None, Option(metavar="N", help="How many shards. By default one for each 64 MB.")
     ] = None,
@@ -32,6 +35,7 @@ def prepare(
         inputs,
         out=out,
         like=like,
+        init=init,
         shards=shards,
         config=config,
         threads=threads,

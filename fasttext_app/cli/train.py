@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from fasttext_app.cli import console, groups, options
-from fasttext_app.files import check_outputs
+from fasttext_app.errors import UserError
+from fasttext_app.files import check_outputs, clear_drafts
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +39,13 @@ def train(
 ) -> None:
     """Train a classifier on labelled text."""
     from fasttext_app import api
+    from fasttext_app.training.checkpoint import FILE
 
     held, flags = options.validation(valid), reading | settings
     check_outputs([out, report], [*inputs, held, config, *flags.values()])
+    for folder in filter(None, (checkpoint, log_dir)):
+        if out.resolve() in (folder.resolve(), (folder / FILE).resolve()):
+            raise UserError(f"{out} is also where {folder} keeps its files. Name another --out.")
     distributed = "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
     leads = not distributed or os.environ.get("RANK") == "0"  # torchrun sets all three.
     console.show_notices(logging.INFO if leads else logging.ERROR)
@@ -59,5 +64,7 @@ def train(
             **flags,
         )
     if leads:
+        if checkpoint:  # This may be the run that follows one killed while it saved.
+            clear_drafts(out)
         model.save(out)
         log.info(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB).")

@@ -61,11 +61,17 @@ def example_weights(labels: Ragged) -> NDArray[np.float32]:
 
 
 def fingerprints(ids: Ragged, labels: Ragged) -> NDArray[np.uint32]:
-    """For each text, (1 + the sum of its ids) × (1 + the sum of its labels), modulo 2**32."""
+    """For each text, (1 + the sum of its ids) × (1 + the sum of its labels), modulo 2**32.
+
+    A weight changes it too.
+    """
 
     def sums(values: np.ndarray, offsets: np.ndarray) -> NDArray[np.uint32]:
         totals, filled = np.ones(len(offsets) - 1, np.uint32), np.diff(offsets) > 0
         totals[filled] += np.add.reduceat(values.view(np.uint32), offsets[:-1][filled], dtype="u4")
         return totals
 
-    return sums(ids.values, ids.offsets[::COLUMNS]) * sums(labels.values, labels.offsets)
+    marks = sums(ids.values, ids.offsets[::COLUMNS]) * sums(labels.values, labels.offsets)
+    if labels.weights is not None:
+        marks *= example_weights(labels).view(np.uint32) % np.uint32(1_000_003) + np.uint32(1)
+    return marks

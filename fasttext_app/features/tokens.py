@@ -180,11 +180,10 @@ def cut(
                 if byte >= 0x80 or byte == ord("_"):
                     break
                 kind, stop = classes[byte], at + 1
-        for token in range(first, count if classic else first):
-            if stops[token] - starts[token] == 4:  # noqa: SIM102
-                if simd.read_uint32(data, starts[token]) == _END_OF_TEXT:
-                    count = token + np.uint64(1)
-                    break
+        for i in range(first, count if classic else first):
+            if stops[i] - starts[i] == 4 and simd.read_uint32(data, starts[i]) == _END_OF_TEXT:
+                count = np.uint64(i + 1)
+                break
         offsets[text + 1] = count
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-OWN_BYTES = 400_000_000  # Python, the libraries, the kernels, the vocabulary and the id counts.
+OWN_BYTES = 500_000_000  # Python, the libraries, the kernels, the vocabulary and the id counts.
 
 
 def machine_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> float:

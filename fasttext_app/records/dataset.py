@@ -88,6 +88,11 @@ def check_features(config: Config, fixed: Encoder, origin: PathLike) -> None:
         raise UserError(f"{origin} was made with another tokenizer. Leave out --tokenizer-model.")
 
 
+def with_features_of(model: Encoder, config: Config) -> Config:
+    """For more text for a model. Every word is kept, since a rare one may be one of the model's."""
+    return replace(config, features=replace(model.settings, min_word_count=1))
+
+
 def check_trainable(label_counts: np.ndarray, names: list[str], origin: str) -> None:
     if np.count_nonzero(label_counts) < 2:
         raise UserError(

@@ -13,6 +13,7 @@ from fasttext_app.errors import UserError
 from fasttext_app.features.census import Census, Part, fingerprints
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.intake import Intake
+from fasttext_app.features.pieces import Pieces
 from fasttext_app.features.shuffle import RUN_BYTES
 from fasttext_app.features.weights import Frequencies
 from fasttext_app.files import check_writable, clear_drafts, replacing
@@ -37,6 +38,7 @@ def prepare_folder(
     like: tuple[Encoder, list[str]] | None,
     shards: int | None,
     config: Config,
+    pieces: Pieces | None,
 ) -> None:
     """`like` is the features and labels to reuse, if any."""
     if isinstance(data, Prepared):
@@ -50,7 +52,7 @@ def prepare_folder(
         if like:
             intake.reuse(data, *like)
         else:
-            learn(intake, data, config)
+            learn(intake, data, config, pieces)
             check_trainable(intake.label_counts, intake.label_names, intake.origin)
         manifest = _write_shards(draft, intake, shards)
         write_manifest(draft, manifest)

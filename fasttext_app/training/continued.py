@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fasttext_app.config import Bags, Config, Training, filled
+from fasttext_app.config import Bags, Config, Features, Training, filled
 from fasttext_app.engines.interface import State
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.printable import printable
@@ -32,6 +32,7 @@ from fasttext_app.records.dataset import (
     check_features,
     check_trainable,
     read_ids,
+    with_features_of,
 )
 from fasttext_app.training import defaults
 from fasttext_app.training.start import Start, initial_state
@@ -73,8 +74,8 @@ class Continued(Start):
         old = self._model.encoder
         if isinstance(data, Prepared):
             self._check_folder(data)
-        else:  # A word that is rare here may be one of the model's.
-            config = replace(config, features=replace(old.settings, min_word_count=1))
+        else:
+            config = with_features_of(old, config)
         ids, origin = read_ids(data, replace(config, given=frozenset()), room, old.pieces)
         ids = self._adopted(ids)
         counts = ids.census.label_counts
@@ -86,11 +87,11 @@ class Continued(Start):
             )
         return ids
 
-    def settings(self, given: Training, census: Census) -> Training:
-        old, settings = self._model.training, defaults.for_data(given, census)
+    def settings(self, config: Config, features: Features, census: Census) -> Training:
+        old, settings = self._model.training, defaults.for_data(config, features, census)
         assert old.dim and settings.dim
         grows = settings.init == "zeros" and len(census.label_counts) > self._known
-        dim = filled(given, dim=max(old.dim, settings.dim) if grows else old.dim).dim
+        dim = filled(config.training, dim=max(old.dim, settings.dim) if grows else old.dim).dim
         return replace(settings, dim=dim)
 
     def weigher(self, ids: Corpus | Stream, bags: Bags, settings: Training) -> Weigher:
@@ -170,7 +171,7 @@ class Continued(Start):
         if (replace(theirs.settings, **alike), theirs.pieces) != (ours.settings, ours.pieces):
             raise UserError(
                 f"{data.folder} was prepared with other features than {self._path} has. Give the "
-                "raw text, or prepare it with the settings that `fasttext-app info` shows."
+                f"raw text, or prepare it with --init {self._path}."
             )
 
     def _adopted(self, ids: Corpus | Stream) -> Corpus | Stream:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.config import Training, filled
+from fasttext_app.config import Config, Features, Training, filled
 from fasttext_app.features.census import Census
 from fasttext_app.native.simd import LANES
 
@@ -23,8 +23,8 @@ def full_rank_dim(label_count: int) -> int:
     return -(-label_count // LANES) * LANES
 
 
-def for_data(settings: Training, census: Census) -> Training:
-    label_count = len(census.label_counts)
+def for_data(config: Config, features: Features, census: Census) -> Training:
+    settings, label_count = config.training, len(census.label_counts)
     several = census.multi_label >= MULTI_LABEL_SHARE * census.examples
     settings = filled(
         settings,
@@ -38,7 +38,10 @@ def for_data(settings: Training, census: Census) -> Training:
     # what they have in common. Yes-or-no questions overfit less with a margin and a fixed output.
     yes_or_no = settings.loss == "ova" or (settings.loss == "softmax" and label_count == 2)
     settings = filled(settings, margin=yes_or_no)
-    return filled(settings, output_lr_scale=0.0 if settings.margin else 0.01, lr=1.0)
+    # A step moves a text's scores by the rate for each of its bags of unit length.
+    bags, has_chars = config.bags, any(features.char_ngrams or ())
+    one_bag = bags.combiner == "sqrtn" and not bags.ngram_dim and not has_chars
+    return filled(settings, output_lr_scale=0.0 if settings.margin else 0.01, lr=1.0 + one_bag)
 
 
 def score_scale(settings: Training, label_count: int) -> float:

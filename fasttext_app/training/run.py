@@ -1,7 +1,9 @@
 """One training run, from a data set's ids to a model."""
 
+import json
 import logging
 import math
+import zlib
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import NamedTuple
@@ -33,13 +35,13 @@ _MERGES_AN_EPOCH = 4  # At least.
 
 class Judge(NamedTuple):
     score: Callable[[Classifier, int], float]  # Of the model after an epoch. Higher is better.
-    fingerprint: int  # Of the data that it judges by.
+    facts: Facts  # About the data that it judges by.
 
 
 class Trained(NamedTuple):
     model: Classifier  # As it was trained: `finish` makes it fit to store.
     epochs: int  # That it has had.
-    last_epoch: int  # That the run reached.
+    stopped_after: int | None  # The epoch, if it ended before its schedule did.
 
 
 class Trainer:
@@ -48,7 +50,7 @@ class Trainer:
     def __init__(self, ids: Corpus | Stream, job: Job) -> None:
         self._ids, self._census, self._job = ids, ids.census, job
         self._fingerprint = ids.fingerprint if job.checkpoint or job.team.size > 1 else 0
-        settings = job.start.settings(job.config.training, self._census)
+        settings = job.start.settings(job.config, ids.encoder.settings, self._census)
         self._weigher = job.start.weigher(ids, job.config.bags, settings)
         weigh = Weighing(self._weigher, self._census, settings)
         self._feed = make_feed(ids, weigh, job.team, job.room, job.threads)
@@ -56,7 +58,7 @@ class Trainer:
     def train(self, job: Job, judge: Judge | None = None, last_epoch: int | None = None) -> Trained:
         """With a `judge`, stop when its scores have stopped rising, and keep the best epoch."""
         ids, census, weigher = self._ids, self._census, self._weigher
-        settings = job.start.settings(job.config.training, census)
+        settings = job.start.settings(job.config, ids.encoder.settings, census)
         state = job.start.state(census, weigher, settings)
         settings, runtime, schedule = self._plan(job, settings, state)
         standing = Standing(replace(state, accumulators=adagrad_sums(state, settings)))
@@ -77,9 +79,9 @@ class Trainer:
         engine = start_engine(runtime, settings, standing.state, counts)
         scorer = (lambda now, epoch: judge.score(model_of(now), epoch)) if judge else None
         run_course(job, settings, schedule, self._feed, engine, standing, scorer, last_epoch)
-        last = schedule.epoch_of(standing.at.done)
-        model = model_of(standing.best or standing.state)
-        return Trained(model, standing.verdicts.best_epoch or last, last)
+        at, model = standing.at, model_of(standing.best or standing.state)
+        last, early = schedule.epoch_of(at.done), schedule.share(at.done, at.seconds) < 1
+        return Trained(model, standing.verdicts.best_epoch or last, last if early else None)
 
     def finished(self, model: Classifier) -> Classifier:
         """The model to keep. After this the trainer is spent."""
@@ -114,12 +116,14 @@ class Trainer:
         return settings, runtime, Schedule(count, total, seconds, settings.lr, chunk, pause)
 
     def _facts(self, settings: Training, runtime: Runtime, judge: Judge | None) -> Facts:
+        labels = self._ids.label_names, self._census.label_counts.tolist()
         return {
             "examples": self._census.examples,
             "labels": len(self._ids.label_names),
             "the data's fingerprint": self._fingerprint,
-            "the fingerprint of --valid": judge and judge.fingerprint,
-            "total weight": float(f"{self._census.weight:.9g}"),
+            "the labels' checksum": zlib.crc32(json.dumps(labels).encode()),
+            "--valid": "none",
+            **(judge.facts if judge else {}),
             **asdict(self._ids.encoder.settings),
             **asdict(self._weigher.settings),
             **asdict(settings),

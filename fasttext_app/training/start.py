@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.config import Bags, Config, Training
+from fasttext_app.config import Bags, Config, Features, Training
 from fasttext_app.engines.interface import State
 from fasttext_app.errors import UserError
 from fasttext_app.features.census import Census
@@ -25,8 +25,8 @@ class Start:
     def read(self, data: Dataset, config: Config, room: int) -> Corpus | Stream:
         return training_ids(data, config, room)
 
-    def settings(self, given: Training, census: Census) -> Training:
-        return defaults.for_data(given, census)
+    def settings(self, config: Config, features: Features, census: Census) -> Training:
+        return defaults.for_data(config, features, census)
 
     def weigher(self, ids: Corpus | Stream, bags: Bags, settings: Training) -> Weigher:
         assert settings.dim

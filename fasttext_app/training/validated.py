@@ -67,7 +67,9 @@ def train_validated(
     if isinstance(valid, float):
         ids, validation, held = _held_out(whole, valid, job, bool(report))
         log.info(f"Holding out {len(validation):,} of {len(whole):,} examples for validation.")
+        kind = f"a share of data {'within' if isinstance(whole, Corpus) else 'beyond'} --memory"
     else:
+        kind = "other data"
         other = Replay(valid, bool(report or refit))
         ids, validation = whole, Validation.of(other.again(), whole, job.threads)
         if isinstance(whole, Corpus):
@@ -81,7 +83,7 @@ def train_validated(
     if not refit and isinstance(whole, Corpus):
         whole.parts.clear()
 
-    model, epochs = _best_model(ids, validation, job)
+    model, epochs = _best_model(ids, validation, kind, job)
     if report and job.team.leads:
         from fasttext_app.evaluation.report import write_report
 
@@ -115,7 +117,9 @@ def _held_out(
     return rest, Validation(parts, LabelIndex(whole.label_names)), np.empty(0, np.bool_)
 
 
-def _best_model(ids: Corpus | Stream, validation: Validation, job: Job) -> tuple[Classifier, int]:
+def _best_model(
+    ids: Corpus | Stream, validation: Validation, kind: str, job: Job
+) -> tuple[Classifier, int]:
     def judge(model: Classifier, epoch: int) -> float:
         scores = validation.evaluate(model, job.threads)
         if epoch == 1:
@@ -126,9 +130,12 @@ def _best_model(ids: Corpus | Stream, validation: Validation, job: Job) -> tuple
             job.curves.add({"valid/precision": precision, "valid/macro_f1": macro_f1})
         return metric_of(scores, job.config.training)
 
-    trainer = Trainer(ids, job)
-    model, epochs, last = trainer.train(job, Judge(judge, validation.fingerprint()))
-    early = f"Stopped early, after epoch {last}. " * (last < (model.training.epochs or 0))
+    trainer, facts = (
+        Trainer(ids, job),
+        {"--valid": kind, "its fingerprint": validation.fingerprint()},
+    )
+    model, epochs, stopped_after = trainer.train(job, Judge(judge, facts))
+    early = f"Stopped early, after epoch {stopped_after}. " if stopped_after else ""
     log.info(f"{early}Keeping epoch {epochs}, and calibrating it.")
     return calibrated(trainer.finished(model), validation.parts), epochs
 

@@ -43,10 +43,8 @@ class _Tuner:
         pairs = asdict(corpus.encoder.settings).items()  # Chosen from the data, or by a folder.
         found = {name: value for name, value in pairs if value != getattr(config.features, name)}
         self._config = config.changed(**found)
-        training, features = (
-            defaults.for_data(config.training, corpus.census),
-            corpus.encoder.settings,
-        )
+        features = corpus.encoder.settings
+        training = defaults.for_data(config, features, corpus.census)
         self._defaults = {
             "word_ngrams": features.word_ngrams,
             "char_ngrams": show(features.char_ngrams),

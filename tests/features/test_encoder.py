@@ -1,6 +1,7 @@
 import re
 import sys
 import unicodedata
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -21,6 +22,23 @@ def words_of(text, **settings):
     features = Features(**settings)
     tokens = tokenize(normalize(arrow.strings([text]), features), features.tokenizer)
     return tokens.strings(np.arange(len(tokens.keys))).to_pylist()
+
+
+@given(st.lists(st.lists(st.sampled_from([*PIECES, "_^label__"])).map("".join), max_size=3))
+def test_tokens_and_their_keys_match_a_plain_pattern(texts):
+    tokens = tokenize(arrow.strings(texts), "unicode")
+    words = tokens.strings(np.arange(len(tokens.keys)))
+    chunks = [re.split("[ \t\0\n\u00a0]", text) for text in texts]
+    kept = [" ".join(c for c in own if not c.startswith("__label__")) for own in chunks]
+    expected = [re.findall("[a-zé]+|[^ ]", text) for text in kept]
+    assert [words[a:b].to_pylist() for a, b in pairwise(tokens.offsets.tolist())] == expected
+    assert (tokens.keys == keys_of(words)).all()
+
+
+def test_short_words_in_many_scripts_have_keys_of_their_own():
+    letters = [chr(point) for point in (*range(0x61, 0x7B), *range(0xE0, 0x1000, 41))]
+    keys = keys_of(arrow.strings(list(map("".join, product(letters, repeat=3)))))
+    assert len(np.unique(keys)) == len(keys) > len(np.unique(keys & 0xFFFFFFFF))
 
 
 def fnv(word):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from fasttext_app.native import simd
 from fasttext_app.native.crc import crc32c
 from fasttext_app.native.jit import In, Out, kernel
-from fasttext_app.native.linear import sigmoid, softmax
+from fasttext_app.native.linear import multiply, sigmoid, softmax
 
 
 @kernel
@@ -23,6 +23,24 @@ def round_trip(floats: In[np.float32], halves: Out[np.uint16], back: Out[np.floa
     for at in range(0, len(floats), simd.LANES):
         simd.store_halves(halves, at, simd.load(floats, at))
         simd.store(back, at, simd.load_halves(halves, at))
+
+
+@kernel
+def product(
+    result: Out[np.float32], matrix: In[np.float32], vector: In[np.float32], bias: In[np.float32]
+) -> None:
+    multiply(result, matrix, vector, bias)
+
+
+@given(st.integers(1, 27), st.integers(1, 27))
+def test_the_output_layer_matches_numpy(count, width):
+    random = np.random.default_rng(0)
+    matrix, vector, bias = (
+        random.random(size, np.float32) for size in (count * width, width, count)
+    )
+    found = np.empty(count, np.float32)
+    product(found, matrix, vector, bias)
+    np.testing.assert_allclose(found, matrix.reshape(count, width) @ vector + bias, rtol=1e-5)
 
 
 @given(st.lists(st.floats(-200, 200, width=32), min_size=1, max_size=40), st.booleans())

@@ -1,13 +1,15 @@
 import os
 import signal
+import subprocess
 import sys
 
+import pyarrow as pa
 import pytest
 
 import fasttext_app
 from fasttext_app import UserError
 from fasttext_app.training import checkpoint, run
-from tests.helpers import TEST, TRAIN, examples_of, succeeds
+from tests.helpers import APP, TEST, TRAIN, examples_of, succeeds
 from tests.helpers import run as run_process
 
 # The command, but with a signal to itself just after it has begun its third save, or epoch.
@@ -103,12 +105,30 @@ def test_another_runs_checkpoint_is_refused_with_the_difference(tmp_path, model_
         "steps = none, not 10": (texts, labels, {"steps": 10}),
         "examples = 256, not 255": (texts[1:], labels[1:], {}),
         "the data's fingerprint": (texts, labels[::-1], {}),
-        "--valid": (texts, labels, {"valid": TEST}),
+        "the labels' checksum": (texts, [[labels[0], own] for own in labels], {}),
+        "--valid = none, not other data": (texts, labels, {"valid": TEST}),
         "--init": (texts, labels, {"init": model_file}),
     }
     for difference, (*data, settings) in others.items():
         with pytest.raises(UserError, match=f"from another run.*{difference}"):
             fasttext_app.train(*data, checkpoint=tmp_path, **settings)
+
+
+def test_other_weights_are_other_data(tmp_path):
+    def train(weights):
+        table = pa.table({"text": ["x", "y"], "label": ["a", "b"], "w": weights})
+        fasttext_app.train(table, weight_column="w", checkpoint=tmp_path)
+
+    train([1, 2])
+    with pytest.raises(UserError, match="the data's fingerprint"):
+        train([2, 1])
+
+
+def test_a_run_outlives_the_reader_of_its_log(tmp_path):
+    command = [*APP, "train", TRAIN, "--valid", TEST, "--out", tmp_path / "m"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        process.stderr.close()
+    assert process.returncode == 0 and (tmp_path / "m").exists()
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-1] + b"\x55"])

@@ -103,3 +103,10 @@ def test_a_folder_with_other_features_is_refused(model_file, tmp_path):
     fasttext_app.prepare(TRAIN, out=tmp_path, buckets=100)
     with pytest.raises(UserError, match="prepared with other features"):
         fasttext_app.train(tmp_path, init=model_file)
+
+
+def test_a_folder_is_prepared_for_a_models_own_tokenizer(tmp_path):
+    old, folder = tmp_path / "old", tmp_path / "folder"
+    fasttext_app.train(TRAIN, tokenizer="sentencepiece", vocab_size=500, buckets=999).save(old)
+    fasttext_app.prepare([*TEXTS, *NEW_TEXTS], [*LABELS, *NEW_LABELS], out=folder, init=old)
+    assert fasttext_app.train(folder, init=old).predict("zebra okapi").labels == ["animals"]

@@ -60,7 +60,7 @@ def test_training_stops_early_and_keeps_the_best_epoch():
         return [0.1, 0.5, 0.3, 0.4, 0.9][epoch - 1]
 
     model, epochs, _ = Trainer(corpus_of(TEXTS, LABELS), Job(config)).train(
-        Job(config), Judge(judge, 0)
+        Job(config), Judge(judge, {})
     )
     assert (epochs, len(seen)) == (2, 4)
     assert (model.tables[0] == seen[1]).all() and (seen[1] != seen[3]).any()
