@@ -1,8 +1,10 @@
 """Timing whole processes, and printing each figure beside its target."""
 
+import compileall
 import json
 import lzma
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -36,6 +38,7 @@ class Failed(SystemExit):
 
 def run(*command):
     command, scratch = list(map(str, command)), tempfile.NamedTemporaryFile
+    os.sync()  # Or this command would pay for writing out the last one's files.
     with scratch() as out, scratch() as errors, scratch() as report:
         subprocess.run([*STOPWATCH, report.name, *command], stdout=out, stderr=errors)
         seconds, kilobytes, status = map(float, report.read().split() or (0, 0, 1))
@@ -97,7 +100,8 @@ class Bench:
         return [best.seconds for best in self.best_runs(*commands)]
 
     def warm_up(self):
-        """Compile the kernels of training and predicting, so that no race pays for that."""
+        """Compile the bytecode, as pip does, and the kernels, so that no race pays for that."""
+        compileall.compile_dir(Path(__file__).parents[1] / "fasttext_app", quiet=1)
         sample, model = self.scratch / "warm.txt", self.scratch / "warm.safetensors"
         sample.write_text("".join(f"__label__{n % 2} word{n % 4} text\n" for n in range(100)))
         run(*OURS, "prepare", sample, "--out", self.scratch / "warm")

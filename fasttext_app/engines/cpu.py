@@ -15,6 +15,7 @@ from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, weights_of
 
 NEGLIGIBLE_ERROR = 1e-3  # A label whose probability is this near its target takes no step.
+_SETTLED = 20  # Under softmax, no label does if the right one is within this many times that.
 
 _SOFTMAX, _SIGMOID, _MARGIN = range(3)
 _EVERY_ROW = Ragged(np.empty(0, np.int32), [0])
@@ -43,6 +44,7 @@ class CpuEngine:
         ]
         second = tables[1] if len(tables) > 1 else (tables[0][0], 0, *tables[0][2:])
         label_count, width = state.output.shape
+        head = _SOFTMAX if settings.loss == "softmax" else _SIGMOID
 
         def run(share: NDArray[np.int64]) -> float:
             asked, labels = _EVERY_ROW, examples.labels
@@ -66,11 +68,7 @@ class CpuEngine:
                 last_rate,
                 settings.output_lr_scale or 0.0,
                 BIAS_LR_SCALE * settings.bias,
-                _MARGIN
-                if settings.margin
-                else _SOFTMAX
-                if settings.loss == "softmax"
-                else _SIGMOID,
+                _MARGIN if settings.margin else head,
                 self._negligible,
                 hidden,
                 step,
@@ -180,6 +178,9 @@ def _train(
         loss += example_weights[example] * _to_errors(scores, own_labels, objective, negligible)
 
         rate = (first_rate + (last_rate - first_rate) * n / len(order)) * example_weights[example]
+        one_answer = objective == _SOFTMAX and len(own_labels) == 1
+        if one_answer and -scores[own_labels[0]] < _SETTLED * negligible:
+            continue
         moved = False
         for i in range(len(scores)):
             if abs(scores[i]) > negligible:
