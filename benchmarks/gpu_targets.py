@@ -18,7 +18,8 @@ from fasttext_app.engines.interface import Examples
 from fasttext_app.engines.pytorch import BagClassifier
 from fasttext_app.engines.scoring import with_kernels
 from fasttext_app.ragged import Ragged, concatenate, take
-from fasttext_app.records.dataset import open_dataset, training_corpus
+from fasttext_app.records.dataset import open_dataset
+from fasttext_app.records.ids import training_corpus
 from fasttext_app.sources.reading import Reading
 from fasttext_app.training import defaults
 from fasttext_app.training.feed import Weighing

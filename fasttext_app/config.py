@@ -21,6 +21,7 @@ from fasttext_app.files import PathLike
 COMBINERS = ("sum", "mean", "sqrtn")
 LOSSES = ("softmax", "ova", "hs", "ns")
 MAX_CHAR_NGRAM = 16
+MAX_THREADS = 1024
 
 
 def _choice(default: Any, *choices: Any) -> Any:
@@ -135,7 +136,7 @@ class Runtime(_Checked):
 
     device: str | None = _choice(None, "cpu", "cuda")
     engine: str | None = _choice(None, "numba", "torch", "triton")
-    threads: int | None = _number(None, 1, 1024)
+    threads: int | None = _number(None, 1, MAX_THREADS)
     memory: int | None = field(default=None, metadata={"check": _budget})
     steps: int | None = _number(None, 1, 10**15)
     seconds: float | None = _number(None, 0.001, 10**9)

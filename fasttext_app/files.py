@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -43,7 +42,7 @@ def replacing(target: Path) -> Iterator[Path]:
         yield target
         return
     final = target.resolve()
-    draft = final.with_name(f".{final.name}.{secrets.token_hex(4)}.partial")
+    draft = final.with_name(f".{final.name}.{os.urandom(4).hex()}.partial")
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
         yield draft

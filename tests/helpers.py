@@ -10,7 +10,7 @@ from fasttext_app.config import Config, Features
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.native import arrow
-from fasttext_app.records.dataset import training_corpus
+from fasttext_app.records.ids import training_corpus
 from fasttext_app.sources.memory import read_memory
 
 ROOT = Path(__file__).parent.parent

@@ -66,3 +66,12 @@ def test_threads_can_share_a_model(model):
 def test_mistakes_are_explained(model, call, message):
     with pytest.raises(UserError, match=message):
         call(model)
+
+
+def test_an_output_is_checked_before_the_work(tmp_path):
+    data = tmp_path / "train.txt"
+    data.write_bytes(TRAIN.read_bytes())
+    with pytest.raises(UserError, match="is also an input"):
+        fasttext_app.train([data], valid=0.1, report=data)
+    with pytest.raises(UserError, match="is also an input"):
+        fasttext_app.tune(str(data), config_out=data)

@@ -2,18 +2,20 @@
 
 import math
 import numbers
+import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fasttext_app.api.arguments import Data, dataset_of, validation_of
+from fasttext_app.api.arguments import Data, dataset_of, is_path, validation_of
 from fasttext_app.api.model import Model
 from fasttext_app.config import Config
 from fasttext_app.errors import UserError, require
-from fasttext_app.files import PathLike
+from fasttext_app.files import PathLike, check_writable
 from fasttext_app.loading import load_classifier
 from fasttext_app.sources.reading import Reading
 
@@ -49,6 +51,7 @@ def train(
 
     if init in ("zeros", "uniform"):  # The setting of that name.
         settings, init = settings | {"init": init}, None
+    _check_output(report, data, valid, config, init)
     dataset, validation, chosen = _inputs(data, labels, valid, config, settings)
     if validation is None and (refit or report):
         raise UserError("--report and --refit need --valid: a file, or a share such as 0.1.")
@@ -82,6 +85,7 @@ def tune(
     require("optuna", "Tuning", extra="tune")
     if not 0 < seconds < math.inf:
         raise UserError(f"seconds must be above 0, not {seconds!r}.")
+    _check_output(config_out, data, valid, config)
     inputs = _inputs(data, labels, valid, config, settings)
     winner = None if config_out is None else Path(config_out)
     return Model(tune_classifier(*inputs, started + seconds, progress, winner))
@@ -103,7 +107,7 @@ def prepare(
     `like` names a prepared folder or a model whose features to reuse, as a test split must. `init`
     names a model to train on from: its settings are reused, but the words are the data's own.
     """
-    from fasttext_app.records.dataset import check_features, with_features_of
+    from fasttext_app.records.ids import check_features
     from fasttext_app.records.manifest import is_prepared, read_manifest
     from fasttext_app.records.prepare import prepare_folder
 
@@ -121,14 +125,13 @@ def prepare(
         existing = model.encoder, model.labels
     if like is not None and existing:
         check_features(chosen, existing[0], like)
-    pieces = None
+    earlier = None
     if init is not None and like is not None:
         raise UserError("Give --like or --init, not both.")
     if init is not None:
-        encoder = load_classifier(Path(init)).encoder
-        check_features(chosen, encoder, init)
-        chosen, pieces = with_features_of(encoder, chosen), encoder.pieces
-    prepare_folder(dataset_of(data, labels, reading), Path(out), existing, shards, chosen, pieces)
+        earlier = load_classifier(Path(init)).encoder
+        check_features(chosen, earlier, init)
+    prepare_folder(dataset_of(data, labels, reading), Path(out), existing, earlier, shards, chosen)
 
 
 @contextmanager
@@ -167,6 +170,14 @@ def _job(
         if log_dir is not None and job.team.leads:
             job = replace(job, curves=stack.enter_context(closing(Curves(Path(log_dir)))))
         yield job
+
+
+def _check_output(target: PathLike | None, *arguments: Any) -> None:
+    """Any of the `arguments` that is a path, or a list of them, is an input."""
+    if target is not None:
+        items = chain.from_iterable(own if isinstance(own, list) else [own] for own in arguments)
+        paths = (Path(item) for item in items if is_path(item) and os.path.isfile(item))  # noqa: PTH113
+        check_writable(Path(target), paths)
 
 
 def _inputs(

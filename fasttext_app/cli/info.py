@@ -18,6 +18,7 @@ def info(
 ) -> None:
     """Show a model's labels, sizes and settings."""
     from fasttext_app import api
+    from fasttext_app.evaluation.printable import printable
     from fasttext_app.model.file import is_fasttext
 
     facts = api.load(model, verify=verify).info()
@@ -25,7 +26,7 @@ def info(
         print(json.dumps(facts))
         return
     labels = facts["labels"]
-    names = ", ".join(labels[:_LABELS_SHOWN]) + ", …" * (len(labels) > _LABELS_SHOWN)
+    names = printable(", ".join(labels[:_LABELS_SHOWN])) + ", …" * (len(labels) > _LABELS_SHOWN)
     verdict = ", weights finite" if is_fasttext(model) else ", checksum correct"
     rows = {
         "size": f"{model.stat().st_size / 1e6:.1f} MB" + verdict * verify,

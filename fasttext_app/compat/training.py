@@ -17,15 +17,16 @@ from fasttext_app.engines.interface import State
 from fasttext_app.errors import UserError
 from fasttext_app.features.census import Census
 from fasttext_app.features.corpus import Corpus
-from fasttext_app.features.encoder import COLUMNS, Encoder
+from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.labels import distinct
+from fasttext_app.features.parts import chosen_texts
 from fasttext_app.features.tokens import Tokens, as_tokens, keys_of
 from fasttext_app.features.vocabulary import Tally, Vocabulary
 from fasttext_app.features.weights import Weigher
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.native import arrow
 from fasttext_app.native.threads import ordered_map, thread_count
-from fasttext_app.ragged import Ragged, concatenate, take
+from fasttext_app.ragged import Ragged, concatenate
 from fasttext_app.training.job import Job
 from fasttext_app.training.loop import Observer
 from fasttext_app.training.run import train_classifier
@@ -153,9 +154,7 @@ def _encode(
         examples = dictionary.examples(tokens_of(data))
         ids, labels = examples.ids(encoder), distinct(examples.labels)
         kept = labels.lengths() > 0
-        if kept.all():
-            return ids, labels
-        return take(ids, np.flatnonzero(kept.repeat(COLUMNS))), take(labels, np.flatnonzero(kept))
+        return (ids, labels) if kept.all() else chosen_texts((ids, labels), kept)
 
     queue = (blocks.pop(0) for _ in range(len(blocks)))
     parts, labels = zip(*ordered_map(encode, queue, threads), strict=True)

@@ -1,6 +1,7 @@
-"""SGD, one example at a time, on threads that share the model without locks."""
+"""SGD, one example at a time, on threads that share the tables without locks."""
 
 import math
+from copy import deepcopy
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from fasttext_app.ragged import Ragged, weights_of
 NEGLIGIBLE_ERROR = 1e-3  # A label whose probability is this near its target takes no step.
 _SETTLED = 20  # Under softmax, no label does if the right one is within this many times that.
 
+_SLOW_OUTPUT = 0.05  # As a share of the rate.
 _SOFTMAX, _SIGMOID, _MARGIN = range(3)
 _EVERY_ROW = Ragged(np.empty(0, np.int32), [0])
 _Table = tuple[np.ndarray, int, np.ndarray, np.ndarray, np.ndarray]  # As `_train` takes it.
@@ -37,51 +39,76 @@ class CpuEngine:
     def train(
         self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
     ) -> float:
-        state, settings = self._state, self._settings
-        tables: list[_Table] = [
-            (table.reshape(-1), table.shape[1], bags.values, weights_of(bags), bags.offsets)
-            for table, bags in zip(state.tables, examples.bags, strict=True)
-        ]
-        second = tables[1] if len(tables) > 1 else (tables[0][0], 0, *tables[0][2:])
-        label_count, width = state.output.shape
-        head = _SOFTMAX if settings.loss == "softmax" else _SIGMOID
+        """Every step reads the whole output, so threads that write to one hold each other up.
 
-        def run(share: NDArray[np.int64]) -> float:
-            asked, labels = _EVERY_ROW, examples.labels
-            if self._sampler:
-                asked, labels = self._sampler.draw(labels, share, first_rate)
-            most_scores = max(label_count, settings.negatives + 1)
-            scratch = np.empty(2 * width + most_scores + 64, np.float32)[32:-32]  # Unshared lines.
-            hidden, step, scores = np.split(scratch, [width, 2 * width])
-            return _train(
-                *tables[0],
-                *second,
-                state.output.reshape(-1),
-                state.bias,
-                asked.values,
-                asked.offsets,
-                labels.values,
-                labels.offsets,
-                examples.weights,
-                share,
-                first_rate,
-                last_rate,
-                settings.output_lr_scale or 0.0,
-                BIAS_LR_SCALE * settings.bias,
-                _MARGIN if settings.margin else head,
-                self._negligible,
-                hidden,
-                step,
-                scores,
-            )
+        Where it learns slowly, half of them learn on a copy, whose changes are added afterwards.
+        More copies would drift apart enough to cost accuracy.
+        """
+        state, scale = self._state, self._settings.output_lr_scale or 0.0
+        shared = state.output, state.bias
+        apart = self._threads > 1 and 0 < scale <= _SLOW_OUTPUT and not self._sampler
+        before, other = (deepcopy(shared), deepcopy(shared)) if apart else (shared, shared)
+        shares = np.array_split(order, self._threads)
 
-        return sum(ordered_map(run, np.array_split(order, self._threads), self._threads))
+        def run(thread: int) -> float:
+            own = other if thread % 2 else shared
+            return self._steps(examples, shares[thread], first_rate, last_rate, *own)
+
+        loss = sum(ordered_map(run, range(self._threads), self._threads))
+        if apart and math.isfinite(loss):
+            for array, old, new in zip(shared, before, other, strict=True):
+                array += new - old
+        return loss
 
     def state(self) -> State:
         return self._state
 
     def arrays(self) -> tuple[np.ndarray, ...]:
         return self._state.arrays()
+
+    def _steps(
+        self,
+        examples: Examples,
+        order: NDArray[np.int64],
+        first_rate: float,
+        last_rate: float,
+        output: NDArray[np.float32],
+        bias: NDArray[np.float32],
+    ) -> float:
+        settings, (label_count, width) = self._settings, output.shape
+        tables: list[_Table] = [
+            (table.reshape(-1), table.shape[1], bags.values, weights_of(bags), bags.offsets)
+            for table, bags in zip(self._state.tables, examples.bags, strict=True)
+        ]
+        second = tables[1] if len(tables) > 1 else (tables[0][0], 0, *tables[0][2:])
+        asked, labels = _EVERY_ROW, examples.labels
+        if self._sampler:
+            asked, labels = self._sampler.draw(labels, order, first_rate)
+        head = _SOFTMAX if settings.loss == "softmax" else _SIGMOID
+        most_scores = max(label_count, settings.negatives + 1)
+        scratch = np.empty(2 * width + most_scores + 64, np.float32)[32:-32]  # Unshared lines.
+        hidden, step, scores = np.split(scratch, [width, 2 * width])
+        return _train(
+            *tables[0],
+            *second,
+            output.reshape(-1),
+            bias,
+            asked.values,
+            asked.offsets,
+            labels.values,
+            labels.offsets,
+            examples.weights,
+            order,
+            first_rate,
+            last_rate,
+            settings.output_lr_scale or 0.0,
+            BIAS_LR_SCALE * settings.bias,
+            _MARGIN if settings.margin else head,
+            self._negligible,
+            hidden,
+            step,
+            scores,
+        )
 
 
 @inline

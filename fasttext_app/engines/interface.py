@@ -1,4 +1,4 @@
-"""What the training loop asks of an engine. Order, schedule and randomness are the loop's."""
+"""What the training loop asks of an engine. It is given the order and the rates."""
 
 import copy
 from collections.abc import Sequence

@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.features.census import Part
-from fasttext_app.features.encoder import COLUMNS
+from fasttext_app.features.parts import Part, chosen_texts
 from fasttext_app.model.calibration import Calibration
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.heads import SIGMOID, SOFTMAX
-from fasttext_app.ragged import concatenate, row_numbers, take
+from fasttext_app.ragged import concatenate, row_numbers
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +45,7 @@ def calibrated(model: Classifier, parts: list[Part]) -> Classifier:
 def _sample(parts: list[Part], most: int) -> Part:
     count, random = sum(len(labels) for _, labels in parts), np.random.default_rng(0)
     if count > most:
-        chosen = [np.flatnonzero(random.random(len(own)) < most / count) for _, own in parts]
-        parts = [
-            (take(ids, (COLUMNS * rows[:, None] + np.arange(COLUMNS)).ravel()), take(own, rows))
-            for (ids, own), rows in zip(parts, chosen, strict=True)
-        ]
+        parts = [chosen_texts(own, random.random(len(own[1])) < most / count) for own in parts]
     return concatenate([ids for ids, _ in parts]), concatenate([labels for _, labels in parts])
 
 

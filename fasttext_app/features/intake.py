@@ -8,21 +8,22 @@ import numpy as np
 import pyarrow as pa
 
 from fasttext_app.config import Features, filled
-from fasttext_app.features.census import Part, training_bytes
+from fasttext_app.features.census import training_bytes
 from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.frequencies import Frequencies
 from fasttext_app.features.labels import LabelIndex, distinct, warn_of_odd_labels
+from fasttext_app.features.parts import Part
 from fasttext_app.features.pieces import Pieces
 from fasttext_app.features.shuffle import Shuffler, Texts
-from fasttext_app.features.tokens import Tokens, normalize, tokenize
+from fasttext_app.features.tokens import Tokens, keys_of, normalize, tokenize
 from fasttext_app.features.vocabulary import Tally, Vocabulary
-from fasttext_app.features.weights import Frequencies
 from fasttext_app.native import arrow
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, row_numbers
 from fasttext_app.sources.batch import Batch
 
 SHORT_TEXT_BYTES = 400  # Longer texts have enough words to do without character n-grams.
-_TEXT_SHARE = 4  # Texts that take more than this part of the room have ids that would not fit.
+TEXT_SHARE = 4  # Texts that take more than this part of the room have ids that would not fit.
 
 Result = TypeVar("Result")
 
@@ -37,19 +38,24 @@ class Intake:
     label_names: list[str]
     label_counts: np.ndarray
 
-    def __init__(
-        self, threads: int, room: int = 2**62, seed: int = 0, folder: Path | None = None
-    ) -> None:
+    def __init__(self, threads: int, room: int, seed: int, folder: Path | None = None) -> None:
         self._threads, self._room = threads, room
-        self._shuffler = lambda: Shuffler(max(1, room // _TEXT_SHARE), seed, folder)
+        self._shuffler = lambda: Shuffler(max(1, room // TEXT_SHARE), seed, folder)
         self._texts, self._numbers = self._shuffler(), np.empty(0, np.int32)
         self._origins: dict[str, None] = {}
         self.examples = self._bytes = self._tokens = 0
 
     def learn(
-        self, batches: Iterable[Batch], settings: Features, pieces: Pieces | None = None
+        self,
+        batches: Iterable[Batch],
+        settings: Features,
+        pieces: Pieces | None,
+        known: Vocabulary | None = None,
     ) -> "Intake":
-        """Find the vocabulary, the labels, and any pieces that are not given."""
+        """Find the vocabulary, the labels, and any pieces that are not given.
+
+        A `known` word that occurs is in the vocabulary, however rare it is here.
+        """
         tally = Tally(settings.max_words)
         unsplit = settings.tokenizer == "sentencepiece"
         self._read(batches, settings, LabelIndex(), None if unsplit else tally)
@@ -58,7 +64,11 @@ class Intake:
         if unsplit:
             pieces = pieces or Pieces.train(self._texts.sample(), settings.vocab_size)
             self._split(pieces, tally)
-        words = tally.commonest(settings.min_word_count, settings.max_words)[0]
+        words, counts = tally.commonest(1)
+        kept = (counts >= settings.min_word_count) & (np.arange(len(words)) < settings.max_words)
+        if known is not None:
+            kept |= known.index.find(keys_of(words)) >= 0
+        words = words.filter(arrow.from_numpy(kept))
         self.encoder = Encoder(settings, Vocabulary(words), pieces)
 
         names, counts = self.label_names, self.label_counts

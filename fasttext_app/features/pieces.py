@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from fasttext_app.errors import MissingPackage, UserError, require
 from fasttext_app.native import arrow
+from fasttext_app.native.characters import LABEL_PREFIX
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +81,7 @@ class Pieces:
 
 def _one_line(texts: pa.LargeStringArray) -> pa.LargeStringArray:
     """Line breaks, tabs and labels become spaces, as they do under the other tokenizers."""
-    return pc.replace_substring_regex(texts, r"(^|\s)__label__\S*|[\x00-\x1f]", " ")
+    return pc.replace_substring_regex(texts, rf"(^|\s){LABEL_PREFIX}\S*|[\x00-\x1f]", " ")
 
 
 def _sample(texts: Sequence[pa.LargeStringArray]) -> list[str]:

@@ -36,7 +36,7 @@ class Shuffler:
 
     def __init__(self, room: int, seed: int, folder: Path | None = None) -> None:
         self._room, self._run_bytes, self._folder = room, min(room, RUN_BYTES), folder
-        self._random = np.random.default_rng([seed, 2**33])
+        self._random = np.random.default_rng([seed, 2**33])  # A stream of its own.
         self._held: deque[Texts] = deque()
         self._held_bytes = 0
         self._spool: Spool[Texts] | None = None

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.features.census import Census, Part, fingerprints
-from fasttext_app.features.encoder import COLUMNS, Encoder
+from fasttext_app.features.census import Census
+from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.frequencies import Frequencies, document_frequencies
 from fasttext_app.features.intake import Intake
-from fasttext_app.features.weights import Frequencies, document_frequencies
-from fasttext_app.ragged import concatenate, row_range
+from fasttext_app.features.parts import Part, fingerprint_of, part_range
 from fasttext_app.spool import Spool
 
 Reader = Callable[[int, int], Iterator[Part]]  # Gives its examples from a start to a stop.
@@ -44,8 +44,8 @@ class Stream:
             yield part_range(spool[number], start, stop)
 
         def keep(part: Part) -> tuple[int, Census, int]:
-            own = Census.of(part[1], len(part[0].values), len(intake.label_names))
-            return spool.append(part), own, int(fingerprints(*part).sum())
+            own = Census.of([part], len(intake.label_names))
+            return spool.append(part), own, fingerprint_of([part])
 
         census, fingerprint = Census.empty(len(intake.label_names)), 0
         for number, own, mark in intake.encoded(frequencies, True, keep):
@@ -64,15 +64,10 @@ class Stream:
         """The stream without its last `held` examples, and those examples."""
         rest = len(self) - held
         parts = list(read_spans(cut(self.spans, rest, len(self))))
-        ids, labels = [ids for ids, _ in parts], concatenate([labels for _, labels in parts])
-        census = Census.of(labels, sum(len(own.values) for own in ids), len(self.label_names))
-        return replace(
-            self,
-            spans=cut(self.spans, 0, rest),
-            frequencies=self.frequencies
-            - document_frequencies(ids, self.encoder.id_count, threads),
-            census=self.census - census,
-        ), parts
+        counted = document_frequencies([ids for ids, _ in parts], self.encoder.id_count, threads)
+        census = self.census - Census.of(parts, len(self.label_names))
+        spans, frequencies = cut(self.spans, 0, rest), self.frequencies - counted
+        return replace(self, spans=spans, frequencies=frequencies, census=census), parts
 
     def __len__(self) -> int:
         return self.census.examples
@@ -92,11 +87,3 @@ def cut(spans: Iterable[Span], start: int, stop: int) -> list[Span]:
 def read_spans(spans: Iterable[Span]) -> Iterator[Part]:
     for read, start, stop in spans:
         yield from read(start, stop)
-
-
-def part_range(part: Part, start: int, stop: int) -> Part:
-    ids, labels = part
-    if start <= 0 and stop >= len(labels):
-        return part
-    start = max(start, 0)
-    return row_range(ids, COLUMNS * start, COLUMNS * stop), row_range(labels, start, stop)

@@ -28,6 +28,7 @@ END_OF_TEXT_HASH = 3617362777
 _MULTIPLIER = 0x5851F42D << 32 | 16777619
 _END_OF_TEXT = int.from_bytes(END_OF_TEXT.encode(), "little")
 _QUOTES = [("’", "'"), ("‘", "'"), ("“", '"'), ("”", '"')]  # As phones and editors curl them.
+_SHORTEST_ASCII = 8  # A shorter stretch is not worth cutting out.
 _NFKC = pc.Utf8NormalizeOptions("NFKC")
 
 
@@ -63,14 +64,36 @@ def substrings(
 
 
 def normalize(texts: pa.LargeStringArray, settings: Features) -> pa.LargeStringArray:
-    """NFKC and lower case, as far as the settings ask. ASCII texts take a short cut."""
+    """NFKC and lower case, as far as the settings ask. Stretches of ASCII take a short cut."""
     if not settings.normalize and not settings.lowercase:
         return texts
-    beyond_ascii = pc.invert(pc.string_is_ascii(texts))
-    others = _normalize_unicode(texts.filter(beyond_ascii), settings)
+    data, offsets = arrow.to_bytes(texts)
+    starts, stops = _beyond_ascii(data)
+    edges = np.sort(np.concatenate([offsets, starts, stops]))
+    mixed = arrow.from_numpy(
+        np.searchsorted(starts, edges[:-1], "right") > np.searchsorted(stops, edges[:-1], "right")
+    )
+    others = _normalize_unicode(arrow.from_bytes(data, edges).filter(mixed), settings)
     if settings.lowercase:
-        texts = pc.ascii_lower(texts)
-    return pc.replace_with_mask(texts, beyond_ascii, others) if len(others) else texts
+        data = data + (data - np.uint8(ord("A")) < 26).view(np.uint8) * np.uint8(32)
+    if not len(others):
+        return arrow.from_bytes(data, offsets)
+    data, new_edges = arrow.to_bytes(
+        pc.replace_with_mask(arrow.from_bytes(data, edges), mixed, others)
+    )
+    return arrow.from_bytes(data, new_edges[np.searchsorted(edges, offsets)])
+
+
+def _beyond_ascii(data: NDArray[np.uint8]) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and stops of stretches that hold all the other characters.
+
+    Each is cut off before an ASCII character, which never combines with what precedes it.
+    """
+    high = np.pad(data >= 0x80, 1)
+    starts, stops = np.flatnonzero(high[1:] != high[:-1]).reshape(-1, 2).T
+    gaps = np.flatnonzero(starts[1:] - stops[:-1] > _SHORTEST_ASCII)
+    starts, stops = np.append(starts[:1], starts[gaps + 1]), np.append(stops[gaps], stops[-1:])
+    return (starts - 1).clip(0), stops
 
 
 def normalize_one(text: str, settings: Features) -> str:
@@ -135,7 +158,7 @@ def keys_of(words: pa.LargeStringArray) -> NDArray[np.int64]:
 def fnv_step(state: int, byte: np.uint8) -> int:
     """One step of FNV-1a over signed bytes, as a token's key.
 
-    The low 32 bits are fastText's hash. The high ones are another, so that no two keys collide.
+    The low 32 bits are fastText's hash. With the high ones, a collision is very unlikely.
     """
     return (state ^ (int(np.int8(byte)) & 0xFFFFFFFF)) * _MULTIPLIER
 

@@ -19,8 +19,6 @@ from numba.core import event
 from numba.core.caching import FunctionCache, NullCache
 from numpy.typing import NDArray
 
-from fasttext_app.native.memory import keep_freed_blocks
-
 log = logging.getLogger(__name__)
 
 Scalar = TypeVar("Scalar", bound=np.generic)
@@ -65,7 +63,7 @@ def nested(other: Function) -> Function:
 
 
 def _compile(function: Callable[..., Any]) -> Any:
-    keep_freed_blocks()
+    _keep_freed_blocks()
     hints = get_type_hints(function, include_extras=True)
     signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
     with event.install_listener("numba:compile", _Notice()):
@@ -82,6 +80,14 @@ def _compiled(function: Callable[..., Any], signature: tuple[Any, ...], cache: A
     dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher
+
+
+def _keep_freed_blocks() -> None:
+    """Have the allocator reuse a batch's arrays, instead of asking the system for clean pages.
+
+    glibc keeps blocks up to the size of the largest that has been freed, to a limit of 32 MB.
+    """
+    np.empty(2**24, np.uint8)
 
 
 def _numba_type(hint: Any) -> Any:

@@ -4,8 +4,6 @@ import math
 import os
 from pathlib import Path
 
-import numpy as np
-
 OWN_BYTES = 500_000_000  # Python, the libraries, the kernels, the vocabulary and the id counts.
 
 
@@ -18,14 +16,6 @@ def machine_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
         if path.is_file() and (limit := path.read_text().strip()).isdigit():
             limits.append(int(limit))
     return min(limits)
-
-
-def keep_freed_blocks() -> None:
-    """Have the allocator reuse a batch's arrays, instead of asking the system for clean pages.
-
-    glibc keeps blocks up to the size of the largest that has been freed, to a limit of 32 MB.
-    """
-    np.empty(2**24, np.uint8)
 
 
 def usual_budget() -> int:

@@ -9,12 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
+from fasttext_app.config import MAX_THREADS
 from fasttext_app.errors import UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-MAX_THREADS = 1024
 
 
 def thread_count(requested: int | None) -> int:

@@ -9,17 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fasttext_app.config import Config
 from fasttext_app.errors import UserError
-from fasttext_app.features.corpus import Corpus
-from fasttext_app.features.encoder import Encoder
-from fasttext_app.features.intake import Intake
-from fasttext_app.features.pieces import Pieces
-from fasttext_app.features.stream import Stream, read_spans
-from fasttext_app.files import PathLike
-from fasttext_app.native.threads import thread_count
-from fasttext_app.ragged import concatenate
-from fasttext_app.records.folder import open_stream
 from fasttext_app.records.manifest import Manifest, is_prepared, read_manifest
 from fasttext_app.sources.batch import Batch
 from fasttext_app.sources.inputs import read_examples
@@ -79,60 +69,3 @@ def open_dataset(paths: Sequence[Path], reading: Reading) -> Dataset:
     if reading.weight_column is not None:
         raise UserError(f"{folders[0]} holds no example weights. Train on the raw data.")
     return Prepared(folders[0], read_manifest(folders[0]))
-
-
-def check_features(config: Config, fixed: Encoder, origin: PathLike) -> None:
-    """Refuse feature settings that differ from those that made `origin`."""
-    config.check_fixed(fixed.settings, origin)
-    if config.tokenizer_model and Pieces.read(config.tokenizer_model) != fixed.pieces:
-        raise UserError(f"{origin} was made with another tokenizer. Leave out --tokenizer-model.")
-
-
-def with_features_of(model: Encoder, config: Config) -> Config:
-    """For more text for a model. Every word is kept, since a rare one may be one of the model's."""
-    return replace(config, features=replace(model.settings, min_word_count=1))
-
-
-def check_trainable(label_counts: np.ndarray, names: list[str], origin: str) -> None:
-    if np.count_nonzero(label_counts) < 2:
-        raise UserError(
-            f"Every example in {origin} has the one label {names[label_counts.argmax()]!r}. "
-            "A classifier needs at least two labels: add examples of another."
-        )
-
-
-def learn(
-    intake: Intake, batches: Iterator[Batch], config: Config, pieces: Pieces | None = None
-) -> Intake:
-    pieces = Pieces.read(config.tokenizer_model) if config.tokenizer_model else pieces
-    return intake.learn(batches, config.features, pieces)
-
-
-def read_ids(
-    data: Dataset, config: Config, room: int, pieces: Pieces | None = None
-) -> tuple[Corpus | Stream, str]:
-    """The ids, in memory if they fit in `room`, and what to call the data."""
-    threads = thread_count(config.runtime.threads)
-    if not isinstance(data, Prepared):
-        intake = learn(Intake(threads, room, config.training.seed), data, config, pieces)
-        return Corpus.of(intake) if intake.fits() else Stream.of(intake), intake.origin
-    check_features(config, data.manifest.encoder, data.folder)
-    stream = open_stream(data.folder, data.manifest, threads)
-    if stream.census.memory() > room:
-        return stream, str(data.folder)
-    ids, labels = zip(*read_spans(stream.spans), strict=True)
-    facts = concatenate(labels), stream.label_names, stream.frequencies
-    return Corpus(stream.encoder, list(ids), *facts), str(data.folder)
-
-
-def training_ids(data: Dataset, config: Config, room: int) -> Corpus | Stream:
-    ids, origin = read_ids(data, config, room)
-    check_trainable(ids.census.label_counts, ids.label_names, origin)
-    return ids
-
-
-def training_corpus(data: Dataset, config: Config) -> Corpus:
-    """In memory, whatever its size."""
-    corpus = training_ids(data, config, 2**62)
-    assert isinstance(corpus, Corpus)
-    return corpus

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from fasttext_app.features.census import Census, Part, fingerprints
+from fasttext_app.features.census import Census
 from fasttext_app.features.labels import distinct
-from fasttext_app.features.stream import Span, Stream, part_range, read_spans
+from fasttext_app.features.parts import Part, fingerprint_of, part_range
+from fasttext_app.features.stream import Span, Stream, read_spans
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.records import codec
 from fasttext_app.records.manifest import Manifest, reading
@@ -21,8 +22,8 @@ def open_stream(folder: Path, manifest: Manifest, threads: int) -> Stream:
     spans, census = _spans(folder, manifest, threads), manifest.census
     if census is None:
         census = Census.empty(len(manifest.label_names))
-        for ids, labels in read_spans(spans):
-            census += Census.of(labels, len(ids.values), len(manifest.label_names))
+        for part in read_spans(spans):
+            census += Census.of([part], len(manifest.label_names))
     fingerprint = sum(shard.fingerprint for shard in manifest.shards.values()) % 2**32
     facts = manifest.label_names, manifest.frequencies, census, fingerprint
     return Stream(manifest.encoder, spans, *facts)
@@ -62,7 +63,7 @@ def _read_shard(
         if not labels.lengths().all():
             raise ValueError("a record has no label")
         own = part_range((ids, distinct(labels)), start - records.earlier, stop - records.earlier)
-        return own, int(fingerprints(ids, labels).sum())
+        return own, fingerprint_of([(ids, labels)])
 
     total = 0
     with reading(path):

@@ -10,18 +10,19 @@ import numpy as np
 
 from fasttext_app.config import Config
 from fasttext_app.errors import UserError
-from fasttext_app.features.census import Census, Part, fingerprints
+from fasttext_app.features.census import Census
 from fasttext_app.features.encoder import Encoder
-from fasttext_app.features.intake import Intake
-from fasttext_app.features.pieces import Pieces
+from fasttext_app.features.frequencies import Frequencies
+from fasttext_app.features.intake import TEXT_SHARE, Intake
+from fasttext_app.features.parts import Part, fingerprints
 from fasttext_app.features.shuffle import RUN_BYTES
-from fasttext_app.features.weights import Frequencies
 from fasttext_app.files import check_writable, clear_drafts, replacing
 from fasttext_app.native.memory import room_for_data
 from fasttext_app.native.threads import thread_count
 from fasttext_app.ragged import Ragged, row_range
 from fasttext_app.records import codec
-from fasttext_app.records.dataset import Dataset, Prepared, check_trainable, learn
+from fasttext_app.records.dataset import Dataset, Prepared
+from fasttext_app.records.ids import check_trainable, learn
 from fasttext_app.records.manifest import SIDE_FILES, Manifest, Shard, is_prepared, write_manifest
 
 log = logging.getLogger(__name__)
@@ -36,23 +37,23 @@ def prepare_folder(
     data: Dataset,
     folder: Path,
     like: tuple[Encoder, list[str]] | None,
+    earlier: Encoder | None,
     shards: int | None,
     config: Config,
-    pieces: Pieces | None,
 ) -> None:
-    """`like` is the features and labels to reuse, if any."""
+    """`like` is the features and labels to reuse, and `earlier` the features to build on."""
     if isinstance(data, Prepared):
         raise UserError(f"{data.folder} is prepared already. Give the raw text.")
     _check_destination(folder, shards)
     clear_drafts(folder)
-    room = min(room_for_data(config.runtime.memory), 4 * RUN_BYTES)
+    room = min(room_for_data(config.runtime.memory), TEXT_SHARE * RUN_BYTES)
     with replacing(folder) as draft:
         draft.mkdir()
         intake = Intake(thread_count(config.runtime.threads), room, config.training.seed, draft)
         if like:
             intake.reuse(data, *like)
         else:
-            learn(intake, data, config, pieces)
+            learn(intake, data, config, earlier)
             check_trainable(intake.label_counts, intake.label_names, intake.origin)
         manifest = _write_shards(draft, intake, shards)
         write_manifest(draft, manifest)
@@ -81,7 +82,7 @@ def _write_shards(folder: Path, intake: Intake, count: int | None) -> Manifest:
     frequencies, census = Frequencies(encoder.id_count), Census.empty(len(names))
 
     def code(part: Part) -> _Coded:
-        own = Census.of(part[1], len(part[0].values), len(names))
+        own = Census.of([part], len(names))
         return codec.encode(*part, encoder.first_bucket), fingerprints(*part), own
 
     coded: Iterator[_Coded] = intake.encoded(frequencies, True, code)

@@ -98,7 +98,8 @@ class Codec:
 
     def _choose(self, fields: list[Field]) -> None:
         hint = "Each row needs its text in a field."
-        table = Table(self._origin, [".".join(field) for field in fields], lambda _: iter(()), hint)
+        names = [".".join(field) for field in fields]
+        table = Table(self._origin, names, lambda _: iter(()), hint, lone_text=False)
         try:
             texts = text_columns(table, Reading(text_column=self.options.text_column))
             self._texts = [fields[at] for at in texts]

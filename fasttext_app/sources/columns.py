@@ -54,7 +54,7 @@ def find_column(table: Table, wanted: ColumnName, flag: str) -> int:
 def text_columns(table: Table, reading: Reading) -> list[int]:
     if reading.text_column:
         return [find_column(table, name, "--text-column") for name in reading.text_column]
-    if len(table.names) == 1 and (reading.no_header or not table.hint):
+    if len(table.names) == 1 and table.lone_text:
         return [0]
     text = _usual_column(table, TEXT_NAMES, "text", [])
     if text is None:

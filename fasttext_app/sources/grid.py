@@ -76,7 +76,7 @@ def grid_table(batches: Iterator[Rows], origin: str, reading: Reading) -> Table:
             columns = [[row[at] for row in rows] for at in wanted]
             yield Chunk(columns, np.array(numbers, np.int64), awaited)
 
-    return Table(origin, names, read, "" if reading.no_header else _HINT)
+    return Table(origin, names, read, "" if reading.no_header else _HINT, reading.no_header)
 
 
 def _fit(row: list[Any], width: int, origin: str, line: int) -> list[Any]:

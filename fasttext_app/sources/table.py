@@ -32,6 +32,7 @@ class Table:
     names: list[str]  # Nested fields are joined with dots.
     read: Callable[[list[int]], Iterator[Chunk]]  # Streams the columns at these places, once.
     hint: str = ""  # What else to try when the columns are not the expected ones.
+    lone_text: bool = True  # Whether a lone column is the text, whatever its name.
 
 
 def numbered(chunks: Iterator[Sequence[Column]]) -> Iterator[Chunk]:

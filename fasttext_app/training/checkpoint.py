@@ -1,46 +1,23 @@
 """Saving where a run stands, and carrying on from there. See `docs/formats.md`."""
 
-import json
 import os
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from fasttext_app.config import show
 from fasttext_app.engines.interface import State
 from fasttext_app.errors import UserError
 from fasttext_app.files import check_writable, clear_drafts, replacing
 from fasttext_app.model import container
-from fasttext_app.training.loop import Position
+from fasttext_app.training.standing import Facts, Position, Standing, Verdicts, differences
 
 VERSION = 1
 FILE = "checkpoint.safetensors"
 _KEY = "fasttext_app checkpoint"
 _LEAST_SECONDS = 10
 _TRAINING_TO_SAVING = 20  # Left to itself, saving takes a twentieth of the time at most.
-
-Facts = dict[str, Any]  # What makes a run the one that it is: its data and its settings.
-
-
-@dataclass
-class Verdicts:
-    """What validation has found so far."""
-
-    best_epoch: int = 0
-    best_score: float = -1.0
-    last_gain: int = 0  # The epoch that first reached that score.
-
-
-@dataclass
-class Standing:
-    state: State
-    at: Position = field(default_factory=Position)
-    verdicts: Verdicts = field(default_factory=Verdicts)
-    best: State | None = None
-    over: bool = False
 
 
 @dataclass
@@ -103,21 +80,6 @@ class Checkpoint:
             raise
         except container.DAMAGE as error:
             raise UserError(f"{self.path} is damaged: {error}. {remedy}") from error
-
-
-def differences(theirs: Facts, ours: Facts) -> str:
-    """In words. A fact that only we know of was added after they were stored, and is let be."""
-
-    def shown(value: Any) -> str:
-        if isinstance(value, list | tuple):
-            return show(tuple(value))
-        return "none" if value is None else json.dumps(value).strip('"')
-
-    return "; ".join(
-        f"{name} = {shown(value)}, not {shown(ours.get(name))}"
-        for name, value in theirs.items()
-        if shown(value) != shown(ours.get(name))
-    )
 
 
 def _named(name: str, state: State | None) -> container.Arrays:

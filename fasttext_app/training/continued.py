@@ -12,28 +12,24 @@ from fasttext_app.config import Bags, Config, Features, Training, filled
 from fasttext_app.engines.interface import State
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.printable import printable
-from fasttext_app.features.census import Census, Part
+from fasttext_app.features.census import Census
 from fasttext_app.features.corpus import Corpus
 from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.frequencies import inverse_frequency
 from fasttext_app.features.intake import renumbered
 from fasttext_app.features.labels import LabelIndex
+from fasttext_app.features.parts import Part
 from fasttext_app.features.stream import Stream
 from fasttext_app.features.tokens import keys_of
 from fasttext_app.features.vocabulary import Vocabulary
-from fasttext_app.features.weights import Weigher, inverse_frequency
+from fasttext_app.features.weights import Weigher
 from fasttext_app.model import container, file
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.tree import with_rarer_labels
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
-from fasttext_app.records.dataset import (
-    Dataset,
-    Prepared,
-    check_features,
-    check_trainable,
-    read_ids,
-    with_features_of,
-)
+from fasttext_app.records.dataset import Dataset, Prepared
+from fasttext_app.records.ids import check_features, check_trainable, read_ids
 from fasttext_app.training import defaults
 from fasttext_app.training.start import Start, initial_state
 
@@ -71,12 +67,9 @@ class Continued(Start):
         return config.changed(**kept, **asdict(model.weigher.settings))
 
     def read(self, data: Dataset, config: Config, room: int) -> Corpus | Stream:
-        old = self._model.encoder
         if isinstance(data, Prepared):
             self._check_folder(data)
-        else:
-            config = with_features_of(old, config)
-        ids, origin = read_ids(data, replace(config, given=frozenset()), room, old.pieces)
+        ids, origin = read_ids(data, config, room, self._model.encoder)
         ids = self._adopted(ids)
         counts = ids.census.label_counts
         check_trainable(counts + (np.arange(len(counts)) < self._known), ids.label_names, origin)

@@ -8,12 +8,12 @@ from time import monotonic
 from fasttext_app.config import Training
 from fasttext_app.engines.interface import Engine, State
 from fasttext_app.native.threads import ahead
-from fasttext_app.training.checkpoint import Standing
 from fasttext_app.training.feed import Feed, windows_between
 from fasttext_app.training.interrupts import Interrupts
 from fasttext_app.training.job import Job
 from fasttext_app.training.loop import Loop
 from fasttext_app.training.schedule import Schedule
+from fasttext_app.training.standing import Standing
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +30,12 @@ def run_course(
 ) -> None:
     """Train until `standing` is over. With a `judge`, that is when its scores stop rising."""
     team, checkpoint, at = job.team, job.checkpoint, standing.at
-    seed = [settings.seed, *[team.rank] * (team.size > 1)]
+    seed = [settings.seed, team.rank] if team.size > 1 else [settings.seed]
     # The next window is made while this one trains, which on a GPU may take no longer.
     windows = ahead(windows_between(feed, at.done, schedule.total, seed))
-    loop, merge, began = Loop(engine, windows, schedule, job.observe), team.merger(engine), None
+    loop = Loop(engine, windows, schedule, job.observe)
+    merge = team.merger(engine)
+    began = None
     if checkpoint:
         checkpoint.wait()
     with closing(windows), Interrupts(bool(checkpoint)) as interrupts:
@@ -72,5 +74,7 @@ def _validate(
         verdicts.last_gain = epoch
     standing.over |= epoch - verdicts.last_gain >= settings.patience
     if score >= verdicts.best_score:
-        verdicts.best_epoch, verdicts.best_score, standing.best = epoch, score, None
-        standing.best = None if standing.over else state.copy()
+        verdicts.best_epoch, verdicts.best_score = epoch, score
+        standing.best = None  # The last copy is freed first. At the end, the state itself serves.
+        if not standing.over:
+            standing.best = state.copy()

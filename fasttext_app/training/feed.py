@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from fasttext_app.config import Training
 from fasttext_app.engines.interface import Examples
 from fasttext_app.errors import UserError
-from fasttext_app.features.census import Census, Part, example_weights
+from fasttext_app.features.census import Census
 from fasttext_app.features.corpus import Corpus
+from fasttext_app.features.parts import Part, example_weights
 from fasttext_app.features.stream import Span, Stream, cut, read_spans
 from fasttext_app.features.weights import Weigher
 from fasttext_app.native.threads import ordered_map

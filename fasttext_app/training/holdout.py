@@ -25,7 +25,7 @@ def text_keys(parts: list[Ragged]) -> NDArray[np.uint64]:
 
 def places(corpus: Corpus, seed: int) -> NDArray[np.float64]:
     """A number from 0 to 1 for each example, spread evenly within each label. Copies share one."""
-    random = np.random.default_rng([seed, 2**32])
+    random = np.random.default_rng([seed, 2**32])  # A stream apart from those of the epochs.
     _, firsts, groups = np.unique(text_keys(corpus.parts), return_index=True, return_inverse=True)
     labels = take(corpus.labels, firsts)
     counts = np.bincount(corpus.labels.values)

@@ -10,6 +10,7 @@ from fasttext_app.engines.interface import Engine
 from fasttext_app.errors import UserError
 from fasttext_app.training.feed import Window
 from fasttext_app.training.schedule import Schedule
+from fasttext_app.training.standing import Position
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,6 @@ class Progress:
 
 
 Observer = Callable[[Progress], None]
-
-
-@dataclass
-class Position:
-    done: int = 0
-    loss: float = 0.0  # The sum over this epoch so far.
-    seconds: float = 0.0
 
 
 class Loop:

@@ -15,7 +15,7 @@ from fasttext_app.engines.interface import Engine
 from fasttext_app.errors import UserError
 from fasttext_app.native.memory import usual_budget
 from fasttext_app.native.threads import thread_count
-from fasttext_app.training.checkpoint import differences
+from fasttext_app.training.standing import differences
 from fasttext_app.training.team import Team, Value
 
 _CELLS_AT_ONCE = 2**22  # Bounds the memory that a merge takes.

@@ -15,12 +15,12 @@ from fasttext_app.features.corpus import Corpus
 from fasttext_app.features.stream import Stream
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.training import defaults
-from fasttext_app.training.checkpoint import Facts, Standing
 from fasttext_app.training.course import run_course
 from fasttext_app.training.feed import Streamed, Weighing, make_feed
 from fasttext_app.training.finish import finish
 from fasttext_app.training.job import Job
 from fasttext_app.training.schedule import Schedule, total_examples
+from fasttext_app.training.standing import Facts, Standing
 
 log = logging.getLogger(__name__)
 
@@ -45,11 +45,13 @@ class Trained(NamedTuple):
 
 
 class Trainer:
-    """Ids, weighed once, to train on any number of times. It uses up a corpus's ids."""
+    """Ids, weighed once, to train on any number of times. It uses up a corpus's ids.
+
+    Each job must have the features, the weighting and the start of the first.
+    """
 
     def __init__(self, ids: Corpus | Stream, job: Job) -> None:
         self._ids, self._census, self._job = ids, ids.census, job
-        self._fingerprint = ids.fingerprint if job.checkpoint or job.team.size > 1 else 0
         settings = job.start.settings(job.config, ids.encoder.settings, self._census)
         self._weigher = job.start.weigher(ids, job.config.bags, settings)
         weigh = Weighing(self._weigher, self._census, settings)
@@ -63,9 +65,10 @@ class Trainer:
         settings, runtime, schedule = self._plan(job, settings, state)
         standing = Standing(replace(state, accumulators=adagrad_sums(state, settings)))
         if not job.quiet:
-            self._announce(settings, runtime)
-        facts = self._facts(settings, runtime, judge)
-        job.team.check_same(facts | {"device": runtime.device, "merge_every": schedule.round})
+            self._announce(job, settings, runtime)
+        if job.checkpoint or job.team.size > 1:
+            facts = self._facts(job, settings, runtime, judge)
+            job.team.check_same(facts | {"device": runtime.device, "merge_every": schedule.round})
         if job.checkpoint:
             job = replace(job, checkpoint=replace(job.checkpoint, facts=facts))
             standing = _resumed(job, standing, schedule)
@@ -115,12 +118,12 @@ class Trainer:
         total = total_examples(settings, limits, count)
         return settings, runtime, Schedule(count, total, seconds, settings.lr, chunk, pause)
 
-    def _facts(self, settings: Training, runtime: Runtime, judge: Judge | None) -> Facts:
+    def _facts(self, job: Job, settings: Training, runtime: Runtime, judge: Judge | None) -> Facts:
         labels = self._ids.label_names, self._census.label_counts.tolist()
         return {
             "examples": self._census.examples,
             "labels": len(self._ids.label_names),
-            "the data's fingerprint": self._fingerprint,
+            "the data's fingerprint": self._ids.fingerprint,
             "the labels' checksum": zlib.crc32(json.dumps(labels).encode()),
             "--valid": "none",
             **(judge.facts if judge else {}),
@@ -129,12 +132,12 @@ class Trainer:
             **asdict(settings),
             "steps": runtime.steps,
             "seconds": runtime.seconds,
-            "ranks": self._job.team.size,
-            "the checksum of --init": self._job.start.checksum(),
+            "ranks": job.team.size,
+            "the checksum of --init": job.start.checksum(),
         }
 
-    def _announce(self, settings: Training, runtime: Runtime) -> None:
-        features, size = self._ids.encoder.settings, self._job.team.size
+    def _announce(self, job: Job, settings: Training, runtime: Runtime) -> None:
+        features, size = self._ids.encoder.settings, job.team.size
         bounds = {"epoch": settings.epochs, "step": runtime.steps, "second": runtime.seconds}
         length = " or ".join(_counted(count, unit) for unit, count in bounds.items() if count)
         log.info(

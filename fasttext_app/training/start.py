@@ -8,12 +8,14 @@ from fasttext_app.engines.interface import State
 from fasttext_app.errors import UserError
 from fasttext_app.features.census import Census
 from fasttext_app.features.corpus import Corpus
+from fasttext_app.features.frequencies import inverse_frequency
 from fasttext_app.features.stream import Stream
-from fasttext_app.features.weights import Weigher, inverse_frequency
+from fasttext_app.features.weights import Weigher
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.linear import CACHE_LINE
 from fasttext_app.native.memory import machine_bytes
-from fasttext_app.records.dataset import Dataset, training_ids
+from fasttext_app.records.dataset import Dataset
+from fasttext_app.records.ids import training_ids
 from fasttext_app.training import defaults
 
 

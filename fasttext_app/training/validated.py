@@ -14,9 +14,9 @@ from fasttext_app.errors import UserError
 from fasttext_app.evaluation.calibrate import calibrated
 from fasttext_app.evaluation.evaluate import encoded, evaluate_ids, report_unseen
 from fasttext_app.evaluation.metrics import Evaluation
-from fasttext_app.features.census import Part, fingerprints
 from fasttext_app.features.corpus import Corpus, extended, split
 from fasttext_app.features.labels import LabelIndex
+from fasttext_app.features.parts import Part, fingerprint_of
 from fasttext_app.features.stream import Stream
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.records.dataset import Dataset, Prepared, Replay
@@ -43,9 +43,6 @@ class Validation:
 
     def evaluate(self, model: Classifier, threads: int) -> Evaluation:
         return evaluate_ids(model, self.parts, self.index, 1, 0.0, threads)
-
-    def fingerprint(self) -> int:
-        return sum(int(fingerprints(*part).sum()) for part in self.parts) % 2**32
 
     def __len__(self) -> int:
         return sum(len(labels) for _, labels in self.parts)
@@ -130,10 +127,8 @@ def _best_model(
             job.curves.add({"valid/precision": precision, "valid/macro_f1": macro_f1})
         return metric_of(scores, job.config.training)
 
-    trainer, facts = (
-        Trainer(ids, job),
-        {"--valid": kind, "its fingerprint": validation.fingerprint()},
-    )
+    facts = {"--valid": kind, "its fingerprint": fingerprint_of(validation.parts)}
+    trainer = Trainer(ids, job)
     model, epochs, stopped_after = trainer.train(job, Judge(judge, facts))
     early = f"Stopped early, after epoch {stopped_after}. " if stopped_after else ""
     log.info(f"{early}Keeping epoch {epochs}, and calibrating it.")

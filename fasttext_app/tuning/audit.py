@@ -13,7 +13,7 @@ from fasttext_app.features.encoder import COLUMNS
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.native.threads import thread_count
 from fasttext_app.ragged import Ragged, row_numbers, row_range
-from fasttext_app.records.dataset import training_corpus
+from fasttext_app.records.ids import training_corpus
 from fasttext_app.sources.batch import Batch
 from fasttext_app.training.holdout import held_out, places, row_keys, text_keys
 from fasttext_app.training.job import Job

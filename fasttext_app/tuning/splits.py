@@ -10,7 +10,8 @@ from fasttext_app.errors import UserError
 from fasttext_app.features.corpus import Corpus
 from fasttext_app.features.stream import Stream
 from fasttext_app.native.threads import thread_count
-from fasttext_app.records.dataset import Dataset, Replay, training_corpus
+from fasttext_app.records.dataset import Dataset, Replay
+from fasttext_app.records.ids import training_corpus
 from fasttext_app.training.holdout import held_out, hold_out, places
 from fasttext_app.training.job import Job
 from fasttext_app.training.run import Trainer

@@ -34,6 +34,18 @@ def test_threads_visit_every_example_once():
     assert many == pytest.approx(one, rel=1e-5)
 
 
+def test_threads_with_copies_of_the_output_learn_what_one_thread_does():
+    settings = Training(loss="softmax", output_lr_scale=0.05)
+    examples, start, changes = random_examples(50, 1, 4), random_state([8], 4), []
+    for threads in (1, 2):
+        engine = CpuEngine(start.copy(), settings, threads)
+        engine.train(examples, np.arange(50), 0.001, 0.001)
+        changes.append(
+            np.append(engine.state().output - start.output, engine.state().bias - start.bias)
+        )
+    assert np.linalg.norm(changes[1] - changes[0]) < 0.05 * np.linalg.norm(changes[0])
+
+
 @pytest.mark.parametrize("loss", ["hs", "ns"])
 def test_a_sampled_loss_follows_a_plain_reference(loss):
     settings = Training(loss=loss, negatives=9, bias=False, output_lr_scale=0.5)

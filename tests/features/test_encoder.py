@@ -9,7 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fasttext_app.config import Features
-from fasttext_app.features.tokens import keys_of, normalize, normalize_one, tokenize
+from fasttext_app.features.tokens import (
+    _normalize_unicode,
+    keys_of,
+    normalize,
+    normalize_one,
+    tokenize,
+)
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import SYMBOL, character_classes
 from tests.helpers import encoder_for
@@ -33,6 +39,21 @@ def test_tokens_and_their_keys_match_a_plain_pattern(texts):
     expected = [re.findall("[a-zé]+|[^ ]", text) for text in kept]
     assert [words[a:b].to_pylist() for a, b in pairwise(tokens.offsets.tolist())] == expected
     assert (tokens.keys == keys_of(words)).all()
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from([*"Ae\u0301É’ﬁ각<\u0338İ@[", "Plain ASCII, Z"])).map("".join)
+    ),
+    st.booleans(),
+    st.booleans(),
+)
+def test_normalising_in_stretches_is_normalising_whole_texts(texts, nfkc, lowercase):
+    settings, strings = (
+        Features(normalize=nfkc, lowercase=lowercase),
+        arrow.strings(["é", *texts])[1:],
+    )
+    assert normalize(strings, settings).equals(_normalize_unicode(strings, settings))
 
 
 def test_short_words_in_many_scripts_have_keys_of_their_own():

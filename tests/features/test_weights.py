@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from fasttext_app import Ragged
 from fasttext_app.config import COMBINERS, Bags
-from fasttext_app.features.weights import Weigher, document_frequencies
+from fasttext_app.features.frequencies import document_frequencies
+from fasttext_app.features.weights import Weigher
 
 ROW_IDS, IDF, RARE = [0, 2, 3, 5, 8, 9], [1, 2, 3, 4, 5, 6], 7.0
 buckets = st.lists(st.integers(5, 11), max_size=30)

@@ -110,3 +110,18 @@ def test_a_folder_is_prepared_for_a_models_own_tokenizer(tmp_path):
     fasttext_app.train(TRAIN, tokenizer="sentencepiece", vocab_size=500, buckets=999).save(old)
     fasttext_app.prepare([*TEXTS, *NEW_TEXTS], [*LABELS, *NEW_LABELS], out=folder, init=old)
     assert fasttext_app.train(folder, init=old).predict("zebra okapi").labels == ["animals"]
+
+
+def test_a_models_word_keeps_learning_when_it_is_rare_in_the_new_text(tmp_path):
+    settings = {"max_words": 2, "word_ngrams": 1, "char_ngrams": 0}
+    fasttext_app.train(["x", "y"], ["a", "b"], **settings).save(tmp_path / "old")
+    texts, labels = ["p p p p", "q q q q", "x"] * 9, ["a", "b", "b"] * 9
+    assert fasttext_app.train(texts, labels, init=tmp_path / "old").predict("x").labels == ["b"]
+
+
+def test_a_checkpoint_outlasts_a_change_of_memory(model_file, tmp_path, caplog):
+    settings = {"init": model_file, "checkpoint": tmp_path}
+    fasttext_app.train(TEST, **settings)
+    with caplog.at_level("INFO", "fasttext_app"):
+        fasttext_app.train(TEST, memory="1MB", **settings)
+    assert "Streaming" in caplog.text and "Carrying on" in caplog.text

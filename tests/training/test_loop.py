@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 import fasttext_app
 from fasttext_app import UserError
 from fasttext_app.training.feed import Held, windows_between
-from fasttext_app.training.loop import Loop, Position
+from fasttext_app.training.loop import Loop
 from fasttext_app.training.schedule import Schedule
+from fasttext_app.training.standing import Position
 from tests.helpers import TEST, TRAIN, succeeds
 
 
