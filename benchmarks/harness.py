@@ -81,11 +81,11 @@ class Bench:
     def best_runs(self, *commands, may_fail=()):
         """Each command's quickest run, or None for one of `may_fail` that never finished.
 
-        They take turns, so that a slow minute slows them all.
+        A command's runs follow one another, so that the later ones find its files in memory.
         """
         runs = [[] for _ in commands]
-        for _ in range(self.repeats):
-            for command, own in zip(commands, runs, strict=True):
+        for command, own in zip(commands, runs, strict=True):
+            for _ in range(self.repeats):
                 try:
                     if not own or own[0].seconds <= SLOW_SECONDS:
                         own.append(run(*command))

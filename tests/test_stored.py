@@ -58,3 +58,18 @@ def test_a_stored_scoring_job_carries_on(tmp_path):
     counts = score_corpus(FIXTURES / "model-v1.safetensors", [job / "in"], job / "out", options, 1)
     assert counts.kept + counts.dropped == 4 and (job / "out/b.jsonl").exists()
     assert (job / "out/a.jsonl").read_text() == "complete"
+
+
+def test_a_stored_checkpoint_carries_on(tmp_path):
+    saved, reports = shutil.copytree(FIXTURES / "checkpoint-v1", tmp_path / "saved"), []
+    folder, settings = FIXTURES / "prepared-v1", {"valid": FIXTURES / "prepared-v1", "threads": 1}
+    model = fasttext_app.train(folder, checkpoint=saved, progress=reports.append, **settings)
+    assert reports[0].epoch == 3
+    whole = fasttext_app.train(folder, **settings)
+    texts = EXPECTED["texts"]
+    np.testing.assert_allclose(model.probabilities(texts), whole.probabilities(texts), atol=1e-3)
+
+
+def test_a_stored_folder_with_a_census_streams():
+    model = fasttext_app.train(FIXTURES / "prepared-counted-v1", memory="1MB")
+    assert model.evaluate(FIXTURES / "prepared-counted-v1").precision_at_k == 1
