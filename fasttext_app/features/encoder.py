@@ -142,10 +142,10 @@ def write_ids(
         offsets[COLUMNS * text + WORDS + 1] = count
 
         for i in range(first, end):
-            state = np.int64(np.int32(keys[i]))
+            state = np.uint64(np.int64(np.int32(keys[i])))
             for j in range(i + 1, min(i + word_ngrams, end)):
-                state = state * 116049371 + np.int32(keys[j])
-                ids[count] = first_bucket + np.int64(np.uint64(state) % np.uint64(buckets))
+                state = state * np.uint64(116049371) + np.uint64(np.int64(np.int32(keys[j])))
+                ids[count] = first_bucket + np.int64(state % np.uint64(buckets))
                 count += 1
         offsets[COLUMNS * text + NGRAMS + 1] = count
 

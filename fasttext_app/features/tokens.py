@@ -25,7 +25,7 @@ FNV_START = 2166136261
 END_OF_TEXT = "</s>"  # The word that fastText puts after every text.
 END_OF_TEXT_HASH = 3617362777
 
-_MULTIPLIER = 0x5851F42D << 32 | 16777619
+_MULTIPLIER = np.uint64(0x5851F42D << 32 | 16777619)
 _END_OF_TEXT = int.from_bytes(END_OF_TEXT.encode(), "little")
 _QUOTES = [("’", "'"), ("‘", "'"), ("“", '"'), ("”", '"')]  # As phones and editors curl them.
 _SHORTEST_ASCII = 8  # A shorter stretch is not worth cutting out.
@@ -160,7 +160,8 @@ def fnv_step(state: int, byte: np.uint8) -> int:
 
     The low 32 bits are fastText's hash. With the high ones, a collision is very unlikely.
     """
-    return (state ^ (int(np.int8(byte)) & 0xFFFFFFFF)) * _MULTIPLIER
+    mixed = np.uint64(state ^ (int(np.int8(byte)) & 0xFFFFFFFF))
+    return int(np.int64(mixed * _MULTIPLIER))  # The compiler assumes that no signed one overflows.
 
 
 @kernel

@@ -1,7 +1,7 @@
 import fasttext
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import fasttext_app
@@ -119,6 +119,7 @@ def test_the_meter(both, k):
 
 
 @given(content=st.lists(st.sampled_from(PIECES), max_size=40).map(b"".join))
+@example(content=b"\x80 __label__delivery ")
 def test_any_bytes_are_read_as_fasttext_reads_them(their_files, content):
     (path := their_files / "bytes.gz").write_bytes(content)
     model, oracle = (

@@ -121,7 +121,7 @@ def test_a_models_word_keeps_learning_when_it_is_rare_in_the_new_text(tmp_path):
 
 def test_a_checkpoint_outlasts_a_change_of_memory(model_file, tmp_path, caplog):
     settings = {"init": model_file, "checkpoint": tmp_path}
-    fasttext_app.train(TEST, **settings)
+    fasttext_app.train(TRAIN, **settings)
     with caplog.at_level("INFO", "fasttext_app"):
-        fasttext_app.train(TEST, memory="1MB", **settings)
+        fasttext_app.train(TRAIN, memory="1MB", **settings)
     assert "Streaming" in caplog.text and "Carrying on" in caplog.text

@@ -4,7 +4,6 @@ import tomllib
 import pytest
 
 import fasttext_app
-from fasttext_app.config import Training
 from fasttext_app.training.loop import diverged
 from fasttext_app.tuning.search import Outcome, search
 from tests.helpers import TEST, TRAIN, python, run, succeeds
@@ -16,7 +15,7 @@ def test_a_search_outlives_divergence_and_keeps_its_best_on_ctrl_c():
     def attempt(settings, watch):
         tried.append(settings)
         if len(tried) == 2:
-            raise diverged(Training(lr=9))
+            raise diverged(9)
         if len(tried) == 5:
             raise KeyboardInterrupt
         return Outcome(settings, len(tried), 0)
