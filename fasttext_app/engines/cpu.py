@@ -19,6 +19,7 @@ NEGLIGIBLE_ERROR = 1e-3  # A label whose probability is this near its target tak
 _SETTLED = 20  # Under softmax, no label does if the right one is within this many times that.
 
 _SLOW_OUTPUT = 0.05  # As a share of the rate.
+_MERGED = 0.75  # Two halves mend many of the same errors, so their whole sum would overshoot.
 _SOFTMAX, _SIGMOID, _MARGIN = range(3)
 _EVERY_ROW = Ragged(np.empty(0, np.int32), [0])
 _Table = tuple[np.ndarray, int, np.ndarray, np.ndarray, np.ndarray]  # As `_train` takes it.
@@ -41,7 +42,7 @@ class CpuEngine:
     ) -> float:
         """Every step reads the whole output, so threads that write to one hold each other up.
 
-        Where it learns slowly, half of them learn on a copy, whose changes are added afterwards.
+        Where it learns slowly, half of them learn on a copy, and the changes are merged afterwards.
         More copies would drift apart enough to cost accuracy.
         """
         state, scale = self._state, self._settings.output_lr_scale or 0.0
@@ -57,7 +58,7 @@ class CpuEngine:
         loss = sum(ordered_map(run, range(self._threads), self._threads))
         if apart and math.isfinite(loss):
             for array, old, new in zip(shared, before, other, strict=True):
-                array += new - old
+                array[:] = old + _MERGED * (array + new - 2 * old)
         return loss
 
     def state(self) -> State:
