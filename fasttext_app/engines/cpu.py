@@ -19,6 +19,7 @@ NEGLIGIBLE_ERROR = 1e-3  # A label whose probability is this near its target tak
 _SETTLED = 20  # Under softmax, no label does if the right one is within this many times that.
 
 _SLOW_OUTPUT = 0.05  # As a share of the rate.
+_COPIED_BYTES = 2**19  # Merging a larger output takes longer than sharing it.
 _MERGED = 0.75  # Two halves mend many of the same errors, so their whole sum would overshoot.
 _SOFTMAX, _SIGMOID, _MARGIN = range(3)
 _EVERY_ROW = Ragged(np.empty(0, np.int32), [0])
@@ -47,7 +48,8 @@ class CpuEngine:
         """
         state, scale = self._state, self._settings.output_lr_scale or 0.0
         shared = state.output, state.bias
-        apart = self._threads > 1 and 0 < scale <= _SLOW_OUTPUT and not self._sampler
+        suits = 0 < scale <= _SLOW_OUTPUT and state.output.nbytes <= _COPIED_BYTES
+        apart = suits and self._threads > 1 and not self._sampler
         before, other = (deepcopy(shared), deepcopy(shared)) if apart else (shared, shared)
         shares = np.array_split(order, self._threads)
 
