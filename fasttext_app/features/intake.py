@@ -15,8 +15,8 @@ from fasttext_app.features.labels import LabelIndex, distinct, warn_of_odd_label
 from fasttext_app.features.parts import Part
 from fasttext_app.features.pieces import Pieces
 from fasttext_app.features.shuffle import Shuffler, Texts
-from fasttext_app.features.tokens import Tokens, keys_of, normalize, tokenize
-from fasttext_app.features.vocabulary import Tally, Vocabulary
+from fasttext_app.features.tokens import Tokens, normalize, tokenize
+from fasttext_app.features.vocabulary import Tally, Vocabulary, counted
 from fasttext_app.native import arrow
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, row_numbers
@@ -26,6 +26,7 @@ SHORT_TEXT_BYTES = 400  # Longer texts have enough words to do without character
 TEXT_SHARE = 4  # Texts that take more than this part of the room have ids that would not fit.
 
 Result = TypeVar("Result")
+_Counts = tuple[Tokens, np.ndarray]
 
 
 class Intake:
@@ -64,11 +65,7 @@ class Intake:
         if unsplit:
             pieces = pieces or Pieces.train(self._texts.sample(), settings.vocab_size)
             self._split(pieces, tally)
-        words, counts = tally.commonest(1)
-        kept = (counts >= settings.min_word_count) & (np.arange(len(words)) < settings.max_words)
-        if known is not None:
-            kept |= known.index.find(keys_of(words)) >= 0
-        words = words.filter(arrow.from_numpy(kept))
+        words, _ = tally.commonest(settings.min_word_count, settings.max_words, known)
         self.encoder = Encoder(settings, Vocabulary(words), pieces)
 
         names, counts = self.label_names, self.label_counts
@@ -114,9 +111,9 @@ class Intake:
     def _read(
         self, batches: Iterable[Batch], settings: Features, index: LabelIndex, tally: Tally | None
     ) -> None:
-        def cut(batch: Batch) -> tuple[Batch, pa.LargeStringArray, Tokens | None]:
+        def cut(batch: Batch) -> tuple[Batch, pa.LargeStringArray, _Counts | None]:
             strings = normalize(batch.texts, settings)
-            return batch, strings, tokenize(strings, settings.tokenizer) if tally else None
+            return batch, strings, counted(tokenize(strings, settings.tokenizer)) if tally else None
 
         counts = np.zeros(len(index.names), np.int64)
         for batch, strings, tokens in ordered_map(cut, batches, self._threads):
@@ -132,20 +129,20 @@ class Intake:
         self.label_names, self.label_counts = index.names, counts
 
     def _split(self, pieces: Pieces, tally: Tally | None) -> None:
-        def cut(texts: Texts) -> tuple[Texts, Tokens | None]:
+        def cut(texts: Texts) -> tuple[Texts, _Counts | None]:
             strings = pieces.split(texts.strings)
-            tokens = tokenize(strings, "sentencepiece") if tally else None
+            tokens = counted(tokenize(strings, "sentencepiece")) if tally else None
             return Texts(strings, texts.labels), tokens
 
         whole, self._texts = self._texts, self._shuffler()
         for texts, tokens in ordered_map(cut, whole.in_order(), self._threads):
             self._keep(texts, tokens, tally)
 
-    def _keep(self, texts: Texts, tokens: Tokens | None, tally: Tally | None) -> None:
+    def _keep(self, texts: Texts, tokens: _Counts | None, tally: Tally | None) -> None:
         self._texts.add(texts)
         if tally and tokens:
-            tally.add(tokens)
-            self._tokens += len(tokens.keys)
+            tally.add(*tokens)
+            self._tokens += int(tokens[1].sum())
 
 
 def renumbered(labels: Ragged, numbers: np.ndarray) -> Ragged:

@@ -29,6 +29,7 @@ _MULTIPLIER = np.uint64(0x5851F42D << 32 | 16777619)
 _END_OF_TEXT = int.from_bytes(END_OF_TEXT.encode(), "little")
 _QUOTES = [("’", "'"), ("‘", "'"), ("“", '"'), ("”", '"')]  # As phones and editors curl them.
 _SHORTEST_ASCII = 8  # A shorter stretch is not worth cutting out.
+_HIGH_BITS = np.uint64(0x8080808080808080)
 _NFKC = pc.Utf8NormalizeOptions("NFKC")
 
 
@@ -68,14 +69,14 @@ def normalize(texts: pa.LargeStringArray, settings: Features) -> pa.LargeStringA
     if not settings.normalize and not settings.lowercase:
         return texts
     data, offsets = arrow.to_bytes(texts)
-    starts, stops = _beyond_ascii(data)
+    lowered, spans = np.empty_like(data), np.empty(2 * len(data) // _SHORTEST_ASCII + 2, np.int64)
+    starts, stops = spans[: _scan_ascii(data, lowered, spans)].reshape(-1, 2).T
     edges = np.sort(np.concatenate([offsets, starts, stops]))
     mixed = arrow.from_numpy(
         np.searchsorted(starts, edges[:-1], "right") > np.searchsorted(stops, edges[:-1], "right")
     )
     others = _normalize_unicode(arrow.from_bytes(data, edges).filter(mixed), settings)
-    if settings.lowercase:
-        data = data + (data - np.uint8(ord("A")) < 26).view(np.uint8) * np.uint8(32)
+    data = lowered if settings.lowercase else data
     if not len(others):
         return arrow.from_bytes(data, offsets)
     data, new_edges = arrow.to_bytes(
@@ -84,16 +85,25 @@ def normalize(texts: pa.LargeStringArray, settings: Features) -> pa.LargeStringA
     return arrow.from_bytes(data, new_edges[np.searchsorted(edges, offsets)])
 
 
-def _beyond_ascii(data: NDArray[np.uint8]) -> tuple[np.ndarray, np.ndarray]:
-    """The starts and stops of stretches that hold all the other characters.
+@kernel
+def _scan_ascii(data: In[np.uint8], lowered: Out[np.uint8], spans: Out[np.int64]) -> int:
+    """Lower the ASCII letters, and list the starts and stops of stretches with the others in them.
 
     Each is cut off before an ASCII character, which never combines with what precedes it.
     """
-    high = np.pad(data >= 0x80, 1)
-    starts, stops = np.flatnonzero(high[1:] != high[:-1]).reshape(-1, 2).T
-    gaps = np.flatnonzero(starts[1:] - stops[:-1] > _SHORTEST_ASCII)
-    starts, stops = np.append(starts[:1], starts[gaps + 1]), np.append(stops[gaps], stops[-1:])
-    return (starts - 1).clip(0), stops
+    for i in range(len(data)):
+        lowered[i] = data[i] + 32 * (np.uint8(data[i] - ord("A")) < 26)
+    at = count = 0
+    while at < len(data):
+        if at + 8 <= len(data) and not simd.read_uint64(data, at) & _HIGH_BITS:
+            at += 8
+            continue
+        if data[at] >= 0x80:
+            if not count or at - spans[count - 1] > _SHORTEST_ASCII:
+                spans[count], count = max(at - 1, 0), count + 2
+            spans[count - 1] = at + 1
+        at += 1
+    return count
 
 
 def normalize_one(text: str, settings: Features) -> str:

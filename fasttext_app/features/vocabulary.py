@@ -39,6 +39,12 @@ class KeyIndex:
         return numbers
 
 
+def counted(tokens: Tokens) -> tuple[Tokens, NDArray[np.int64]]:
+    """The distinct tokens and their counts. Threads do this to leave a `Tally` little to add."""
+    numbers, firsts = KeyIndex().add(tokens.keys)
+    return tokens.only(firsts), np.bincount(numbers)
+
+
 class Tally:
     """How often each token occurs.
 
@@ -64,12 +70,20 @@ class Tally:
             self._forget()
 
     def commonest(
-        self, least: int, most_words: int | None = None
+        self, least: int = 1, most_words: int | None = None, known: "Vocabulary | None" = None
     ) -> tuple[pa.LargeStringArray, NDArray[np.int64]]:
-        """Words that occur `least` times or more, and their counts. Equals keep their order."""
+        """Words that occur `least` times or more, or at all if `known`, and their counts.
+
+        Equals keep their order.
+        """
         counts = self._counts[: self._index.size]
-        kept = np.argsort(-counts, kind="stable")[: (counts >= least).sum()][:most_words]
-        return pa.concat_arrays(self._words).take(arrow.from_numpy(kept)), counts[kept]
+        order = np.argsort(-counts, kind="stable")
+        kept = np.zeros(len(order), np.bool_)
+        kept[: (counts >= least).sum()][:most_words] = True
+        if known is not None:
+            kept |= known.index.find(self._index.keys[order]) >= 0
+        order = order[kept]
+        return pa.concat_arrays(self._words).take(arrow.from_numpy(order)), counts[order]
 
     def _clear(self) -> None:
         self._index, self._words = KeyIndex(), [arrow.strings([])]
@@ -114,6 +128,10 @@ class Vocabulary:
         """One word a line. No tokeniser lets a line break into a word."""
         data, offsets = arrow.to_bytes(self.words)
         return np.insert(data, offsets[1:], ord("\n"))
+
+    def place(self, word: str) -> int:
+        """The word's id, or -1."""
+        return int(self.index.find(keys_of(arrow.strings([word])))[0])
 
     def __len__(self) -> int:
         return len(self.words)

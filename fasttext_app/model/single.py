@@ -1,7 +1,6 @@
 """Labelling one short text in one call, to a kernel that runs the bulk path's kernels in turn.
 
-A batch costs a fixed time in Arrow and NumPy that is many times what one sentence needs. After
-editing any kernel that is used here, run `make clean`.
+A batch costs a fixed time in Arrow and NumPy that is many times what one sentence needs.
 """
 
 from typing import TYPE_CHECKING
@@ -16,7 +15,7 @@ from fasttext_app.model.heads import STEPS, classify, complete
 from fasttext_app.model.ranking import insert_best
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import character_classes
-from fasttext_app.native.jit import In, Out, inline, kernel, nested
+from fasttext_app.native.jit import In, Out, ending_with, inline, kernel, nested
 from fasttext_app.native.linear import add_rows
 
 if TYPE_CHECKING:
@@ -51,7 +50,8 @@ class SingleText:
             facts += [half, table.shape[1], to, first_row, *bounds[n : n + 2]]
         tfidf = weigher.settings.weighting == "tfidf"
         shared = *encoder.shape, classic, tfidf, width, model.head, weigher.shift
-        self._arguments = (
+        self._predict = ending_with(
+            _predict,
             np.array([*shared, *facts], np.int64),
             character_classes(encoder.settings.tokenizer),
             encoder.vocabulary.index.slots,
@@ -80,7 +80,7 @@ class SingleText:
         cells = self._fixed_cells + _CELLS_A_BYTE * len(data) + _CELLS_AN_ID * most_ids
         scratch = np.empty(cells, np.int32)
         text_bytes = np.frombuffer(data, np.uint8)
-        count = _predict(text_bytes, k, threshold, most_ids, scratch, *self._arguments)
+        count = self._predict(text_bytes, k, threshold, most_ids, scratch)
         return scratch[:count].tolist(), scratch[k : k + count].view(np.float32).tolist()
 
 

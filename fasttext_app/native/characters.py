@@ -1,4 +1,4 @@
-"""What each character is to the kernels that read text. After editing this, run `make clean`.
+"""What each character is to the kernels that read text.
 
 The ranges are frozen here, from Unicode 14 with room for later emoji and Han characters, so that a
 model makes the same tokens under every version of Python.

@@ -1,4 +1,4 @@
-"""CRC32C, the checksum of TFRecord and of model files. After editing this, run `make clean`."""
+"""CRC32C, the checksum of TFRecord and of model files."""
 
 import numpy as np
 

@@ -1,85 +1,159 @@
-"""Turning annotated Python functions into cached machine code.
+"""Turning annotated Python functions into machine code, and calling it.
 
 A kernel's annotations are its one signature: `In[dtype]` and `Out[dtype]` are flat, contiguous
-arrays that it reads and writes. With one signature a kernel compiles once, refuses a wrong dtype,
-and processes that start together all write the same cache entry. Kernels allocate nothing and
-check no bounds, so their callers size the outputs and validate the inputs.
+arrays that it reads and writes. Kernels allocate nothing and check no bounds, so their callers size
+the outputs and validate the inputs. Their code then needs nothing of Numba's to run, and Numba,
+which takes longer to import than a small set takes to train, is imported only to compile.
 """
 
+import ctypes
 import functools
 import inspect
-import logging
+import struct
 import threading
-from collections.abc import Callable
-from typing import Annotated, Any, TypeVar, cast, get_args, get_type_hints
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
+from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args, get_type_hints
 
-import numba
 import numpy as np
-from numba.core import event
-from numba.core.caching import FunctionCache, NullCache
 from numpy.typing import NDArray
 
-log = logging.getLogger(__name__)
+from fasttext_app.native import objects
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 Function = TypeVar("Function", bound=Callable[..., Any])
 In = Annotated[NDArray[Scalar], "read"]
 Out = Annotated[NDArray[Scalar], "write"]
 
-_SCALARS = {int: numba.int64, float: numba.float32, bool: numba.boolean}
-_OPTIONS = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract", "nsz", "arcp"},  # Not nnan or ninf: we look for both.
-    "_nrt": False,  # No reference counts, which threads sharing an array would fight over.
-}
-_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-_compiling = threading.Lock()
+_FORMATS = {int: "q", float: "d", bool: "?"}  # As `struct` names them.
+_CELLS = {kind: struct.Struct(f"={code}{'7x' * (kind is bool)}") for kind, code in _FORMATS.items()}
+_SPAN = struct.Struct("=Qq")
+_loading = threading.Lock()
 
 
 def kernel(function: Function) -> Function:
     """Make a function that Python calls. It is compiled, or loaded, at its first call."""
-    compiled = None
-
-    @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
-        nonlocal compiled
-        if compiled is None:
-            with _compiling:
-                compiled = compiled or _compile(function)
-        return compiled(*arguments)
-
-    return cast(Function, call)
+    return cast(Function, _Kernel(function))
 
 
 def inline(function: Function) -> Function:
     """Make a function that kernels call."""
-    return cast(Function, numba.njit(forceinline=True, **_INTERNAL, **_OPTIONS)(function))
+    return cast(Function, _Callee(function, forceinline=True))
 
 
 def nested(other: Function) -> Function:
     """Make a copy of a kernel that kernels call. It is compiled with the first that does."""
-    return cast(Function, numba.njit(**_INTERNAL, **_OPTIONS)(inspect.unwrap(other)))
+    return cast(Function, _Callee(inspect.unwrap(other), forceinline=False))
 
 
-def _compile(function: Callable[..., Any]) -> Any:
-    _keep_freed_blocks()
-    hints = get_type_hints(function, include_extras=True)
-    signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
-    with event.install_listener("numba:compile", _Notice()):
-        try:
-            return _compiled(function, signature, _Cache(function))
-        except (RuntimeError, OSError):  # No cache folder is writable, or the disk is full.
-            _say_once("Compiled kernels cannot be kept: set NUMBA_CACHE_DIR to a writable folder.")
-            return _compiled(function, signature, NullCache())
+def ending_with(function: Callable[..., Any], *last: Any) -> Callable[..., Any]:
+    """A kernel whose `last` arguments are fixed, and are checked once instead of at every call."""
+    code = cast(_Kernel, function).code()
+    end = code.frame(last, -len(last))
+    return lambda *first, alive=last: code.run(code.frame(first, 0) + end)
 
 
-def _compiled(function: Callable[..., Any], signature: tuple[Any, ...], cache: Any) -> Any:
-    dispatcher = numba.njit(**_OPTIONS)(function)
-    dispatcher._cache = cache
-    dispatcher.compile(signature)
-    dispatcher.disable_compile()
-    return dispatcher
+class Array(NamedTuple):
+    """The kind of a parameter that is not an `int`, a `float` or a `bool`."""
+
+    dtype: np.dtype
+    written: bool
+
+    def pack(self, array: np.ndarray) -> bytes:
+        flags = array.flags
+        usable = flags.c_contiguous and flags.aligned and flags.writeable >= self.written
+        if not usable or array.ndim != 1 or array.dtype != self.dtype:
+            raise TypeError(f"A kernel was given {array.dtype}{array.shape} for {self}:\n{flags}")
+        return _SPAN.pack(array.ctypes.data, len(array))
+
+
+class _Kernel:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self._code: _Code | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        code = self.code()
+        return code.run(code.frame(arguments, 0))
+
+    def code(self) -> "_Code":
+        if self._code is None:
+            with _loading:
+                self._code = self._code or _Code(inspect.unwrap(self))
+        return self._code
+
+
+class _Code:
+    """Machine code. It takes a *frame*, with 8 bytes for each number and 16 for each array."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        hints = get_type_hints(function, include_extras=True)
+        result = hints.pop("return")
+        results = get_args(result) or ([result] if result in _FORMATS else [])
+        kinds = [_kind_of(hint) for hint in hints.values()]
+
+        def compiled() -> list[bytes]:
+            from fasttext_app.native.compiler import compile_kernel
+
+            return compile_kernel(function, kinds, results)
+
+        name = f"{function.__module__}.{function.__qualname__}"
+        makeup = kinds, results, *_makeup(function.__code__, function.__globals__)
+        self._entry = objects.load(name, repr(makeup), compiled)
+        self._packers = [_CELLS.get(kind, kind).pack for kind in kinds]
+        self._size = sum(8 if kind in _CELLS else _SPAN.size for kind in kinds)
+        self._results = struct.Struct("".join(_FORMATS[kind] for kind in results))
+        self._answer = ctypes.c_int64 * len(results)
+        _keep_freed_blocks()
+
+    def frame(self, arguments: Sequence[Any], first: int) -> bytes:
+        """The part of a frame from parameter `first` on. The caller keeps the arrays alive."""
+        packers = self._packers[first:][: len(arguments)]
+        return b"".join([pack(own) for pack, own in zip(packers, arguments, strict=True)])
+
+    def run(self, frame: bytes) -> Any:
+        if len(frame) != self._size:
+            raise TypeError("A kernel was given the wrong number of arguments.")
+        answer = self._answer()
+        if self._entry(frame, answer):
+            raise IndexError("A kernel was given arrays whose sizes do not fit.")
+        results = self._results.unpack_from(answer)
+        return results[0] if len(results) == 1 else results or None
+
+
+class _Callee:
+    def __init__(self, function: Callable[..., Any], forceinline: bool) -> None:
+        self.function, self._forceinline = function, forceinline
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What Numba asks of an object that a function refers to."""
+        from fasttext_app.native.compiler import dispatcher_of
+
+        return dispatcher_of(self.function, self._forceinline)._numba_type_
+
+
+def _kind_of(hint: Any) -> Any:
+    if hint in _CELLS:
+        return hint
+    array, access = get_args(hint)
+    while arguments := get_args(array):
+        array = arguments[-1]
+    return Array(np.dtype(array), access == "write")
+
+
+def _makeup(code: CodeType, names: dict[str, Any]) -> Iterator[Any]:
+    """A function's code, with that of the functions and constants that it uses, in any file."""
+    yield code.co_code, code.co_names
+    for value in (*code.co_consts, *map(names.get, code.co_names)):
+        if isinstance(value, CodeType):
+            yield from _makeup(value, names)
+        elif isinstance(value, _Callee):
+            yield from _makeup(value.function.__code__, value.function.__globals__)
+        elif isinstance(value, np.ndarray):
+            yield value.tobytes()
+        elif isinstance(value, np.generic | int | float | str | bytes | tuple):
+            yield value
 
 
 def _keep_freed_blocks() -> None:
@@ -88,38 +162,3 @@ def _keep_freed_blocks() -> None:
     glibc keeps blocks up to the size of the largest that has been freed, to a limit of 32 MB.
     """
     np.empty(2**24, np.uint8)
-
-
-def _numba_type(hint: Any) -> Any:
-    if hint in _SCALARS:
-        return _SCALARS[hint]
-    array, access = get_args(hint)
-    while arguments := get_args(array):
-        array = arguments[-1]
-    element = numba.from_dtype(np.dtype(array))
-    return numba.types.Array(element, 1, "C", readonly=access == "read")
-
-
-@functools.cache
-def _say_once(message: str) -> None:
-    log.info(message)
-
-
-class _Cache(FunctionCache):
-    """Numba's own readies the whole compiler before it loads anything, which takes half a second.
-
-    Code that allocates nothing has no need of that.
-    """
-
-    def load_overload(self, signature: tuple[Any, ...], context: Any) -> Any:
-        return self._load_overload(signature, context)
-
-
-class _Notice(event.Listener):
-    """Numba reports a compilation only when its cache has missed."""
-
-    def on_start(self, _: Any) -> None:
-        _say_once("Compiling kernels for this processor. This happens once.")
-
-    def on_end(self, _: Any) -> None:
-        pass

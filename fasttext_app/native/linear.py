@@ -1,7 +1,7 @@
 """The model's arithmetic, shared by the kernels that look up, predict and train.
 
 Matrices are flat, row after row, and a vector is an array and a start. Widths need not be a
-multiple of the vector size. After editing this file, run `make clean`.
+multiple of the vector size.
 """
 
 import math

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fasttext_app.errors import UserError
-from fasttext_app.native import arrow
+from fasttext_app.native import arrow, simd
 from fasttext_app.native.characters import (
     LABEL_PREFIX,
     SPACE,
@@ -20,6 +20,7 @@ from fasttext_app.sources.batch import Batch
 from fasttext_app.sources.streams import Block
 
 _PREFIX_BYTES = len(LABEL_PREFIX)
+_RUN = 4 * simd.LANES
 _RETURN_THEN_LABEL = f"\r{LABEL_PREFIX}".encode()
 
 
@@ -104,9 +105,11 @@ def _split(
                 name_offsets[labels] = name_bytes
                 at = stop + (data[stop] == ord(" "))
             else:
-                text[used] = data[at]
-                used += 1
-                at += 1
+                text[used], run = data[at], 1
+                if at + _RUN <= len(data):  # Copy a vector, and keep what has no need of a look.
+                    simd.store(text, used, simd.load(data, at))
+                    run = max(1, simd.bytes_before(data, at, ord("\n"), ord("_")))
+                used, at = used + run, at + run
         if used > text_offsets[line - 1] and text[used - 1] == ord("\r"):
             used -= 1
         text_offsets[line], label_offsets[line] = used, labels

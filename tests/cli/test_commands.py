@@ -13,7 +13,7 @@ from fasttext_app.cli import main
 try:
     main()
 finally:
-    print("loaded:", sorted({"numba", "tfrecord", "torch"} & set(sys.modules)))
+    print("loaded:", sorted({"llvmlite", "tfrecord", "torch"} & set(sys.modules)))
 """
 
 
@@ -22,7 +22,7 @@ def test_the_four_steps(tmp_path):
     succeeds("prepare", TRAIN, "--out", train, "--shards", 2)
     succeeds("prepare", "-", "--out", test, "--like", train, input=TEST.read_text())
     training = python(LOADED, "train", train, "--out", model, "--valid", test, "--epochs", 8)
-    assert training.stdout == "loaded: ['numba']\n"
+    assert training.stdout == "loaded: ['llvmlite']\n"
     for part in ("on cpu with the numba engine", "loss", "lr", "Epoch 4: validation P@1"):
         assert part in training.stderr
 

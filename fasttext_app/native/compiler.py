@@ -1,0 +1,83 @@
+"""Compiling a kernel with Numba, to object files that run without it."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+from llvmlite import ir
+
+from fasttext_app.native import instructions  # noqa: F401  # Numba must know of them beforehand.
+from fasttext_app.native.objects import ENTRY, target_machine
+
+_NUMBERS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
+_OPTIONS = {
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},  # Not nnan or ninf: we look for both.
+    "_nrt": False,  # No allocation, and no reference counts.
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+_CELL = ir.IntType(64)
+
+
+@functools.cache
+def dispatcher_of(function: Callable[..., Any], forceinline: bool) -> Any:
+    return numba.njit(forceinline=forceinline, **_OPTIONS)(function)
+
+
+def compile_kernel(
+    function: Callable[..., Any], kinds: Sequence[Any], results: Sequence[type]
+) -> list[bytes]:
+    """The kernel's own object file, and one with the `ENTRY` that calls it."""
+    parameters = tuple(map(_parameter_type, kinds))
+    numbers = [_NUMBERS[kind] for kind in results]
+    result = numba.types.Tuple(numbers) if len(numbers) > 1 else (*numbers, numba.void)[0]
+    compiled = numba.njit(result(*parameters), **_OPTIONS)(function).overloads[parameters]
+    _, _, (own, _) = compiled.library.serialize_using_object_code()
+    entry = _entry(compiled.target_context, compiled.fndesc)
+    return [own, target_machine().emit_object(llvm.parse_assembly(str(entry)))]
+
+
+def _parameter_type(kind: Any) -> Any:
+    if kind in _NUMBERS:
+        return numba.float32 if kind is float else _NUMBERS[kind]
+    return numba.types.Array(numba.from_dtype(kind.dtype), 1, "C", readonly=not kind.written)
+
+
+def _entry(context: Any, kernel: Any) -> ir.Module:
+    """Call the kernel on a frame's arguments, store its results, and say whether it failed."""
+    module = context.create_module(ENTRY)
+    shape = ir.FunctionType(ir.IntType(32), [_CELL.as_pointer()] * 2)
+    entry = ir.Function(module, shape, ENTRY)
+    builder, (frame, answer) = ir.IRBuilder(entry.append_basic_block()), entry.args
+    places = iter(range(2 * len(kernel.argtypes)))
+
+    def cell(kind: Any) -> Any:
+        address = builder.gep(frame, [_CELL(next(places))])
+        address = builder.bitcast(address, context.get_data_type(kind).as_pointer())
+        return context.unpack_value(builder, kind, address, align=1)
+
+    def argument(kind: Any) -> Any:
+        if kind == numba.float32:
+            return builder.fptrunc(cell(numba.float64), ir.FloatType())
+        if not isinstance(kind, numba.types.Array):
+            return cell(kind)
+        array = context.make_array(kind)(context, builder)
+        data, length = cell(numba.types.CPointer(kind.dtype)), cell(numba.intp)
+        size = _CELL(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+        context.populate_array(
+            array, data=data, shape=[length], strides=[size], itemsize=size, meminfo=None
+        )
+        return array._getvalue()
+
+    callee, arguments = context.declare_function(module, kernel), [*map(argument, kernel.argtypes)]
+    status, result = context.call_conv.call_function(
+        builder, callee, kernel.restype, kernel.argtypes, arguments
+    )
+    if kernel.restype != numba.void:
+        place = builder.bitcast(answer, context.get_data_type(kernel.restype).as_pointer())
+        context.pack_value(builder, kernel.restype, result, place)
+    builder.ret(builder.zext(status.is_error, shape.return_type))
+    return module

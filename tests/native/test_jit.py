@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+from fasttext_app.native.jit import In, Out, ending_with, kernel
+from tests.helpers import ROOT, python
+
+CALLEE = """
+from fasttext_app.native.jit import inline
+STEP = {}
+@inline
+def stepped(number):
+    return number + STEP
+"""
+CALLER = """
+import sys
+sys.path[:0] = sys.argv[1:]
+from callee import stepped
+from fasttext_app.native.jit import kernel
+@kernel
+def twice(number: int) -> int:
+    return stepped(stepped(number))
+print(twice(1), "numba" in sys.modules)
+"""
+EVERY_KERNEL = """
+import importlib, pathlib, sys
+from fasttext_app.native import jit
+for path in pathlib.Path("fasttext_app").rglob("*.py"):
+    if "\\n@kernel" in path.read_text():
+        module = importlib.import_module(".".join(path.with_suffix("").parts))
+        for value in list(vars(module).values()):
+            if isinstance(value, jit._Kernel):
+                value.code()
+print("numba" in sys.modules)
+"""
+
+
+@kernel
+def scale(cells: Out[np.float32], by: float, negate: bool, at: In[np.int32]) -> tuple[bool, int]:
+    first, second = at
+    cells[first] *= -by if negate else by
+    return negate, second
+
+
+def test_every_kind_of_argument_and_result_passes():
+    cells, at = np.ones(3, np.float32), np.array([1, -7], np.int32)
+    assert scale(cells, 2.5, True, at) == (True, -7)
+    assert ending_with(scale, False, at.copy())(cells, 2) == (False, -7)
+    assert cells.tolist() == [1, -5, 1]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        np.ones(4),
+        np.ones(4, ">f4"),
+        np.ones(4, np.float32)[::2],
+        np.ones((2, 2), np.float32),
+        np.frombuffer(bytes(16), np.float32),
+    ],
+)
+def test_an_array_of_another_kind_is_refused(cells):
+    with pytest.raises(TypeError):
+        scale(cells, 2.0, False, np.zeros(2, np.int32))
+
+
+def test_too_few_arguments_are_refused():
+    with pytest.raises(TypeError):
+        scale(np.ones(1, np.float32), 2.0, False)
+
+
+def test_an_error_in_a_kernel_reaches_the_caller():
+    with pytest.raises(IndexError):
+        scale(np.ones(1, np.float32), 2.0, False, np.zeros(3, np.int32))
+
+
+def test_a_kernel_is_compiled_again_only_if_it_has_changed_or_its_file_is_damaged(tmp_path):
+    def call(step):
+        (tmp_path / "callee.py").write_text(CALLEE.format(step))
+        env = {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+        return python(CALLER, tmp_path, env=env).stdout.strip()
+
+    assert [call(1), call(1), call(5)] == ["3 True", "3 False", "11 True"]
+    (kept,) = tmp_path.glob("*.kernel")
+    kept.write_bytes(kept.read_bytes()[:-100])
+    assert call(5) == "11 True"
+
+
+def test_every_kernel_loads_without_numba():
+    python(EVERY_KERNEL, cwd=ROOT)
+    assert python(EVERY_KERNEL, cwd=ROOT).stdout == "False\n"
