@@ -68,8 +68,8 @@ def compress(
 def _calibrated(model: Classifier, batches: list[Batch], threads: int) -> Classifier:
     parts = encoded(iter(batches), model.encoder, LabelIndex(model.labels), threads)
     model = calibrated(model, list(parts))
-    whole = model.calibration
-    assert whole
+    if (whole := model.calibration) is None:  # There were too few examples.
+        return model
     step = len(whole.cuts) // _CURVE_POINTS + 1
     cuts, precisions = (points[::-step][::-1] for points in (whole.cuts, whole.precisions))
     return replace(model, calibration=replace(whole, cuts=cuts, precisions=precisions))

@@ -24,11 +24,12 @@ def calibrated(model: Classifier, parts: list[Part]) -> Classifier:
     """Labels beyond the model's own count as wrong answers."""
     ids, labels = _sample(parts, max(1000, _MOST_SCORES // len(model.labels)))
     known = labels.values < len(model.labels)
-    if known.sum() < _FEWEST_ANSWERS:
+    rows = row_numbers(labels)[known]
+    if len(np.unique(rows)) < _FEWEST_ANSWERS:
         log.warning(f"Calibrating needs {_FEWEST_ANSWERS} validation examples, so it is left out.")
         return replace(model, calibration=None)
     truth = np.zeros((len(labels), len(model.labels)), np.bool_)
-    truth[row_numbers(labels)[known], labels.values[known]] = True
+    truth[rows, labels.values[known]] = True
     if model.head in (SOFTMAX, SIGMOID):
         scores = model.scores(ids)
         fit = _fit_softmax if model.head == SOFTMAX else _fit_sigmoid

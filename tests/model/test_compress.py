@@ -114,3 +114,8 @@ def test_the_command_compares_the_models(model_file, tmp_path):
     assert lines[1].endswith(f"{out.stat().st_size:,}")
     scores = [fasttext_app.load(path).evaluate(TEST).precision_at_k for path in (model_file, out)]
     assert lines[2].split() == ["P@1", *(f"{score:.4f}" for score in scores)]
+
+
+def test_too_little_validation_data_leaves_it_uncalibrated(model, caplog):
+    small = model.compress(valid=(TEXTS[:5], ["bug"] * 5))
+    assert not small.info()["calibrated"] and "Calibrating needs 20" in caplog.text

@@ -107,6 +107,11 @@ def test_validation_that_is_tiny_or_trained_on_is_not_trusted_in_silence(caplog)
     assert "Calibrating needs 20" in caplog.text and "100% of the validation texts" in caplog.text
 
 
+def test_calibration_counts_examples_and_not_their_labels():
+    valid = TEXTS[:10], [["bug", "billing", "delivery"]] * 10
+    assert not fasttext_app.train(TRAIN, valid=valid).info()["calibrated"]
+
+
 @pytest.mark.parametrize("engine", ["numba", "torch"])
 def test_weights_decide_a_disputed_text(engine):
     table = pa.table(
