@@ -1,7 +1,5 @@
 """Why a model gives a label. It is linear, so a score is the sum of its words' contributions."""
 
-import difflib
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
-from fasttext_app.evaluation.printable import printable
+from fasttext_app.evaluation.labels import label_number
 from fasttext_app.evaluation.spans import Span, locate
 from fasttext_app.features.encoder import CHARS, Encoder
 from fasttext_app.features.tokens import END_OF_TEXT, Tokens, as_tokens
@@ -63,7 +61,7 @@ def explain(model: Classifier, text: str, label: str | None = None) -> Explanati
     text = batch.texts[0].as_py()
     tokens, spans = locate(model.encoder, text)
     ids = model.encoder.encode_tokens(tokens)
-    number = int(model.rank(ids, 1, 0.0).values[0]) if label is None else _number(model, label)
+    number = int(model.rank(ids, 1, 0.0).values[0]) if label is None else label_number(model, label)
 
     owners = Ragged.from_lists(list(_owners(model.encoder, tokens, ids)))
     shares = (_contributions(model, ids, number) / owners.lengths())[row_numbers(owners)]
@@ -86,7 +84,7 @@ def strongest_words(model: Classifier, label: str, count: int) -> list[tuple[str
     _check(model)
     if count < 1:
         raise UserError(f"top must be 1 or more, not {count}.")
-    number, words = _number(model, label), model.encoder.vocabulary.words
+    number, words = label_number(model, label), model.encoder.vocabulary.words
     step = max(1, _SCORES_AT_ONCE // max(*model.output.shape, 64))
     scores = np.empty(len(words), np.float32)
     for start in range(0, len(words), step):
@@ -108,16 +106,6 @@ def _check(model: Classifier) -> None:
             "This model has the hs loss, under which a label's score is not a sum over words, so "
             "it cannot be explained. Train with --loss softmax or ova."
         )
-
-
-def _number(model: Classifier, label: str) -> int:
-    names = [unicodedata.normalize("NFC", name) for name in model.labels]
-    wanted = unicodedata.normalize("NFC", label)
-    for name in (wanted, wanted.removeprefix(model.label_prefix)):
-        if name in names:
-            return names.index(name)
-    nearest = printable(", ".join(difflib.get_close_matches(wanted, names, cutoff=0)))
-    raise UserError(f"The model has no label {label!r}. The nearest are {nearest}.")
 
 
 def _contributions(model: Classifier, ids: Ragged, label: int) -> NDArray[np.float64]:

@@ -59,7 +59,7 @@ class JobRecord:
     def counts_of(self, shard: Shard) -> Counts | None:
         """`None` if the shard is not complete."""
         complete = self._has(self._done(shard)) and self._has(self.out / shard.name)
-        return Counts(**_read(self._done(shard))) if complete else None
+        return Counts(**_read(self._done(shard), expendable=True)) if complete else None
 
     def clear_drafts(self, shards: list[Shard]) -> None:
         """Remove what a killed run left of these shards. Other drafts may be in use."""
@@ -85,6 +85,8 @@ class JobRecord:
             self._confirmed = True
 
     def finish(self, shard: Shard, counts: Counts) -> None:
+        if not counts.rejected + counts.damaged and self._has(self.rejects(shard)):
+            self.rejects(shard).remove()  # From before the shard was mended.
         _write(self._done(shard), asdict(counts))
 
     def count_finished(self) -> int:
@@ -101,7 +103,7 @@ class JobRecord:
     def _look(self) -> None:
         """The record is read last. A part writes it first, so it explains whatever was seen."""
         self._listings: dict[Place, set[str]] = {}
-        targets = (self.out / REJECTED, *(self.out / shard.name for shard in self._shards))
+        targets = (*(self.out / own.name for own in self._shards), *map(self.rejects, self._shards))
         taken, finished = [*filter(self._has, targets)], self._names(self.out / RECORD / "done")
         self._earlier = _read(self.file)
         if finished:
@@ -127,7 +129,11 @@ class JobRecord:
         return not in_both or scored or bool(self._job["options"]["keep_top"])
 
     def _compare(self) -> None:
-        earlier, now = self._earlier or {}, self._job
+        if self._earlier is None:
+            raise UserError(
+                f"{self.out} holds a job, but {self.file} is missing. Name a new --out."
+            )
+        earlier, now = self._earlier, self._job
         differences = []
         if earlier.get("version") != VERSION:
             differences.append("another version of fasttext-app")
@@ -156,12 +162,13 @@ def _checksum(path: Path) -> int:
     return crc
 
 
-def _read(file: Place) -> Any:
+def _read(file: Place, expendable: bool = False) -> Any:
     content = file.read()
     try:
         return None if content is None else json.loads(content)
     except ValueError as error:
-        raise UserError(f"{file} is damaged. Delete it, or name a new --out.") from error
+        remedy = "Delete it, or name a new --out." if expendable else "Name a new --out."
+        raise UserError(f"{file} is damaged. {remedy}") from error
 
 
 def _write(file: Place, content: Any) -> None:

@@ -1,16 +1,13 @@
 """The label and the probability that a job adds to each row."""
 
-import difflib
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fasttext_app.errors import UserError
+from fasttext_app.evaluation.labels import label_number
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.native import arrow
-from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.ragged import concatenate, weights_of
 from fasttext_app.scoring.shards import Scores
 from fasttext_app.sources.batch import Batch, sized
@@ -20,13 +17,8 @@ class Scorer:
     """Gives each text its likeliest label, or one label throughout, with its probability."""
 
     def __init__(self, classifier: Classifier, label: str | None) -> None:
-        self._classifier, self._names, self._label = classifier, classifier.labels, None
-        if label is not None:
-            name = label.removeprefix(LABEL_PREFIX)
-            if name not in self._names:
-                close = difflib.get_close_matches(name, self._names, 10, cutoff=0)
-                raise UserError(f"The model has no label {name!r}. Try {', '.join(close)}.")
-            self._label = self._names.index(name)
+        self._classifier, self._names = classifier, classifier.labels
+        self._label = None if label is None else label_number(classifier, label)
         self._strings = arrow.strings(self._names)
 
     def best(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
@@ -55,7 +47,7 @@ class Scorer:
 
     def __reduce__(self) -> tuple[object, ...]:
         """It pickles with the whole model, for a machine that lacks the file."""
-        label = None if self._label is None else LABEL_PREFIX + self._names[self._label]
+        label = None if self._label is None else self._names[self._label]
         return _unpickle, (*file.pack(self._classifier), label)
 
 

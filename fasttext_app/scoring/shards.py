@@ -14,7 +14,7 @@ from fasttext_app.errors import UserError
 from fasttext_app.native import arrow
 from fasttext_app.scoring.plan import Options, Shard
 from fasttext_app.scoring.remote import StoreError
-from fasttext_app.sources.batch import Batch, no_labels
+from fasttext_app.sources.batch import MAX_TEXT_BYTES, Batch, no_labels, too_long
 from fasttext_app.sources.columns import TEXT_NAMES, find_column, is_usual, plain, text_columns
 from fasttext_app.sources.frames import column_at, schema_fields
 from fasttext_app.sources.objects import Field, fields_of, parse_object, value_at
@@ -61,9 +61,11 @@ def open_shard(shard: Shard, options: Options, report: Callable[[Fault], None]) 
 
 def stop_unless_skipping(shard: Shard, options: Options, fault: Fault) -> None:
     if options.on_error == "stop":
+        # Damage may name a line of its own, at or after the first that could not be read.
+        line = "" if fault.problem.startswith("line ") else f"line {fault.line}: "
         raise Fatal(
-            f"{shard.source}, line {fault.line}: {fault.problem} Mend it, or pass --on-error skip "
-            "to set it aside."
+            f"{shard.source}, {line}{fault.problem} Mend it, or pass --on-error skip to set it "
+            "aside."
         )
 
 
@@ -82,6 +84,13 @@ class Codec:
         try:
             with self.shard.source.open() as file:
                 for batch, rows in self._read(file):
+                    oversized = np.diff(arrow.to_bytes(batch.texts)[1]) > MAX_TEXT_BYTES
+                    if oversized.any():
+                        first = int(oversized.argmax())
+                        self._line = int(batch.lines[first])
+                        before = batch.select(batch.lines < self._line)
+                        yield Piece(before, rows[:first], file.tell())
+                        raise too_long(self._origin, self._line)
                     yield Piece(batch, rows, file.tell())
         except (Fatal, StoreError):
             raise

@@ -1,4 +1,6 @@
+import pickle
 import shutil
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,6 +10,9 @@ import fasttext_app
 from fasttext_app import UserError
 from fasttext_app.scoring import threshold
 from fasttext_app.scoring.record import Counts
+from fasttext_app.scoring.scorer import Scorer
+from fasttext_app.sources.batch import MAX_TEXT_BYTES
+from fasttext_app.sources.memory import read_memory
 from tests.helpers import TRAIN, examples_of, succeeds
 from tests.scoring.corpus import NAMES, ROWS, TEXTS, read, write
 
@@ -56,7 +61,7 @@ def test_a_killed_job_carries_on(score, out, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         score(keep_top=0.5, progress=die_in_the_third_shard)
     assert not (out / NAMES[2]).exists()
-    (out / "deep/.c.jsonl.zst.1234.partial").touch()
+    (out / "deep/.c.jsonl.zst.0123abcd.partial").touch()
     first = (out / NAMES[0]).stat().st_ino
     assert score(keep_top=0.5) == score(keep_top=0.5, out=tmp_path / "unbroken")
     assert all(read(out / name) == read(tmp_path / "unbroken" / name) for name in NAMES)
@@ -120,6 +125,62 @@ def test_an_unfinished_shard_may_be_mended(score, corpus):
         score()
     write(corpus / NAMES[1], ROWS)
     assert score() == score() == Counts(kept=4 * len(ROWS))
+
+
+def test_a_mended_shard_loses_its_rejected_rows(score, corpus, out):
+    (corpus / NAMES[-1]).write_bytes(b"not Parquet")
+    assert score(on_error="skip").damaged == 1
+    write(corpus / NAMES[-1], ROWS)
+    assert score() == Counts(kept=4 * len(ROWS))
+    assert not (out / f"_rejected/{NAMES[-1]}.jsonl").exists()
+
+
+@pytest.mark.parametrize("name", [NAMES[0], NAMES[-1]])
+def test_too_long_a_text_is_damage(score, corpus, out, name):
+    write(corpus / name, [{"text": text} for text in ("a", "b" * (MAX_TEXT_BYTES + 1), "c")])
+    with pytest.raises(UserError, match=rf"{name}, line 2: the text is over the limit"):
+        score()
+    assert score(on_error="skip") == Counts(kept=3 * len(ROWS) + 1, damaged=1)
+    assert [row["text"] for row in read(out / name)] == ["a"]
+    assert read(out / f"_rejected/{name}.jsonl")[0]["line"] == 2
+
+
+def test_damage_is_named_by_its_own_line_alone(score, corpus):
+    pq.write_table(pa.table({"text": [b"a", b"\xff"]}), corpus / "v.parquet")
+    with pytest.raises(UserError, match=r"v\.parquet, line 2: the text is not valid"):
+        score(inputs=[corpus / "v.parquet"])
+
+
+def test_an_interrupted_job_with_nothing_finished_may_be_corrected(score, corpus):
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    write(corpus / NAMES[0], [{"text": "a"}, {"error": "timeout"}])
+    with pytest.raises(KeyboardInterrupt):
+        score(on_error="skip", progress=interrupt)
+    assert score(on_error="skip", label="bug").rejected == 1
+
+
+def test_a_damaged_record_gets_advice_that_works(score, out):
+    counts, done, job = score(), out / ".score/done/a.jsonl.json", out / ".score/job.json"
+    done.write_text("{")
+    with pytest.raises(UserError, match="Delete it"):
+        score()
+    done.unlink()
+    assert score() == counts
+    job.write_text("{")
+    with pytest.raises(UserError, match=r"is damaged\. Name a new --out"):
+        score()
+    job.unlink()
+    with pytest.raises(UserError, match=r"job\.json is missing\. Name a new --out"):
+        score()
+
+
+def test_a_label_is_found_as_explain_finds_it(model):
+    labels = [*model.labels[:-1], "caf\xe9"]
+    scorer = Scorer(replace(model._classifier, labels=labels, label_prefix="#"), "#cafe\u0301")
+    for each in (scorer, pickle.loads(pickle.dumps(scorer))):
+        assert each.scores(next(read_memory(["a"])), None).labels.to_pylist() == labels[-1:]
 
 
 def test_a_shard_without_texts_is_not_scored_by_another_field(score, corpus):
