@@ -3,7 +3,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from fasttext_app.cli import groups, options
 from fasttext_app.config import Config
@@ -18,7 +18,14 @@ _LABELS_SHOWN, _COPIES_SHOWN, _TEXT_SHOWN = 5, 4, 80
 
 @groups.takes(reading=groups.EXAMPLES)
 def check(
-    inputs: options.Labelled,
+    inputs: Annotated[
+        list[Path],
+        Argument(
+            metavar="INPUT...",
+            help="Labelled files or folders, LABEL=PATH, or - for standard input.",
+            show_default=False,
+        ),
+    ],
     test: Annotated[
         Path | None, Option(metavar="INPUT", help="Look for its texts in the data.")
     ] = None,
@@ -36,7 +43,7 @@ def check(
     from fasttext_app.sources.reading import Reading
     from fasttext_app.tuning.audit import audit
 
-    for folder in filter(is_prepared, inputs):
+    for folder in filter(is_prepared, [*inputs, test] if test else inputs):
         raise UserError(f"{folder} is a prepared folder, which has no texts. Give the raw data.")
     how, chosen = Reading.take_from(reading), Config.load(config, threads=threads, seed=seed)
     others = None if test is None else read_texts([test], how)

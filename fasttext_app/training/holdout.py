@@ -1,5 +1,7 @@
 """Splitting a corpus for validation: by label, and with each text's copies on one side."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,6 +10,8 @@ from fasttext_app.features.corpus import Corpus
 from fasttext_app.features.encoder import COLUMNS
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.ragged import Ragged, row_numbers, take
+
+FOLDS = 5
 
 
 def row_keys(rows: Ragged, per: int = 1) -> NDArray[np.uint64]:
@@ -47,6 +51,14 @@ def held_out(
     stranded = np.setdiff1d(labels.values, labels.values[~held[rows]])
     names, firsts = np.unique(labels.values, return_index=True)
     return held & ~np.isin(place, place[rows[firsts[np.isin(names, stranded)]]])
+
+
+def folds(corpus: Corpus, seed: int, count: int = FOLDS) -> Iterator[NDArray[np.bool_]]:
+    """The examples that each of the first `count` folds holds out. An empty fold is left out."""
+    place = places(corpus, seed)
+    for number in range(min(count, FOLDS)):
+        if (held := held_out(corpus, place, number / FOLDS, (number + 1) / FOLDS)).any():
+            yield held
 
 
 def hold_out(corpus: Corpus, share: float, seed: int) -> NDArray[np.bool_]:

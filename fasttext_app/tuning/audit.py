@@ -9,18 +9,17 @@ from numpy.typing import NDArray
 from fasttext_app.config import Config
 from fasttext_app.errors import UserError
 from fasttext_app.features.corpus import Corpus
-from fasttext_app.features.encoder import COLUMNS
+from fasttext_app.features.parts import part_range
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.native.threads import thread_count
 from fasttext_app.ragged import Ragged, row_numbers, row_range
 from fasttext_app.records.ids import training_corpus
 from fasttext_app.sources.batch import Batch
-from fasttext_app.training.holdout import held_out, places, row_keys, text_keys
+from fasttext_app.training.holdout import folds, row_keys, text_keys
 from fasttext_app.training.job import Job
 from fasttext_app.training.run import Trainer
 from fasttext_app.training.validated import held_apart
 
-FOLDS = 5
 _SCORES_AT_ONCE = 2**20
 # A model that is slow to learn fits the wrong labels least.
 _CAUTIOUS = {"epochs": 3, "lr": 1.0, "margin": True, "output_lr_scale": 0.0}
@@ -112,25 +111,29 @@ def audit(data: Iterable[Batch], test: Iterable[Batch] | None, config: Config, t
     )
 
 
+def _cautious(config: Config) -> Config:
+    """Fill in the settings that are left open. The scores of `hs` and `ns` are not comparable."""
+    values = config.values()
+    changes: dict[str, object] = {k: v for k, v in _CAUTIOUS.items() if values[k] is None}
+    if config.training.loss in ("hs", "ns"):
+        changes["loss"] = None
+    if config.training.init == "uniform":  # The output starts at zero, so it must learn.
+        changes.pop("output_lr_scale", None)
+    return config.changed(**changes)
+
+
 def _cross_validate(corpus: Corpus, config: Config, threads: int) -> tuple[np.ndarray, np.ndarray]:
     """For each row, by a model that never saw it: its best other label, and that label's lead."""
-    config = config.changed(**{k: v for k, v in _CAUTIOUS.items() if k not in config.given})
-    job = Job(config, quiet=True)
+    job = Job(_cautious(config), quiet=True)
     margins, suggested = np.zeros(len(corpus)), np.zeros(len(corpus), np.int64)
-    place, step = (
-        places(corpus, config.training.seed),
-        max(1, _SCORES_AT_ONCE // len(corpus.label_names)),
-    )
-    for fold in range(FOLDS):
-        held = held_out(corpus, place, fold / FOLDS, (fold + 1) / FOLDS)
-        if not held.any():
-            continue
+    step = max(1, _SCORES_AT_ONCE // len(corpus.label_names))
+    for held in folds(corpus, config.training.seed):
         rest, validation = held_apart(corpus, held, threads)
         model, rows = Trainer(rest, job).train(job).model, np.flatnonzero(held)
-        for ids, labels in validation.parts:
-            for start in range(0, len(labels), step):
-                own = row_range(labels, start, start + step)
-                scores = model.scores(row_range(ids, COLUMNS * start, COLUMNS * (start + step)))
+        for part in validation.parts:
+            for start in range(0, len(part[1]), step):
+                ids, own = part_range(part, start, start + step)
+                scores = model.scores(ids)
                 given = np.maximum.reduceat(scores[row_numbers(own), own.values], own.offsets[:-1])
                 scores[row_numbers(own), own.values] = -np.inf
                 here, rows = rows[: len(own)], rows[len(own) :]

@@ -12,12 +12,11 @@ from fasttext_app.features.stream import Stream
 from fasttext_app.native.threads import thread_count
 from fasttext_app.records.dataset import Dataset, Replay
 from fasttext_app.records.ids import training_corpus
-from fasttext_app.training.holdout import held_out, hold_out, places
+from fasttext_app.training.holdout import FOLDS, folds, hold_out
 from fasttext_app.training.job import Job
 from fasttext_app.training.run import Trainer
 from fasttext_app.training.validated import Validation, held_apart, together
 
-FOLDS = 5
 ENOUGH_EXAMPLES = 10_000  # Folds are added until they have validated on this many.
 _CACHED_IDS = 2e8  # Features are kept between trials up to this many ids.
 
@@ -35,10 +34,8 @@ class Splits:
         elif valid is not None:
             self.given = Validation.of(valid, corpus, self._threads)
         else:
-            count = min(FOLDS, math.ceil(FOLDS * ENOUGH_EXAMPLES / len(corpus)))
-            place = places(corpus, config.training.seed)
-            folds = (held_out(corpus, place, n / FOLDS, (n + 1) / FOLDS) for n in range(count))
-            self._held = [held for held in folds if held.any()]
+            count = math.ceil(FOLDS * ENOUGH_EXAMPLES / len(corpus))
+            self._held = list(folds(corpus, config.training.seed, count))
             if not self._held:
                 raise UserError("No label has enough different texts to hold one out. Add data.")
 

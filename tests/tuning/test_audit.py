@@ -1,6 +1,15 @@
 import json
 
-from tests.helpers import TRAIN, succeeds
+import pytest
+
+from fasttext_app.config import Config
+from fasttext_app.sources.inputs import read_examples
+from fasttext_app.tuning.audit import audit
+from tests.helpers import ROOT, TRAIN, run, succeeds
+
+
+def suspects_under(path=None, **settings):
+    return audit(read_examples([TRAIN]), None, Config.load(path, **settings), 10).suspects
 
 
 def test_check_finds_what_was_planted(tmp_path):
@@ -21,3 +30,17 @@ def test_check_finds_what_was_planted(tmp_path):
     suspects = {row["line"]: row["suggested"] for row in found["suspects"]}
     assert suspects[258] == "delivery" and 259 in suspects
     assert "a.txt:258 (bug) looks like delivery" in succeeds(*arguments, cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize("settings", [{}, {"loss": "hs"}, {"loss": "ns"}])
+def test_open_settings_and_unsuitable_losses_change_nothing(settings):
+    assert suspects_under(ROOT / "configs/default.toml", **settings) == suspects_under()
+    assert suspects_under(**settings) == suspects_under()
+
+
+def test_a_uniform_start_is_accepted():
+    assert suspects_under(init="uniform")
+
+
+def test_prepared_test_data_is_refused(prepared):
+    assert "is a prepared folder" in run("check", TRAIN, "--test", prepared).stderr
