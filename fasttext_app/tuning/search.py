@@ -57,11 +57,14 @@ def search(
 
     for settings in first:
         study.enqueue_trial(settings)
+    varies = True  # With every setting fixed, a second trial would repeat the first.
     try:
-        while seconds_left() > 0:
+        while varies and seconds_left() > 0:
             trial = study.ask()
+            settings = suggest(trial)
+            varies = bool(settings)
             try:
-                outcome = attempt(suggest(trial), watch)
+                outcome = attempt(settings, watch)
             except (Diverged, GiveUp):
                 study.tell(trial, state=optuna.trial.TrialState.PRUNED)
                 continue

@@ -149,8 +149,8 @@ def tune_classifier(
         winner = best if best.score - start.score > noise(best.score, tuner.examples) else start
         settings = winner.settings
         log.info(
-            f"{len(outcomes)} trials. The first scored {start.score:.4f} in validation, and the "
-            f"chosen one {winner.score:.4f}."
+            f"{len(outcomes)} trial{'s' * (len(outcomes) > 1)}. The first scored {start.score:.4f} "
+            f"in validation, and the chosen one {winner.score:.4f}."
         )
     else:
         log.warning("No trial finished, so the defaults are used. Raise --seconds for a search.")

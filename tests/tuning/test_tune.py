@@ -1,3 +1,4 @@
+import logging
 import time
 import tomllib
 
@@ -52,6 +53,13 @@ def test_a_users_own_toml_is_not_replaced(tmp_path):
 def test_a_validation_file_is_trained_on_in_the_end():
     tuned = fasttext_app.tune(TRAIN, valid=TEST, seconds=2, epochs=10, lr=1)
     assert tuned.evaluate(TEST).precision_at_k > 0.95
+
+
+def test_with_every_setting_fixed_there_is_one_trial(caplog):
+    fixed = {"word_ngrams": 1, "char_ngrams": 0, "margin": False, "output_lr_scale": 0.01}
+    with caplog.at_level(logging.INFO):
+        fasttext_app.tune(TRAIN, seconds=20, epochs=2, lr=1, **fixed)
+    assert "1 trial." in caplog.text
 
 
 def test_a_missing_extra_is_named():
