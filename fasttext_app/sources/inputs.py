@@ -113,7 +113,7 @@ def _paired(batches: Iterator[Batch], path: Path, reader: TableReader) -> Iterat
             texts = done + int(filled[-1]) + 1
         done += len(batch)
         yield replace(batch, labels=arrow.lists(labels.values, offsets[rows]))
-    if texts > len(lines) or count > done:  # Empty lines at the end of either do not count.
+    if texts > len(lines) or count > texts:  # Empty lines at the end of either do not count.
         raise UserError(
             f"There are {texts:,} texts, but {path} has {count:,} lines of labels. "
             "Give it one line for each text, with no header."

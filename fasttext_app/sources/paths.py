@@ -96,8 +96,7 @@ def _sources(argument: Path, reading: Reading) -> list[Source]:
 
     groups: dict[str | None, list[Path]] = {}
     for file in files:
-        inner = file.relative_to(path).parts
-        groups.setdefault(label or (inner[0] if len(inner) > 1 else None), []).append(file)
+        groups.setdefault(label or _labelling_folder(file.relative_to(path)), []).append(file)
     text = [f for f in files if (forced or format_of(f)) in ("fasttext", "documents")]
     bare = bool(text) and any(groups) and not _has_labels(text, reading.encoding)
     several = len(text) == len(files) > len(groups)
@@ -108,7 +107,7 @@ def _sources(argument: Path, reading: Reading) -> list[Source]:
         Source(
             name_of(own[0] if len(own) == 1 else path if label or not name else path / name),
             own,
-            label or _label_of(name),
+            label or _label_of(name and PurePath(name).name),
             overrides=bool(label),
             self_labelled=not bare,
             documents=documents,
@@ -116,6 +115,16 @@ def _sources(argument: Path, reading: Reading) -> list[Source]:
         )
         for name, own in groups.items()
     ]
+
+
+def _labelling_folder(file: PurePath) -> str | None:
+    """The path to a file's `label=NAME` partition, at any depth, or else to its top folder."""
+    folders = file.parts[:-1]
+    for depth, folder in enumerate(folders, 1):
+        column, equals, _ = folder.partition("=")
+        if equals and is_usual(column, ["label"]):
+            return "/".join(folders[:depth])
+    return folders[0] if folders else None
 
 
 def _label_of(folder: str | None) -> str | None:

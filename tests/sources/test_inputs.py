@@ -190,6 +190,13 @@ def test_partitions_are_labels_and_splits_are_not(tmp_path):
         examples(tmp_path / "s")
 
 
+@pytest.mark.parametrize("columns", [["lang", "label"], ["year", "label"], ["label", "lang"]])
+def test_a_label_partition_wins_at_any_depth(tmp_path, columns):
+    frame = pd.DataFrame({"text": ["a", "b"], "label": ["ham", "spam"], "lang": "en", "year": 2024})
+    frame[["text", *columns]].to_parquet(tmp_path / "p", partition_cols=columns)
+    assert examples(tmp_path / "p") == [("a", ["ham"]), ("b", ["spam"])]
+
+
 def test_a_label_for_every_row_under_a_path(tmp_path):
     lines, table = written(tmp_path / "a.txt", "a\nb"), written(tmp_path / "d/x=1.csv", "text\nc")
     found = examples(f"Sci/Tech={lines}", f"low={table.parent}")
@@ -202,7 +209,7 @@ def test_labels_from_a_second_file(tmp_path):
     labels = written(tmp_path / "labels.txt", "x,y\r\nz\r\n007\r\n")
     found = examples(lines, labels_file=labels, label_separator=",")
     assert found == [("a", ["x", "y"]), ("b", ["007"])]
-    for content in ("x\ny\n", "1\n2\n3\n4\n5\n"):
+    for content in ("x\ny\n", "label\nx\ny\nz\n", "1\n2\n3\n4\n5\n"):
         with pytest.raises(UserError, match="There are 3 texts, but"):
             examples(lines, labels_file=written(labels, content))
 
