@@ -136,9 +136,12 @@ def write_parquet(tables: Iterable[pa.Table], stream: BinaryIO, empty: pa.Schema
 
 
 def to_json(value: Any) -> str:
-    """Valid in UTF-8, whatever the value holds."""
+    """Valid in UTF-8, whatever the value holds. NaN and infinity become null."""
     value = None if isinstance(value, float) and not math.isfinite(value) else value
-    text = json.dumps(value, ensure_ascii=False, default=_text)
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_text)
+    except ValueError:  # One is inside a list or an object.
+        return to_json(json.loads(json.dumps(value, default=_text), parse_constant=lambda _: None))
     return text.encode(errors="backslashreplace").decode()
 
 

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import math
 
 import pyarrow.parquet as pq
 import pytest
@@ -35,6 +36,11 @@ def test_any_label_and_kept_value_survive_json_lines(label, cell):
         {"id": cell, "labels": [], "probabilities": []},
         {"id": cell, "labels": [label], "probabilities": [1]},
     ]
+
+
+def test_numbers_that_json_lacks_are_null_at_any_depth():
+    lines = output("jsonl", id=[math.nan, [1.5, math.inf], {"é": [-math.inf, "NaN"]}]).splitlines()
+    assert [json.loads(line)["id"] for line in lines] == [None, [1.5, None], {"é": [None, "NaN"]}]
 
 
 def test_parquet_keeps_types_and_makes_way_for_a_kept_name():
