@@ -1,6 +1,5 @@
 """Writing beside a target and renaming, so that a failed run destroys nothing."""
 
-import glob
 import os
 import re
 import shutil
@@ -65,17 +64,16 @@ def replacing(target: Path) -> Iterator[Path]:
 def clear_drafts(target: Path) -> None:
     """Remove what `replacing` left beside `target` in a process that was killed."""
     final = target.resolve()
-    drafts = f".{glob.escape(final.name)}.{'[0-9a-f]' * 8}"
-    for old in final.parent.glob(f"{drafts}.old"):  # It was killed between two renames.
-        if not final.exists():
-            old.rename(final)
-    for path in (*final.parent.glob(f"{drafts}.partial"), *final.parent.glob(f"{drafts}.old")):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    for path in [path for path in final.parent.glob(".*") if target_of(path.name) == final.name]:
+        if path.suffix == ".old" and not final.exists():  # It was killed between two renames.
+            path.rename(final)
+        else:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def target_of(draft: str) -> str | None:
-    """The name that `replacing` meant to give a file of this name, if it is one of its drafts."""
-    match = re.fullmatch(r"\.(.+)\.[0-9a-f]+\.partial", draft)
+    """The target's name, if this is the name of something that `replacing` puts beside one."""
+    match = re.fullmatch(r"\.(.+)\.[0-9a-f]{8}\.(partial|old)", draft, re.DOTALL)
     return match[1] if match else None
 
 

@@ -75,3 +75,10 @@ def test_an_output_is_checked_before_the_work(tmp_path):
         fasttext_app.train([data], valid=0.1, report=data)
     with pytest.raises(UserError, match="is also an input"):
         fasttext_app.tune(str(data), config_out=data)
+
+
+def test_texts_in_memory_are_not_taken_for_inputs(tmp_path):
+    (texts, labels), report = examples_of(TRAIN), tmp_path / "r.html"
+    report.touch()
+    fasttext_app.train([*texts, str(report)], [*labels, "bug"], valid=0.1, report=report)
+    assert report.stat().st_size

@@ -3,7 +3,7 @@ import errno
 import pytest
 
 from fasttext_app import UserError
-from fasttext_app.files import check_writable, replacing
+from fasttext_app.files import check_writable, clear_drafts, replacing
 
 
 @pytest.mark.parametrize(
@@ -33,3 +33,12 @@ def test_impossible_targets_are_refused(tmp_path):
         check_writable(tmp_path / "file/model")
     with pytest.raises(UserError, match="also an input"):
         check_writable(tmp_path / "file", [tmp_path / "file"])
+
+
+def test_only_a_targets_own_drafts_are_cleared_and_a_lost_one_is_put_back(tmp_path):
+    others = [".m.1.old", ".m.x.0123abcd.partial"]
+    for name in (".m.0123abcd.old", ".m.0123abcd.partial", *others):
+        (tmp_path / name).write_text(name)
+    clear_drafts(tmp_path / "m")
+    assert sorted(path.name for path in tmp_path.iterdir()) == [*others, "m"]
+    assert (tmp_path / "m").read_text() == ".m.0123abcd.old"

@@ -2,12 +2,10 @@
 
 import math
 import numbers
-import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +13,7 @@ from fasttext_app.api.arguments import Data, dataset_of, is_path, validation_of
 from fasttext_app.api.model import Model
 from fasttext_app.config import Config
 from fasttext_app.errors import UserError, require
-from fasttext_app.files import PathLike, check_writable
+from fasttext_app.files import PathLike, check_outputs
 from fasttext_app.loading import load_classifier
 from fasttext_app.sources.reading import Reading
 
@@ -51,8 +49,9 @@ def train(
 
     if init in ("zeros", "uniform"):  # The setting of that name.
         settings, init = settings | {"init": init}, None
-    _check_output(report, data, valid, config, init)
     dataset, validation, chosen = _inputs(data, labels, valid, config, settings)
+    page = None if report is None else Path(report)
+    check_outputs([page], _paths(data if labels is None else None, valid, config, init))
     if validation is None and (refit or report):
         raise UserError("--report and --refit need --valid: a file, or a share such as 0.1.")
     with _job(chosen, progress, init, checkpoint, log_dir, distributed) as job:
@@ -60,7 +59,6 @@ def train(
             return Model(train_classifier(job.read(dataset), job))
         from fasttext_app.training.validated import train_validated
 
-        page = None if report is None else Path(report)
         return Model(train_validated(dataset, validation, job, page, refit))
 
 
@@ -85,9 +83,9 @@ def tune(
     require("optuna", "Tuning", extra="tune")
     if not 0 < seconds < math.inf:
         raise UserError(f"seconds must be above 0, not {seconds!r}.")
-    _check_output(config_out, data, valid, config)
     inputs = _inputs(data, labels, valid, config, settings)
     winner = None if config_out is None else Path(config_out)
+    check_outputs([winner], _paths(data if labels is None else None, valid, config))
     return Model(tune_classifier(*inputs, started + seconds, progress, winner))
 
 
@@ -172,12 +170,10 @@ def _job(
         yield job
 
 
-def _check_output(target: PathLike | None, *arguments: Any) -> None:
-    """Any of the `arguments` that is a path, or a list of them, is an input."""
-    if target is not None:
-        items = chain.from_iterable(own if isinstance(own, list) else [own] for own in arguments)
-        paths = (Path(item) for item in items if is_path(item) and os.path.isfile(item))  # noqa: PTH113
-        check_writable(Path(target), paths)
+def _paths(*arguments: Any) -> list[Path]:
+    """Those of the `arguments` that are a path, or a list of them."""
+    lists = (own if isinstance(own, list) else [own] for own in arguments)
+    return [Path(item) for items in lists for item in items if is_path(item)]
 
 
 def _inputs(

@@ -14,7 +14,7 @@ from fasttext_app.evaluation.explain import can_explain, explain
 from fasttext_app.evaluation.findings import Findings, Mistake
 from fasttext_app.evaluation.plots import calibration_plot, coverage_plot
 from fasttext_app.evaluation.printable import printable
-from fasttext_app.files import check_outputs, replacing
+from fasttext_app.files import replacing
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.records.dataset import Dataset
 
@@ -23,7 +23,6 @@ _ROWS = 15
 
 
 def write_report(path: Path, classifier: Classifier, data: Dataset, threads: int) -> None:
-    check_outputs([path], [])
     write_page(path, classifier, examine(classifier, data, 1, 0.0, threads))
 
 
