@@ -13,7 +13,7 @@ from fasttext_app.compat import codec
 from fasttext_app.compat.arguments import Flags
 from fasttext_app.compat.convert import open_model
 from fasttext_app.compat.digits import printed
-from fasttext_app.compat.reading import STDIN, Examples, raw_strings, read_blocks
+from fasttext_app.compat.reading import Examples, raw_strings, read_blocks
 from fasttext_app.compat.scorer import Scorer
 from fasttext_app.compat.vec import vector_lines, write_vec, write_word_vectors
 from fasttext_app.files import check_writable
@@ -21,6 +21,7 @@ from fasttext_app.model.vectors import text_vectors, word_vectors
 from fasttext_app.native import arrow
 from fasttext_app.native.threads import thread_count
 from fasttext_app.ragged import weights_of
+from fasttext_app.sources.streams import STDIN
 
 if TYPE_CHECKING:
     from fasttext_app.training.loop import Observer

@@ -19,8 +19,8 @@ from fasttext_app.files import PathLike
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
 from fasttext_app.sources.batch import BATCH_BYTES
+from fasttext_app.sources.streams import STDIN
 
-STDIN = "-"
 _LONGEST_LINE = 2**28
 _LINE_END = f" {END_OF_TEXT} ".encode()
 

@@ -50,9 +50,7 @@ def _obstacle(model: Classifier) -> str | None:
     for table in model.folded or model.tables:
         if not isinstance(table, np.ndarray) or table.dtype not in (np.float16, np.float32):
             return "compressed tables"
-    if model.head == STEPS:
-        return "fastText's stepped sigmoid"
-    return None if type(model) is Classifier else "its own way of scoring"
+    return "fastText's stepped sigmoid" if model.head == STEPS else None
 
 
 def _some_texts(model: Classifier) -> Ragged:

@@ -1,1 +1,1 @@
-"""How well a model's predictions match known labels."""
+"""Metrics, calibration, explanations and the report."""

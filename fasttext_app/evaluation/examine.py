@@ -11,8 +11,8 @@ from fasttext_app.evaluation.confidence import Confidence
 from fasttext_app.evaluation.evaluate import check_prepared, report_unseen
 from fasttext_app.evaluation.findings import Comparison, Confusion, Findings, Mistake
 from fasttext_app.evaluation.metrics import Tally, are_right
-from fasttext_app.features.corpus import Part
 from fasttext_app.features.labels import LabelIndex
+from fasttext_app.features.parts import Part
 from fasttext_app.model.choosing import Choice
 from fasttext_app.model.classifier import Classifier, check_ranking
 from fasttext_app.native.threads import ordered_map

@@ -1,5 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +8,6 @@ import fasttext_app
 from fasttext_app.api import Model
 from fasttext_app.engines.cuda import classifier as module
 from fasttext_app.engines.scoring import with_kernels
-from fasttext_app.model.classifier import Classifier
 from fasttext_app.native import arrow
 from tests.helpers import TEST, TRAIN, examples_of
 from tests.kernels.cases import DEVICE
@@ -62,17 +61,12 @@ def test_threads_share_it_and_it_takes_no_texts():
 
 
 def test_a_model_that_it_cannot_hold_stays_on_the_cpu(caplog):
-    @dataclass(frozen=True)
-    class Extended(Classifier):
-        new_field: float | None = None
-
     plain = fasttext_app.train(TRAIN)._classifier
     ova, hs = (replace(plain.training, loss=loss) for loss in ("ova", "hs"))
     for reason, model in {
         "compressed tables": replace(plain, tables=(plain.tables[0].astype(np.int8),)),
         "the hs loss": replace(plain, training=hs),
         "fastText's stepped sigmoid": replace(plain, training=ova, stepped=True),
-        "its own way of scoring": Extended(**vars(replace(plain))),
     }.items():
         assert with_kernels(model, DEVICE) is model
         assert f"cannot score a model with {reason}" in caplog.text
