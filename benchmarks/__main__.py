@@ -4,13 +4,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.accuracy import accuracy, accuracy_unseen, engines, unseen
+from benchmarks.accuracy import accuracy, accuracy_nltk, engines, fasttext_nltk
 from benchmarks.compat import classic, imported_speed, same_scores, shared_memory
 from benchmarks.compression import compression
 from benchmarks.formats import formats, pieces
 from benchmarks.growth import growth
 from benchmarks.harness import Bench
-from benchmarks.improving import calibration, tuning, tuning_unseen, wrong_labels
+from benchmarks.improving import calibration, tuning, tuning_nltk, wrong_labels
 from benchmarks.kernels import kernels
 from benchmarks.large import large
 from benchmarks.scale import scale
@@ -23,10 +23,10 @@ DOCS = Path(__file__).parents[1] / "docs"
 PARTS = {
     part.__name__: part
     for group in (
-        (startup, accuracy, accuracy_unseen, engines, unseen),
+        (startup, accuracy, accuracy_nltk, engines, fasttext_nltk),
         (speed, large, kernels, growth, scale),
         (formats, pieces, scoring, serving),
-        (calibration, wrong_labels, compression, tuning, tuning_unseen),
+        (calibration, wrong_labels, compression, tuning, tuning_nltk),
         (same_scores, classic, imported_speed, shared_memory),
     )
     for part in group

@@ -97,7 +97,7 @@ def accuracy(bench):
     return f"![P@1 against the seconds to train, for each set]({PLOT})\n\n{tables}"
 
 
-def accuracy_unseen(bench):
+def accuracy_nltk(bench):
     """No flags on other public sets, beside a tuned SVM and fastText"""
     names = other_sets(bench)
     return compare(bench, names)[1] if names else None
@@ -111,7 +111,7 @@ def engines(bench):
         bench.check(f"{name}: difference in P@1", abs(torch - cpu), at_most=1, note=note)
 
 
-def unseen(bench):
+def fasttext_nltk(bench):
     """P@1 with no flags on other public sets, beside tuned fastText"""
     scores = []
     for name in other_sets(bench):

@@ -1,5 +1,6 @@
 """The side of fastText or a fork: `LIBRARY JOB ARGUMENT...`, run in the peer's own environment."""
 
+import contextlib
 import importlib
 import itertools
 import json
@@ -10,18 +11,8 @@ from pathlib import Path
 fasttext = importlib.import_module(sys.argv[1])
 
 
-def fit(path, **settings):
-    # With under ten threads fastText leaves part of its table uninitialised, and sometimes fails.
-    for _ in range(5):
-        try:
-            return fasttext.train_supervised(str(path), verbose=0, **settings)
-        except RuntimeError as error:
-            print(error, file=sys.stderr)
-    return None
-
-
 def train(path, model, settings):
-    fit(path, **json.loads(settings)).save_model(model)
+    fasttext.train_supervised(path, verbose=0, **json.loads(settings)).save_model(model)
 
 
 def dictionary(path):
@@ -48,7 +39,10 @@ def tune(train_path, test_path):
     best = 0
     for epoch, lr, words, maxn in itertools.product((5, 25), (0.2, 1.0), (1, 2), (0, 5)):
         shape = {"dim": 32, "bucket": 500_000, "wordNgrams": words, "minn": 2, "maxn": maxn}
-        if model := fit(paths[0], epoch=epoch, lr=lr, thread=12, **shape):
+        with contextlib.suppress(RuntimeError):  # It diverged.
+            model = fasttext.train_supervised(
+                str(paths[0]), epoch=epoch, lr=lr, thread=12, verbose=0, **shape
+            )
             best = max(best, model.test(str(paths[1]))[1])
     print(100 * best)
 

@@ -4,6 +4,7 @@ import pandas as pd
 
 from benchmarks.accuracy import trained
 from benchmarks.harness import OURS, run
+from benchmarks.texts import examples
 
 
 def formats(bench):
@@ -14,8 +15,8 @@ def formats(bench):
     bench.check("banking77 as published, in CSV: P@1", score, at_least=91.3)
 
     lines = bench.split("imdb", "train")
-    rows = [line.split(" ", 1) for line in lines.read_text("utf-8").split("\n")[:-1]]
-    frame = pd.DataFrame(rows, columns=["label", "text"])
+    labels, texts = examples(lines)
+    frame = pd.DataFrame({"label": [own[0] for own in labels], "text": texts})
     paths = [lines.with_suffix(suffix) for suffix in (".csv", ".jsonl", ".parquet")]
     frame.to_csv(paths[0], index=False)
     frame.to_json(paths[1], orient="records", lines=True)

@@ -37,6 +37,19 @@ class Failed(SystemExit):
 
 
 def run(*command):
+    """With under ten threads fastText leaves part of its table uninitialised, and sometimes fails.
+
+    It then starts again, with a fresh clock.
+    """
+    for _ in range(4 if PEER_SCRIPT in command else 0):
+        try:
+            return _timed(command)
+        except Failed as failure:
+            print(failure, file=sys.stderr)
+    return _timed(command)
+
+
+def _timed(command):
     command, scratch = list(map(str, command)), tempfile.NamedTemporaryFile
     os.sync()  # Or this command would pay for writing out the last one's files.
     with scratch() as out, scratch() as errors, scratch() as report:

@@ -59,7 +59,7 @@ def tuning(bench):
         bench.check(name, score, at_least=max(default - 0.3, TUNED.get(name, 0)), note=note)
 
 
-def tuning_unseen(bench):
+def tuning_nltk(bench):
     """P@1 after tune --seconds 60 on other public sets, beside a tuned linear SVM"""
     for name in other_sets(bench):
         peer = best_svm(bench, name).score

@@ -18,12 +18,12 @@ from fasttext_app.features.tokens import tokenize
 from fasttext_app.loading import load_classifier
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
+from fasttext_app.sources.batch import BATCH_BYTES
 
 TABLE_BYTES = 2**29  # Far more than a cache holds.
 LINE_BYTES = 64
 WIDTHS = (16, 64, 256)  # Whole cache lines.
 BAGS, BAG_SIZE = 8000, 250
-BATCH_BYTES = 2**20
 
 
 def kernels(bench):

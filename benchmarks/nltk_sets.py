@@ -1,4 +1,4 @@
-"""Six more public sets, cut from the NLTK data collection, to show that the defaults travel.
+"""Six more public sets, cut from the NLTK data collection, with other kinds of text and label.
 
 reuters: Reuters-21578, ModApte split (Lewis). trec: question types (Li and Roth). polarity and
 subjectivity: sentences about films (Pang and Lee). tweets: NLTK's Twitter samples, without the

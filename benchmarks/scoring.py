@@ -4,13 +4,14 @@ import json
 
 from benchmarks.accuracy import trained
 from benchmarks.harness import OURS, run
+from benchmarks.texts import examples
 
 
 def scoring(bench):
     """Peak memory of score"""
     model = trained(bench, "imdb")[1]
-    lines = bench.split("imdb", "test").read_text("utf-8").split("\n")[:-1]
-    content = "".join(json.dumps({"text": line.split(" ", 1)[1]}) + "\n" for line in lines)
+    texts = examples(bench.split("imdb", "test"))[1]
+    content = "".join(json.dumps({"text": text}) + "\n" for text in texts)
     runs = []
     for times in (1, 10):
         shard = bench.scratch / f"corpus{times}.jsonl"

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.accuracy import trained
 from benchmarks.harness import OURS
 from benchmarks.tables import verdicts
+from benchmarks.texts import examples
 
 CONNECTIONS = 8
 SECONDS = 2
@@ -52,8 +53,7 @@ def load(port, requests, statuses):
 def serving(bench):
     """serve, loaded from a second process on loopback"""
     model = trained(bench, "banking77")[1]
-    lines = bench.split("banking77", "test").read_text("utf-8").splitlines()
-    texts = [line.split(" ", 1)[1] for line in lines]
+    texts = examples(bench.split("banking77", "test"))[1]
     kinds, statuses = ([HEALTH], posts(texts, 1), posts(texts, BATCH)), Counter()
     with subprocess.Popen([*OURS, "serve", model, "--port", "0"], stdout=subprocess.PIPE) as server:
         try:

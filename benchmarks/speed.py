@@ -88,17 +88,16 @@ def speed(bench):
         fastest = min((peers[own].train for own in FORKS if own in peers), default=fasttext.train)
         fork[name] = fastest / ours.train
         leads[name] = ours.score - max(lap.score for lap in peers.values())
-        if name in PREDICTED:
-            predict[name] = fasttext.predict / ours.predict
+        predict[name] = fasttext.predict / ours.predict
 
-    def check(what, summary, figures, target):
+    def check(what, summary, figures, target, counted=WORKLOADS):
         note = ", ".join(f"{name} {figure:.1f}" for name, figure in figures.items())
-        return bench.check(what, summary(figures.values()), at_least=target, note=note)
+        return bench.check(what, summary([*map(figures.get, counted)]), at_least=target, note=note)
 
     checks = [
         check("train: times as fast as fastText", geometric_mean, base, 5),
         check("train: times as fast as the fastest fork", geometric_mean, fork, 3),
-        check("predict: times as fast as fastText", geometric_mean, predict, 3.5),
+        check("predict A, D: times as fast as fastText", geometric_mean, predict, 3.5, PREDICTED),
         check("least lead in P@1 over the best peer", min, leads, 0),
     ]
     return f"{table(['', 'fasttext-app', 'fastText', *FORKS], rows)}\n\n{verdicts(checks)}"

@@ -19,7 +19,6 @@ from fasttext_app.compat.scorer import Scorer, one_line
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import CHARS, WORDS
 from fasttext_app.features.tokens import END_OF_TEXT, as_tokens, keys_of
-from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.files import PathLike
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
@@ -122,10 +121,10 @@ class _FastText:
         """Labels have ids too, after the words'. Anything else gives -1."""
         if (label := self.get_label_id(word)) >= 0:
             return len(self._words.names) + label
-        return _place(self.scorer.dictionary.words, word)
+        return self.scorer.dictionary.words.place(word)
 
     def get_label_id(self, label: str) -> int:
-        return _place(self.scorer.dictionary.labels, label)
+        return self.scorer.dictionary.labels.place(label)
 
     def get_subword_id(self, subword: str) -> int:
         encoder, hashed = self._model.encoder, int(keys_of(arrow.strings([subword]))[0]) % 2**32
@@ -156,7 +155,7 @@ class _FastText:
         return (words[0], labels[0]) if isinstance(text, str) else (words, labels)
 
     def __contains__(self, word: str) -> bool:
-        return _place(self.scorer.dictionary.words, word) >= 0
+        return self.scorer.dictionary.words.place(word) >= 0
 
     # Vectors
 
@@ -308,7 +307,3 @@ def tokenize(text: str) -> list[str]:
 def _listed(entries: Entries, with_counts: bool, errors: str) -> Any:
     names = decoded(entries.names, errors)
     return (names, entries.counts.copy()) if with_counts else names
-
-
-def _place(vocabulary: Vocabulary, word: str) -> int:
-    return int(vocabulary.index.find(keys_of(arrow.strings([word])))[0])

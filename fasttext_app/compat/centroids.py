@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.compat import codec
 from fasttext_app.compat.codec import CENTROIDS, Quantized
+from fasttext_app.model.tables import row_lengths
 from fasttext_app.native.jit import In, Out, kernel
 from fasttext_app.native.threads import ordered_map
 
@@ -24,10 +25,6 @@ def quantized(matrix: Floats, step: int, scaled: bool, threads: int) -> Quantize
 
     slices = list(ordered_map(code, range(0, matrix.shape[1], step), threads))
     return codec.quantized_matrix(slices, _clustered(lengths) if scaled else None)
-
-
-def row_lengths(matrix: Floats) -> Floats:
-    return np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
 
 
 def _clustered(points: Floats) -> tuple[NDArray[np.uint8], Floats]:

@@ -13,7 +13,7 @@ from fasttext_app.compat import codec
 from fasttext_app.compat.arguments import Flags
 from fasttext_app.compat.convert import open_model
 from fasttext_app.compat.digits import printed
-from fasttext_app.compat.reading import Examples, raw_strings, read_blocks
+from fasttext_app.compat.reading import Examples, read_blocks
 from fasttext_app.compat.scorer import Scorer
 from fasttext_app.compat.vec import vector_lines, write_vec, write_word_vectors
 from fasttext_app.files import check_writable
@@ -97,7 +97,7 @@ def predict(scorer: Scorer, path: str, k: int, threshold: float, probabilities: 
 
 def print_word_vectors(scorer: Scorer) -> Output:
     for block in read_blocks(STDIN):
-        words = raw_strings(block.data.split())
+        words = arrow.raw_strings(block.data.split())
         yield vector_lines(word_vectors(scorer.model, words), words)
 
 
@@ -108,4 +108,4 @@ def print_sentence_vectors(scorer: Scorer) -> Output:
             STDIN, lambda own: vector_lines(model.vectors(own.ids(model.encoder)))
         )
     lines = (block.data.removesuffix(b"\n").split(b"\n") for block in read_blocks(STDIN))
-    return (vector_lines(text_vectors(model, raw_strings(own))) for own in lines)
+    return (vector_lines(text_vectors(model, arrow.raw_strings(own))) for own in lines)

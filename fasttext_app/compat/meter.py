@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
-from fasttext_app.features.tokens import keys_of
 from fasttext_app.features.vocabulary import Vocabulary
-from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, row_numbers, weights_of
 
 _MISSED = -1.0  # The score of a true label that was not predicted.
@@ -86,10 +84,10 @@ class Meter:
         return float(np.nanmax(recalls[precisions >= precision], initial=0))
 
     def _number(self, label: str) -> int:
-        (number,) = self._labels.index.find(keys_of(arrow.strings([label])))
+        number = self._labels.place(label)
         if number < 0:
             raise UserError(f"The model has no label {label!r}. Give it with its prefix.")
-        return int(number)
+        return number
 
 
 def _ratio(part: int, whole: int) -> float:

@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from fasttext_app.compat import codec
 from fasttext_app.compat.arguments import Arguments, Shrinking
-from fasttext_app.compat.centroids import quantized, row_lengths
+from fasttext_app.compat.centroids import quantized
 from fasttext_app.compat.codec import SUPERVISED, Entries, ModelFile, Quantized
 from fasttext_app.compat.training import retrain
 from fasttext_app.errors import UserError
 from fasttext_app.features.tokens import END_OF_TEXT, keys_of
+from fasttext_app.model.tables import row_lengths
 from fasttext_app.native import arrow
 from fasttext_app.native.threads import thread_count
 from fasttext_app.training.loop import Observer

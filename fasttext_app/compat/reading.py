@@ -85,7 +85,7 @@ def _blocks(stream: io.BufferedReader, origin: PathLike) -> Iterator[Block]:
 def tokens_of(data: bytes) -> Tokens:
     """A line feed is the word `</s>`, and that word ends an example however it came about."""
     data = data.replace(b"\n", _LINE_END)
-    tokens = tokenize(raw_strings([data]), "spaces", keep_labels=True)
+    tokens = tokenize(arrow.raw_strings([data]), "spaces", keep_labels=True)
     ends = np.flatnonzero(_is_end(tokens))
     unfinished = len(data) > (tokens.stops[ends[-1]] + 1 if len(ends) else 0)
     offsets = np.concatenate([[0], ends + 1, tokens.offsets[1:] if unfinished else ends[:0]])
@@ -98,10 +98,6 @@ def with_prefix(tokens: Tokens, prefix: bytes) -> NDArray[np.int64]:
     for at, byte in enumerate(prefix):
         places = places[tokens.data[tokens.starts[places] + at] == byte]
     return places
-
-
-def raw_strings(items: list[bytes]) -> pa.LargeStringArray:
-    return arrow.from_bytes(b"".join(items), arrow.offsets_of([len(item) for item in items]))
 
 
 def as_lists(tokens: Tokens) -> pa.LargeListArray:

@@ -13,13 +13,12 @@ from fasttext_app.compat.meter import Meter
 from fasttext_app.compat.reading import Dictionary, Examples, read_blocks, tokens_of
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import COLUMNS, WORDS
-from fasttext_app.features.tokens import END_OF_TEXT, keys_of, tokenize
+from fasttext_app.features.tokens import END_OF_TEXT, tokenize
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.files import PathLike
 from fasttext_app.model.classifier import Classifier, check_ranking
 from fasttext_app.model.heads import NUDGE
 from fasttext_app.model.ranking import emptied
-from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import Ragged, take, weights_of
@@ -43,8 +42,8 @@ class Scorer:
         # Ending a text ourselves changes none of its tokens, and stops it from being blank.
         classic = model.encoder.settings.tokenizer == "fasttext"
         self._ending = f" {END_OF_TEXT}" * classic
-        end_id = model.encoder.vocabulary.index.find(keys_of(arrow.strings([END_OF_TEXT])))
-        always_a_row = end_id[0] >= 0 and model.weigher.rows_of(end_id)[0] >= 0
+        end = model.encoder.vocabulary.place(END_OF_TEXT)
+        always_a_row = end >= 0 and model.weigher.rows_of(np.array([end]))[0] >= 0
         usual_labels = prefix == model.label_prefix == LABEL_PREFIX
         self._reads_alike = not classic or (always_a_row and usual_labels)
 

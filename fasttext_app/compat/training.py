@@ -114,7 +114,7 @@ def _count(blocks: Iterator[Tokens], arguments: Arguments) -> tuple[Entries, Ent
     for tokens in blocks:
         tally.add(tokens)
         token_count += len(tokens.keys)
-    names, counts = tally.commonest(1)
+    names, counts = tally.commonest()
     is_label = np.zeros(len(names), np.bool_)
     is_label[with_prefix(as_tokens(names), arguments.label.encode())] = True
     words, labels = (
@@ -142,7 +142,7 @@ def _joined(words: Entries, given: pa.LargeStringArray, prefix: bytes) -> Entrie
     tally, tokens = Tally(MOST_WORDS), as_tokens(given)
     tally.add(as_tokens(words.names), words.counts)
     tally.add(tokens.only(np.delete(np.arange(len(given)), with_prefix(tokens, prefix))))
-    return Entries(*tally.commonest(1))
+    return Entries(*tally.commonest())
 
 
 def _encode(

@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.compat.digits import printed
-from fasttext_app.compat.reading import raw_strings
 from fasttext_app.errors import UserError
 from fasttext_app.files import replacing
 from fasttext_app.model.classifier import Classifier
@@ -73,4 +72,4 @@ def read_vec(path: Path, width: int) -> tuple[pa.LargeStringArray, NDArray[np.fl
         )
     if len(words) != count:
         raise UserError(f"{path} has {len(words):,} of its {count:,} vectors. Copy it again.")
-    return raw_strings(words), np.frombuffer(cells, np.float32).reshape(count, width)
+    return arrow.raw_strings(words), np.frombuffer(cells, np.float32).reshape(count, width)

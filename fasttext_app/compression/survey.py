@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
-from fasttext_app.features.tokens import END_OF_TEXT, keys_of
+from fasttext_app.features.tokens import END_OF_TEXT
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.heads import SOFTMAX
-from fasttext_app.native import arrow
 
 _ROWS_AT_ONCE = 2**14
 
@@ -39,8 +38,8 @@ class Survey:
 
         worth = np.concatenate([np.empty(0, np.float32), *worths])
         order = np.argsort(-worth, kind="stable")
-        end = model.encoder.vocabulary.index.find(keys_of(arrow.strings([END_OF_TEXT])))
-        is_end = model.weigher.row_ids[order] == end[0]  # fastText labels no text without a row.
+        end = model.encoder.vocabulary.place(END_OF_TEXT)
+        is_end = model.weigher.row_ids[order] == end  # fastText labels no text without a row.
         self.order = np.concatenate([order[is_end], order[~is_end]])
         self.worth = worth[self.order].astype(np.float64)  # In `order`.
 

@@ -2,6 +2,7 @@
 
 import math
 from copy import deepcopy
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +19,20 @@ from fasttext_app.ragged import Ragged, weights_of
 NEGLIGIBLE_ERROR = 1e-3  # A label whose probability is this near its target takes no step.
 _SETTLED = 20  # Under softmax, no label does if the right one is within this many times that.
 
+_TURN = 32  # The examples that a thread takes at a time.
 _SLOW_OUTPUT = 0.05  # As a share of the rate.
 _COPIED_BYTES = 2**19  # Merging a larger output takes longer than sharing it.
 _MERGED = 0.75  # Two halves mend many of the same errors, so their whole sum would overshoot.
 _SOFTMAX, _SIGMOID, _MARGIN = range(3)
 _EVERY_ROW = Ragged(np.empty(0, np.int32), [0])
 _Table = tuple[np.ndarray, int, np.ndarray, np.ndarray, np.ndarray]  # As `_train` takes it.
+
+
+class _Queue(NamedTuple):
+    """Threads take a few examples at a time, so that none waits for a slower one."""
+
+    order: NDArray[np.int64]
+    taken: NDArray[np.int64]  # One number.
 
 
 class CpuEngine:
@@ -51,11 +60,14 @@ class CpuEngine:
         suits = 0 < scale <= _SLOW_OUTPUT and state.output.nbytes <= _COPIED_BYTES
         apart = suits and self._threads > 1 and not self._sampler
         before, other = (deepcopy(shared), deepcopy(shared)) if apart else (shared, shared)
-        shares = np.array_split(order, self._threads)
+        queues = [_Queue(order, np.zeros(1, np.int64))] * self._threads
+        if self._sampler:  # Each thread draws for a share of its own.
+            shares = np.array_split(order, self._threads)
+            queues = [_Queue(share, np.zeros(1, np.int64)) for share in shares]
 
         def run(thread: int) -> float:
             own = other if thread % 2 else shared
-            return self._steps(examples, shares[thread], first_rate, last_rate, *own)
+            return self._steps(examples, queues[thread], first_rate, last_rate, *own)
 
         loss = sum(ordered_map(run, range(self._threads), self._threads))
         if apart and math.isfinite(loss):
@@ -72,7 +84,7 @@ class CpuEngine:
     def _steps(
         self,
         examples: Examples,
-        order: NDArray[np.int64],
+        queue: _Queue,
         first_rate: float,
         last_rate: float,
         output: NDArray[np.float32],
@@ -86,7 +98,7 @@ class CpuEngine:
         second = tables[1] if len(tables) > 1 else (tables[0][0], 0, *tables[0][2:])
         asked, labels = _EVERY_ROW, examples.labels
         if self._sampler:
-            asked, labels = self._sampler.draw(labels, order, first_rate)
+            asked, labels = self._sampler.draw(labels, queue.order, first_rate)
         head = _SOFTMAX if settings.loss == "softmax" else _SIGMOID
         most_scores = max(label_count, settings.negatives + 1)
         scratch = np.empty(2 * width + most_scores + 64, np.float32)[32:-32]  # Unshared lines.
@@ -101,7 +113,7 @@ class CpuEngine:
             labels.values,
             labels.offsets,
             examples.weights,
-            order,
+            *queue,
             first_rate,
             last_rate,
             settings.output_lr_scale or 0.0,
@@ -163,6 +175,7 @@ def _train(
     label_offsets: In[np.int64],
     example_weights: In[np.float32],
     order: In[np.int64],
+    taken: Out[np.int64],
     first_rate: float,
     last_rate: float,
     output_scale: float,
@@ -184,7 +197,11 @@ def _train(
         (table2, table2.view(np.uint8), width2, width, rows2, weights2, offsets2),
     )
     part_count, dim, loss = 2 if width2 else 1, width + width2, 0.0
-    for n in range(len(order)):
+    n = -1
+    while True:
+        n = n + 1 if (n + 1) % _TURN else simd.advance(taken, _TURN)
+        if n >= len(order):
+            return loss
         example = order[n]
         if n + 2 < len(order):
             simd.prefetch(offsets, order[n + 2])
@@ -224,4 +241,3 @@ def _train(
             cells, _, size, to, ids, scales, bounds = parts[part]
             for i in range(np.uint64(bounds[example]), np.uint64(bounds[example + 1])):
                 add_scaled(cells, ids[i] * size, scales[i], step, to, size)
-    return loss

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +33,7 @@ class Corpus:
         facts = intake.label_names, frequencies.total(), sum(marks) % 2**32
         return cls(intake.encoder, list(ids), concatenate(labels), *facts)
 
-    @property
+    @cached_property
     def census(self) -> Census:
         return Census.of(self.labelled_parts(), len(self.label_names))
 

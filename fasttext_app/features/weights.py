@@ -129,18 +129,21 @@ def _count_repeats(
         size *= 2
     for slot in range(size):
         slots[slot] = -1
-    found = 0
+    found = np.uint64(0)
     for identity in ids:
         simd.prefetch(entries, 2 * identity)
-        slot = (identity * 2654435761 >> 16) & (size - 1)
-        while slots[slot] >= 0 and distinct[slots[slot]] != identity:
-            slot = (slot + 1) & (size - 1)
-        if slots[slot] < 0:
-            slots[slot], distinct[found], counts[found] = found, identity, 1
-            found += 1
-        else:
-            counts[slots[slot]] += 1
-    return found
+        slot = identity * 2654435761 >> 16
+        distinct[found], counts[found] = identity, 0
+        while True:  # Whether an id is new cannot be foreseen, so only a collision branches.
+            cell = np.uint64(slot & (size - 1))
+            place = np.uint64(simd.choose(slots[cell] < 0, np.int64(found), slots[cell]))
+            if distinct[place] == identity:
+                break
+            slot += 1
+        slots[cell] = place
+        counts[place] += 1
+        found += np.uint64(place == found)
+    return int(np.int64(found))
 
 
 @inline

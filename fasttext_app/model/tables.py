@@ -16,6 +16,13 @@ def folding_pays(label_count: int, width: int) -> bool:
     return 0 < 2 * label_count <= width
 
 
+def row_lengths(table: NDArray[np.float32], threads: int = 1) -> NDArray[np.float32]:
+    def measure(part: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.sqrt(np.einsum("ij,ij->i", part, part))
+
+    return np.concatenate(list(ordered_map(measure, np.array_split(table, threads), threads)))
+
+
 def scaled(table: np.ndarray, scale: float) -> np.ndarray:
     """In the table's own type, if that still holds it."""
     cells = table.astype(np.float32) * np.float32(scale)

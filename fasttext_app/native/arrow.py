@@ -19,8 +19,11 @@ def offsets_of(lengths: np.ndarray | Sequence[int]) -> NDArray[np.int64]:
 
 
 def strings(items: Sequence[str]) -> pa.LargeStringArray:
-    encoded = [item.encode() for item in items]
-    return from_bytes(b"".join(encoded), offsets_of([len(item) for item in encoded]))
+    return raw_strings([item.encode() for item in items])
+
+
+def raw_strings(items: Sequence[bytes]) -> pa.LargeStringArray:
+    return from_bytes(b"".join(items), offsets_of([len(item) for item in items]))
 
 
 def string(item: str) -> pa.LargeStringScalar:

@@ -301,6 +301,17 @@ def choose(_: Any, condition: Any, yes: Any, no: Any) -> Any:
 
 
 @intrinsic
+def advance(_: Any, counter: Any, step: Any) -> Any:
+    """Add to `counter[0]`, which threads may share, and give the value that it had."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        cell = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", cell, arguments[1], "monotonic")
+
+    return types.int64(counter, types.int64), emit
+
+
+@intrinsic
 def has_crc32c(_: Any) -> Any:
     """Whether `crc32c_step` works on the processor being compiled for."""
 

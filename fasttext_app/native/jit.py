@@ -161,4 +161,4 @@ def _keep_freed_blocks() -> None:
 
     glibc keeps blocks up to the size of the largest that has been freed, to a limit of 32 MB.
     """
-    np.empty(2**24, np.uint8)
+    np.empty(2**25 - 2**16, np.uint8)

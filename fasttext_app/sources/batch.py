@@ -16,7 +16,7 @@ from fasttext_app.native import arrow
 
 log = logging.getLogger(__name__)
 
-BATCH_BYTES = 2**19  # Small enough for a batch's ids to stay in the cache.
+BATCH_BYTES = 2**20  # With less, threads wait for the GIL. With more, arrays need fresh pages.
 MAX_TEXT_BYTES = 2**24
 
 

@@ -11,6 +11,7 @@ from fasttext_app.native.simd import LANES
 
 MULTI_LABEL_SHARE = 0.01  # Fewer examples than this with several labels are taken for slips.
 MAX_DEFAULT_DIM = 256
+MAX_OVA_DIM = 512  # Labels that share a fixed output's directions disturb one another.
 EPOCHS = 5
 MIN_BATCH, MAX_BATCH = 256, 4096
 STEPS_AN_EPOCH = 200  # A larger batch is quicker, but with too few steps a model learns less.
@@ -26,12 +27,9 @@ def full_rank_dim(label_count: int) -> int:
 def for_data(config: Config, features: Features, census: Census) -> Training:
     settings, label_count = config.training, len(census.label_counts)
     several = census.multi_label >= MULTI_LABEL_SHARE * census.examples
-    settings = filled(
-        settings,
-        loss="ova" if several else "softmax",
-        dim=min(full_rank_dim(label_count), MAX_DEFAULT_DIM),
-        epochs=EPOCHS,
-    )
+    settings = filled(settings, loss="ova" if several else "softmax", epochs=EPOCHS)
+    widest = MAX_OVA_DIM if settings.loss == "ova" else MAX_DEFAULT_DIM
+    settings = filled(settings, dim=min(full_rank_dim(label_count), widest))
     if settings.init == "uniform":  # The output starts at zero, so it has everything to learn.
         return filled(settings, margin=False, output_lr_scale=1.0, lr=1.0)
     # Many rival labels do best under cross-entropy, with a learning output that lets them share
@@ -41,7 +39,9 @@ def for_data(config: Config, features: Features, census: Census) -> Training:
     # A step moves a text's scores by the rate for each of its bags of unit length.
     bags, has_chars = config.bags, any(features.char_ngrams or ())
     one_bag = bags.combiner == "sqrtn" and not bags.ngram_dim and not has_chars
-    return filled(settings, output_lr_scale=0.0 if settings.margin else 0.01, lr=1.0 + one_bag)
+    # Whoever tags a text leaves out labels that would fit, and short steps average over that.
+    lr = 2.0 if one_bag else 0.5 if several and settings.margin else 1.0
+    return filled(settings, output_lr_scale=0.0 if settings.margin else 0.01, lr=lr)
 
 
 def score_scale(settings: Training, label_count: int) -> float:

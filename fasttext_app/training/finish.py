@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from fasttext_app.features.weights import Weigher
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.recipe import departures
-from fasttext_app.model.tables import AS_THEY_ARE, folding_pays, store
-from fasttext_app.native.threads import ordered_map
+from fasttext_app.model.tables import AS_THEY_ARE, folding_pays, row_lengths, store
 from fasttext_app.training.loop import diverged
 
 STORED_BYTES = 200_000_000  # Larger tables keep the rows that move scores most.
@@ -20,7 +19,7 @@ def finish(model: Classifier, frequencies: NDArray[np.int64], threads: int) -> C
     settings, weigher, tables = model.training, model.weigher, model.tables
     assert settings.dim
     widths = weigher.settings.widths(settings.dim)  # The trained tables may be narrower.
-    lengths = np.concatenate([_row_lengths(table, threads) for table in tables])
+    lengths = np.concatenate([row_lengths(table, threads) for table in tables])
     if not all(np.isfinite(array).all() for array in (lengths, model.output, model.bias)):
         raise diverged(settings.lr)
 
@@ -46,10 +45,3 @@ def finish(model: Classifier, frequencies: NDArray[np.int64], threads: int) -> C
     output = np.pad(model.output, ((0, 0), (0, sum(widths) - model.output.shape[1])))
     model = replace(model, weigher=weigher, tables=(*stored,), output=output, folded=(*folded,))
     return replace(model, stepped=not departures(model))  # So that fastText would score the same.
-
-
-def _row_lengths(table: NDArray[np.float32], threads: int) -> NDArray[np.float32]:
-    def measure(part: NDArray[np.float32]) -> NDArray[np.float32]:
-        return np.sqrt(np.einsum("ij,ij->i", part, part))
-
-    return np.concatenate(list(ordered_map(measure, np.array_split(table, threads), threads)))
