@@ -48,7 +48,7 @@ app.command(rich_help_panel="Convert", context_settings=classic.CONTEXT)(classic
 
 
 def main() -> None:
-    # Importing Numba makes so many objects that the default collector takes a fifth of start-up,
+    # Imports make so many objects that the default collector would slow start-up,
     # and OpenBLAS's idle threads spin on the cores that the kernels need.
     gc.set_threshold(1_000_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -50,7 +50,7 @@ def ending_with(function: Callable[..., Any], *last: Any) -> Callable[..., Any]:
     """A kernel whose `last` arguments are fixed, and are checked once instead of at every call."""
     code = cast(_Kernel, function).code()
     end = code.frame(last, -len(last))
-    return lambda *first, alive=last: code.run(code.frame(first, 0) + end)
+    return lambda *first, _alive=last: code.run(code.frame(first, 0) + end)  # `end` points there.
 
 
 class Array(NamedTuple):
@@ -61,7 +61,7 @@ class Array(NamedTuple):
 
     def pack(self, array: np.ndarray) -> bytes:
         flags = array.flags
-        usable = flags.c_contiguous and flags.aligned and flags.writeable >= self.written
+        usable = flags.c_contiguous and flags.writeable >= self.written
         if not usable or array.ndim != 1 or array.dtype != self.dtype:
             raise TypeError(f"A kernel was given {array.dtype}{array.shape} for {self}:\n{flags}")
         return _SPAN.pack(array.ctypes.data, len(array))

@@ -4,6 +4,7 @@ import pytest
 from fasttext_app import Ragged
 from fasttext_app.config import Training
 from fasttext_app.engines.cpu import CpuEngine
+from fasttext_app.engines.interface import Examples, State
 from fasttext_app.engines.pytorch import TorchEngine
 from fasttext_app.engines.sampling import Sampler
 from fasttext_app.model.tree import paths_of
@@ -90,3 +91,14 @@ def test_the_tree_asks_about_a_labels_ancestors():
     assert paths.to_lists() == [[1], [0, 1], [0, 1]] and paths.weights.tolist() == [1, 1, 0, 0, 0]
     asked, yes = drawn([5, 2, 1], "hs", [7, 0, 5])
     assert (asked.to_lists(), yes.to_lists()) == ([[0, 1], [1], [0, 1]], [[], [0], [0]])
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_threads_take_every_example_once(threads):
+    count, settings = 1001, Training(loss="softmax", bias=False, output_lr_scale=0)
+    rows = np.arange(count, dtype=np.int32)
+    bags, labels = (Ragged(own, np.arange(count + 1)) for own in (rows, np.zeros_like(rows)))
+    state = State((np.zeros((count, 2), "f4"),), np.eye(2, dtype="f4"), np.zeros(2, "f4"))
+    examples = Examples((bags,), labels, np.ones(count, np.float32))
+    CpuEngine(state, settings, threads).train(examples, np.arange(count)[::-1].copy(), 1, 1)
+    assert state.tables[0].tolist() == [[0.5, -0.5]] * count

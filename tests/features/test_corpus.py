@@ -44,8 +44,8 @@ def test_an_endless_vocabulary_keeps_its_common_words_in_bounded_memory(monkeypa
 
 def test_ids_are_the_same_at_any_thread_count():
     texts, labels = examples_of(TRAIN)
-    texts = [f"{text} w{number % 7001}" for number, text in enumerate(texts * 150)]
-    one, many = (corpus_of(texts, labels * 150, threads=n) for n in (1, 5))
+    texts = [f"{text} w{number % 7001}" for number, text in enumerate(texts * 300)]
+    one, many = (corpus_of(texts, labels * 300, threads=n) for n in (1, 5))
     assert len(one.parts) > 2
     assert one.encoder.matches(many.encoder)
     assert (concatenate(one.parts).values == concatenate(many.parts).values).all()

@@ -17,7 +17,7 @@ NO_KERNEL_LOADS_ONCE_RUNNING = """
 import uvicorn
 from fasttext_app.native import jit
 def run(server, sockets, run=uvicorn.Server.run):
-    del jit._compile
+    del jit._Code
     run(server, sockets)
 uvicorn.Server.run = run
 """

@@ -10,7 +10,9 @@ from fasttext_app.sources import streams
 from fasttext_app.sources.batch import MAX_TEXT_BYTES, labelled
 from fasttext_app.sources.lines import read_lines
 
-words = st.sampled_from(["a", "é猫", "x__label__y", "__label_", "__label__p", "__label__q/é"])
+words = st.sampled_from(
+    ["a", "é猫", "long" * 9, "x__label__y", "__label_", "__label__p", "__label__q/é"]
+)
 
 
 def batches_of(content):
