@@ -1,6 +1,8 @@
 """Workload A and `prepare` on many copies of imdb, where start-up no longer counts."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
+from statistics import mean
 
 from benchmarks.harness import OURS, run
 from benchmarks.speed import WORKLOADS
@@ -8,6 +10,16 @@ from benchmarks.tables import verdicts
 from benchmarks.texts import repeated
 
 COPIES = 10
+
+
+def side_by_side(bench, command):
+    """The mean time of two copies of a command that run at once, each on a core of its own."""
+
+    def on(core):
+        return run("taskset", "--cpu-list", core, *command).seconds
+
+    with ThreadPoolExecutor(2) as pool:
+        return min(mean(pool.map(on, os.sched_getaffinity(0))) for _ in range(bench.repeats))
 
 
 def large(bench):
@@ -30,7 +42,8 @@ def large(bench):
         )
         note = f"{two:.1f} s against {peer:.1f} s"
         checks.append(bench.check(f"{name}, {step}: fastText", peer / two, at_least=8, note=note))
-        note = f"{two:.1f} s against {one:.1f} s; unpinned, {run(*command, 1).seconds / two:.2f}"
+        limit = 2 * one / side_by_side(bench, [*command, 1])
+        note = f"{two:.1f} s against {one:.1f} s; two processes give {limit:.2f}"
         what = f"{name}, {step}: one thread"
         checks.append(bench.check(what, one / two, at_least=1.7, note=note))
 

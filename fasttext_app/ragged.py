@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
 from itertools import chain, pairwise
 from typing import Any
 
@@ -117,10 +117,16 @@ class Pile:
         self._lengths: list[NDArray[np.int64]] = []
         self._used = 0
 
-    def add(self, bags: Ragged) -> None:
+    def reserve(self, bags: Ragged) -> Callable[[], None]:
+        """Give them the next place. The result copies them there, on any thread."""
         span = slice(self._used, self._used + len(bags.values))
-        self._values[span], self._weights[span], self._used = bags.values, bags.weights, span.stop
+        self._used = span.stop
         self._lengths.append(bags.lengths())
+
+        def fill() -> None:
+            self._values[span], self._weights[span] = bags.values, bags.weights
+
+        return fill
 
     def whole(self) -> Ragged:
         offsets = offsets_of(np.concatenate(self._lengths))

@@ -10,6 +10,7 @@ from fasttext_app.native.jit import In, Out, inline, kernel
 
 FEWEST_REMEMBERED = 900_000
 _WORD_BYTES = 32  # Generous for the average word.
+_ONCE = np.empty(0, np.int64)
 
 
 class KeyIndex:
@@ -42,7 +43,9 @@ class KeyIndex:
 def counted(tokens: Tokens) -> tuple[Tokens, NDArray[np.int64]]:
     """The distinct tokens and their counts. Threads do this to leave a `Tally` little to add."""
     numbers, firsts = KeyIndex().add(tokens.keys)
-    return tokens.only(firsts), np.bincount(numbers)
+    counts = np.zeros(len(firsts), np.int64)
+    _count(numbers, _ONCE, counts)
+    return tokens.only(firsts), counts
 
 
 class Tally:
@@ -58,14 +61,14 @@ class Tally:
         self._bytes: int
         self._clear()
 
-    def add(self, tokens: Tokens, times: NDArray[np.int64] | None = None) -> None:
+    def add(self, tokens: Tokens, times: NDArray[np.int64] = _ONCE) -> None:
         """Count each token once, or so many `times`."""
         numbers, firsts = self._index.add(tokens.keys)
         self._words.append(tokens.strings(firsts))
         self._bytes += len(arrow.to_bytes(self._words[-1])[0])
         if len(self._counts) < self._index.size:
             self._counts = np.pad(self._counts, (0, len(self._index.keys) - len(self._counts)))
-        np.add.at(self._counts, numbers, 1 if times is None else times)
+        _count(numbers, times, self._counts)
         if max(self._index.size, self._bytes // _WORD_BYTES) > 2 * self._wanted:
             self._forget()
 
@@ -174,3 +177,10 @@ def find_keys(
 ) -> None:
     for i in range(len(keys)):
         numbers[i] = slots[_slot_of(slots, known, keys, i)]
+
+
+@kernel
+def _count(numbers: In[np.int32], times: In[np.int64], counts: Out[np.int64]) -> None:
+    """NumPy would hold the GIL for this."""
+    for i in range(len(numbers)):
+        counts[numbers[i]] += times[i] if len(times) else 1

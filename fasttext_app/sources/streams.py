@@ -93,7 +93,8 @@ def read_blocks(
         if codecs.lookup(encoding).name != "utf-8":
             data = _as_utf8(decoder, data, origin, line + pending.count(ending))
         pending += data
-        if (pending + b"\n").index(ending if ending in pending else b"\n") > MAX_TEXT_BYTES:
+        first_end = pending.find(ending if ending in pending else b"\n")
+        if (first_end if first_end >= 0 else len(pending)) > MAX_TEXT_BYTES:
             if line > 1 or b"\r" not in pending[:MAX_TEXT_BYTES]:
                 raise too_long(origin, line)
             ending = b"\r"

@@ -1,7 +1,8 @@
 """Weighed examples in training order: held in memory, or read through a shuffle buffer."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -115,7 +116,7 @@ def _held(parts: list[Part], weigh: Weighing, threads: int) -> Held:
     """Empties the list."""
     most = sum(len(ids.values) for ids, _ in parts)
     pieces = ordered_map(weigh, (parts.pop(0) for _ in range(len(parts))), threads)
-    return Held(_joined(pieces, most))
+    return Held(_joined(pieces, most, threads))
 
 
 def _regrouped(pieces: Iterable[Examples], size: int) -> Iterator[Examples]:
@@ -142,15 +143,18 @@ def _range(examples: Examples, start: int, stop: int) -> Examples:
     return Examples(bags, row_range(examples.labels, start, stop), examples.weights[start:stop])
 
 
-def _joined(pieces: Iterable[Examples], most: int) -> Examples:
-    """Copies each piece as it comes, while it is in the cache. No table has over `most` values."""
+def _joined(pieces: Iterable[Examples], most: int, threads: int = 1) -> Examples:
+    """Copies each piece as it comes. No table has over `most` values."""
     piles: list[Pile] = []
     labels, weights = [], []
-    for piece in pieces:
-        piles = piles or [Pile(most) for _ in piece.bags]
-        for pile, bags in zip(piles, piece.bags, strict=True):
-            pile.add(bags)
-        labels.append(piece.labels)
-        weights.append(piece.weights)
-    bags_of_all = tuple(pile.whole() for pile in piles)
-    return Examples(bags_of_all, concatenate(labels), np.concatenate(weights))
+
+    def copies() -> Iterator[Callable[[], None]]:
+        for piece in pieces:
+            piles.extend(Pile(most) for _ in piece.bags[len(piles) :])
+            labels.append(piece.labels)
+            weights.append(piece.weights)
+            yield from map(Pile.reserve, piles, piece.bags)
+
+    list(ordered_map(operator.call, copies(), threads))  # Fresh pages cost as much as weighing.
+    bags = tuple(pile.whole() for pile in piles)
+    return Examples(bags, concatenate(labels), np.concatenate(weights))
