@@ -32,7 +32,9 @@ def with_data(bench):
     runs = bench.best_runs(
         *([*OURS, "train", repeated(imdb, n), "--out", model, "--epochs", EPOCHS] for n in COPIES)
     )
+    predicting = bench.race(*([*OURS, "predict", model, repeated(imdb, n)] for n in COPIES))
     yield check_bend(bench, "data, time to train", COPIES, [own.seconds for own in runs], "s")
+    yield check_bend(bench, "data, time to predict", COPIES, predicting, "s")
     yield check_bend(bench, "data, peak to train", COPIES, [own.peak_mb for own in runs], "MB")
 
 
@@ -57,7 +59,9 @@ def with_labels(bench):
         training.append([*OURS, "train", train, "--out", model, *flags])
         predicting.append([*OURS, "predict", model, test])
     trained, predicted = bench.best_runs(*training), bench.best_runs(*predicting)
-    yield check_bend(bench, "labels, time to train", LABELS, [own.seconds for own in trained], "s")
+    for step, runs in (("train", trained), ("predict", predicted)):
+        seconds = [own.seconds for own in runs]
+        yield check_bend(bench, f"labels, time to {step}", LABELS, seconds, "s")
 
     square_mb = 4 * LABELS[-1] ** 2 / 1e6  # A float for each pair of labels.
     for step, (fewest, _, most) in (("train", trained), ("predict", predicted)):

@@ -76,6 +76,7 @@ def other_sets(bench):
     corpora, folder = bench.nltk, bench.scratch
     if not corpora:
         print("  Not measured: give NLTK=, the corpora folder of the NLTK data collection.")
+        bench.missed.append("the NLTK sets, which were not measured")
         return []
     for make in SETS:
         (folder / make.__name__).mkdir(parents=True, exist_ok=True)

@@ -11,8 +11,10 @@ LAYERS = re.findall(
 
 def imports_of(path):
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "fasttext_app":
-            yield from (f"{node.module}.{name.name}".split(".")[1] for name in node.names)
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = [f"{start}{name.name}".split(".") for name in node.names]
+            yield from (parts[1] for parts in names if parts[0] == "fasttext_app" and parts[1:])
 
 
 def test_imports_run_down_the_documented_layers():

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -119,8 +119,12 @@ class Classifier:
 
         return SingleText(self)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without `_single`, which holds addresses in this process."""
+        return {name: value for name, value in vars(self).items() if name != "_single"}
+
     def _most(self, k: int) -> int:
-        return len(self.labels) if k == -1 else min(k, len(self.labels))
+        return len(self.labels) if k == -1 else min(int(k), len(self.labels))
 
     def _slices(self, ids: Ragged) -> Iterator[Ragged]:
         step = COLUMNS * max(1, _FLOATS_AT_ONCE // max(self.output.shape))

@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
 
+from fasttext_app.errors import UserError
 from fasttext_app.native import instructions  # noqa: F401  # Numba must know of them beforehand.
 from fasttext_app.native.objects import ENTRY, target_machine
 
@@ -31,6 +32,8 @@ def compile_kernel(
     function: Callable[..., Any], kinds: Sequence[Any], results: Sequence[type]
 ) -> list[bytes]:
     """The kernel's own object file, and one with the `ENTRY` that calls it."""
+    if numba.config.DISABLE_JIT:
+        raise UserError("NUMBA_DISABLE_JIT is set, but the kernels must be compiled. Unset it.")
     parameters = tuple(map(_parameter_type, kinds))
     numbers = [_NUMBERS[kind] for kind in results]
     result = numba.types.Tuple(numbers) if len(numbers) > 1 else (*numbers, numba.void)[0]

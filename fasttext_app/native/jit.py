@@ -9,9 +9,11 @@ which takes longer to import than a small set takes to train, is imported only t
 import ctypes
 import functools
 import inspect
+import os
 import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from types import CodeType
 from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args, get_type_hints
 
@@ -29,6 +31,10 @@ _FORMATS = {int: "q", float: "d", bool: "?"}  # As `struct` names them.
 _CELLS = {kind: struct.Struct(f"={code}{'7x' * (kind is bool)}") for kind, code in _FORMATS.items()}
 _SPAN = struct.Struct("=Qq")
 _loading = threading.Lock()
+if hasattr(os, "register_at_fork"):  # Or a child could inherit it locked.
+    os.register_at_fork(
+        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
+    )
 
 
 def kernel(function: Function) -> Function:
@@ -95,7 +101,8 @@ class _Code:
         def compiled() -> list[bytes]:
             from fasttext_app.native.compiler import compile_kernel
 
-            return compile_kernel(function, kinds, results)
+            with ThreadPoolExecutor(1) as pool:  # On this thread, LLVM might swallow a Ctrl-C.
+                return pool.submit(compile_kernel, function, kinds, results).result()
 
         name = f"{function.__module__}.{function.__qualname__}"
         makeup = kinds, results, *_makeup(function.__code__, function.__globals__)

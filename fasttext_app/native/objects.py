@@ -22,19 +22,19 @@ log = logging.getLogger(__name__)
 ENTRY = "entry"
 _SHAPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.c_void_p)  # It frees the GIL.
 _HERE = Path(__file__).parent
-_SWITCHES = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX", "NUMBA_BOUNDSCHECK")
+_SWITCHES = "CPU_NAME CPU_FEATURES ENABLE_AVX OPT LOOP_VECTORIZE SLP_VECTORIZE BOUNDSCHECK"
 _engines: list[Any] = []  # Each owns its machine code.
 
 
 def load(name: str, makeup: str, compiled: Callable[[], list[bytes]]) -> Callable[..., int]:
     """A kernel's `ENTRY`. It is `compiled` unless a whole file has the same `makeup`."""
-    paths = [folder / f"{name}.{_target()}.kernel" for folder in _folders()]
-    recipe = _tools() + makeup.encode()
-    files = next(filter(None, (_read(path, recipe) for path in paths)), None)
+    file_name = f"{name}.{_digest(_tools() + makeup.encode()).hex()[:20]}.kernel"
+    paths = [folder / file_name for folder in _folders()]
+    files = next(filter(None, map(_read, paths)), None)
     if files is None:
-        _say_once("Compiling kernels for this processor. This happens once.")
+        _say_once("Compiling kernels for this processor. Each is compiled only once.")
         files = compiled()
-        if not any(_written(path, recipe, files) for path in paths):
+        if not any(_written(path, files) for path in paths):
             _say_once("Compiled kernels cannot be kept: set NUMBA_CACHE_DIR to a writable folder.")
     machine = target_machine()
     _engines.append(engine := llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine))
@@ -58,34 +58,29 @@ def _folders() -> list[Path]:
 
 
 @functools.cache
-def _target() -> str:
-    """A short name for the processor and the switches that Numba compiles by."""
-    facts = [llvm.get_process_triple(), llvmlite.__version__, *map(os.environ.get, _SWITCHES)]
+def _tools() -> bytes:
+    """A digest of the processor, Numba's switches, and the code that any kernel is made with."""
+    facts = [llvm.get_process_triple(), llvmlite.__version__]
+    facts += [os.environ.get(f"NUMBA_{name}") for name in _SWITCHES.split()]
     if os.environ.get("NUMBA_CPU_NAME", "").lower() != "generic":
         facts += [llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()]
-    return _digest(repr(facts).encode()).hex()[:12]
+    facts += [(_HERE / name).read_bytes() for name in ("compiler.py", "instructions.py", "simd.py")]
+    return _digest(repr(facts).encode())
 
 
-@functools.cache
-def _tools() -> bytes:
-    """Of the code that any kernel may be made with."""
-    names = ("compiler.py", "instructions.py", "simd.py")
-    return _digest(b"".join((_HERE / name).read_bytes() for name in names))
-
-
-def _read(path: Path, recipe: bytes) -> list[bytes] | None:
+def _read(path: Path) -> list[bytes] | None:
     with suppress(OSError):
         content = path.read_bytes()
-        if content[:32] == _digest(recipe + content[32:]):
+        if content[:32] == _digest(content[32:]):
             return marshal.loads(content[32:])
     return None
 
 
-def _written(path: Path, recipe: bytes, files: list[bytes]) -> bool:
+def _written(path: Path, files: list[bytes]) -> bool:
     content = marshal.dumps(files)
     with suppress(UserError, OSError):
         with replacing(path) as draft:
-            draft.write_bytes(_digest(recipe + content) + content)
+            draft.write_bytes(_digest(content) + content)
         return True
     return False
 

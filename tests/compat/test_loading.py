@@ -137,3 +137,9 @@ def test_a_changed_number_is_refused_or_leaves_a_sound_model(their_files, data, 
         assert row_ids.min() >= 0 and row_ids.max() < model.encoder.id_count
         assert model.tables[0].shape == (len(set(row_ids)), model.output.shape[1])
         assert model.vectors(model.encoder.encode(arrow.strings(TEXTS))).shape == (len(TEXTS), 18)
+
+
+def test_a_model_that_has_labelled_one_text_still_pickles(their_files):
+    model = compat.load_model(their_files / "hs.bin")
+    labels = model.predict("card")[0]
+    assert pickle.loads(pickle.dumps(model)).predict("card")[0] == labels

@@ -32,6 +32,16 @@ for path in pathlib.Path("fasttext_app").rglob("*.py"):
                 value.code()
 print("numba" in sys.modules)
 """
+FORKING = """
+import os, signal, threading
+from fasttext_app.native import jit
+jit._loading.acquire()
+threading.Timer(0.2, jit._loading.release).start()
+if not os.fork():
+    signal.alarm(5)
+    with jit._loading:
+        print("free")
+"""
 
 
 @kernel
@@ -80,11 +90,16 @@ def test_a_kernel_is_compiled_again_only_if_it_has_changed_or_its_file_is_damage
         return python(CALLER, tmp_path, env=env).stdout.strip()
 
     assert [call(1), call(1), call(5)] == ["3 True", "3 False", "11 True"]
-    (kept,) = tmp_path.glob("*.kernel")
-    kept.write_bytes(kept.read_bytes()[:-100])
+    assert call(1) == "3 False"
+    for kept in tmp_path.glob("*.kernel"):
+        kept.write_bytes(kept.read_bytes()[:-100])
     assert call(5) == "11 True"
 
 
 def test_every_kernel_loads_without_numba():
     python(EVERY_KERNEL, cwd=ROOT)
     assert python(EVERY_KERNEL, cwd=ROOT).stdout == "False\n"
+
+
+def test_a_child_forked_while_a_kernel_loads_can_load_others():
+    assert python(FORKING).stdout == "free\n"
