@@ -21,7 +21,8 @@ _SETTLED = 20  # Under softmax, no label does if the right one is within this ma
 
 _TURN = 32  # The examples that a thread takes at a time.
 _SLOW_OUTPUT = 0.05  # As a share of the rate.
-_COPIED_BYTES = 2**19  # Merging a larger output takes longer than sharing it.
+_SMALL_OUTPUT = 2**19  # Bytes. A larger one leaves a core's own cache, and is slow to merge.
+_GROUP = 8  # The examples that one pass over a larger output scores. It divides `_TURN`.
 _MERGED = 0.75  # Two halves mend many of the same errors, so their whole sum would overshoot.
 _SOFTMAX, _SIGMOID, _MARGIN = range(3)
 _EVERY_ROW = Ragged(np.empty(0, np.int32), [0])
@@ -57,7 +58,7 @@ class CpuEngine:
         """
         state, scale = self._state, self._settings.output_lr_scale or 0.0
         shared = state.output, state.bias
-        suits = 0 < scale <= _SLOW_OUTPUT and state.output.nbytes <= _COPIED_BYTES
+        suits = 0 < scale <= _SLOW_OUTPUT and state.output.nbytes <= _SMALL_OUTPUT
         apart = suits and self._threads > 1 and not self._sampler
         before, other = (deepcopy(shared), deepcopy(shared)) if apart else (shared, shared)
         queues = [_Queue(order, np.zeros(1, np.int64))] * self._threads
@@ -100,9 +101,10 @@ class CpuEngine:
         if self._sampler:
             asked, labels = self._sampler.draw(labels, queue.order, first_rate)
         head = _SOFTMAX if settings.loss == "softmax" else _SIGMOID
-        most_scores = max(label_count, settings.negatives + 1)
-        scratch = np.empty(2 * width + most_scores + 64, np.float32)[32:-32]  # Unshared lines.
-        hidden, step, scores = np.split(scratch, [width, 2 * width])
+        group = _GROUP if output.nbytes > _SMALL_OUTPUT and not self._sampler else 1
+        scores_size = max(group * label_count, settings.negatives + 1)
+        scratch = np.empty((1 + group) * width + scores_size + 64, np.float32)
+        step, hidden, scores = np.split(scratch[32:-32], [width, (1 + group) * width])  # Unshared.
         return _train(
             *tables[0],
             *second,
@@ -182,11 +184,11 @@ def _train(
     bias_scale: float,
     objective: int,
     negligible: float,
-    hidden: Out[np.float32],
+    all_hidden: Out[np.float32],
     step: Out[np.float32],
     all_scores: Out[np.float32],
 ) -> float:
-    """A model with one table gives `width2` as 0.
+    """A model with one table gives `width2` as 0. `all_hidden` holds a group's vectors.
 
     A sampled loss lists for each step the output rows that are `asked`, and as its `labels` the
     places in that list whose answer is yes. Otherwise every row is asked, and labels go by example.
@@ -197,28 +199,33 @@ def _train(
         (table2, table2.view(np.uint8), width2, width, rows2, weights2, offsets2),
     )
     part_count, dim, loss = 2 if width2 else 1, width + width2, 0.0
-    n = -1
+    n, group = -1, len(all_hidden) // dim
     while True:
         n = n + 1 if (n + 1) % _TURN else simd.advance(taken, _TURN)
         if n >= len(order):
             return loss
-        example = order[n]
+        example, member = order[n], n & (group - 1)
         if n + 2 < len(order):
             simd.prefetch(offsets, order[n + 2])
             simd.prefetch(rows, offsets[order[n + 1]])
             simd.prefetch(weights, offsets[order[n + 1]])
 
-        for j in range(dim):
-            hidden[j] = step[j] = 0
-        for part in range(part_count):
-            _, data, size, to, ids, scales, bounds = parts[part]
-            add_rows(
-                hidden, to, data, False, size, ids, scales, bounds[example], bounds[example + 1]
-            )
+        if not member:
+            members = order[n : n + group]
+            vectors = all_hidden[: len(members) * dim]
+            for j in range(len(vectors)):
+                vectors[j] = 0
+            for m, text in enumerate(members):
+                for part in range(part_count):
+                    _, data, size, to, ids, scales, bounds = parts[part]
+                    start, stop = bounds[text], bounds[text + 1]
+                    add_rows(vectors, m * dim + to, data, False, size, ids, scales, start, stop)
+            if not sampled:
+                multiply(all_scores, output, vectors, bias)
+        hidden = all_hidden[member * dim : (member + 1) * dim]
         first, own = (asked_offsets[n], n) if sampled else (0, example)
-        scores = all_scores[: asked_offsets[n + 1] - first if sampled else len(bias)]
-        if not sampled:
-            multiply(scores, output, hidden, bias)
+        count = asked_offsets[n + 1] - first if sampled else len(bias)
+        scores = all_scores[member * count : (member + 1) * count]
         for i in range(len(scores) if sampled else 0):
             scores[i] = bias[asked[first + i]] + dot(output, asked[first + i] * dim, hidden, dim)
         own_labels = labels[label_offsets[own] : label_offsets[own + 1]]
@@ -229,6 +236,8 @@ def _train(
         if one_answer and -scores[own_labels[0]] < _SETTLED * negligible:
             continue
         moved = False
+        for j in range(dim):
+            step[j] = 0
         for i in range(len(scores)):
             if abs(scores[i]) > negligible:
                 label = asked[first + i] if sampled else i

@@ -53,14 +53,12 @@ def classify(
     `STEPS` and `TREE` need `complete` next, which is apart so that other models never compile it.
     """
     count = len(bias)
-    width = len(output) // count or count
+    if len(output):
+        multiply(probabilities, output, hidden, bias)
     for text in range(len(probabilities) // count):
-        vector = hidden[text * width : (text + 1) * width]
         scores = probabilities[text * count : (text + 1) * count]
-        if len(output):
-            multiply(scores, output, vector, bias)
         for label in range(0 if len(output) else count):
-            scores[label] = vector[label] + bias[label]
+            scores[label] = hidden[text * count + label] + bias[label]
         if head == SOFTMAX:
             softmax(scores)
         elif head != STEPS:

@@ -15,6 +15,7 @@ from fasttext_app.native.simd import LANES
 
 CACHE_LINE = 64
 BYTES_AHEAD = 2048  # Enough on their way from memory to hide its latency.
+_BLOCK_CELLS = 2048  # About this much of a matrix stays in the nearest cache beside the vectors.
 
 
 @inline
@@ -52,9 +53,9 @@ def dot(matrix: In[np.float32], at: int, vector: In[np.float32], width: int) -> 
 
 
 @inline
-def _four_dots(matrix: In[np.float32], at: int, vector: In[np.float32], width: int) -> Any:
-    """For four rows from `at` on, two lanes each that add up to its product with `vector`."""
-    a = b = c = d = simd.splat(0.0)
+def _eight_dots(matrix: In[np.float32], at: int, vector: In[np.float32], width: int) -> Any:
+    """The products of `vector` with eight rows from `at` on, over whole runs of `LANES` cells."""
+    a = b = c = d = e = f = g = h = simd.splat(0.0)
     j = 0
     while j + LANES <= width:
         cells = simd.load(vector, j)
@@ -62,25 +63,45 @@ def _four_dots(matrix: In[np.float32], at: int, vector: In[np.float32], width: i
         b = b + cells * simd.load(matrix, at + j + width)
         c = c + cells * simd.load(matrix, at + j + 2 * width)
         d = d + cells * simd.load(matrix, at + j + 3 * width)
+        e = e + cells * simd.load(matrix, at + j + 4 * width)
+        f = f + cells * simd.load(matrix, at + j + 5 * width)
+        g = g + cells * simd.load(matrix, at + j + 6 * width)
+        h = h + cells * simd.load(matrix, at + j + 7 * width)
         j += LANES
-    return simd.pair_sums(simd.pair_sums(a, b), simd.pair_sums(c, d))
+    first = simd.pair_sums(simd.pair_sums(a, b), simd.pair_sums(c, d))
+    return simd.pair_sums(first, simd.pair_sums(simd.pair_sums(e, f), simd.pair_sums(g, h)))
 
 
 @inline
-def multiply(
+def _multiply_one(
     result: Out[np.float32], matrix: In[np.float32], vector: In[np.float32], bias: In[np.float32]
 ) -> None:
     """`result[:] = matrix @ vector + bias`"""
     width, grouped = len(vector), len(result) - len(result) % LANES
     for row in range(0, grouped, LANES):
-        first = _four_dots(matrix, row * width, vector, width)
-        second = _four_dots(matrix, (row + 4) * width, vector, width)
-        simd.store(result, row, simd.pair_sums(first, second) + simd.load(bias, row))
+        products = _eight_dots(matrix, row * width, vector, width)
+        simd.store(result, row, products + simd.load(bias, row))
     for j in range(width - width % LANES, width):
         for row in range(grouped):
             result[row] += simd.read_float(matrix, row * width + j) * vector[j]
     for row in range(grouped, len(result)):
         result[row] = bias[row] + dot(matrix, row * width, vector, width)
+
+
+@inline
+def multiply(
+    results: Out[np.float32], matrix: In[np.float32], vectors: In[np.float32], bias: In[np.float32]
+) -> None:
+    """`results[:] = vectors @ matrix.T + bias`, a few rows at a time, which stay in the cache."""
+    count = len(bias)
+    width = len(matrix) // count
+    block = LANES * (1 + _BLOCK_CELLS // (LANES * width))
+    for first in range(0, count, block):
+        last = min(first + block, count)
+        rows, offsets = matrix[first * width : last * width], bias[first:last]
+        for n in range(len(vectors) // width):
+            result = results[n * count + first : n * count + last]
+            _multiply_one(result, rows, vectors[n * width : (n + 1) * width], offsets)
 
 
 @inline

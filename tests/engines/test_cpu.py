@@ -28,11 +28,29 @@ def test_the_kernel_follows_pytorch_at_batch_one(loss, margin, widths, labels, b
     assert_same_state(ours.state(), reference.state())
 
 
-def test_threads_visit_every_example_once():
-    settings, examples = Training(loss="softmax"), random_examples(50, 1, 4)
-    engines = [CpuEngine(random_state([8], 4), settings, threads) for threads in (1, 3)]
-    one, many = (engine.train(examples, np.arange(50), 0.0, 0.0) for engine in engines)
-    assert many == pytest.approx(one, rel=1e-5)
+@pytest.mark.parametrize("widths", [[27], [12, 5]])
+def test_a_large_output_scores_eight_examples_before_any_of_their_steps(widths, monkeypatch):
+    monkeypatch.setattr("fasttext_app.engines.cpu._SMALL_OUTPUT", 0)
+    settings = Training(loss="softmax", bias=False, output_lr_scale=0.5)
+    examples, order = random_examples(43, len(widths), 19), np.arange(43)[::-1].copy()
+    engine = CpuEngine(random_state(widths, 19), settings, 1, negligible=0.0)
+    engine.train(examples, order, 0.2, 0.2)
+
+    state, all_labels = random_state(widths, 19), examples.labels.to_lists()
+    for group in np.split(order, range(8, 43, 8)):
+        before = state.copy()
+        for example in group:
+            spans = [(bags, slice(*bags.offsets[example : example + 2])) for bags in examples.bags]
+            terms = [(bags.weights[span], bags.values[span]) for bags, span in spans]
+            hidden = np.hstack([w @ t[i] for (w, i), t in zip(terms, before.tables, strict=True)])
+            powers, labels = np.exp(before.output @ hidden + before.bias), all_labels[example]
+            errors = powers / powers.sum() - np.bincount(labels, minlength=19) / len(labels)
+            changes = -0.2 * examples.weights[example] * errors
+            steps = np.split(changes @ state.output, widths[:-1])
+            state.output[:] += 0.5 * np.outer(changes, hidden)
+            for (weights, ids), table, step in zip(terms, state.tables, steps, strict=True):
+                np.add.at(table, ids, np.outer(weights, step))
+    assert_same_state(engine.state(), state)
 
 
 def test_threads_with_copies_of_the_output_take_three_quarters_of_one_threads_step():
@@ -100,5 +118,6 @@ def test_threads_take_every_example_once(threads):
     bags, labels = (Ragged(own, np.arange(count + 1)) for own in (rows, np.zeros_like(rows)))
     state = State((np.zeros((count, 2), "f4"),), np.eye(2, dtype="f4"), np.zeros(2, "f4"))
     examples = Examples((bags,), labels, np.ones(count, np.float32))
-    CpuEngine(state, settings, threads).train(examples, np.arange(count)[::-1].copy(), 1, 1)
+    loss = CpuEngine(state, settings, threads).train(examples, np.arange(count)[::-1].copy(), 1, 1)
     assert state.tables[0].tolist() == [[0.5, -0.5]] * count
+    assert loss == pytest.approx(count * np.log(2))

@@ -32,15 +32,15 @@ def product(
     multiply(result, matrix, vector, bias)
 
 
-@given(st.integers(1, 27), st.integers(1, 27))
-def test_the_output_layer_matches_numpy(count, width):
+@given(st.integers(1, 70), st.integers(1, 27) | st.integers(100, 300), st.integers(1, 3))
+def test_the_output_layer_matches_numpy(count, width, texts):
     random = np.random.default_rng(0)
-    matrix, vector, bias = (
-        random.random(size, np.float32) for size in (count * width, width, count)
+    matrix, vectors, bias = (
+        random.random(shape, np.float32) for shape in ((count, width), (texts, width), count)
     )
-    found = np.empty(count, np.float32)
-    product(found, matrix, vector, bias)
-    np.testing.assert_allclose(found, matrix.reshape(count, width) @ vector + bias, rtol=1e-5)
+    found = np.empty((texts, count), np.float32)
+    product(found.ravel(), matrix.ravel(), vectors.ravel(), bias)
+    np.testing.assert_allclose(found, vectors @ matrix.T + bias, rtol=1e-5)
 
 
 @given(st.lists(st.floats(-200, 200, width=32), min_size=1, max_size=40), st.booleans())
