@@ -1,4 +1,4 @@
-"""SGD, one example at a time, on threads that share the tables without locks."""
+"""SGD, a step for each example, on threads that share the tables without locks."""
 
 import math
 from copy import deepcopy
@@ -101,7 +101,8 @@ class CpuEngine:
         if self._sampler:
             asked, labels = self._sampler.draw(labels, queue.order, first_rate)
         head = _SOFTMAX if settings.loss == "softmax" else _SIGMOID
-        group = _GROUP if output.nbytes > _SMALL_OUTPUT and not self._sampler else 1
+        slow = (settings.output_lr_scale or 0.0) <= _SLOW_OUTPUT  # A quick one would overshoot.
+        group = _GROUP if slow and output.nbytes > _SMALL_OUTPUT and not self._sampler else 1
         scores_size = max(group * label_count, settings.negatives + 1)
         scratch = np.empty((1 + group) * width + scores_size + 64, np.float32)
         step, hidden, scores = np.split(scratch[32:-32], [width, (1 + group) * width])  # Unshared.

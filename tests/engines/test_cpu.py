@@ -16,7 +16,11 @@ from tests.engines.problems import assert_same_state, random_examples, random_st
     ("widths", "labels", "bias"),
     [([1], 2, True), ([8], 8, False), ([27], 19, True), ([64], 3, True), ([12, 5], 9, True)],
 )
-def test_the_kernel_follows_pytorch_at_batch_one(loss, margin, widths, labels, bias):
+@pytest.mark.parametrize("small", [2**19, 0])  # An output that learns quickly is never grouped.
+def test_the_kernel_follows_pytorch_at_batch_one(
+    loss, margin, widths, labels, bias, small, monkeypatch
+):
+    monkeypatch.setattr("fasttext_app.engines.cpu._SMALL_OUTPUT", small)
     settings = Training(
         loss=loss, margin=margin, bias=bias, output_lr_scale=0.3, optimizer="sgd", batch_size=1
     )
@@ -31,7 +35,7 @@ def test_the_kernel_follows_pytorch_at_batch_one(loss, margin, widths, labels, b
 @pytest.mark.parametrize("widths", [[27], [12, 5]])
 def test_a_large_output_scores_eight_examples_before_any_of_their_steps(widths, monkeypatch):
     monkeypatch.setattr("fasttext_app.engines.cpu._SMALL_OUTPUT", 0)
-    settings = Training(loss="softmax", bias=False, output_lr_scale=0.5)
+    settings = Training(loss="softmax", bias=False, output_lr_scale=0.05)
     examples, order = random_examples(43, len(widths), 19), np.arange(43)[::-1].copy()
     engine = CpuEngine(random_state(widths, 19), settings, 1, negligible=0.0)
     engine.train(examples, order, 0.2, 0.2)
@@ -47,7 +51,7 @@ def test_a_large_output_scores_eight_examples_before_any_of_their_steps(widths, 
             errors = powers / powers.sum() - np.bincount(labels, minlength=19) / len(labels)
             changes = -0.2 * examples.weights[example] * errors
             steps = np.split(changes @ state.output, widths[:-1])
-            state.output[:] += 0.5 * np.outer(changes, hidden)
+            state.output[:] += 0.05 * np.outer(changes, hidden)
             for (weights, ids), table, step in zip(terms, state.tables, steps, strict=True):
                 np.add.at(table, ids, np.outer(weights, step))
     assert_same_state(engine.state(), state)
