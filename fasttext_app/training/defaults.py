@@ -13,6 +13,8 @@ MULTI_LABEL_SHARE = 0.01  # Fewer examples than this with several labels are tak
 MAX_DEFAULT_DIM = 256
 MAX_OVA_DIM = 512  # Labels that share a fixed output's directions disturb one another.
 EPOCHS = 5
+MAX_CLASS_WEIGHT = 50  # A heavier example would undo all that was learned before it.
+EVEN_ENOUGH = 1.2  # Class weights with a larger root mean square overshoot under cross-entropy.
 MIN_BATCH, MAX_BATCH = 256, 4096
 STEPS_AN_EPOCH = 200  # A larger batch is quicker, but with too few steps a model learns less.
 ALL_IDS_BYTES = 2**28  # A table that would be larger drops the ids that only one text has.
@@ -31,7 +33,8 @@ def for_data(config: Config, features: Features, census: Census) -> Training:
     widest = MAX_OVA_DIM if settings.loss == "ova" else MAX_DEFAULT_DIM
     settings = filled(settings, dim=min(full_rank_dim(label_count), widest))
     if settings.init == "uniform":  # The output starts at zero, so it has everything to learn.
-        return filled(settings, margin=False, output_lr_scale=1.0, lr=1.0)
+        lr = 1.0 if config.bags.combiner == "mean" else 0.2  # A mean is a much shorter vector.
+        return filled(settings, margin=False, output_lr_scale=1.0, lr=lr)
     # Many rival labels do best under cross-entropy, with a learning output that lets them share
     # what they have in common. Yes-or-no questions overfit less with a margin and a fixed output.
     yes_or_no = settings.loss == "ova" or (settings.loss == "softmax" and label_count == 2)
@@ -41,7 +44,19 @@ def for_data(config: Config, features: Features, census: Census) -> Training:
     one_bag = bags.combiner == "sqrtn" and not bags.ngram_dim and not has_chars
     # Whoever tags a text leaves out labels that would fit, and short steps average over that.
     lr = 2.0 if one_bag else 0.5 if several and settings.margin else 1.0
+    if census.weight and not settings.margin:
+        squares = class_weights(settings, census) ** 2
+        lr *= min(1, EVEN_ENOUGH / math.sqrt(np.average(squares, weights=census.label_weights)))
     return filled(settings, output_lr_scale=0.0 if settings.margin else 0.01, lr=lr)
+
+
+def class_weights(settings: Training, census: Census) -> np.ndarray:
+    """For each label, what its examples are multiplied by. Over the data they average 1."""
+    totals = census.label_weights
+    if settings.class_weights != "balanced":
+        return np.ones(len(totals))
+    shares = (totals[totals > 0].mean() / totals.clip(1e-30)).clip(max=MAX_CLASS_WEIGHT)
+    return shares / np.average(shares, weights=totals)
 
 
 def score_scale(settings: Training, label_count: int) -> float:

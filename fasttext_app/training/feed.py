@@ -18,9 +18,9 @@ from fasttext_app.features.stream import Span, Stream, cut, read_spans
 from fasttext_app.features.weights import Weigher
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Pile, Ragged, concatenate, row_range
+from fasttext_app.training.defaults import class_weights
 from fasttext_app.training.team import Team
 
-MAX_CLASS_WEIGHT = 50  # A heavier example would undo all that was learned before it.
 BUFFER_BYTES = 2**26  # The examples are shuffled already, so a larger buffer would gain nothing.
 _BUFFERS = 5  # One trains, and the next is made from its pieces, while others wait to be freed.
 
@@ -46,11 +46,8 @@ class Weighing:
     def __init__(self, weigher: Weigher, census: Census, settings: Training) -> None:
         if not census.weight:
             raise UserError("Every example has a weight of 0. Check --weight-column.")
-        self._weigher, totals = weigher, census.label_weights
-        shares = np.ones(len(totals))
-        if settings.class_weights == "balanced":
-            shares = (totals[totals > 0].mean() / totals.clip(1e-30)).clip(max=MAX_CLASS_WEIGHT)
-        self._shares = shares / np.average(shares, weights=totals) * census.examples / census.weight
+        self._weigher = weigher
+        self._shares = class_weights(settings, census) * census.examples / census.weight
 
     def __call__(self, part: Part) -> Examples:
         ids, labels = part

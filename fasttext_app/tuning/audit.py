@@ -118,7 +118,7 @@ def _cautious(config: Config) -> Config:
     if config.training.loss in ("hs", "ns"):
         changes["loss"] = None
     if config.training.init == "uniform":  # The output starts at zero, so it must learn.
-        changes.pop("output_lr_scale", None)
+        changes |= {name: values[name] for name in ("output_lr_scale", "lr")}
     return config.changed(**changes)
 
 

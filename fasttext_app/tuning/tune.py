@@ -80,7 +80,8 @@ class _Tuner:
         if "epochs" not in self._fixed:
             drawn["epochs"] = trial.suggest_int("epochs", 1, 20, log=True)
         if "lr" not in self._fixed:
-            drawn["lr"] = float(f"{trial.suggest_float('lr', 0.2, 8, log=True):.2g}")
+            lowest = min(0.2, 0.4 * self._defaults["lr"])
+            drawn["lr"] = float(f"{trial.suggest_float('lr', lowest, 8, log=True):.2g}")
         return drawn
 
     def attempt(self, settings: Settings, watch: Observer) -> Outcome:

@@ -88,3 +88,21 @@ def test_a_large_table_is_stored_with_its_best_rows(monkeypatch, settings):
     pruned = fasttext_app.train(TRAIN, **settings)
     assert sum(rows for rows, _ in pruned.info()["tables"]) == 2000
     assert pruned.evaluate(TRAIN).precision_at_k > 0.95
+
+
+def rate_for(counts, **settings):
+    labels = [f"label{n}" for n, count in enumerate(counts) for _ in range(count)]
+    model = fasttext_app.train(labels, labels, **settings)
+    return model._classifier.training.lr
+
+
+def test_uneven_class_weights_lower_only_an_open_rate_under_cross_entropy():
+    skewed, balanced = [98, 1, 1], {"class_weights": "balanced"}
+    assert rate_for(skewed) == rate_for([40, 30, 30], **balanced) == 1
+    assert rate_for(skewed, **balanced) == pytest.approx(0.254, abs=0.001)
+    assert rate_for(skewed, **balanced, margin=True) == rate_for(skewed, **balanced, lr=1) == 1
+
+
+def test_a_uniform_start_gets_a_rate_that_suits_its_combiner():
+    assert rate_for([5, 5], init="uniform") == 0.2
+    assert rate_for([5, 5], init="uniform", combiner="mean") == 1
