@@ -58,8 +58,10 @@ class CpuEngine:
         """
         state, scale = self._state, self._settings.output_lr_scale or 0.0
         shared = state.output, state.bias
-        suits = 0 < scale <= _SLOW_OUTPUT and state.output.nbytes <= _SMALL_OUTPUT
-        apart = suits and self._threads > 1 and not self._sampler
+        may_lag = scale <= _SLOW_OUTPUT and not self._sampler  # A quick output would overshoot.
+        small = state.output.nbytes <= _SMALL_OUTPUT
+        apart = may_lag and small and scale > 0 and self._threads > 1
+        group = _GROUP if may_lag and not small else 1
         before, other = (deepcopy(shared), deepcopy(shared)) if apart else (shared, shared)
         queues = [_Queue(order, np.zeros(1, np.int64))] * self._threads
         if self._sampler:  # Each thread draws for a share of its own.
@@ -68,7 +70,7 @@ class CpuEngine:
 
         def run(thread: int) -> float:
             own = other if thread % 2 else shared
-            return self._steps(examples, queues[thread], first_rate, last_rate, *own)
+            return self._steps(examples, queues[thread], first_rate, last_rate, group, *own)
 
         loss = sum(ordered_map(run, range(self._threads), self._threads))
         if apart and math.isfinite(loss):
@@ -88,6 +90,7 @@ class CpuEngine:
         queue: _Queue,
         first_rate: float,
         last_rate: float,
+        group: int,
         output: NDArray[np.float32],
         bias: NDArray[np.float32],
     ) -> float:
@@ -101,8 +104,6 @@ class CpuEngine:
         if self._sampler:
             asked, labels = self._sampler.draw(labels, queue.order, first_rate)
         head = _SOFTMAX if settings.loss == "softmax" else _SIGMOID
-        slow = (settings.output_lr_scale or 0.0) <= _SLOW_OUTPUT  # A quick one would overshoot.
-        group = _GROUP if slow and output.nbytes > _SMALL_OUTPUT and not self._sampler else 1
         scores_size = max(group * label_count, settings.negatives + 1)
         scratch = np.empty((1 + group) * width + scores_size + 64, np.float32)
         step, hidden, scores = np.split(scratch[32:-32], [width, (1 + group) * width])  # Unshared.

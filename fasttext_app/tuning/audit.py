@@ -118,7 +118,8 @@ def _cautious(config: Config) -> Config:
     if config.training.loss in ("hs", "ns"):
         changes["loss"] = None
     if config.training.init == "uniform":  # The output starts at zero, so it must learn.
-        changes |= {name: values[name] for name in ("output_lr_scale", "lr")}
+        changes.pop("output_lr_scale", None)
+        changes.pop("lr", None)
     return config.changed(**changes)
 
 
