@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from fasttext_app.errors import ArgumentTypeError, UserError
-from fasttext_app.files import PathLike
 from fasttext_app.losses import LOSSES
+from fasttext_app.storage.files import PathLike
 
 COMBINERS = ("sum", "mean", "sqrtn")
 MAX_CHAR_NGRAM = 16

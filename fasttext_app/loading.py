@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fasttext_app.downloads import model_on_disk, shown
-from fasttext_app.files import InMemory, PathLike, Readable
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.storage.downloads import model_on_disk, shown
+from fasttext_app.storage.files import InMemory, PathLike, Readable
 
 
 def load_classifier(

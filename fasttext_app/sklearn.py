@@ -13,7 +13,7 @@ from fasttext_app.api.arguments import Data
 from fasttext_app.api.keywords import Auto, ClassWeights, Lengths
 from fasttext_app.api.teaching import LabelNames
 from fasttext_app.errors import UserError, checked, require
-from fasttext_app.files import PathLike
+from fasttext_app.storage.files import PathLike
 from fasttext_app.tasks import MULTI_LABEL
 
 require("sklearn", "FastTextClassifier", extra="sklearn")

@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 
 import fasttext_app
-from fasttext_app.drafts import clear_drafts
-from fasttext_app.files import replacing
+from fasttext_app.storage.drafts import clear_drafts
+from fasttext_app.storage.files import replacing
 from tests.helpers import TEST, TRAIN, succeeds
 
 posix = pytest.mark.skipif(os.name != "posix", reason="Windows has no modes or groups")
 WRITER = """
 import sys, pathlib
-from fasttext_app.files import replacing
+from fasttext_app.storage.files import replacing
 with replacing(pathlib.Path(sys.argv[1])) as draft:
     draft.write_text("slow")
     draft.with_name(".tmpAb12Cd").write_text("as safetensors does")
@@ -141,7 +141,7 @@ def test_a_folder_is_put_back_after_a_stop_between_the_renames(tmp_path, monkeyp
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "replace", interrupt)
         if dies:
-            patch.setattr("fasttext_app.drafts._remove", interrupt)
+            patch.setattr("fasttext_app.storage.drafts._remove", interrupt)
         with replacing(target) as draft:
             draft.mkdir()
     assert target.exists() != dies

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from fasttext_app import UserError
-from fasttext_app.drafts import clear_drafts
-from fasttext_app.files import check_outputs, check_writable, replacing
+from fasttext_app.storage.drafts import clear_drafts
+from fasttext_app.storage.files import check_outputs, check_writable, replacing
 from tests.helpers import TEST, run, succeeds
 
 

@@ -15,9 +15,9 @@ import typer
 from tqdm import tqdm
 
 from fasttext_app.errors import UserError
-from fasttext_app.files import replacing
 from fasttext_app.io.inputs import read_examples
 from fasttext_app.io.options import ReadOptions
+from fasttext_app.storage.files import replacing
 
 CATALOGUE = Path(__file__).parent.parent / "data" / "datasets.toml"
 

@@ -25,11 +25,11 @@ from fasttext_app.api.keywords import CheckKeywords, PrepareKeywords, TrainKeywo
 from fasttext_app.api.model import Model
 from fasttext_app.api.teaching import LabelNames, teaching_of
 from fasttext_app.config import Config
-from fasttext_app.downloads import shown
 from fasttext_app.errors import UserError, checked, require
-from fasttext_app.files import PathLike, check_outputs
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.loading import load_classifier
+from fasttext_app.storage.downloads import shown
+from fasttext_app.storage.files import PathLike, check_outputs
 
 if TYPE_CHECKING:
     from fasttext_app.data.sources import DataSource

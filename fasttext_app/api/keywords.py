@@ -6,7 +6,7 @@ Tests hold them to `config.py` and `io/options.py`. `None` always means the defa
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
-from fasttext_app.files import PathLike
+from fasttext_app.storage.files import PathLike
 
 Auto = Literal["auto"] | None
 Combiner = Literal["sum", "mean", "sqrtn"] | None

@@ -25,7 +25,6 @@ from fasttext_app.api.arguments import (
 )
 from fasttext_app.api.keywords import ExampleKeywords, TextKeywords
 from fasttext_app.errors import ArgumentTypeError, UserError, checked
-from fasttext_app.files import InMemory, PathLike, check_outputs
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.memory import read_memory
 from fasttext_app.loading import load_classifier
@@ -33,6 +32,7 @@ from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.predictor import Predictor
 from fasttext_app.native.threads import ordered_map, thread_count
+from fasttext_app.storage.files import InMemory, PathLike, check_outputs
 
 if TYPE_CHECKING:  # What prediction does not need is imported late, to start sooner.
     from fasttext_app.evaluation.explain import Explanation
@@ -219,7 +219,7 @@ class Model:
         analysis = evaluate(model, source, thread_count(threads), k, threshold, old, bool(page))
         analysis.log_notices()
         if page:
-            from fasttext_app.evaluation.report import write_report
+            from fasttext_app.evaluation.report.page import write_report
 
             write_report(page, model, analysis)
         return analysis.evaluation
@@ -267,7 +267,7 @@ class Model:
         Example:
             >>> model.compress("1MB", valid="valid.csv").save("small.safetensors")
         """
-        from fasttext_app.compression.compress import compress
+        from fasttext_app.export.compression.compress import compress
 
         model = self._classifier
         source = None if valid is None else validation_of(valid, examples_for(model, reading))
@@ -275,7 +275,7 @@ class Model:
 
     def export(self, path: PathLike) -> None:
         """Write `.safetensors`, `.onnx`, fastText's `.bin` or `.vec`, by the extension."""
-        from fasttext_app.compat.export import export_model
+        from fasttext_app.export.formats import export_model
 
         export_model(self._classifier, path_of("path", path), None)
 

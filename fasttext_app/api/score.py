@@ -6,11 +6,11 @@ from numbers import Integral, Real
 
 from fasttext_app.api.arguments import listed
 from fasttext_app.errors import ArgumentTypeError, checked
-from fasttext_app.files import PathLike
 from fasttext_app.scoring.cluster import RayCluster
 from fasttext_app.scoring.plan import ScoreOptions, check_part
 from fasttext_app.scoring.record import ScoreCounts
 from fasttext_app.scoring.run import score_corpus
+from fasttext_app.storage.files import PathLike
 
 _PATH = (str, os.PathLike)
 

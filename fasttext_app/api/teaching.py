@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from fasttext_app.api.arguments import Data, is_path, listed, path_of, texts_of
 from fasttext_app.config import Config
 from fasttext_app.errors import UserError, checked
-from fasttext_app.files import PathLike
 from fasttext_app.io.options import ReadOptions
+from fasttext_app.storage.files import PathLike
 
 if TYPE_CHECKING:
     from fasttext_app.teaching.teach import Teaching

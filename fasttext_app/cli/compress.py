@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from fasttext_app.cli import console, groups, options
-from fasttext_app.files import check_outputs
+from fasttext_app.storage.files import check_outputs
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,8 @@ def compress(
 ) -> None:
     """Make a model small, by folding, pruning and quantising it."""
     from fasttext_app.api.arguments import examples_for, source_of
-    from fasttext_app.compression import compress as compression
     from fasttext_app.evaluation.tables import written
+    from fasttext_app.export.compression import compress as compression
     from fasttext_app.loading import load_classifier
     from fasttext_app.model.file import save
     from fasttext_app.native.threads import thread_count

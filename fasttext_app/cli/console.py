@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 from fasttext_app.errors import printable
-from fasttext_app.files import replacing
+from fasttext_app.storage.files import replacing
 
 if TYPE_CHECKING:
     from fasttext_app.training.callbacks import Observer, Progress

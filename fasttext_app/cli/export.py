@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from fasttext_app.cli import options
-from fasttext_app.files import check_outputs
+from fasttext_app.storage.files import check_outputs
 
 
 def export(
@@ -21,7 +21,7 @@ def export(
     verify: options.Verify = True,
 ) -> None:
     """Convert a model to ONNX, or to or from fastText's format, or write its word vectors."""
-    from fasttext_app.compat.export import export_model
+    from fasttext_app.export.formats import export_model
     from fasttext_app.loading import load_classifier
 
     check_outputs([out], [model])

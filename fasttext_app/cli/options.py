@@ -12,8 +12,8 @@ from typer.core import TyperCommand
 from fasttext_app.cli import console
 from fasttext_app.cli.help import as_text, command_page
 from fasttext_app.config import RECIPE_NAMES, SETTINGS
-from fasttext_app.downloads import is_url, local_archive, model_on_disk
-from fasttext_app.files import check_outputs
+from fasttext_app.storage.downloads import is_url, local_archive, model_on_disk
+from fasttext_app.storage.files import check_outputs
 
 log = logging.getLogger(__name__)
 

@@ -79,8 +79,8 @@ def score(
 ) -> None:
     """Add a label and a probability, or a value, to each row of a corpus. It can be resumed."""
     import fasttext_app
-    from fasttext_app.places import Place
     from fasttext_app.scoring.plan import REJECTED
+    from fasttext_app.storage.places import Place
 
     with console.byte_bar() as progress:
         counts = fasttext_app.score(

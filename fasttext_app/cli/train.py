@@ -7,7 +7,7 @@ from typer import Option
 
 from fasttext_app.cli import console, groups, options
 from fasttext_app.errors import UserError
-from fasttext_app.files import check_outputs
+from fasttext_app.storage.files import check_outputs
 
 log = logging.getLogger(__name__)
 

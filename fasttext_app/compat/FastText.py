@@ -31,16 +31,16 @@ from fasttext_app.compat.convert import (
 from fasttext_app.compat.meter import Meter
 from fasttext_app.compat.prediction import LinePredictor, single_line
 from fasttext_app.compat.reading import as_lists, tokens_of
-from fasttext_app.downloads import model_on_disk
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import CHARS, WORDS
 from fasttext_app.features.tokens import END_OF_TEXT, as_tokens, keys_of
-from fasttext_app.files import PathLike
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.vectors import text_vectors, unit, word_vectors
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX
+from fasttext_app.storage.downloads import model_on_disk
+from fasttext_app.storage.files import PathLike
 
 EOS, BOW, EOW = END_OF_TEXT, "<", ">"
 UNSUPERVISED = (

@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
-from fasttext_app.files import check_writable, replacing
 from fasttext_app.model.file import FASTTEXT_MAGIC
 from fasttext_app.native import arrow, simd
 from fasttext_app.native.jit import In, Out, kernel
 from fasttext_app.native.memory import check_memory
+from fasttext_app.storage.files import check_writable, replacing
 
 VERSION = 12
 LOSS_NAMES = {1: "hs", 2: "ns", 3: "softmax", 4: "ova"}

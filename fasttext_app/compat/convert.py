@@ -15,7 +15,6 @@ from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.features.tokens import END_OF_TEXT
 from fasttext_app.features.vocabulary import Vocabulary
-from fasttext_app.files import Readable
 from fasttext_app.losses import loss_named
 from fasttext_app.model.backend import hidden_limit
 from fasttext_app.model.classic import CLASSIC, departures
@@ -26,6 +25,7 @@ from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.memory import content_of, mapping_of
 from fasttext_app.native.threads import thread_count
+from fasttext_app.storage.files import Readable
 from fasttext_app.tasks import implied_task, task_of_data
 
 MOST_WORDS = 30_000_000

@@ -16,7 +16,6 @@ from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import COLUMNS, WORDS
 from fasttext_app.features.tokens import END_OF_TEXT, tokenize
 from fasttext_app.features.vocabulary import Vocabulary
-from fasttext_app.files import PathLike
 from fasttext_app.io.batch import Batch, no_labels, sized
 from fasttext_app.io.table import ROWS_AT_ONCE, joined_text
 from fasttext_app.model.classifier import Classifier
@@ -25,6 +24,7 @@ from fasttext_app.model.predictor import check_ranking
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import Ragged, emptied, take, weights_of
+from fasttext_app.storage.files import PathLike
 
 _FEW_TEXTS = 32  # Up to this many are quicker one at a time than as a batch.
 

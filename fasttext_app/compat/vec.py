@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from fasttext_app.compat.digits import format_rows
 from fasttext_app.errors import UserError
-from fasttext_app.files import replacing
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.vectors import word_vectors
 from fasttext_app.native import arrow
 from fasttext_app.native.threads import ordered_map
+from fasttext_app.storage.files import replacing
 
 _DIGITS = 5
 _FLOATS_PER_BATCH = 2**18

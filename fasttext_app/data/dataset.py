@@ -14,7 +14,7 @@ from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.tfidf import FrequencyCounter
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged
-from fasttext_app.spool import Spool
+from fasttext_app.storage.spool import Spool
 
 _BLOCK_IDS = 10 * 2**20  # glibc keeps freed blocks of up to 32 MB.
 

@@ -23,9 +23,9 @@ from fasttext_app.data.shuffle import RUN_BYTES
 from fasttext_app.data.sources import DataSource, check_trainable
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import Encoder
-from fasttext_app.files import check_writable, replacing
 from fasttext_app.native.memory import room_for_data
 from fasttext_app.ragged import Ragged, row_range
+from fasttext_app.storage.files import check_writable, replacing
 
 log = logging.getLogger(__name__)
 

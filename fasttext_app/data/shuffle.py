@@ -16,7 +16,7 @@ import pyarrow as pa
 from fasttext_app.io.batch import BATCH_BYTES
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, concatenate, take
-from fasttext_app.spool import Spool
+from fasttext_app.storage.spool import Spool
 
 RUN_BYTES = 2**25
 _BLOCKS_A_RUN = 128  # Up to this many runs, every stretch of the output draws on all of them.

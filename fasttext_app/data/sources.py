@@ -16,12 +16,12 @@ from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
-from fasttext_app.files import PathLike
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.inputs import read_examples
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.native.threads import ordered_map, thread_count
-from fasttext_app.spool import Spool
+from fasttext_app.storage.files import PathLike
+from fasttext_app.storage.spool import Spool
 
 UNLIMITED = 2**62  # A budget that keeps any data set in memory.
 _REPLAY_BYTES = 2**25  # Text that is kept to be read again goes to disk beyond this.

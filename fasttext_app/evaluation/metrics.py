@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fasttext_app.data.batch import padded_sum
 from fasttext_app.ragged import Ragged, row_numbers
 
+MIN_EXAMPLES = 20  # A precision is not believed on fewer.
 _BINS = 15
 _OF_A_REGRESSION = "mae", "rmse", "pearson", "spearman"
 _DETAILS = "R@", "macro F1@"

@@ -10,9 +10,9 @@ from typing import IO, NamedTuple
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from fasttext_app.errors import UserError
-from fasttext_app.files import files_under, is_data
 from fasttext_app.io import delta
 from fasttext_app.io.streams import opened, reporting_damage
+from fasttext_app.storage.files import files_under, is_data
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # Flags of a zip's entry.
 _OTHER_ARCHIVES = re.compile(r"\.(tar(\.(gz|bz2|xz|zst))?|tgz|7z|rar)$", re.IGNORECASE)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fasttext_app.errors import UserError, checked
-from fasttext_app.files import PathLike
 from fasttext_app.io.formats import FORMATS
+from fasttext_app.storage.files import PathLike
 
 ColumnName = str | int  # A name, a nested name such as `meta.text`, or a position from 1.
 

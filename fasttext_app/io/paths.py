@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 from fasttext_app.errors import UserError
-from fasttext_app.files import split_label
 from fasttext_app.io.archives import DataFile, data_files
 from fasttext_app.io.batch import MAX_TEXT_BYTES, too_long
 from fasttext_app.io.columns import LABEL_NAMES, is_usual, plain
@@ -17,6 +16,7 @@ from fasttext_app.io.partitions import partition_of
 from fasttext_app.io.streams import COMPRESSIONS, STDIN, name_of, opened, read_blocks
 from fasttext_app.io.table import Chunk, Table, numbered
 from fasttext_app.native.characters import LABEL_PREFIX
+from fasttext_app.storage.files import split_label
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
-from fasttext_app.files import replacing
 from fasttext_app.native import arrow
+from fasttext_app.storage.files import replacing
 
 COLUMN = "embedding"
 

@@ -11,9 +11,9 @@ import safetensors
 import safetensors.numpy
 
 from fasttext_app.errors import PARSING_ERRORS, UserError
-from fasttext_app.files import InMemory, Readable
 from fasttext_app.native.crc import crc32c
 from fasttext_app.native.memory import content_of, mapping_of, read_once
+from fasttext_app.storage.files import InMemory, Readable
 
 Description = dict[str, Any]
 Arrays = dict[str, np.ndarray]

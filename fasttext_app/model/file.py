@@ -11,7 +11,6 @@ from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.features.vocabulary import Vocabulary
-from fasttext_app.files import Readable, check_writable, replacing
 from fasttext_app.losses import TREE, loss_named
 from fasttext_app.model import container, packing
 from fasttext_app.model.classifier import Calibration, Classifier
@@ -19,6 +18,7 @@ from fasttext_app.model.container import Arrays, Description
 from fasttext_app.model.head import MOST_ODDS, Head
 from fasttext_app.model.tables import is_sparse
 from fasttext_app.native.characters import LABEL_PREFIX
+from fasttext_app.storage.files import Readable, check_writable, replacing
 from fasttext_app.tasks import TASKS, implied_task
 
 VERSION = 4  # A model is written in the lowest version that holds it, for earlier releases.

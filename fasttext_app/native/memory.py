@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
-from fasttext_app.files import InMemory, Readable
+from fasttext_app.storage.files import InMemory, Readable
 
 Content = mmap.mmap | bytes
 

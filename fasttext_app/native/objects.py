@@ -15,7 +15,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from fasttext_app.errors import UserError
-from fasttext_app.files import replacing
+from fasttext_app.storage.files import replacing
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from fasttext_app.errors import UserError
-from fasttext_app.files import check_writable
 from fasttext_app.io import delta
 from fasttext_app.io.formats import format_of
 from fasttext_app.io.partitions import partition_of
-from fasttext_app.places import Place
+from fasttext_app.storage.files import check_writable
+from fasttext_app.storage.places import Place
 
 RECORD, REJECTED = ".score", "_rejected"  # Folders of the output that are not shards.
 

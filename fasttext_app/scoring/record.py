@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from fasttext_app.drafts import clear_draft, target_of
 from fasttext_app.errors import UserError
 from fasttext_app.native.crc import crc32c
-from fasttext_app.places import Place
 from fasttext_app.scoring.plan import RECORD, REJECTED, InputShard, ScoreOptions
+from fasttext_app.storage.drafts import clear_draft, target_of
+from fasttext_app.storage.places import Place
 
 log = logging.getLogger(__name__)
 

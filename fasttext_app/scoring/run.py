@@ -7,20 +7,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from fasttext_app.downloads import model_on_disk
 from fasttext_app.errors import UserError
-from fasttext_app.files import PathLike
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.partitions import partitions_of
 from fasttext_app.loading import load_classifier
 from fasttext_app.native.threads import ordered_map, thread_count
-from fasttext_app.places import Place
 from fasttext_app.scoring.cluster import RayCluster
 from fasttext_app.scoring.job import BatchScorer, ScoringJob, open_shard
 from fasttext_app.scoring.lines import Lines
 from fasttext_app.scoring.plan import InputShard, ScoreOptions, plan_shards
 from fasttext_app.scoring.record import JobRecord, ScoreCounts
 from fasttext_app.scoring.shards import ShardBatch
+from fasttext_app.storage.downloads import model_on_disk
+from fasttext_app.storage.files import PathLike
+from fasttext_app.storage.places import Place
 
 log = logging.getLogger(__name__)
 

@@ -22,8 +22,8 @@ from fasttext_app.io.streams import READ_ERRORS
 from fasttext_app.io.table import Field, Table
 from fasttext_app.native import arrow
 from fasttext_app.native.threads import ahead, ordered_map
-from fasttext_app.places import StoreError
 from fasttext_app.scoring.plan import InputShard, ScoreOptions
+from fasttext_app.storage.places import StoreError
 
 BLOCKS_AT_ONCE = 3  # With one, threads wait for the GIL for a tenth of their time.
 

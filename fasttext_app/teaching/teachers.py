@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from fasttext_app.compat.vec import read_vec
 from fasttext_app.config import Features, Runtime
-from fasttext_app.downloads import model_on_disk
 from fasttext_app.embedding import lookup
 from fasttext_app.engines.choice import gpu_present
 from fasttext_app.errors import UserError, first_line, require
@@ -27,6 +26,7 @@ from fasttext_app.model.file import is_fasttext
 from fasttext_app.model.vectors import unit, word_vectors
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
+from fasttext_app.storage.downloads import model_on_disk
 from fasttext_app.teaching.cache import OutputCache
 
 _MAX_CHARACTERS = 10_000  # A transformer reads 512 tokens or so, and tokenizing more is wasted.

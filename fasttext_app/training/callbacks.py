@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fasttext_app.errors import require
-from fasttext_app.files import check_writable
+from fasttext_app.storage.files import check_writable
 
 _POINTS = 1000  # About how many a run's training curves have.
 

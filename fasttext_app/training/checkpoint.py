@@ -19,13 +19,13 @@ from numpy.typing import NDArray
 from fasttext_app.config import Config, show
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.splits import HoldOut, hold_out_in_order
-from fasttext_app.drafts import clear_drafts
 from fasttext_app.engines.interface import State
 from fasttext_app.errors import UserError
-from fasttext_app.files import check_writable, replacing
 from fasttext_app.model import container
 from fasttext_app.native.linear import NARROW, aligned_zeros
 from fasttext_app.native.simd import LANES
+from fasttext_app.storage.drafts import clear_drafts
+from fasttext_app.storage.files import check_writable, replacing
 from fasttext_app.training.callbacks import EarlyStopping
 
 VERSION = 2

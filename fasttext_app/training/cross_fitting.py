@@ -15,7 +15,10 @@ import numpy as np
 from fasttext_app.config import Runtime, Training
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.splits import FOLDS, HoldOut, folds
-from fasttext_app.evaluation.calibration import (
+from fasttext_app.model.classic import departs
+from fasttext_app.model.classifier import Classifier
+from fasttext_app.native.threads import ordered_map
+from fasttext_app.training.calibration.fit import (
     MIN_EXAMPLES,
     TOO_FEW,
     Fit,
@@ -23,9 +26,6 @@ from fasttext_app.evaluation.calibration import (
     fit_calibration,
     held_out_scores,
 )
-from fasttext_app.model.classic import departs
-from fasttext_app.model.classifier import Classifier
-from fasttext_app.native.threads import ordered_map
 from fasttext_app.training.defaults import MANY_LABELS
 from fasttext_app.training.trainer import (
     Trained,

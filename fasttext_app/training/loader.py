@@ -21,7 +21,7 @@ from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.native.heap import release_memory
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, RaggedBuilder, concatenate, row_range, row_sums, weights_of
-from fasttext_app.spool import Spool
+from fasttext_app.storage.spool import Spool
 from fasttext_app.training.defaults import class_weights
 from fasttext_app.training.distributed import ProcessGroup
 from fasttext_app.training.regression import ValueTargets

@@ -14,11 +14,11 @@ from fasttext_app.data.sources import DataSource, Replay, encode_like
 from fasttext_app.data.splits import HoldOut, dataset_keys, hold_out
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.analysis import warn_of_unseen_labels
-from fasttext_app.evaluation.calibration import TOO_FEW, Fit, fit_calibration, held_out_scores
 from fasttext_app.evaluation.evaluate import evaluate
 from fasttext_app.evaluation.metrics import Evaluation
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.tasks import SINGLE_LABEL
+from fasttext_app.training.calibration.fit import TOO_FEW, Fit, fit_calibration, held_out_scores
 from fasttext_app.training.checkpoint import A_SHARE, REFIT_FILE, RunFingerprint
 from fasttext_app.training.cross_fitting import Split, train_calibrated, wants_calibration
 from fasttext_app.training.trainer import Trainer, TrainingJob, ValidationCallback, train_classifier
@@ -69,7 +69,7 @@ def train_validated(
     if inspect:
         inspect(model)
     if report and job.group.is_main_process:
-        from fasttext_app.evaluation.report import write_report
+        from fasttext_app.evaluation.report.page import write_report
 
         rows = other.again() if isinstance(other, Replay) else _held_out_texts(texts, split)
         write_report(report, model, evaluate(model, rows, job.threads, for_report=True))

@@ -17,12 +17,12 @@ from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource, Replay, training_dataset
 from fasttext_app.data.splits import FOLDS
 from fasttext_app.errors import UserError
-from fasttext_app.evaluation.calibration import Fit, fit_calibration, held_out_scores
 from fasttext_app.evaluation.metrics import figure
-from fasttext_app.files import replacing
 from fasttext_app.losses import loss_named
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.storage.files import replacing
 from fasttext_app.training import defaults
+from fasttext_app.training.calibration.fit import Fit, fit_calibration, held_out_scores
 from fasttext_app.training.callbacks import Observer, Progress
 from fasttext_app.training.cross_fitting import (
     Split,

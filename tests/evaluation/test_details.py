@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fasttext_app
-from fasttext_app.evaluation import label_errors, label_view, tables, thresholds
+from fasttext_app.evaluation import label_errors, tables
 from fasttext_app.evaluation.evaluate import evaluate
 from fasttext_app.evaluation.label_errors import NO_LABEL, RIGHT_LABELS, ErrorCounts
+from fasttext_app.evaluation.report import label_view, thresholds
 from fasttext_app.io.memory import read_memory
 from fasttext_app.ragged import Ragged
 

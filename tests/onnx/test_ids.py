@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fasttext_app.export.onnx.graph import Graph
+from fasttext_app.export.onnx.ids import text_ids
+from fasttext_app.export.onnx.tokens import Tokenizer
 from fasttext_app.features.counted_ids import listed
 from fasttext_app.features.normalization import normalize
 from fasttext_app.features.tokens import tokenize
 from fasttext_app.native import arrow
-from fasttext_app.onnx.graph import Graph
-from fasttext_app.onnx.ids import text_ids
-from fasttext_app.onnx.tokens import Tokenizer
 from tests.helpers import encoder_for
 from tests.onnx.runtime import session_of
 

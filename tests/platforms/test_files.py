@@ -11,7 +11,7 @@ import pytest
 import fasttext_app
 from fasttext_app import compat
 from fasttext_app.native.memory import machine_bytes, usual_budget
-from fasttext_app.places import Place
+from fasttext_app.storage.places import Place
 from tests.helpers import APP, TEST, TRAIN
 
 SHARDS = ["a.jsonl", "2024/05/b.jsonl"]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import fasttext_app
-from fasttext_app.evaluation.scaling import fit_platt
 from fasttext_app.native import threads
 from fasttext_app.training import cross_fitting
+from fasttext_app.training.calibration.scaling import fit_platt
 from tests.helpers import TRAIN, examples_of
 
 

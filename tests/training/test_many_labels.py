@@ -10,11 +10,11 @@ import pytest
 import fasttext_app
 from fasttext_app import UserError
 from fasttext_app.config import Config
-from fasttext_app.evaluation.calibration import _by_rank
-from fasttext_app.evaluation.scaling import fit_temperature
 from fasttext_app.model import file
 from fasttext_app.ragged import Ragged
 from fasttext_app.training import defaults
+from fasttext_app.training.calibration.fit import _by_rank
+from fasttext_app.training.calibration.scaling import fit_temperature
 from tests.helpers import dataset_of
 
 LABELS = 5200

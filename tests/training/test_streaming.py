@@ -18,10 +18,10 @@ from fasttext_app.config import Config
 from fasttext_app.data.dataset import DatasetWriter, Segment, slice_segments
 from fasttext_app.data.shuffle import Shuffler, Texts
 from fasttext_app.data.sources import encode_like, open_source
-from fasttext_app.evaluation.calibration import calibrated
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.native import arrow
 from fasttext_app.native.memory import machine_bytes
+from fasttext_app.training.calibration.fit import calibrated
 from fasttext_app.training.loader import StreamingLoader
 from fasttext_app.training.trainer import Trainer, TrainingJob
 from tests.helpers import APP, TEST, TRAIN, examples_of, unpacked

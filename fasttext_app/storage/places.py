@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 from zipfile import BadZipFile
 
 from fasttext_app.errors import MissingPackage, UserError, require
-from fasttext_app.files import PathLike, is_data, replacing
+from fasttext_app.storage.files import PathLike, is_data, replacing
 
 _URL = re.compile(r"([a-z][\w+:]+://)(.*?)/*(::.*)?")
 _SECRETS = re.compile(r"(?<=://)(?:[^/]*|[^/:]*:[^@]*)@|\?[\w.-]+=.*")  # A login, or a signature.

@@ -9,17 +9,18 @@ from string import Template
 
 import numpy as np
 
-from fasttext_app.evaluation import plots, tables, thresholds
+from fasttext_app.evaluation import tables
 from fasttext_app.evaluation.analysis import ErrorAnalysis
 from fasttext_app.evaluation.details import Details
-from fasttext_app.evaluation.label_view import label_data
-from fasttext_app.evaluation.markup import Places, section
-from fasttext_app.evaluation.matrix import confusion_matrix
 from fasttext_app.evaluation.metrics import Evaluation
-from fasttext_app.evaluation.mistakes import mistake_list
+from fasttext_app.evaluation.report import plots, thresholds
+from fasttext_app.evaluation.report.label_view import label_data
+from fasttext_app.evaluation.report.markup import Places, section
+from fasttext_app.evaluation.report.matrix import confusion_matrix
+from fasttext_app.evaluation.report.mistakes import mistake_list
 from fasttext_app.evaluation.tables import TextTable
-from fasttext_app.files import replacing
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.storage.files import replacing
 
 _ROWS, _ROWS_WITHOUT_SCRIPT = 15, 100
 _BEST_ONLY = "<p>These count each text's best label alone, whatever its probability.</p>"
@@ -110,7 +111,7 @@ def _of_values(model: Classifier, analysis: ErrorAnalysis) -> str:
 
 
 def _resource(name: str) -> str:
-    return resources.files("fasttext_app.evaluation").joinpath(name).read_text("utf-8")
+    return resources.files("fasttext_app.evaluation.report").joinpath(name).read_text("utf-8")
 
 
 def _headline(scores: Evaluation) -> str:

@@ -6,8 +6,8 @@ import numpy as np
 
 from fasttext_app.evaluation.analysis import LONGEST_MISTAKE, ErrorAnalysis, Mistake
 from fasttext_app.evaluation.explain import can_explain, explain
-from fasttext_app.evaluation.markup import Places, label_link, safe
-from fasttext_app.evaluation.plots import value_format
+from fasttext_app.evaluation.report.markup import Places, label_link, safe
+from fasttext_app.evaluation.report.plots import value_format
 from fasttext_app.model.classifier import Classifier
 
 _MOST_MARKS = 300  # In one text. A browser is slow to lay out many thousands.

@@ -6,9 +6,9 @@ An invisible character may have kept a mark from its letter. The two are then co
 import numpy as np
 from numpy.typing import NDArray
 
+from fasttext_app.export.onnx.characters import Characters
+from fasttext_app.export.onnx.graph import Graph, Value
 from fasttext_app.native.characters import POINT_BITS, TABLES
-from fasttext_app.onnx.characters import Characters
-from fasttext_app.onnx.graph import Graph, Value
 
 _MOST_MARKS = 3  # That one character in NFKC form holds.
 _COMBINING_CLASSES = 256

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fasttext_app.export.onnx.graph import Graph, Value
 from fasttext_app.features.tfidf import TableSpec, TfidfTransform, table_specs
 from fasttext_app.model import packing
 from fasttext_app.model.classifier import Classifier, ProductCodes
-from fasttext_app.onnx.graph import Graph, Value
 
 _IDS_A_ROW = 3  # With fewer, an array of every id's row is smaller than a hash table.
 _TINY = np.finfo(np.float32).tiny

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.config import Features
+from fasttext_app.export.onnx.graph import Graph, Value
 from fasttext_app.features import normalization as layout
 from fasttext_app.native.characters import POINT_BITS, TABLES, character_classes
-from fasttext_app.onnx.graph import Graph, Value
 
 _POINTS = 0x110000
 _CURLY_QUOTES = "‘’“”"  # The only characters in NFKC form that `normalize` changes.

@@ -7,6 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fasttext_app.config import Features
+from fasttext_app.export.onnx.characters import Characters, decode, encode
+from fasttext_app.export.onnx.graph import Graph, Value
+from fasttext_app.export.onnx.normalization import strip_invisible
 from fasttext_app.features.tokens import END_OF_TEXT
 from fasttext_app.native.characters import (
     LABEL_PREFIX,
@@ -16,9 +19,6 @@ from fasttext_app.native.characters import (
     UNSPACED,
     character_classes,
 )
-from fasttext_app.onnx.characters import Characters, decode, encode
-from fasttext_app.onnx.graph import Graph, Value
-from fasttext_app.onnx.normalization import strip_invisible
 
 # A byte has its character's class. Two more are for the bytes after a character's first.
 _IN_SYMBOL, _IN_UNSPACED, _CLASSES = range(4, 7)

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
+from fasttext_app.export.onnx.graph import Value
 from fasttext_app.losses import IDENTITY, SIGMOID, SOFTMAX, STEPPED_SIGMOID, TREE
 from fasttext_app.model.head import NUDGE, ODDS_CEILING, Head
 from fasttext_app.model.shortlist import PROBES, Shortlist
-from fasttext_app.onnx.graph import Value
 
 
 def probabilities(head: Head, hidden: Value) -> Value:

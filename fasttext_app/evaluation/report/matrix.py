@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from fasttext_app.evaluation.markup import Places, label_link, label_name, safe, scrolling
 from fasttext_app.evaluation.metrics import Evaluation
+from fasttext_app.evaluation.report.markup import Places, label_link, label_name, safe, scrolling
 
 MATRIX_LABELS = 30
 

@@ -7,7 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.compression.importance import (
+from fasttext_app.config import bytes_in
+from fasttext_app.data.prepared import PreparedFolder
+from fasttext_app.data.sources import DataSource, encode_like
+from fasttext_app.errors import UserError
+from fasttext_app.evaluation.analysis import warn_of_unseen_labels
+from fasttext_app.evaluation.evaluate import evaluate
+from fasttext_app.evaluation.metrics import Evaluation
+from fasttext_app.export.compression.importance import (
     MEMORY_FACTOR,
     Importance,
     Plan,
@@ -15,20 +22,13 @@ from fasttext_app.compression.importance import (
     cautious_plan,
     frequencies,
 )
-from fasttext_app.config import bytes_in
-from fasttext_app.data.prepared import PreparedFolder
-from fasttext_app.data.sources import DataSource, encode_like
-from fasttext_app.errors import UserError
-from fasttext_app.evaluation.analysis import warn_of_unseen_labels
-from fasttext_app.evaluation.calibration import calibrated
-from fasttext_app.evaluation.evaluate import evaluate
-from fasttext_app.evaluation.metrics import Evaluation
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.file import size_of
 from fasttext_app.model.packing import IDF_LEVELS, rounded
 from fasttext_app.native import arrow
+from fasttext_app.training.calibration.fit import calibrated
 
 log = logging.getLogger(__name__)
 

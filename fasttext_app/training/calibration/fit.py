@@ -9,18 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.data.dataset import EncodedDataset
-from fasttext_app.evaluation.metrics import CoveragePoint, Reliability
-from fasttext_app.evaluation.scaling import Scaling, fit_odds, fit_platt, fit_temperature
+from fasttext_app.evaluation.metrics import MIN_EXAMPLES, CoveragePoint, Reliability
 from fasttext_app.losses import SIGMOID, SOFTMAX, loss_named
 from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.head import Floats, with_odds
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, row_numbers
 from fasttext_app.tasks import MULTI_LABEL, OPTIONAL_LABELS, SINGLE_LABEL, Task, true_labels
+from fasttext_app.training.calibration.scaling import Scaling, fit_odds, fit_platt, fit_temperature
 
 log = logging.getLogger(__name__)
 
-MIN_EXAMPLES = 20  # A precision is not believed on fewer.
 TOO_FEW = f"Calibrating needs {MIN_EXAMPLES} held-out examples with a label, so it is left out."
 _MAX_SCORES = 2**23  # Texts × labels. A larger validation set is sampled.
 _MAX_RANKED = 4000  # The texts whose scores are kept by rank, under a sampled softmax.

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from fasttext_app.errors import UserError, first_line, require
-from fasttext_app.files import PathLike
+from fasttext_app.storage.files import PathLike
 
 _HUB_FILE = re.compile(
     r"""hf:// (?:(?P<kind>model|dataset|space)s/)?+ (?P<repository>[^/@]+/[^/@]+)
@@ -26,7 +26,7 @@ def shown(name: PathLike) -> str:
     """For a message: a URL loses its login and its signature."""
     if not is_url(name):
         return _copied_from.get(Path(name), str(Path(name)))
-    from fasttext_app.places import Place
+    from fasttext_app.storage.places import Place
 
     return str(Place.of(name))
 
@@ -40,7 +40,7 @@ def model_on_disk(name: PathLike) -> Iterator[Path]:
     if not is_url(name):
         yield Path(name)
         return
-    from fasttext_app.places import Place
+    from fasttext_app.storage.places import Place
 
     place = Place.of(name)
     is_cached = place.protocol == "hf://" and not place.path.startswith("buckets/")

@@ -12,8 +12,8 @@ from fasttext_app.evaluation.label_errors import (
     RIGHT_LABELS,
     LabelErrors,
 )
-from fasttext_app.evaluation.markup import Places
 from fasttext_app.evaluation.metrics import Evaluation
+from fasttext_app.evaluation.report.markup import Places
 from fasttext_app.model.classifier import Classifier
 
 MAX_CHARACTERS = 3_000_000  # Of all the examples together.

@@ -5,12 +5,12 @@ The hashes rely on 64-bit multiplication wrapping around.
 
 import numpy as np
 
+from fasttext_app.export.onnx.characters import STARTS_CHARACTER
+from fasttext_app.export.onnx.graph import Value
+from fasttext_app.export.onnx.tokens import WORD_EDGES, Tokenizer, Tokens
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.tokens import END_OF_TEXT, FNV_START, keys_of
 from fasttext_app.native import arrow
-from fasttext_app.onnx.characters import STARTS_CHARACTER
-from fasttext_app.onnx.graph import Value
-from fasttext_app.onnx.tokens import WORD_EDGES, Tokenizer, Tokens
 
 _KEY_MULTIPLIER = 0x5851F42D_01000193  # Its low half is FNV's prime.
 _NGRAM_MULTIPLIER = 116049371

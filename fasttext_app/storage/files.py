@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fasttext_app.drafts import clear_drafts, drafting
 from fasttext_app.errors import UserError
+from fasttext_app.storage.drafts import clear_drafts, drafting
 
 PathLike = str | os.PathLike[str]
 

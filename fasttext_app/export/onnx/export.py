@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from fasttext_app.errors import UserError
+from fasttext_app.export.onnx.graph import Graph, Value
+from fasttext_app.export.onnx.head import probabilities
+from fasttext_app.export.onnx.ids import text_ids
+from fasttext_app.export.onnx.pooling import pooled
+from fasttext_app.export.onnx.tokens import Tokenizer
 from fasttext_app.features.encoder import Encoder
-from fasttext_app.files import replacing
 from fasttext_app.model.classifier import Classifier
-from fasttext_app.onnx.graph import Graph, Value
-from fasttext_app.onnx.head import probabilities
-from fasttext_app.onnx.ids import text_ids
-from fasttext_app.onnx.pooling import pooled
-from fasttext_app.onnx.tokens import Tokenizer
+from fasttext_app.storage.files import replacing
 
 
 def write(model: Classifier, path: Path) -> None:

@@ -6,10 +6,10 @@ from fasttext_app.compat import codec
 from fasttext_app.compat.convert import to_file
 from fasttext_app.compat.vec import write_word_vectors
 from fasttext_app.errors import UserError, require
-from fasttext_app.files import check_writable
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.threads import thread_count
+from fasttext_app.storage.files import check_writable
 
 
 def export_model(model: Classifier, path: Path, threads: int | None = None) -> None:
@@ -24,7 +24,7 @@ def export_model(model: Classifier, path: Path, threads: int | None = None) -> N
             write_word_vectors(model, path, thread_count(threads))
         case ".onnx":
             require("onnx", "Writing an ONNX file", "onnx")
-            from fasttext_app.onnx.export import write
+            from fasttext_app.export.onnx.export import write
 
             write(model, path)
         case _:

@@ -3,10 +3,9 @@
 import numpy as np
 
 from fasttext_app.errors import UserError
-from fasttext_app.evaluation.calibration import MIN_EXAMPLES
 from fasttext_app.evaluation.details import Details
-from fasttext_app.evaluation.metrics import Curve, share
-from fasttext_app.evaluation.plots import value_format
+from fasttext_app.evaluation.metrics import MIN_EXAMPLES, Curve, share
+from fasttext_app.evaluation.report.plots import value_format
 from fasttext_app.evaluation.tables import FLAG, TextTable
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.predictor import Predictor

@@ -1,0 +1,1 @@
+"""Fitting probabilities and thresholds to the scores of held-out examples."""
