@@ -32,6 +32,10 @@ class ExampleKeywords(TextKeywords, total=False):
 
     label_column: str | int | Sequence[str | int] | None
     empty_means_none: bool | None
+    skip_empty: bool | None
+    skip_label: str | float | Sequence[str | float] | None
+    none_label: str | float | Sequence[str | float] | None
+    labels_as_written: bool | None
     label_separator: str | None
     labels_file: PathLike | None
 

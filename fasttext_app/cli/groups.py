@@ -19,6 +19,14 @@ def _input_flag(help: str, metavar: str) -> Any:
     return Annotated[str | None, setting(help, metavar, "Input")]
 
 
+def _repeated_flag(help: str, metavar: str) -> Any:
+    return Annotated[list[str] | None, setting(help, metavar, "Input")]
+
+
+def _switch(flag: str, help: str) -> Any:
+    return Annotated[bool | None, Option(flag, help=help, rich_help_panel="Input")]
+
+
 def _setting_flags(panel: str, *names: str) -> dict[str, Any]:
     return {
         name: Annotated[SETTINGS[name].types[0] | None, option_for(name, panel)]
@@ -33,18 +41,12 @@ TEXTS = {
         "extension's.",
         "FORMAT",
     ),
-    "text_column": Annotated[
-        list[str] | None,
-        setting(
-            "The text's column: a name such as meta.text, or a position from 1. Repeat it to "
-            "join several.",
-            "COLUMN",
-            "Input",
-        ),
-    ],
-    "no_header": Annotated[
-        bool | None, Option("--no-header", help="The first row is data.", rich_help_panel="Input")
-    ],
+    "text_column": _repeated_flag(
+        "The text's column: a name such as meta.text, or a position from 1. Repeat it to join "
+        "several.",
+        "COLUMN",
+    ),
+    "no_header": _switch("--no-header", "The first row is data."),
     "delimiter": _input_flag("What separates a CSV's cells. By default it is found.", "CHARACTER"),
     "quote": _input_flag("What encloses a CSV's cells, or none. Default \".", "CHARACTER"),
     "escape": _input_flag(
@@ -54,23 +56,20 @@ TEXTS = {
     "encoding": _input_flag("The text files' encoding. Default UTF-8.", "NAME"),
 }
 EXAMPLES = TEXTS | {
-    "label_column": Annotated[
-        list[str] | None,
-        setting(
-            "The label's column: a name, or a position from 1. Repeat it if each label has a "
-            "column of 0 and 1.",
-            "COLUMN",
-            "Input",
-        ),
-    ],
-    "empty_means_none": Annotated[
-        bool | None,
-        Option(
-            "--empty-means-none",
-            help="A text with a blank label is an example to which no label applies.",
-            rich_help_panel="Input",
-        ),
-    ],
+    "label_column": _repeated_flag(
+        "The label's column: a name, or a position from 1. Repeat it for several columns of "
+        "labels, or if each label has a column of 0 and 1.",
+        "COLUMN",
+    ),
+    "empty_means_none": _switch(
+        "--empty-means-none", "A text with a blank label is an example to which no label applies."
+    ),
+    "skip_empty": _switch("--skip-empty", "Leave out the texts with a blank label, however many."),
+    "skip_label": _repeated_flag("Leave out the rows with this label. It can be repeated.", "NAME"),
+    "none_label": _repeated_flag(
+        "This name means that no label applies. It can be repeated.", "NAME"
+    ),
+    "labels_as_written": _switch("--labels-as-written", "Accept labels that look misread."),
     "label_separator": _input_flag("What stands between several labels in a cell.", "TEXT"),
     "labels_file": Annotated[
         Path | None,

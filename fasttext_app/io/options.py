@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,12 @@ ColumnName = str | int  # A name, a nested name such as `meta.text`, or a positi
 _TYPES: list[tuple[Any, str, str]] = [
     (str, "a string", "input_format label_separator encoding delimiter quote escape"),
     (str | Integral, "a name or a position", "text_column label_column weight_column sheet keep"),
+    (str | Real, "a label", "skip_label none_label"),
     (str | os.PathLike, "a path", "labels_file"),
-    (Integral | np.bool_, "True or False", "no_header empty_means_none"),
+    (Integral | np.bool_, "True or False", "no_header empty_means_none skip_empty"),
+    (Integral | np.bool_, "True or False", "labels_as_written"),
 ]
-_REPEATABLE = ("text_column", "label_column", "keep")
+_REPEATABLE = ("text_column", "label_column", "skip_label", "none_label", "keep")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class ReadOptions:
     text_column: Sequence[ColumnName] = ()
     label_column: Sequence[ColumnName] = ()  # If there are several, each is one label's 0 or 1.
     empty_means_none: bool = False
+    skip_empty: bool = False  # Leave out the rows with a blank label, however many they are.
+    skip_label: Sequence[str | float] = ()  # Rows with one of these labels are left out.
+    none_label: Sequence[str | float] = ()  # These names mean that no label applies.
+    labels_as_written: bool = False  # Accept labels that look misread.
     weight_column: ColumnName | None = None
     no_header: bool = False
     label_separator: str | None = None
@@ -59,6 +65,13 @@ class ReadOptions:
                 "A regression learns one number for every text. Give one --label-column, and "
                 "leave out --empty-means-none."
             )
+        if self.model_numeric and self.none_label:
+            raise UserError(
+                "A regression learns one number for every text. To leave out the rows that have "
+                "none, pass --skip-label in place of --none-label."
+            )
+        if self.empty_means_none and self.skip_empty:
+            raise UserError("Pass --empty-means-none or --skip-empty, not both.")
         if self.label_separator == "":
             raise UserError("The label separator is empty. Give one such as ',' or '|'.")
         if self.delimiter in ("tab", "\\t"):
