@@ -7,7 +7,6 @@ chooses it from the data.
 
 import difflib
 import json
-import logging
 import numbers
 import os
 import re
@@ -25,10 +24,10 @@ from fasttext_app.storage.files import PathLike
 COMBINERS = ("sum", "mean", "sqrtn")
 MAX_CHAR_NGRAM = 16
 MAX_THREADS = 1024
-RECIPES = Path(__file__).resolve().with_name("configs")
+_PACKAGE = Path(__file__).resolve().parent
+# The recipes are in the repository's `configs/`, which the build copies into the package.
+RECIPES = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "configs"
 RECIPE_NAMES = sorted(path.stem for path in RECIPES.glob("*.toml"))
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -387,8 +386,9 @@ def _read(config: PathLike) -> dict[str, Any]:
         raise ArgumentTypeError(f"config must be a path or a recipe's name, not {config!r}.")
     path = Path(config)
     try:
-        if path.stem in RECIPE_NAMES and _means_recipe(path):
-            path = RECIPES / f"{path.stem}.toml"
+        is_own_file = path.exists() and not path.is_dir()
+        if str(path) in RECIPE_NAMES and not is_own_file:
+            path = RECIPES / f"{path}.toml"
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         _build(values)
     except OSError as error:
@@ -401,14 +401,3 @@ def _read(config: PathLike) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid TOML in UTF-8: {error}.") from error
     return values
-
-
-def _means_recipe(path: Path) -> bool:
-    """A recipe is NAME, or configs/NAME.toml as in the first release. An existing file wins."""
-    if path.exists() and not path.is_dir():
-        return False
-    old_folders = Path("configs").resolve(), RECIPES.parent.with_name("configs")
-    if path.suffix == ".toml" and path.parent.resolve() in old_folders:
-        log.info(f"There is no file {path}, so the built-in recipe {path.stem} is used.")
-        return True
-    return str(path) == path.stem

@@ -35,13 +35,9 @@ class Metadata(MetadataHookInterface):
 
 class Files(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        main, target = main_folder(self.root), Path()
-        names = [
-            path.relative_to(main) for path in main.glob("fasttext_app/**/*") if path.is_file()
-        ]
+        main = main_folder(self.root)
+        targets = {"fasttext_app": "fasttext_app", "configs": "fasttext_app/recipes"}
         if self.target_name == "sdist":
-            names.append(Path("pyproject.toml"))
-            target = Path(COPY)
-        for name in names:
-            if "__pycache__" not in name.parts:
-                build_data["force_include"][str(main / name)] = (target / name).as_posix()
+            targets = {name: f"{COPY}/{name}" for name in (*targets, "pyproject.toml")}
+        for name, target in targets.items():
+            build_data["force_include"][str(main / name)] = target

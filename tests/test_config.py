@@ -94,7 +94,7 @@ def test_a_recipe_is_found_by_name(name, tmp_path, monkeypatch):
     (tmp_path / name).mkdir()  # A folder of that name, such as a clone of fastText, is no config.
     expected = Config.load(RECIPES / f"{name}.toml")
     assert expected.given and f"| `{name}` |" in (ROOT / "docs/settings.md").read_text("utf-8")
-    for spelling in (name, f"configs/{name}.toml", ROOT / f"configs/{name}.toml"):
+    for spelling in (name, ROOT / f"configs/{name}.toml"):
         assert Config.load(spelling) == expected
 
 
@@ -107,7 +107,7 @@ def test_a_file_beats_a_recipe(path, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["langids", "", "langid.toml", "mine/langid", "mine/configs/langid.toml"]
+    "name", ["langids", "", "langid.toml", "mine/langid", "configs/langid.toml"]
 )
 def test_an_unknown_name_lists_the_recipes(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -14,7 +14,6 @@ from fasttext_app.cli import app, groups
 from fasttext_app.config import SETTINGS, Features
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.sklearn import FastTextClassifier
-from tests.helpers import ROOT
 
 TYPED = get_type_hints(keywords.TuneKeywords) | get_type_hints(keywords.TrainKeywords)
 COMMANDS = get_command(app).commands
@@ -81,9 +80,3 @@ def test_a_setting_with_a_help_text_is_a_flag():
     for name, setting in described.items():
         assert flags[name].help.startswith(setting.help)
     assert flags["buckets"].help.endswith(f" Default {SETTINGS['buckets'].default:,}.")
-
-
-def test_the_manual_and_the_help_name_no_folder_of_recipes():
-    pages = [path.read_text("utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"))]
-    helps = [each.help or "" for command in COMMANDS.values() for each in command.params]
-    assert not [text[:50] for text in pages + helps if "configs/" in text]

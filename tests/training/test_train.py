@@ -8,7 +8,7 @@ from fasttext_app import UserError
 from fasttext_app.training import defaults, pruning
 from tests.helpers import ROOT, TEST, TRAIN, examples_of, unpacked
 
-CONFIGS = sorted((ROOT / "fasttext_app/configs").glob("*.toml"))
+CONFIGS = sorted((ROOT / "configs").glob("*.toml"))
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
