@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 from fasttext_app.errors import printable
 from fasttext_app.storage.files import replacing
+from fasttext_app.storage.permissions import EVERYONE, Readers
 
 if TYPE_CHECKING:
     from fasttext_app.training.callbacks import Observer, Progress
@@ -50,13 +51,13 @@ def be_quiet(level: int = logging.WARNING) -> None:
 
 
 @contextmanager
-def results(path: Path | None) -> Iterator[BinaryIO]:
+def results(path: Path | None, readers: Readers = EVERYONE) -> Iterator[BinaryIO]:
     """A file that appears only when complete, or standard output, whose reader may close early."""
     if path:
         from fasttext_app.io.streams import through_compression
 
         with (
-            replacing(path) as draft,
+            replacing(path, readers=readers) as draft,
             draft.open("ab") as file,
             through_compression(file, path, "wb") as stream,
         ):

@@ -7,15 +7,15 @@ that a library puts beside the draft, and has a file that is locked for as long 
 import os
 import re
 import shutil
-import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from fasttext_app.storage.permissions import EVERYONE, Readers, copy_permissions
+
 _LOCK, _NEW, _OLD = "lock", "new", "old"
-_ACL = "system.posix_acl_access"
 
 if sys.platform == "win32":
     import msvcrt
@@ -36,7 +36,7 @@ else:
 
 
 @contextmanager
-def drafting(final: Path) -> Iterator[Path]:
+def drafting(final: Path, readers: Readers = EVERYONE) -> Iterator[Path]:
     """Yield a path for a file or a folder, and on success move it to `final`. Raises `OSError`."""
     folder = final.with_name(f".{final.name}.{os.urandom(4).hex()}.partial")
     try:
@@ -46,7 +46,7 @@ def drafting(final: Path) -> Iterator[Path]:
                 _lock(lock)
             lock.write(b"%d\n" % os.getpid())
             yield folder / _NEW
-            _publish(folder / _NEW, final)
+            _publish(folder / _NEW, final, readers)
     finally:
         with suppress(OSError):
             _remove(folder, final)
@@ -95,9 +95,9 @@ def _remove(folder: Path, final: Path) -> None:
     shutil.rmtree(folder)
 
 
-def _publish(draft: Path, final: Path) -> None:
+def _publish(draft: Path, final: Path, readers: Readers) -> None:
     """The content reaches the disk before the new name does, and that before the old one goes."""
-    _finish(draft, final if final.exists() else None)
+    _finish(draft, final if final.exists() else None, readers)
     _flush_folder(draft.parent)
     _flush_folder(final.parent)
     if final.is_dir():
@@ -106,8 +106,8 @@ def _publish(draft: Path, final: Path) -> None:
     _flush_folder(final.parent)
 
 
-def _finish(new: Path, old: Path | None) -> None:
-    """Give a file, or a folder and its files, the permissions of `old`, and flush them.
+def _finish(new: Path, old: Path | None, readers: Readers) -> None:
+    """Give a file, or a folder and its files, their permissions, and flush them.
 
     A file with a new name takes those of the most private file in the old folder.
     """
@@ -115,35 +115,23 @@ def _finish(new: Path, old: Path | None) -> None:
         earlier = {path.name: path for path in old.iterdir() if path.is_file()} if old else {}
         most_private = min(earlier.values(), key=_access_of_others, default=None)
         for path in new.iterdir():
-            _finish(path, earlier.get(path.name, most_private))
-        _copy_permissions(old, new)
+            _finish(path, earlier.get(path.name, most_private), readers)
+        _set_permissions(new, old, readers)
         _flush_folder(new)
     else:
         with new.open("rb+") as file:  # Windows flushes only what is open for writing.
-            _copy_permissions(old, new)
+            _set_permissions(new, old, readers)
             os.fsync(file)
+
+
+def _set_permissions(new: Path, old: Path | None, readers: Readers) -> None:
+    if old:
+        copy_permissions(old, new)
+    readers.restrict(new)
 
 
 def _access_of_others(path: Path) -> int:
     return (path.stat().st_mode & 0o077).bit_count()
-
-
-def _copy_permissions(old: Path | None, new: Path) -> None:
-    """The mode, the group and Linux's ACL, and the owner if this process may give files away."""
-    if old is None or sys.platform == "win32":
-        return
-    status = old.stat()
-    mode = stat.S_IMODE(status.st_mode)
-    if sys.platform == "linux":
-        with suppress(OSError):  # Most files have none.
-            os.setxattr(new, _ACL, os.getxattr(old, _ACL))
-    for owner in (-1, status.st_uid):
-        with suppress(OSError):
-            os.chown(new, owner, status.st_gid)
-    if new.stat().st_gid != status.st_gid:  # Another group gets no more than everyone had.
-        mode &= ~0o070 | (mode & 0o007) << 3
-    if mode != stat.S_IMODE(new.stat().st_mode):  # Some file systems have one mode for all.
-        new.chmod(mode)
 
 
 def _flush_folder(folder: Path) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fasttext_app.errors import UserError
 from fasttext_app.storage.drafts import clear_drafts, drafting
+from fasttext_app.storage.permissions import EVERYONE, Readers
 
 PathLike = str | os.PathLike[str]
 
@@ -91,7 +92,7 @@ def check_writable(target: Path) -> None:
     if target.is_dir():
         raise UserError(f"{target} is a folder. Name a file to write.")
     folder = next(parent for parent in target.resolve().parents if parent.exists())
-    if not _is_stream(target) and not (folder.is_dir() and os.access(folder, os.W_OK)):
+    if not is_stream(target) and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise UserError(f"Cannot write {target}: {folder} is not a writable folder.")
 
 
@@ -118,13 +119,14 @@ def _input_identity(file: Path) -> tuple[int, ...]:
 
 
 @contextmanager
-def replacing(target: Path, clear: bool = True) -> Iterator[Path]:
+def replacing(target: Path, clear: bool = True, readers: Readers = EVERYONE) -> Iterator[Path]:
     """Yield a path to write a file or folder at, which becomes `target` on success.
 
     `clear` first removes the drafts of killed runs, for which it lists the target's folder.
+    The result has the permissions of what it replaces, or the usual ones, cut down to `readers`.
     """
     _refuse_url(target)
-    if _is_stream(target):
+    if is_stream(target):
         yield target
         return
     final = target.resolve()
@@ -132,7 +134,7 @@ def replacing(target: Path, clear: bool = True) -> Iterator[Path]:
         final.parent.mkdir(parents=True, exist_ok=True)
         if clear:
             clear_drafts(final)
-        with drafting(final) as draft:
+        with drafting(final, readers) as draft:
             yield draft
     except OSError as error:
         raise UserError(
@@ -141,7 +143,7 @@ def replacing(target: Path, clear: bool = True) -> Iterator[Path]:
         ) from error
 
 
-def _is_stream(target: Path) -> bool:
+def is_stream(target: Path) -> bool:
     """Devices and pipes are written in place: a rename would replace them with a file."""
     redirected = str(target) in ("/dev/stdout", "/dev/stderr") or target.parent == Path("/dev/fd")
     return redirected or (target.exists() and not target.is_file() and not target.is_dir())

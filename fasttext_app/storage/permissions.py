@@ -1,0 +1,81 @@
+"""Who may read an output: no more than may read its data, or the file that it replaces."""
+
+import os
+import stat
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+_ACL = "system.posix_acl_access"
+
+
+@dataclass(frozen=True)
+class Readers:
+    """Who may read a file besides its owner: everyone, one group, or nobody."""
+
+    everyone: bool = False
+    group: int | None = None
+
+    @classmethod
+    def of(cls, file: Path | int) -> "Readers":
+        """Of a file, a folder or a descriptor. A pipe's mode says nothing of what it carries."""
+        status = os.stat(file)  # noqa: PTH116
+        is_stored = stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)
+        if sys.platform == "win32" or not is_stored or status.st_mode & 0o044 == 0o044:
+            return EVERYONE
+        # With an ACL, the group's bits are only an upper bound for the users that it lists.
+        if status.st_mode & stat.S_IRGRP and not _acl_of(file):
+            return cls(group=status.st_gid)
+        return OWNER
+
+    def __and__(self, other: "Readers") -> "Readers":
+        """Those who may read both."""
+        if self.everyone:
+            return other
+        return self if other.everyone or other == self else OWNER
+
+    def restrict(self, path: Path) -> None:
+        """Close a file or a folder to all but these readers. It never becomes more open."""
+        if self.everyone:
+            return
+        group = (self & Readers.of(path)).group
+        if group is not None:
+            with suppress(OSError):  # Only a member of a group may give it a file.
+                os.chown(path, -1, group)
+        status = path.stat()
+        closed = 0o007 if status.st_gid == group else 0o077
+        _set_mode(path, stat.S_IMODE(status.st_mode) & ~closed)
+
+
+EVERYONE = Readers(everyone=True)
+OWNER = Readers()
+
+
+def copy_permissions(old: Path, new: Path) -> None:
+    """The mode, the group and Linux's ACL, and the owner if this process may give files away."""
+    if sys.platform == "win32":
+        return
+    status = old.stat()
+    mode = stat.S_IMODE(status.st_mode)
+    if acl := _acl_of(old):
+        with suppress(OSError):
+            os.setxattr(new, _ACL, acl)
+    for owner in (-1, status.st_uid):
+        with suppress(OSError):
+            os.chown(new, owner, status.st_gid)
+    if new.stat().st_gid != status.st_gid:  # Another group gets no more than everyone had.
+        mode &= ~0o070 | (mode & 0o007) << 3
+    _set_mode(new, mode)
+
+
+def _acl_of(file: Path | int) -> bytes | None:
+    if sys.platform == "linux":
+        with suppress(OSError):  # Most files have none.
+            return os.getxattr(file, _ACL)
+    return None
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    if mode != stat.S_IMODE(path.stat().st_mode):  # Some file systems have one mode for all.
+        path.chmod(mode)
