@@ -125,7 +125,7 @@ data/%/train.txt data/%/test.txt: | $(READY)
 	$(BIN)/python -m tools.fetch $* $(@D) --source "$(SOURCE)"
 
 # A copy that changes only when CONFIG's content does, whichever file or recipe CONFIG names.
-$(RUN)/config.toml: TOML = $(or $(wildcard $(CONFIG)),fasttext_app/configs/$(notdir $(RUN)).toml)
+$(RUN)/config.toml: TOML = $(or $(wildcard $(CONFIG)),configs/$(notdir $(RUN)).toml)
 $(RUN)/config.toml: FORCE
 	@mkdir -p $(@D) && { cmp -s $(TOML) $@ || cp $(TOML) $@; }
 
