@@ -106,6 +106,11 @@ def folds(
             yield fold
 
 
+def copies_of(validation: EncodedDataset, dataset: EncodedDataset) -> HoldOut:
+    """The examples of `dataset` that repeat a text of `validation`, which has the same encoder."""
+    return HoldOut(np.intersect1d(dataset_keys(validation), dataset_keys(dataset)))
+
+
 def text_keys(ids: Ragged) -> Keys:
     """A hash of each text's ids: texts that the model cannot tell apart share one."""
     return row_keys(ids, COLUMNS, ids.weights)

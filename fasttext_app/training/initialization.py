@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from fasttext_app.config import Bags, Config, Training
 from fasttext_app.data.batch import DatasetStats
 from fasttext_app.data.dataset import EncodedDataset
-from fasttext_app.data.sources import DataSource, training_dataset
+from fasttext_app.data.sources import DataSource, encode_like, training_dataset
 from fasttext_app.engines.interface import State
 from fasttext_app.features.counted_ids import counted_texts
 from fasttext_app.features.tfidf import TfidfTransform, inverse_frequency
@@ -14,9 +14,11 @@ from fasttext_app.losses import loss_named
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.linear import NARROW, aligned_zeros
 from fasttext_app.native.memory import check_memory
+from fasttext_app.native.threads import thread_count
 from fasttext_app.tasks import MULTI_LABEL, REGRESSION, Task, task_of_data
 from fasttext_app.training import defaults
 from fasttext_app.training.pruning import trained_ids
+from fasttext_app.training.relevance import RowScales
 
 
 class Initializer:
@@ -27,6 +29,13 @@ class Initializer:
 
     def read(self, data: DataSource, config: Config, budget: int) -> EncodedDataset:
         return training_dataset(data, config, budget)
+
+    def read_validation(
+        self, data: DataSource, dataset: EncodedDataset, config: Config
+    ) -> EncodedDataset:
+        """Separate validation data, with the features and the labels of `dataset`."""
+        threads = thread_count(config.runtime.threads)
+        return encode_like(data, dataset.encoder, dataset.label_names, threads)
 
     def settings(self, config: Config, dataset: EncodedDataset) -> Training:
         return defaults.for_data(config, dataset.encoder.settings, dataset.stats)
@@ -76,6 +85,11 @@ class Initializer:
             idf = inverse_frequency(dataset.frequencies[row_ids], len(dataset))
             rare_idf = float(inverse_frequency(np.array(1), len(dataset)))
         return TfidfTransform(bags, row_ids, idf, rare_idf, dataset.encoder)
+
+    def row_scales(
+        self, dataset: EncodedDataset, tfidf: TfidfTransform, settings: Training
+    ) -> RowScales:
+        return RowScales(dataset, tfidf, settings)
 
     def label_counts(self, stats: DatasetStats) -> NDArray[np.int64]:
         return stats.label_counts
