@@ -26,6 +26,7 @@ from fasttext_app.model.head import Floats, Head
 from fasttext_app.model.tables import largest_cell, scaled
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.ragged import Ragged, emptied, weights_of
+from fasttext_app.storage.permissions import EVERYONE, Readers
 from fasttext_app.tasks import SINGLE_LABEL, Task
 
 if TYPE_CHECKING:
@@ -82,6 +83,8 @@ class Classifier:
     backend_factory: BackendFactory = CpuBackend
     origin: str = "The model"  # What to call it in a message: its file, if it has one.
     product_codes: ProductCodes | None = None  # They keep an ONNX file as small as the `.ftz`.
+    abstains: bool = True  # Whether a text in which it knows nothing gets no label.
+    readers: Readers = EVERYONE  # Who may read its data, and so any file that it is written to.
 
     @property
     def width(self) -> int:

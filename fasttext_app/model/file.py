@@ -16,12 +16,12 @@ from fasttext_app.model import container, packing
 from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.container import Arrays, Description
 from fasttext_app.model.head import MOST_ODDS, Head
+from fasttext_app.model.migrations import VERSION, fingerprinted, migrated
 from fasttext_app.model.tables import is_sparse
-from fasttext_app.native.characters import LABEL_PREFIX
-from fasttext_app.storage.files import Readable, check_writable, replacing
-from fasttext_app.tasks import TASKS, implied_task
+from fasttext_app.storage.files import Readable, replacing
+from fasttext_app.storage.outputs import MODEL
+from fasttext_app.tasks import TASKS
 
-VERSION = 4  # A model is written in the lowest version that holds it, for earlier releases.
 FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
 _KEY = "fasttext_app"
 _ARRAYS = (
@@ -33,23 +33,25 @@ _ARRAYS = (
 
 def pack(classifier: Classifier) -> tuple[Description, Arrays]:
     tfidf, head, calibration = classifier.tfidf, classifier.head, classifier.calibration
+    width = head.weight.shape[1]
     description = {
-        "version": 3 if classifier.code_bits else 2,
+        "version": VERSION,
+        "task": classifier.task.name,
         "labels": classifier.labels,
-        "features": classifier.encoder.settings.to_stored(),
-        "bags": asdict(tfidf.settings),
-        "training": classifier.training.to_stored(),
-        "rare_idf": tfidf.rare_idf,
-        "stepped": head.stepped,
         "label_prefix": classifier.label_prefix,
+        "text_columns": list(classifier.text_columns),
+        "features": asdict(classifier.encoder.settings),
+        "bags": asdict(tfidf.settings),
+        "training": asdict(classifier.training),
+        "rare_idf": tfidf.rare_idf,
+        "stored_width": None if width == classifier.width else width,
+        "code_bits": classifier.code_bits,
+        "stepped": head.stepped,
+        "rescaling": [*head.rescaling, *head.bend],
+        "odds": head.odds and list(head.odds),
         "calibration": calibration and asdict(calibration),
+        "abstains": classifier.abstains,
     }
-    has_new_settings = bool(
-        classifier.encoder.settings.strip_invisible or classifier.training.relevance
-    )
-    has_new_settings |= classifier.task.numeric or loss_named(classifier.training.loss).batched
-    if (added := _since_version_4(classifier)) or has_new_settings:
-        description |= added | {"version": 4}
     arrays: Arrays = {
         "vocabulary": classifier.encoder.vocabulary.to_lines(),
         "row_ids": tfidf.row_ids,
@@ -66,26 +68,14 @@ def pack(classifier: Classifier) -> tuple[Description, Arrays]:
     for name, tables in (("table", classifier.tables), ("folded", classifier.folded)):
         arrays |= {f"{name}.{number}": table for number, table in enumerate(tables)}
     if bits := classifier.code_bits:
-        description["code_bits"] = bits
         arrays = packing.packed(arrays, bits)
     return description, arrays
 
 
-def _since_version_4(classifier: Classifier) -> Description:
-    """The keys that differ from what an earlier version implies."""
-    has_thresholds = bool(classifier.calibration and classifier.calibration.thresholds)
-    keys: Description = {}
-    if classifier.task.name != implied_task(classifier.training, has_thresholds).name:
-        keys["task"] = classifier.task.name
-    if (head := classifier.head).rescaling != (1, 0) or head.bend[1]:
-        keys["rescaling"] = [*head.rescaling, *head.bend]
-    if head.odds:
-        keys["odds"] = list(head.odds)
-    if classifier.text_columns:
-        keys["text_columns"] = list(classifier.text_columns)
-    if (width := classifier.head.weight.shape[1]) != classifier.width:
-        keys["stored_width"] = width
-    return keys
+def fingerprint(classifier: Classifier) -> int:
+    """A checksum of the model that stays the same from one release to the next."""
+    description, arrays = pack(classifier)
+    return container.checksum(fingerprinted(description), arrays)
 
 
 def unpack(description: Description, arrays: Arrays) -> Classifier:
@@ -103,17 +93,20 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         return tuple(array(f"{name}.{n}", shape, np.float16, np.float32) for n, shape in shapes)
 
     container.check_names(arrays, _ARRAYS)
-    labels, bags = description["labels"], Bags(**description["bags"])
-    training = Training.from_stored(description["training"])
-    prefix = description.get("label_prefix", LABEL_PREFIX)
-    columns = description.get("text_columns", [])
+    description = migrated(description)
+    features = Features(**description["features"])
+    bags = Bags(**description["bags"])
+    training = Training(**description["training"])
+    labels = description["labels"]
+    prefix = description["label_prefix"]
+    columns = description["text_columns"]
     for names in (labels, columns, [prefix]):
         if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
             raise ValueError("its labels or columns are not a list of names")
         "".join(names).encode()  # JSON can spell half of a surrogate pair.
     if training.dim is None or training.loss is None:
         raise ValueError("its dimension or loss is missing")
-    features, pieces = Features.from_stored(description["features"]), None
+    pieces = None
     words = array("vocabulary", (None,), np.uint8)
     vocabulary = Vocabulary.from_lines(words, any_bytes=features.tokenizer == "fasttext")
     if features.tokenizer == "sentencepiece":
@@ -121,11 +114,11 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
     encoder = Encoder(features, vocabulary, pieces)
 
     widths = bags.widths(training.dim)
-    if (width := description.get("stored_width")) is not None:
+    if (width := description["stored_width"]) is not None:
         if bags.ngram_dim or not isinstance(width, int) or not 0 < width <= training.dim:
             raise ValueError("its stored width does not match its dimension")
         widths = [width]
-    if bits := description.get("code_bits", 0):
+    if bits := description["code_bits"]:
         arrays = packing.unpacked(arrays, bits, widths)
     row_ids = array("row_ids", (None,), np.int32)
     if row_ids.min(initial=0) < 0 or row_ids.max(initial=0) >= encoder.id_count:
@@ -146,14 +139,14 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
     if not all(np.isfinite(small).all() for small in small_arrays):
         raise ValueError("a weight is not a number")
 
-    calibration = Calibration(**stored) if (stored := description.get("calibration")) else None
+    calibration = Calibration(**stored) if (stored := description["calibration"]) else None
     if calibration and len(calibration.thresholds) not in (0, len(labels)):
         raise ValueError("its thresholds do not match its labels")
     loss = loss_named(training.loss)
-    scale, shift, knee, slope = map(float, description.get("rescaling", (1, 0, 0, 0)))
+    scale, shift, knee, slope = map(float, description["rescaling"])
     if not (np.abs([scale, shift, knee, slope]).max() < 1e9 and scale > 1e-9 and slope >= 0):
         raise ValueError("its calibration is inconsistent")
-    if (odds := description.get("odds")) is not None:
+    if (odds := description["odds"]) is not None:
         power, factor = odds = tuple(map(float, odds))
         if not (loss.batched and 0 < power <= MOST_ODDS[0] and 0 < factor <= MOST_ODDS[1]):
             raise ValueError("its calibration is inconsistent")
@@ -163,7 +156,7 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         array("bias", (len(labels),), np.float32),
         loss.activation,
         array("label_counts", (len(labels),), np.int64) if counted else None,
-        bool(description.get("stepped")),
+        bool(description["stepped"]),
         (scale, shift),
         (knee, slope),
         array("label_clusters", (len(labels),), np.int32) if "label_clusters" in arrays else None,
@@ -175,8 +168,7 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
 
         if not (loss.batched and are_usable(head.clusters)):
             raise ValueError("its clusters of labels are inconsistent")
-    implied = implied_task(training, bool(calibration and calibration.thresholds))
-    task = TASKS[description.get("task", implied.name)]
+    task = TASKS[description["task"]]
     if task.numeric != loss.numeric or (task.numeric and (len(labels) != 1 or calibration)):
         raise ValueError("its task does not match its loss")
     return Classifier(
@@ -192,6 +184,7 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         calibration,
         bits,
         tuple(columns),
+        abstains=bool(description["abstains"]),
     )
 
 
@@ -208,8 +201,8 @@ def size_of(classifier: Classifier) -> int:
 
 
 def save(classifier: Classifier, path: Path) -> None:
-    check_writable(path)
-    with replacing(path) as draft:
+    MODEL.check(path)
+    with replacing(path, readers=classifier.readers) as draft:
         container.write(draft, _KEY, *pack(classifier))
 
 

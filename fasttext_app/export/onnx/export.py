@@ -21,7 +21,7 @@ from fasttext_app.storage.files import replacing
 
 def write(model: Classifier, path: Path) -> None:
     content = _graph_of(model).to_bytes()
-    with replacing(path) as draft:
+    with replacing(path, readers=model.readers) as draft:
         draft.write_bytes(content)
 
 
