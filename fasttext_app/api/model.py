@@ -32,7 +32,8 @@ from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.predictor import Predictor
 from fasttext_app.native.threads import ordered_map, thread_count
-from fasttext_app.storage.files import InMemory, PathLike, check_outputs
+from fasttext_app.storage.files import InMemory, PathLike
+from fasttext_app.storage.outputs import REPORT, check_outputs, readers_of
 
 if TYPE_CHECKING:  # What prediction does not need is imported late, to start sooner.
     from fasttext_app.evaluation.explain import Explanation
@@ -212,6 +213,7 @@ class Model:
 
         model, page = self._classifier, optional_path("report", report)
         check_outputs([page], input_paths(data, labels, reading, against))
+        REPORT.check(page)
         if against is not None and not isinstance(against, Model):
             against = load(name_of_model("against", against), clean=model.encoder.cleaners)
         source = source_of(data, labels, examples_for(model, reading))
@@ -221,7 +223,7 @@ class Model:
         if page:
             from fasttext_app.evaluation.report.page import write_report
 
-            write_report(page, model, analysis)
+            write_report(page, model, analysis, readers_of(input_paths(data, labels, reading)))
         return analysis.evaluation
 
     def explain(self, text: str, label: str | None = None) -> "Explanation":

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from fasttext_app.cli import console, groups, options
-from fasttext_app.storage.files import check_outputs
+from fasttext_app.storage.outputs import check_outputs
 
 
 @groups.takes(reading=groups.EXAMPLES)

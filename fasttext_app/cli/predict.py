@@ -6,7 +6,8 @@ from typer import Option
 
 from fasttext_app.cli import console, groups, options
 from fasttext_app.errors import UserError
-from fasttext_app.storage.files import check_outputs
+from fasttext_app.storage.outputs import check_outputs, readers_of
+from fasttext_app.storage.permissions import EVERYONE
 
 log = logging.getLogger(__name__)
 
@@ -52,21 +53,25 @@ def predict(
     from fasttext_app.io.inputs import read_texts
     from fasttext_app.io.memory import read_memory
     from fasttext_app.io.outputs import output_format
+    from fasttext_app.io.prediction_files import predictions_kind
     from fasttext_app.loading import load_classifier
     from fasttext_app.model.predictor import Predictor
 
     if text and (inputs or keep):
         raise UserError("--text takes the place of input files and their columns. Give one.")
-    check_outputs([out], [model, *(inputs or [Path("-")])])
+    inputs = inputs or [Path("-")]
+    check_outputs([out], [model, *inputs])
     form = output_format(form, out)
     classifier = load_classifier(model, verify, device, clean)
+    predictions_kind(classifier.labels, keep).check(out)
     how = reading_of({**reading, "keep": keep}, classifier.text_columns)
-    batches = read_memory(text) if text else read_texts(inputs or [Path("-")], how)
+    batches = read_memory(text) if text else read_texts(inputs, how)
     predictor = Predictor(classifier, k, threshold, precision, label or ())
     if threshold is not None and k is None and classifier.task.max_labels > 1:
         log.warning(
             "This is a multi-label model, but --k is 1, so each text gets one label at most. "
             "Pass --k -1 for every label that reaches --threshold."
         )
-    with console.results(out) as stream:
+    readers = readers_of(inputs) if out and not text else EVERYONE
+    with console.results(out, readers) as stream:
         predictor.write(batches, stream, form, threads)

@@ -127,7 +127,7 @@ def test_it_is_saved_pickled_and_exported(model, tmp_path):
         pickle.loads(pickle.dumps(model)),
     ):
         np.testing.assert_array_equal(copy.probabilities(TEXTS), model.probabilities(TEXTS))
-    assert file.pack(model._classifier)[0]["version"] == 4
+    assert file.pack(model._classifier)[0]["version"] == 5
     model.export(tmp_path / "words.vec")
     assert (tmp_path / "words.vec").read_text().split()[1] == "32"
 

@@ -120,13 +120,13 @@ def test_the_rate_falls_to_half_as_the_examples_grow():
     assert chosen(3, 20_000, relevance=False).lr == 1
 
 
-def test_only_a_model_that_had_it_needs_the_newer_version():
-    for on, version in ((False, 2), (True, 4)):
+def test_a_model_stores_whether_it_had_it():
+    for on in (False, True):
         model = fasttext_app.train(
             TRAIN, relevance=on, strip_invisible=False, dim=8, calibrate=False
         )
         description, arrays = file.pack(model._classifier)
-        assert (description["version"], "relevance" in description["training"]) == (version, on)
+        assert description["training"]["relevance"] is on
         assert file.unpack(description, arrays).training.relevance is on
 
 

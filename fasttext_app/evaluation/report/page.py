@@ -21,6 +21,7 @@ from fasttext_app.evaluation.report.mistakes import mistake_list
 from fasttext_app.evaluation.tables import TextTable
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.files import replacing
+from fasttext_app.storage.permissions import EVERYONE, Readers
 
 _ROWS, _ROWS_WITHOUT_SCRIPT = 15, 100
 _BEST_ONLY = "<p>These count each text's best label alone, whatever its probability.</p>"
@@ -43,7 +44,9 @@ _MEANINGS = {  # By the start of a figure's name.
 }
 
 
-def write_report(path: Path, classifier: Classifier, analysis: ErrorAnalysis) -> None:
+def write_report(
+    path: Path, classifier: Classifier, analysis: ErrorAnalysis, readers: Readers = EVERYONE
+) -> None:
     """`analysis` must come from `evaluate` with `for_report`."""
     page, style, script = (_resource(f"page.{kind}") for kind in ("html", "css", "js"))
     content = Template(page).substitute(
@@ -52,7 +55,7 @@ def write_report(path: Path, classifier: Classifier, analysis: ErrorAnalysis) ->
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         body=(_of_values if classifier.task.numeric else _of_labels)(classifier, analysis),
     )
-    with replacing(path) as draft:
+    with replacing(path, readers=readers) as draft:
         draft.write_text(content, "utf-8", errors="backslashreplace", newline="\n")
 
 
