@@ -4,18 +4,19 @@ import logging
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from fasttext_app.errors import MissingFlags, UserError, printable
+from fasttext_app.errors import ArgumentTypeError, MissingFlags, UserError, printable
 from fasttext_app.io.annotations import Export, accepted_rows, export_of
 from fasttext_app.io.batch import Batch, no_labels, sized
 from fasttext_app.io.indicators import holds_indicators, read_columns
 from fasttext_app.io.label_cells import LabelReader
 from fasttext_app.io.options import ColumnName, ReadOptions
-from fasttext_app.io.table import Column, Table, joined_text
+from fasttext_app.io.table import Chunk, Column, Table, joined_text
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ LABEL_NAMES = (
     "sentiment", "language", "lang",
 )  # fmt: skip
 _NAMES_SHOWN = 30
+_SAMPLE_ROWS = 1000  # How many rows an error's advice is drawn from.
 
 
 def plain(name: ColumnName) -> str:
@@ -41,6 +43,8 @@ def is_usual(name: str, usual: Sequence[str]) -> bool:
 
 def find_column(table: Table, wanted: ColumnName, flag: str) -> int:
     """By its exact name, else its name in any case, else its position."""
+    if table.key and wanted not in table.names:
+        wanted = str(wanted).removeprefix(f"{table.key}.")
     for same in (str, plain):
         found = [at for at, name in enumerate(table.names) if same(name) == same(wanted)]
         if len(found) > 1:
@@ -52,26 +56,116 @@ def find_column(table: Table, wanted: ColumnName, flag: str) -> int:
     raise _column_error(table, f"has no column {wanted!r}", f"{flag} and one of them")
 
 
-def text_columns(table: Table, reading: ReadOptions) -> list[int]:
-    """The columns that the user names, else those that the model was trained on, else the usual."""
-    has_all = set(map(plain, reading.model_columns)) <= set(map(plain, table.names))
-    if named := reading.text_column or (reading.model_columns if has_all else ()):
-        return [find_column(table, name, "--text-column") for name in named]
-    if len(table.names) == 1 and table.lone_text:
+def text_columns(table: Table, reading: ReadOptions, labelled: bool = False) -> list[int]:
+    """The columns that the user names, else those that the model was trained on, else the usual.
+
+    With `labelled`, an error also advises on the label's column.
+    """
+    if reading.text_column:
+        texts = [find_column(table, name, "--text-column") for name in reading.text_column]
+        _check_header(table, reading)
+    elif _has_model_columns(table, reading.model_columns):
+        return [find_column(table, name, "--text-column") for name in reading.model_columns]
+    elif len(table.names) == 1 and table.lone_text:
         return [0]
-    labels = [at for at, name in enumerate(table.names) if _is_label(name, reading)]
-    text = _usual_column(table, TEXT_NAMES, "text", export_of(table).texts, labels)
-    if text is None:
-        raise _column_error(table, "has no column that is plainly the text", "--text-column NAME")
-    ready_made = [at for at, name in enumerate(table.names) if name == "ngrams"]
-    return [text, *ready_made]
+    else:
+        labels = [at for at, name in enumerate(table.names) if _is_label(name, reading)]
+        text = _usual_column(table, TEXT_NAMES, "text", export_of(table).texts, labels)
+        if text is None:
+            raise _unclear_columns(table, reading, [], labelled)
+        texts = [text]
+    return texts + [at for at in _ngram_columns(table, reading) if at not in texts]
+
+
+def _ngram_columns(table: Table, reading: ReadOptions) -> list[int]:
+    """Ready-made n-grams are more words of the text, unless the model learned without them."""
+    if reading.model_columns and "ngrams" not in reading.model_columns:
+        return []
+    if "ngrams" in reading.label_column:
+        return []
+    return [at for at, name in enumerate(table.names) if name == "ngrams"]
+
+
+def _has_model_columns(table: Table, trained_on: Sequence[str]) -> bool:
+    """A model that joined several columns needs them all, or the whole text under `text`."""
+    present = set(map(plain, table.names))
+    absent = [name for name in trained_on if plain(name) not in present]
+    if not absent or len(trained_on) == 1:
+        return bool(trained_on) and not absent
+    if len(absent) == len(trained_on) and ("text" in present or len(present) == 1):
+        return False
+    needed = " and ".join(map(repr, trained_on))
+    raise _column_error(
+        table,
+        f"has no {absent[0]!r}, but the model was trained on {needed}",
+        "--text-column for each column that holds the text, or give them those names",
+    )
+
+
+def _check_header(table: Table, reading: ReadOptions) -> None:
+    """Positions fit any first row, so they would lose an example that is taken for the header."""
+    if table.header_is_data and all(str(name).isdecimal() for name in reading.text_column):
+        raise _missing_flags(
+            f"{table.origin} starts with {table.names[:_NAMES_SHOWN]!r:.200}, which looks like a "
+            "row of data. If it is the header, give the text column by its name. Otherwise pass "
+            "--no-header.",
+            ["--no-header"],
+        )
+
+
+def with_text_fields(
+    chunks: Iterator[Chunk], table: Table, texts: list[int], reading: ReadOptions
+) -> Iterator[Chunk]:
+    """The same chunks. Refuses a text field that most rows lack, as they would be read as blank.
+
+    Fields that the user names may each be rare, so long as most rows have one of them.
+    """
+    groups = [texts] if reading.text_column or not reading.model_columns else [[at] for at in texts]
+    rows = 0
+    lacking = [0] * len(groups)
+    first_line = 0
+    held: list[Chunk] = []  # One chunk waits while in doubt, so a small file gives no output.
+    for chunk in chunks:
+        yield from held
+        rows += len(chunk.lines)
+        for number, group in enumerate(groups):
+            if chunk.absent and chunk.absent.keys() >= set(group):
+                absent = np.logical_and.reduce([chunk.absent[at] for at in group])
+                lacking[number] += int(absent.sum())
+                first_line = first_line or int(chunk.lines[absent][:1].sum())
+        held = [chunk] if 2 * max(lacking) > rows and not chunk.awaited else []
+        if not held:
+            yield chunk
+    if count := max(lacking):
+        names = " or ".join(repr(table.names[at]) for at in groups[lacking.index(count)])
+        problem = f"has no {names} in {count:,} of its {rows:,} rows, from line {first_line}"
+        if 2 * count > rows:
+            remedy = "--text-column for each field that holds the text, or remove those rows"
+            raise _column_error(table, problem, remedy)
+        log.warning(f"{table.origin} {problem}.")
+    yield from held
+
+
+@contextmanager
+def naming_inner_fields(table: Table, columns: list[int], flag: str) -> Iterator[None]:
+    """Where a cell proves to hold objects, the error names their fields."""
+    try:
+        yield
+    except ArgumentTypeError as error:
+        parents = tuple(f"{table.names[at]}." for at in columns)
+        inner = [name for name in table.names if name.startswith(parents)]
+        leaves = [name for name in inner if not any(it.startswith(f"{name}.") for it in inner)]
+        if not leaves:
+            raise
+        choices = " or ".join(shlex.join([flag, name]) for name in leaves[:_NAMES_SHOWN])
+        raise ArgumentTypeError(f"{error} Pass {printable(choices)}.") from None
 
 
 def _is_label(name: str, reading: ReadOptions) -> bool:
     return is_usual(name, LABEL_NAMES) or name in reading.label_column
 
 
-def _label_columns(table: Table, reading: ReadOptions, texts: list[int]) -> list[int]:
+def label_columns(table: Table, reading: ReadOptions, texts: list[int]) -> list[int]:
     """Those that the user names, else the usual one, else one for each of the model's labels."""
     if not reading.label_column:
         usual = _usual_column(table, LABEL_NAMES, "label", export_of(table).labels, texts)
@@ -87,23 +181,82 @@ def _label_columns(table: Table, reading: ReadOptions, texts: list[int]) -> list
     return list(dict.fromkeys(labels))
 
 
-def _no_label_column(table: Table, texts: list[int], reading: ReadOptions) -> UserError:
-    """If the first rows have several columns of 0 and 1, the error offers those."""
-    others = [at for at in range(len(table.names)) if at not in texts]
-    names = []
-    if len(others) > 1 and not reading.model_numeric and (chunk := next(table.read(others), None)):
-        cells = zip(others, chunk.columns, strict=True)
-        names = [table.names[at] for at, c in cells if holds_indicators(c, "", chunk.lines)]
-    if len(names) < 2:
-        return _column_error(
-            table, "has no column that is plainly the label", "--label-column NAME"
-        )
-    flags = tuple(word for name in names for word in ("--label-column", name))
-    error = MissingFlags(
-        f"{table.origin} has no column that is plainly the label, but {len(names)} columns of 0 "
-        f"and 1. To learn each as a label, pass {printable(shlex.join(flags))}."
-    )
-    error.flags = flags
+def _unclear_columns(
+    table: Table, reading: ReadOptions, texts: list[int], labelled: bool
+) -> UserError:
+    """The error for a table with no plain text or label. It offers what the first rows suggest."""
+    problem = f"has no column that is plainly the {'label' if texts else 'text'}"
+    sample = _sample(table)
+    flags = ["--no-header"] if table.header_is_data else []
+
+    def offer(flag: str, at: int) -> None:
+        name = table.names[at]
+        by_position = table.header_is_data or not name or table.names.count(name) > 1
+        flags.extend([flag, str(at + 1) if by_position else name])
+
+    shown = ""
+    if not texts and sample:
+        texts = [max(sample, key=lambda at: len("".join(set(sample[at]))))]
+        offer("--text-column", texts[0])
+        shown = f"the text {max(sample[texts[0]][:5], key=bool)[:60]!r}"
+    others = {at: cells for at, cells in sample.items() if at not in texts}
+    has_label = bool(shown) and any(is_usual(table.names[at], LABEL_NAMES) for at in others)
+    if labelled and (table.header_is_data or not has_label) and not reading.label_column:
+        labels = _likely_labels(others, reading.model_numeric)
+        if not labels:
+            wanted = "--text-column NAME and " if shown or not texts else ""
+            return _column_error(table, problem, f"{wanted}--label-column NAME")
+        for at in labels:
+            offer("--label-column", at)
+        if len(labels) > 1:
+            problem += f", but {len(labels)} columns of 0 and 1 or of shares"
+            label = "a label for each of those columns"
+        else:
+            label = f"the label {max(sample[labels[0]][:5], key=bool)[:60]!r}"
+        shown = f"{shown} with {label}" if shown else label
+    if not shown:
+        return _column_error(table, problem, "--text-column NAME")
+    advice = f"{printable(shlex.join(flags))} to read {shown}, or name other columns"
+    return _missing_flags(str(_column_error(table, problem, advice)), flags)
+
+
+def _sample(table: Table) -> dict[int, list[str]]:
+    """The first cells of each column that holds text or numbers, if there are several rows."""
+    sample = {}
+    with suppress(UserError):
+        chunk = next(table.read(list(range(len(table.names)))), None)
+        if chunk is None or len(chunk.lines) < 2:
+            return {}
+        for at, column in enumerate(chunk.columns):
+            with suppress(UserError):
+                cells = joined_text([column[:_SAMPLE_ROWS]], "", chunk.lines[:_SAMPLE_ROWS])
+                sample[at] = cells.to_pylist()
+    return {at: cells for at, cells in sample.items() if any(cells)}
+
+
+def _likely_labels(sample: dict[int, list[str]], numeric: bool) -> list[int]:
+    """Several columns of 0 and 1 or of shares, else the first column whose values repeat."""
+    if numeric:
+        return list(sample) if len(sample) == 1 else []
+    binary, shares = [], []
+    for at, cells in sample.items():
+        lines = np.arange(len(cells))
+        with suppress(UserError):
+            is_binary = read_columns([cells], [""], "", lines).probabilities is None
+            (binary if is_binary else shares).append(at)
+    indicators = binary if len(binary) > max(1, len(shares)) else sorted(binary + shares)
+    if len(indicators) > 1:
+        return indicators
+    return [at for at, cells in sample.items() if 1 < len(set(cells)) <= len(cells) / 2][:1]
+
+
+def no_label_column(table: Table, reading: ReadOptions, texts: list[int]) -> UserError:
+    return _unclear_columns(table, reading, texts, labelled=True)
+
+
+def _missing_flags(message: str, flags: list[str]) -> MissingFlags:
+    error = MissingFlags(message)
+    error.flags = tuple(flags)
     return error
 
 
@@ -169,10 +322,10 @@ class TableReader:
         reading, origin = self.reading, table.origin
         if not table.names:
             return
-        texts = text_columns(table, reading)
-        targets = _label_columns(table, reading, texts) if labels else []
+        texts = text_columns(table, reading, labelled=labels and not fallback)
+        targets = label_columns(table, reading, texts) if labels else []
         if labels and not targets and not fallback:
-            raise _no_label_column(table, texts, reading)
+            raise no_label_column(table, reading, texts)
         names = [table.names[at] for at in targets]
         kept = [find_column(table, name, "--keep") for name in reading.keep]
         weight = answer = None
@@ -188,18 +341,19 @@ class TableReader:
             role = "values" if reading.model_numeric else "labels"
             choice += f", {role} from {', '.join(map(repr, names))}"
         self.say(logging.INFO, origin, f"taking {choice}.")
-        self.warn_of_missing_model_columns(table)
-        if reading.no_header or not all(used):  # A position means nothing in another file.
+        if not all(used) or used[0].isdecimal():  # A position means nothing in another file.
             used = ()
 
         wanted = sorted(at for at in {*texts, *kept, *targets, weight, answer} if at is not None)
         is_own = len(names) == 1 and names[0] in reading.model_labels and not reading.model_numeric
         rejected, unused = 0, set(names if len(names) > 1 and not reading.model_labels else ())
-        for columns, lines, awaited in table.read(wanted):
-            cells = dict(zip(wanted, columns, strict=True))
-            text = joined_text([cells[at] for at in texts], origin, lines)
+        for chunk in with_text_fields(table.read(wanted), table, texts, reading):
+            lines, origin = chunk.lines, chunk.origin or table.origin
+            cells = dict(zip(wanted, chunk.columns, strict=True))
+            with naming_inner_fields(table, texts, "--text-column"):
+                text = joined_text([cells[at] for at in texts], origin, lines)
             carried = {table.names[at]: cells[at] for at in kept}
-            batch = Batch(text, no_labels(len(lines)), origin, lines, awaited, carried)
+            batch = Batch(text, no_labels(len(lines)), origin, lines, chunk.awaited, carried)
             batch = replace(batch, has_labels=bool(targets), text_columns=used)
             if len(targets) > 1 or (is_own and holds_indicators(cells[targets[0]], origin, lines)):
                 indicators = [cells[at] for at in targets]
@@ -208,7 +362,8 @@ class TableReader:
             elif targets:
                 column = cells[targets[0]]
                 column = self.labels.split(column, separator, origin) if separator else column
-                batch = batch.with_labels(self.labels.read(column, origin, lines))
+                with naming_inner_fields(table, targets, "--label-column"):
+                    batch = batch.with_labels(self.labels.read(column, origin, lines))
             if weight is not None:
                 batch = _weighted(batch, cells[weight])
             accepted = None if answer is None else accepted_rows(cells[answer])
@@ -229,14 +384,7 @@ class TableReader:
             self.say(logging.WARNING, origin, warning)
 
     def warn_of_missing_model_columns(self, table: Table) -> None:
-        trained_on, present = self.reading.model_columns, set(map(plain, table.names))
-        absent = [name for name in trained_on if plain(name) not in present]
-        if 0 < len(absent) < len(trained_on) and not self.reading.text_column:
-            warning = (
-                f"the model was trained on {' and '.join(map(repr, trained_on))}, but there is no "
-                f"{absent[0]!r}. Name the columns with --text-column."
-            )
-            self.say(logging.WARNING, table.origin, warning)
+        text_columns(table, self.reading)
 
     def say(self, level: int, origin: str, message: str, detail: str = "") -> None:
         if message not in self._said and not self.quiet:

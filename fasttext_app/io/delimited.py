@@ -53,7 +53,8 @@ def read_csv(stream: Any, origin: str, reading: ReadOptions, usual: str = ",") -
     dialect, width = _find_dialect(parser.lines, usual, reading)
     quoted = reading.quote or reading.escape or top.startswith('"')
     batches = parser.batches(dialect, width, dialect.delimiter == "\t" and not quoted)
-    return replace(rows_to_table(batches, origin, reading), syntax="csv")
+    table = rows_to_table(batches, origin, reading)
+    return replace(table, syntax="csv", delimiter=dialect.delimiter)
 
 
 read_tsv = partial(read_csv, usual="\t")

@@ -28,10 +28,15 @@ FORMATS = {
     "tsv": Format("tsv|tab", "delimited:read_tsv"),
     "jsonl": Format("jsonl|ndjson|json", "jsonl:read_json"),
     "parquet": Format("parquet|pq", "parquet:read_parquet", seeks=True),
+    "arrow": Format("arrows?|feather|ipc", "arrow_files:read_arrow", seeks=True),
     "xlsx": Format("xlsx|xlsm|xls|ods", "sheets:read_sheet", seeks=True),
     "tfrecord": Format(r"tfrec(ords?)?(-\d+-of-\d+)?", "tfrecord:read_tfrecord"),
     "documents": Format(),
 }
+FORMATS_READ = (
+    "The formats that are read are fastText's lines, CSV, TSV, JSON Lines, JSON, Parquet, Arrow, "
+    "workbooks, TFRecord and a folder of texts for each label. Convert any other to CSV."
+)
 
 
 def format_of(path: PurePath, reading: "ReadOptions | None" = None) -> str:

@@ -1,6 +1,8 @@
 """Rows of cells under a header, as CSV files and spreadsheets have them."""
 
 import logging
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -16,7 +18,10 @@ log = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 100  # How many rows show which delimiter or sheet to take.
 _TITLE_ROWS = 10  # How far down a header is looked for.
-_REPEATS = ("{}", "\ufeff{}", '\ufeff"{}"')  # A header's first cell, where files were joined.
+_PROSE_WORDS = 4  # A cell with this many words is more likely a text than a column's name.
+_ROWS_COMPARED = 1000  # How many rows show whether the first one is a header.
+_ROW_NAME = re.compile(r"[^\s\d]*\d\S*")
+_AFTER_A_JOIN = ("{}", "\ufeff{}", '\ufeff"{}"')  # A first cell may keep its byte-order mark.
 _HINT = "If the first row is data, add --no-header. If it is a title, remove it."
 
 
@@ -53,7 +58,7 @@ def rows_to_table(batches: Iterator[Rows], origin: str, reading: ReadOptions) ->
         return Table(origin, [], lambda _: iter(()))
     top = next(at for at, row in enumerate(first.rows) if filled(row))
     if reading.no_header:
-        header, start = None, 0
+        header, start = [], 0
         names = [str(number) for number in range(1, len(first.rows[top]) + 1)]
     else:
         at = header_of(first.rows, reading) or top
@@ -61,24 +66,99 @@ def rows_to_table(batches: Iterator[Rows], origin: str, reading: ReadOptions) ->
             log.info(f"{origin}: taking line {first.lines[at]} as the header, under a title.")
         header, start = first.rows[at], at + 1
         names = [str(cell).strip() for cell in header]
-    width = len(names)
-    while not names[-1] and not any(filled(row[len(names) - 1 :]) for row in first.rows[start:]):
+    rows = first.rows[start:]
+    skipped = int(bool(header) and _has_row_names(rows, len(names)))
+    width = skipped + len(names)
+    while not names[-1] and not any(filled(row[skipped + len(names) - 1 :]) for row in rows):
         names.pop()  # A last column with no name and nothing in it.
-    headers = [[form.format(header[0]), *header[1:]] for form in _REPEATS] if header else []
-    body = chain([Rows(first.rows[start:], first.lines[start:], first.awaited)], batches)
+    body = chain([Rows(rows, first.lines[start:], first.awaited)], batches)
+    first_cells = _spellings(header[: len(names)])
 
     def read(wanted: list[int]) -> Iterator[Chunk]:
+        order = None  # Where each column stands, under a later header that has them rearranged.
         for cells, lines, awaited in body:
             rows, numbers = [], []
             for row, line in zip(cells, lines, strict=True):
-                if row in headers or (not row and len(names) > 1):
+                if not row:
+                    if len(names) > 1:
+                        continue
+                elif row[0] in first_cells and _is_header(row, names):
+                    order = _order_of(row, names, f"{origin}, line {line}")
                     continue
-                rows.append(row if len(row) == width else _fit(row, width, origin, line))
+                if len(row) != width:
+                    row = _fit(row, width, origin, line)
+                rows.append(
+                    [*row[:skipped], *(row[skipped + at] for at in order)] if order else row
+                )
                 numbers.append(line)
-            columns = [[row[at] for row in rows] for at in wanted]
+            places = [skipped + at for at in wanted]
+            columns = [[row[at] for row in rows] for at in places]
             yield Chunk(columns, np.array(numbers, np.int64), awaited)
 
-    return Table(origin, names, read, "" if reading.no_header else _HINT, reading.no_header)
+    if reading.no_header:
+        return Table(origin, names, read)
+    is_data = not skipped and _is_data(header, rows[:_ROWS_COMPARED])
+    return Table(origin, names, read, _HINT, lone_text=False, header_is_data=is_data)
+
+
+def _has_row_names(rows: list[list[Any]], width: int) -> bool:
+    """R's `write.table` starts each row with its number, and has no name for that column."""
+    rows = [row for row in rows[:SAMPLE_ROWS] if row]
+    if len(rows) < 2 or any(len(row) != width + 1 for row in rows):
+        return False
+    names = {row[0] for row in rows if _ROW_NAME.fullmatch(str(row[0]))}
+    return len(names) == len(rows) and any(filled(row[-1:]) for row in rows)
+
+
+def _is_data(header: list[Any], rows: list[list[Any]]) -> bool:
+    """Whether a first row without a usual text name is like the rows under it."""
+    names = [str(cell).strip() for cell in header]
+    if any(is_usual(name, TEXT_NAMES[:1]) for name in names):
+        return False
+    if [*filter(None, names)] == [str(at) for at in range(filled(names))]:  # pandas's default.
+        return False
+    rows = [row for row in rows if len(row) == len(header) and row != header]
+    columns = [Counter(column) for column in zip(*rows, strict=True)]
+    if any(cell != "" and cell in counts for cell, counts in zip(header, columns, strict=False)):
+        return True
+    if any(len(counts) > 1 and min(counts.values()) > 2 for counts in columns):
+        return False  # Each value of this column repeats, so one that does not is its name.
+    return any(len(name.split()) >= _PROSE_WORDS or name.isdecimal() for name in names)
+
+
+def _spellings(header: list[Any]) -> set[Any]:
+    """The cells that a later header may start with. Looking one up costs less than `_is_header`."""
+    if not header:
+        return set()
+    names = {str(cell).strip() for cell in header} | {TEXT_NAMES[0], LABEL_NAMES[0]}
+    cased = {case(name) for name in names for case in (str, str.lower, str.title, str.upper)}
+    return {*header, *(form.format(name) for name in cased for form in _AFTER_A_JOIN)}
+
+
+def _keys(row: list[Any]) -> list[str]:
+    return [plain(str(cell).removeprefix("\ufeff").strip('"')) for cell in row]
+
+
+def _is_header(row: list[Any], names: list[str]) -> bool:
+    """Files that were joined keep their headers, which have the same names or the usual ones."""
+    keys = _keys(row)
+    if sorted(filter(None, keys)) == sorted(filter(None, _keys(names))):
+        return True
+    return TEXT_NAMES[0] in keys and LABEL_NAMES[0] in keys
+
+
+def _order_of(header: list[Any], names: list[str], place: str) -> list[int] | None:
+    """Where each of `names` stands in a later header, or `None` if they have not moved."""
+    keys = _keys(header) + [""] * (len(names) - len(header))
+    wanted = _keys(names)
+    if keys[: len(wanted)] == wanted:
+        return None
+    if sorted(keys[: len(wanted)]) != sorted(wanted) or len(set(wanted)) < len(wanted):
+        raise UserError(
+            f"{place}: {header!r:.200} is another header, with other columns. "
+            "Put the rows from there on in a file of their own."
+        )
+    return list(map(keys.index, wanted))
 
 
 def _fit(row: list[Any], width: int, origin: str, line: int) -> list[Any]:

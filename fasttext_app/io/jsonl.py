@@ -163,7 +163,7 @@ def object_table(batches: Iterator[Rows], origin: str) -> Table:
     return Table(origin, [".".join(field) for field in fields], read)
 
 
-def fields_of(rows: list[dict[str, Any]]) -> list[Field]:
+def fields_of(rows: list[dict[str, Any]], through_lists: bool = True) -> list[Field]:
     """The top-level fields in order of appearance, then the nested ones."""
     fields: list[Field] = []
     level: dict[Field, list[dict[str, Any]]] = {(): rows}
@@ -175,11 +175,17 @@ def fields_of(rows: list[dict[str, Any]]) -> list[Field]:
                 for key, value in row.items():
                     if isinstance(value, dict):
                         deeper.setdefault((*parent, key), []).append(value)
+                    elif through_lists and isinstance(value, list) and dict in map(type, value[:1]):
+                        items = (item for item in value if isinstance(item, dict))
+                        deeper.setdefault((*parent, key), []).extend(items)
         level = deeper
     return fields
 
 
 def value_at(row: Any, field: Field, default: Any) -> Any:
-    for key in field:
+    """A path through a list of objects gives a list."""
+    for depth, key in enumerate(field):
+        if isinstance(row, list):
+            return [value_at(item, field[depth:], None) for item in row]
         row = row.get(key, default) if isinstance(row, dict) else default
     return row

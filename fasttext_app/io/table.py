@@ -31,7 +31,9 @@ class Rows(NamedTuple):
 class Chunk(NamedTuple):
     columns: Sequence[Column]
     lines: NDArray[np.int64]  # Each row's line, or its number where the format has no lines.
-    awaited: bool = False
+    awaited: bool = False  # No more input is ready.
+    origin: str = ""  # The part of the table that the lines count in, such as a sheet.
+    absent: dict[int, NDArray[np.bool_]] | None = None  # By column: rows without that field.
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ class Table:
     hint: str = ""  # What else to try when the columns are not the expected ones.
     lone_text: bool = True  # Whether a lone column is the text, whatever its name.
     syntax: str = ""  # "csv" or "json", which some tools' exports are known by.
+    delimiter: str = ""  # That of a CSV or TSV.
+    header_is_data: bool = False  # The names look like a row of a file that has no header.
+    key: str = ""  # The path to these rows in a JSON document. A column's name may start with it.
 
 
 def numbered(chunks: Iterable[Sequence[Column]]) -> Iterator[Chunk]:
@@ -125,7 +130,7 @@ def without(lists: pa.LargeListArray, unwanted: NDArray[np.bool_]) -> pa.LargeLi
 
 def _from_arrow(column: pa.Array) -> pa.LargeListArray:
     offsets = np.arange(len(column) + 1)
-    if hasattr(column.type, "value_field"):
+    if _is_list(column.type):
         offsets = arrow.offsets_of(arrow.to_numpy(pc.list_value_length(column).fill_null(0)))
         column = column.flatten()
     if pa.types.is_dictionary(column.type):
@@ -153,14 +158,33 @@ def arrow_table(schema: pa.Schema, batches: Any, origin: str) -> Table:
     return Table(origin, [".".join(field) for field in fields], read)
 
 
-def column_at(batch: pa.RecordBatch, field: Field) -> pa.Array:
+def column_at(batch: pa.RecordBatch | pa.Table, field: Field) -> pa.Array:
     values = batch.column(field[0])
-    return pc.struct_field(values, list(field[1:])) if field[1:] else values
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    return _inside(values, field[1:])
+
+
+def _inside(values: pa.Array, keys: Field) -> pa.Array:
+    """A nested field. That of a list of structs is a list."""
+    if not keys:
+        return values
+    if not _is_list(values.type):
+        return _inside(pc.struct_field(values, [keys[0]]), keys[1:])
+    offsets = arrow.offsets_of(arrow.to_numpy(pc.list_value_length(values).fill_null(0)))
+    items = _inside(values.flatten(), keys)
+    return pa.LargeListArray.from_arrays(arrow.from_numpy(offsets), items, mask=values.is_null())
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return hasattr(kind, "value_field")
 
 
 def schema_fields(schema: pa.Schema) -> list[Field]:
     found: list[tuple[Field, pa.DataType]] = [((each.name,), each.type) for each in schema]
     for path, kind in found:  # Breadth first: the loop appends nested fields to `found`.
+        while _is_list(kind):
+            kind = kind.value_type
         if pa.types.is_struct(kind):
             found += [((*path, each.name), each.type) for each in kind]
     return [path for path, _ in found]

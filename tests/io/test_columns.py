@@ -101,8 +101,8 @@ def test_the_models_columns_are_used_when_the_input_has_them(tmp_path, caplog):
     assert texts(path, model_columns=["subject", "body"], text_column="text") == ["a"]
     assert texts(path, model_columns=["review"]) == texts(path, model_columns=["2"]) == ["a"]
     assert not caplog.messages
-    assert texts(path, model_columns=["title", "body"]) == ["a"]
-    assert "trained on 'title' and 'body', but there is no 'title'" in caplog.text
+    with pytest.raises(UserError, match="no 'title', but the model was trained on 'title' and"):
+        texts(path, model_columns=["title", "body"])
 
 
 @pytest.mark.parametrize(
