@@ -49,6 +49,7 @@ class PrepareKeywords(ExampleKeywords, total=False):
     strip_invisible: bool | Auto
     max_words: int | None
     min_word_count: int | None
+    hide_rare_words: bool | None
     oov_buckets: int | None
     word_ngrams: int | None
     char_ngrams: Lengths

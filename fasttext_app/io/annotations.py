@@ -15,6 +15,7 @@ _STUDIO_COLUMNS = {
     "history", "reviews",
 }  # fmt: skip
 _DOCCANO_SEPARATOR = re.compile("(?<=.)#(?=[^#])")  # It leaves the label `C#` whole.
+_ANSWERS = ("accept", "reject", "ignore")
 
 
 class Export(NamedTuple):
@@ -24,6 +25,7 @@ class Export(NamedTuple):
     labels: list[str] | None = None
     separator: re.Pattern[str] | None = None  # What stands between the labels in a cell.
     answer: str | None = None  # The column that says whether a row's label was accepted.
+    empty_is_blank: bool = False  # The tool writes `[]` for a row that nobody has annotated.
 
 
 def export_of(table: Table) -> Export:
@@ -37,10 +39,10 @@ def export_of(table: Table) -> Export:
         return Export(others, [name for name in others if name in later] or others)
     separator = _DOCCANO_SEPARATOR if table.syntax == "csv" else None
     if {"id", "text", "label", "Comments"} <= present:  # doccano.
-        return Export(separator=separator)
+        return Export(separator=separator, empty_is_blank=True)
     if present == {"id", "data", "label"}:  # Older versions of doccano.
-        return Export(texts=["data"], separator=separator)
-    if "answer" in present and table.syntax == "json":  # Prodigy, if `accepted_rows` agrees.
+        return Export(texts=["data"], separator=separator, empty_is_blank=True)
+    if "answer" in present and table.syntax == "json":  # Prodigy, if `answers_in` agrees.
         chose = {"accept", "options"} <= present or ("accept" in present and "label" not in present)
         return Export(labels=["accept"] if chose else None, answer="answer")
     return Export()
@@ -59,6 +61,17 @@ def accepted_rows(answers: Column) -> NDArray[np.bool_] | None:
     if other and other >= usual:
         return None
     return np.array([word not in ("reject", "ignore") for word in words], np.bool_)
+
+
+def answers_in(column: Column) -> NDArray[np.str_] | None:
+    """Each row's `accept`, `reject` or `ignore`, or `None` if the column is not Prodigy's."""
+    cells = column if isinstance(column, list) else column.to_pylist()
+    words = [str(cell).strip().lower() for cell in cells]
+    usual = sum(word in _ANSWERS for word in words)
+    other = sum(word not in ("", "none", "nan") for word in words) - usual
+    if other and other >= usual:
+        return None
+    return np.array([word if word in _ANSWERS else "accept" for word in words])
 
 
 def split_labels(cells: list[str], separator: re.Pattern[str], whole: Container[str]) -> Column:

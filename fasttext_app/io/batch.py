@@ -30,6 +30,9 @@ class Batch:
     # One for each of `labels.flatten()`. For a regression, each row's value.
     probabilities: NDArray[np.float32] | None = None
     says_none: NDArray[np.bool_] | None = None  # The rows whose labels are empty, not missing.
+    rejected: NDArray[np.bool_] | None = None  # The rows whose label an annotator said is wrong.
+    inline_labels: bool = False  # The labels were words of the text, as in fastText's lines.
+    null_partition: bool = False  # The path says that the label is null, so all may be blank.
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -37,6 +40,9 @@ class Batch:
     def blank(self) -> NDArray[np.bool_]:
         empty = np.diff(arrow.to_bytes(self.texts)[1]) == 0
         return empty | arrow.to_numpy(pc.utf8_is_space(self.texts))
+
+    def label_counts(self) -> NDArray[np.int64]:
+        return np.diff(arrow.to_numpy(self.labels.offsets))
 
     def select(self, rows: NDArray[np.bool_]) -> "Batch":
         mask = arrow.from_numpy(rows)
@@ -48,7 +54,9 @@ class Batch:
     def carried_to(self, part: "Batch", rows: slice | NDArray[np.bool_]) -> "Batch":
         """`part`, which is these rows, with all that is known of their labels."""
         says_none = None if self.says_none is None else self.says_none[rows]
-        return replace(part, probabilities=self.probabilities_of(rows), says_none=says_none)
+        rejected = None if self.rejected is None else self.rejected[rows]
+        probabilities = self.probabilities_of(rows)
+        return replace(part, probabilities=probabilities, says_none=says_none, rejected=rejected)
 
     def with_labels(self, labels: "RowLabels") -> "Batch":
         names, probabilities, says_none = labels

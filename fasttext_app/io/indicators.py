@@ -32,8 +32,8 @@ def read_columns(
             raise UserError(
                 f"{origin}, line {lines[row]}: the column {name!r} holds "
                 f"{cells[row].as_py()[:60]!r}. With several label columns, each cell must be 0 or "
-                "1, true or false, yes or no, or a probability. For a column of label names, pass "
-                "--label-column once."
+                "1, true or false, yes or no, or a probability, unless all hold labels' names. "
+                "Correct the cell, or pass --label-column once."
             )
     return _labels(matrix, names, (matrix != _BLANK).any(axis=1))
 
@@ -45,6 +45,16 @@ def holds_indicators(column: Column, origin: str, lines: Lines) -> bool:
     except UserError:  # It holds objects.
         return False
     return bool(np.isin(values, (_BLANK, 0, 1)).all() and (values != _BLANK).any())
+
+
+def holds_names(column: Column, origin: str, lines: Lines) -> bool | None:
+    """Whether most filled cells are neither numbers nor words such as yes. `None` if all blank."""
+    cells = joined_text([column], origin, lines)
+    values = _probabilities(cells)
+    if (values == _BLANK).all():
+        return None
+    has_letter = arrow.to_numpy(pc.match_substring_regex(cells, r"\pL"))
+    return 2 * int((np.isnan(values) & has_letter).sum()) > int((values != _BLANK).sum())
 
 
 class VectorReader:

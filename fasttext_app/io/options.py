@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -45,9 +45,15 @@ class ReadOptions:
     quote: str | None = None
     escape: str | None = None
     keep: Sequence[ColumnName] = ()  # Columns to carry through to the predictions.
+    # The program sets the rest. They are not in `OPTIONS`.
     model_columns: Sequence[str] = ()  # The text columns that the model was trained on.
     model_labels: frozenset[str] = frozenset()  # A cell that is one of these is not a list.
     model_numeric: bool = False  # Whether each label is a number to regress on.
+    model_may_give_none: bool = False  # Then a blank label could be the right answer.
+    warn_only: bool = False  # For `check`: report doubtful labels, and read on.
+    # The labels that the call's other inputs had. Copies of these options share the one set, so
+    # that validation data is judged beside the training data.
+    labels_read: set[str] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in _REPEATABLE:
@@ -105,6 +111,10 @@ class ReadOptions:
     @classmethod
     def take_from(cls, keywords: dict[str, Any]) -> "ReadOptions":
         """Remove the reading options from a call's keywords. `None` and `False` mean not given."""
-        names = [each.name for each in fields(cls) if not each.name.startswith("model_")]
-        given = {name: keywords.pop(name, None) for name in names}
-        return cls(**{name: it for name, it in given.items() if it is not None and it is not False})
+        taken = {name: keywords.pop(name, None) for name in OPTIONS}
+        given = {name: it for name, it in taken.items() if it is not None and it is not False}
+        return cls(**given, labels_read=set())
+
+
+_FIELDS = [each.name for each in fields(ReadOptions)]
+OPTIONS = _FIELDS[: _FIELDS.index("model_columns")]  # Those that a user may give.
