@@ -134,7 +134,11 @@ class Features(_Checked):
     """The size of the vocabulary, commonest words first."""
     min_word_count: int = _number(1, 1, 1_000_000_000)
     """Rarer words stay out of the vocabulary."""
-    oov_buckets: int = _number(1000, 0, 10_000_000)
+    hide_rare_words: bool | None = _choice(None, True, False)
+    """Keep a word that only one or two distinct texts have out of the vocabulary, so that no file
+    spells it. It counts through `oov_buckets`. Auto is true, except for fastText's recipe: the
+    `fasttext` tokenizer with no such buckets."""
+    oov_buckets: int = _number(1_000_000, 0, 10_000_000)
     """Ids that words outside the vocabulary share, by hash. With 0 those words have no id."""
     word_ngrams: int = _number(2, 1, 10, help="The longest word n-gram.")
     """The longest run of tokens to hash. 1 is words alone."""
@@ -146,14 +150,20 @@ class Features(_Checked):
 
     @classmethod
     def from_stored(cls, values: Mapping[str, Any]) -> "Features":
-        """Files written before `strip_invisible` existed have it off, so their ids stay."""
-        return cls(**{"strip_invisible": False, **values})
+        """A file that was written before a setting existed has it off, so its ids stay."""
+        return cls(**{"strip_invisible": False, "hide_rare_words": False, **values})
 
-    def to_stored(self) -> dict[str, Any]:
-        """Without `strip_invisible` if it is off, so that earlier releases can read them."""
-        return {
-            key: value for key, value in asdict(self).items() if value or key != "strip_invisible"
-        }
+    @property
+    def hides_rare_words(self) -> bool:
+        """`hide_rare_words`, with auto resolved."""
+        if self.hide_rare_words is None:
+            return self.tokenizer != "fasttext" or self.oov_buckets > 0
+        return self.hide_rare_words
+
+    def encodes_like(self, other: "Features") -> bool:
+        """Whether they differ at most in how a vocabulary is chosen."""
+        choosing = ("vocab_size", "max_words", "min_word_count", "hide_rare_words")
+        return replace(self, **{name: getattr(other, name) for name in choosing}) == other
 
 
 @dataclass(frozen=True)
@@ -240,10 +250,6 @@ class Training(_Checked):
         """Files written before `relevance` existed were trained without it."""
         return cls(**{"relevance": False, **values})
 
-    def to_stored(self) -> dict[str, Any]:
-        """Without `relevance` if it is off, so that earlier releases can read them."""
-        return {key: value for key, value in asdict(self).items() if value or key != "relevance"}
-
 
 @dataclass(frozen=True)
 class Runtime(_Checked):
@@ -321,7 +327,7 @@ class Config:
         """Refuse a setting that differs from the one that made `origin`."""
         values = self.values()
         for name, stored in asdict(fixed).items():
-            if name in self.given and values[name] not in (None, stored):
+            if stored is not None and name in self.given and values[name] not in (None, stored):
                 raise UserError(
                     f"{origin} was made with {name} = {show(stored)}, not {show(values[name])}. "
                     "Leave that setting out, or start again from the raw text."

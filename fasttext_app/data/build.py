@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,7 +16,7 @@ from fasttext_app.data.dataset import DatasetWriter, EncodedDataset
 from fasttext_app.data.shuffle import Shuffler, Texts
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import Encoder
-from fasttext_app.features.labels import LabelIndex, warn_of_odd_labels
+from fasttext_app.features.labels import LabelIndex
 from fasttext_app.features.long_texts import tokens_in_parts
 from fasttext_app.features.normalization import normalize
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
@@ -62,34 +62,43 @@ class DatasetBuilder:
         self.examples = self._short_texts = self._bytes = self._tokens = 0
         self.probabilities = 0  # How many labels have one other than 1.
 
-    def fit(self, batches: Iterable[Batch], earlier: Encoder | None = None) -> "DatasetBuilder":
+    def fit(
+        self,
+        batches: Iterable[Batch],
+        earlier: Encoder | None = None,
+        public: pa.LargeStringArray | None = None,
+    ) -> "DatasetBuilder":
         """Find the vocabulary, the labels, and any SentencePiece model that is not given.
 
         `earlier` is the encoder of a model that this is more text for. It fixes the settings, and
-        any of its words that occurs is in the vocabulary, however rare it is here.
+        any of its words that occurs is in the vocabulary, however rare it is here. `public` words,
+        such as a teacher's, do not come from these texts, so they are never hidden.
         """
-        settings, pieces, known = self._config.features, None, None
+        settings, pieces = self._config.features, None
+        known: list[Vocabulary] = []
         if earlier:
-            settings, pieces, known = earlier.settings, earlier.pieces, earlier.vocabulary
+            # New rare words are hidden even if the earlier model spells its own.
+            settings = replace(earlier.settings, hide_rare_words=settings.hide_rare_words)
+            pieces = earlier.pieces
+            known.append(earlier.vocabulary)
         elif self._config.tokenizer_model:
             pieces = SentencePieceTokenizer.read(self._config.tokenizer_model)
-        settings = filled(settings, strip_invisible=settings.normalize)
+        settings = filled(
+            settings, strip_invisible=settings.normalize, hide_rare_words=settings.hides_rare_words
+        )
         counter = TokenCounter(settings.max_words)
         needs_pieces = settings.tokenizer == "sentencepiece"
-        self._read(batches, settings, index := LabelIndex(), None if needs_pieces else counter)
-        index.warn_of_merged_spellings()
+        self._read(batches, settings, LabelIndex(), None if needs_pieces else counter)
         mostly_short = 2 * self._short_texts > self.examples
         settings = filled(settings, char_ngrams=(2, 5) if mostly_short else (0, 0))
         if needs_pieces:
-            pieces = pieces or SentencePieceTokenizer.train(
-                self._texts.sample(), settings.vocab_size
-            )
+            pieces = pieces or SentencePieceTokenizer.train(self._texts.sample(), settings)
             self._split(pieces, counter)
-        words, _ = counter.commonest(settings.min_word_count, settings.max_words, known)
-        self.encoder = Encoder(settings, Vocabulary(words), pieces)
+        elif public is not None and settings.hide_rare_words:
+            known.append(Vocabulary.of_texts(public, settings))
+        self.encoder = Encoder(settings, counter.vocabulary(settings, known), pieces)
 
         names, counts = self.label_names, self.label_counts
-        warn_of_odd_labels(names, self.examples, int(counts.sum()))
         order = sorted(range(len(names)), key=lambda number: (-counts[number], names[number]))
         self.label_names, self.label_counts = [names[number] for number in order], counts[order]
         self._numbers = np.argsort(order).astype(np.int32)
@@ -186,9 +195,9 @@ class DatasetBuilder:
     def _keep(self, texts: Texts, tokens: _Counts, counter: TokenCounter | None) -> None:
         self._texts.add(texts)
         whole = None
-        for part, (distinct, times, numbered) in enumerate(tokens):
+        for part, (distinct, times, witnesses, numbered) in enumerate(tokens):
             assert counter
-            counter.add(distinct, times)
+            counter.add(distinct, times, witnesses)
             self._tokens += int(times.sum())
             whole = None if part else numbered
         if self._bytes <= self._budget // _TOKEN_SHARE:
@@ -203,5 +212,5 @@ class DatasetBuilder:
 
 def _counts(strings: pa.LargeStringArray, tokenizer: str) -> _Counts:
     """The first part, which is usually all, is counted now. The others wait, to save memory."""
-    parts = map(counted, tokens_in_parts(strings, tokenizer))
+    parts = starmap(counted, tokens_in_parts(strings, tokenizer))
     return chain(list(islice(parts, 1)), parts)

@@ -26,6 +26,7 @@ from fasttext_app.features.encoder import Encoder
 from fasttext_app.native.memory import room_for_data
 from fasttext_app.ragged import Ragged, row_range
 from fasttext_app.storage.files import check_writable, replacing
+from fasttext_app.storage.permissions import EVERYONE, Readers
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ def prepare_folder(
     label_names: list[str] | None,
     shards: int | None,
     config: Config,
+    readers: Readers = EVERYONE,
 ) -> None:
     """With `label_names`, they and `encoder` are reused. Otherwise `encoder` fixes the settings."""
     if isinstance(data, PreparedFolder):
@@ -47,7 +49,7 @@ def prepare_folder(
     _check_destination(folder, shards)
     numeric = config.training.numeric
     budget = min(room_for_data(config.runtime.memory), TEXT_SHARE * RUN_BYTES)
-    with replacing(folder) as draft:
+    with replacing(folder, readers=readers) as draft:
         draft.mkdir()
         builder = DatasetBuilder(config, budget, draft)
         if encoder and label_names is not None:
@@ -107,5 +109,5 @@ def _write(
         shards[name] = ShardInfo(wanted, fingerprint % 2**32)
     dataset = writer.dataset([], builder.label_names)
     dataset = replace(dataset, text_columns=builder.text_columns)
-    write_manifest(folder, dataset, shards, builder.probabilities > 0, numeric)
+    write_manifest(folder, dataset, shards, numeric)
     return dataset, count

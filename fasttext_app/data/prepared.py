@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, astuple, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,28 +17,44 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from fasttext_app.config import Features
+from fasttext_app.config import Config, Features
 from fasttext_app.data import tfrecord
 from fasttext_app.data.batch import DatasetStats, EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset, Segment, read_segments
 from fasttext_app.errors import PARSING_ERRORS, MissingPackage, UserError
 from fasttext_app.features.counted_ids import counted
-from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.encoder import COLUMNS, WORDS, Encoder
 from fasttext_app.features.labels import distinct
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
-from fasttext_app.features.vocabulary import Vocabulary
+from fasttext_app.features.tfidf import FrequencyCounter
+from fasttext_app.features.tokens import as_tokens
+from fasttext_app.features.vocabulary import (
+    TokenCounter,
+    Vocabulary,
+    add_witnesses,
+    no_witnesses,
+    text_hashes,
+)
 from fasttext_app.io.tfrecord import Records, read_framed
 from fasttext_app.io.values import VALUE, values_of
 from fasttext_app.native.crc import crc32c
-from fasttext_app.native.threads import ordered_map
-from fasttext_app.ragged import Ragged
+from fasttext_app.native.threads import ordered_map, thread_count
+from fasttext_app.ragged import Ragged, compress, take
 
-FORMAT, VERSION = "fasttext-app records", 3
+FORMAT, VERSION = "fasttext-app records", 4
 MANIFEST, VOCABULARY, LABELS = "manifest.json", "vocabulary.txt", "labels.txt"
 FREQUENCIES, TOKENIZER = "frequencies.safetensors", "tokenizer.model"
 SIDE_FILES = MANIFEST, VOCABULARY, LABELS, FREQUENCIES, TOKENIZER
 
-_OTHER_KEYS = {"format", "version", "examples", "features", "shards", "checksums", "text_columns"}
+_KEYS_BEFORE_THE_CHECKSUM = {
+    "format",
+    "version",
+    "examples",
+    "features",
+    "shards",
+    "checksums",
+    "text_columns",
+}
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
 
 
@@ -54,7 +70,7 @@ class ShardInfo:
 @dataclass(frozen=True)
 class PreparedFolder:
     path: Path
-    encoder: Encoder
+    encoder: Encoder  # Of the ids in the shards.
     label_names: list[str]
     frequencies: NDArray[np.int64]
     shards: dict[str, ShardInfo]  # By file name.
@@ -62,6 +78,7 @@ class PreparedFolder:
     text_columns: tuple[str, ...]
     numeric: bool = False  # Whether its records hold a regression's values.
     label_values: NDArray[np.float32] | None = None  # For a regression on numbered labels.
+    read_as: Encoder | None = None  # One with fewer words, whose ids `open` gives instead.
 
     def for_model(self, numeric: bool) -> "PreparedFolder":
         """A regression can also learn from labels that are all numbers, such as 1 to 5."""
@@ -75,6 +92,46 @@ class PreparedFolder:
         values = values_of(self.label_names, str(self.path / LABELS))
         return replace(self, label_values=values, stats=None)
 
+    def like(self, encoder: Encoder) -> "PreparedFolder":
+        """The folder with a model's ids. The model may hash words that the folder spells."""
+        if encoder.cleaners:
+            raise UserError(
+                f"{self.path} holds ids, which --clean cannot change. Give the raw text."
+            )
+        if encoder.matches(self.encoder):
+            return replace(self, read_as=None)
+        found = self.encoder.vocabulary.index.find(encoder.vocabulary.keys)
+        if not encoder.hashes_like(self.encoder) or (found < 0).any():
+            raise UserError(
+                f"{self.path} was prepared with other features than the model's. Give the raw "
+                "text, or prepare it with --like and the model or its training folder."
+            )
+        return replace(self, read_as=encoder)
+
+    def for_training(self, config: Config, earlier: Encoder | None = None) -> "PreparedFolder":
+        """A folder of an earlier release spells its rare words. A new model hides them.
+
+        `earlier` is the encoder of a model that this is more data for. Its words stay spelled.
+        """
+        if self.encoder.settings.hide_rare_words is not None:
+            return self
+        settings = replace(self.encoder.settings, hide_rare_words=config.features.hide_rare_words)
+        settings = replace(settings, hide_rare_words=settings.hides_rare_words)
+        if not settings.hide_rare_words:
+            return replace(self, encoder=replace(self.encoder, settings=settings))
+        vocabulary = self.encoder.vocabulary
+        witnesses = no_witnesses(self.encoder.first_bucket)
+        for batch in self.open(thread_count(config.runtime.threads)).batches():
+            words = take(batch.ids, np.arange(WORDS, len(batch.ids), COLUMNS))
+            hashes = text_hashes(words.values.astype(np.int64) + 1, words.offsets)
+            add_witnesses(words.values, words.offsets, hashes, witnesses.ravel())
+        counter = TokenCounter(len(vocabulary))
+        own = slice(len(vocabulary))
+        counter.add(as_tokens(vocabulary.words), self.frequencies[own], witnesses[own])
+        known = [earlier.vocabulary] if earlier else []
+        spelled = counter.vocabulary(replace(settings, min_word_count=1), known)
+        return replace(self, read_as=Encoder(settings, spelled, self.encoder.pieces))
+
     def open(self, threads: int) -> EncodedDataset:
         segments = []
         for name, shard in self.shards.items():
@@ -82,13 +139,19 @@ class PreparedFolder:
                 (self.path / name).stat()
             segments.append(Segment(partial(self._read_shard, name, threads), 0, shard.records))
         names = self.label_names if self.label_values is None else [VALUE]
-        if (stats := self.stats) is None:
+        encoder = self.read_as or self.encoder
+        stats, frequencies = self.stats, self.frequencies
+        if stats is None or self.read_as:
             stats = DatasetStats.empty(len(names))
+            counter = FrequencyCounter(encoder.id_count)
             for batch in read_segments(segments):
                 stats = stats.plus(DatasetStats.of(batch))
+                counter.add(batch.ids)
+            frequencies = counter.total()
         fingerprint = sum(shard.fingerprint for shard in self.shards.values()) % 2**32
-        counts = self.frequencies, stats, fingerprint, self.text_columns
-        return EncodedDataset(self.encoder, names, segments, True, *counts)
+        return EncodedDataset(
+            encoder, names, segments, True, frequencies, stats, fingerprint, self.text_columns
+        )
 
     def _read_shard(self, name: str, threads: int, start: int, stop: int) -> Iterator[EncodedBatch]:
         """A shard that is read whole is also compared with its fingerprint."""
@@ -111,9 +174,9 @@ class PreparedFolder:
             ids, labels = tfrecord.decode(records, limits, self.numeric)
             if not labels.lengths().all():
                 raise ValueError("a record has no label")
-            ids = counted(ids, self.encoder.id_count)
-            batch, first = EncodedBatch(ids, self._targets(labels)), records.earlier
-            return batch.slice(start - first, stop - first), EncodedBatch(ids, labels).fingerprint()
+            fingerprint = EncodedBatch(ids, labels).fingerprint()
+            batch = EncodedBatch(self._ids(ids), self._targets(labels))
+            return batch.slice(start - records.earlier, stop - records.earlier), fingerprint
 
         total = 0
         with _reading(path):
@@ -122,6 +185,19 @@ class PreparedFolder:
                 yield batch
             if (start, stop) == (0, shard.records) and total % 2**32 != shard.fingerprint:
                 raise ValueError("its records are not the ones that this folder was prepared with")
+
+    def _ids(self, stored: Ragged) -> Ragged:
+        if self.read_as is None:
+            return counted(stored, self.encoder.id_count)
+        ids = Ragged(self._new_ids[stored.values], stored.offsets)
+        return counted(compress(ids, ids.values >= 0), self.read_as.id_count)
+
+    @cached_property
+    def _new_ids(self) -> NDArray[np.int32]:
+        """For each stored id, that of `read_as`, or -1."""
+        assert self.read_as
+        buckets = np.arange(len(self.read_as.vocabulary), self.read_as.id_count, dtype=np.int32)
+        return np.append(self.read_as.word_ids(self.encoder.vocabulary.keys), buckets)
 
     def _targets(self, labels: Ragged) -> Ragged:
         is_one_each = len(labels.values) == len(labels)
@@ -162,20 +238,18 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def write_manifest(
-    folder: Path, dataset: EncodedDataset, shards: dict[str, ShardInfo], soft: bool, numeric: bool
+    folder: Path, dataset: EncodedDataset, shards: dict[str, ShardInfo], numeric: bool
 ) -> None:
-    """`soft` says whether any record has a list of floats."""
-    soft |= numeric
-    stats, features = dataset.stats, dataset.encoder.settings
-    ids, escapes = np.flatnonzero(dataset.frequencies), str.maketrans(_ESCAPES)
+    stats = dataset.stats
+    ids = np.flatnonzero(dataset.frequencies)
     frequencies: dict[str, np.ndarray] = {
         "ids": ids.astype(np.int32),
         "counts": dataset.frequencies[ids],
-        "label_counts": stats.label_totals if soft else stats.label_counts,
+        "label_counts": stats.label_totals.astype(np.float64),
         "totals": np.array([stats.multi_label, stats.ids], np.int64),
+        "targets": np.array([stats.soft, stats.label_free, stats.squares], np.float64),
     }
-    if soft:
-        frequencies["targets"] = np.array([stats.soft, stats.label_free, stats.squares], np.float64)
+    escapes = str.maketrans(_ESCAPES)
     files = {
         VOCABULARY: dataset.encoder.vocabulary.to_lines().tobytes(),
         LABELS: "".join(f"{name.translate(escapes)}\n" for name in dataset.label_names).encode(),
@@ -187,16 +261,14 @@ def write_manifest(
         (folder / name).write_bytes(content)
     description: dict[str, object] = {
         "format": FORMAT,
-        "version": 3 if soft else 2 if features.strip_invisible or dataset.text_columns else 1,
+        "version": VERSION,
         "examples": stats.examples,
-        "features": features.to_stored(),
+        "features": asdict(dataset.encoder.settings),
+        "numeric": numeric,
+        "text_columns": dataset.text_columns,
         "shards": {name: asdict(shard) for name, shard in shards.items()},
         "checksums": {name: _checksum(content) for name, content in files.items()},
     }
-    if numeric:
-        description["numeric"] = True
-    if dataset.text_columns:
-        description["text_columns"] = dataset.text_columns
     description["checksum"] = _checksum_of_manifest(description)
     (folder / MANIFEST).write_text(json.dumps(description, indent=2, sort_keys=True) + "\n")
 
@@ -211,7 +283,8 @@ def read_manifest(folder: Path) -> PreparedFolder:
         raise UserError(f"{folder} was prepared by a newer fasttext-app. Upgrade to read it.")
     with _reading(folder / MANIFEST):
         _verify(description)
-        settings = Features.from_stored(description["features"])
+        description = _migrated(description)
+        settings = Features(**description["features"])
         shards = {name: ShardInfo(**shard) for name, shard in dict(description["shards"]).items()}
         checksums = dict(description["checksums"])
         examples = sum(shard.records for shard in shards.values())
@@ -219,8 +292,8 @@ def read_manifest(folder: Path) -> PreparedFolder:
         named = all(Path(name).name == name for name in shards)
         if not (possible and named and 0 < examples == description["examples"]):
             raise ValueError("its list of shards is wrong")
-        columns = tuple(map(str, description.get("text_columns", ())))
-        numeric = bool(description.get("numeric"))
+        columns = tuple(map(str, description["text_columns"]))
+        numeric = bool(description["numeric"])
 
     def content(name: str) -> bytes:
         data = (folder / name).read_bytes()
@@ -241,22 +314,46 @@ def read_manifest(folder: Path) -> PreparedFolder:
         if numeric and names != [VALUE]:
             raise ValueError("a regression has no labels")
     with _reading(folder / FREQUENCIES):
-        stored = safetensors.numpy.load(content(FREQUENCIES))
+        stored = description["implied_arrays"] | safetensors.numpy.load(content(FREQUENCIES))
         if stored["ids"].min(initial=0) < 0 or not _within(stored["counts"], examples):
             raise ValueError("its counts do not match the shards")
         frequencies = np.zeros(encoder.id_count, np.int64)
         frequencies[stored["ids"]] = stored["counts"]
-        stats = None
-        if (counts := stored.get("label_counts")) is not None:
-            is_sound = np.isfinite(counts).all() if numeric else _within(counts, examples)
-            if counts.shape != (len(names),) or not is_sound:
-                raise ValueError("its counts do not match the labels")
-            multi_label, ids = stored["totals"].tolist()
-            totals = counts.astype(np.float64)
-            soft, label_free, squares = stored.get("targets", (description["version"] >= 3, 0, 0))
-            targets = bool(soft), int(label_free), float(squares)
-            stats = DatasetStats(examples, multi_label, ids, examples, totals, totals, *targets)
+        stats = _stats(stored, examples, len(names), numeric) if "label_counts" in stored else None
     return PreparedFolder(folder, encoder, names, frequencies, shards, stats, columns, numeric)
+
+
+def _stats(
+    stored: dict[str, np.ndarray], examples: int, labels: int, numeric: bool
+) -> DatasetStats:
+    totals = stored["label_counts"].astype(np.float64)
+    is_sound = np.isfinite(totals).all() if numeric else _within(totals, examples)
+    if totals.shape != (labels,) or not is_sound:
+        raise ValueError("its counts do not match the labels")
+    multi_label, ids = stored["totals"].tolist()
+    soft, label_free, squares = stored["targets"].tolist()
+    return DatasetStats(
+        examples, multi_label, ids, examples, totals, totals, bool(soft), int(label_free), squares
+    )
+
+
+def _migrated(description: dict[str, Any]) -> dict[str, Any]:
+    """The manifest of any version, as the newest would have it.
+
+    Before version 4, `hide_rare_words` stays open, for `for_training` to decide. The frequencies
+    may lack `targets`, and `implied_arrays` stands in.
+    """
+    if description["version"] == VERSION:
+        return description | {"implied_arrays": {}}
+    features = {"strip_invisible": False, "hide_rare_words": None, **description["features"]}
+    is_soft = description["version"] == 3
+    return {
+        "numeric": False,
+        "text_columns": [],
+        **description,
+        "features": features,
+        "implied_arrays": {"targets": np.array([is_soft, 0, 0], np.float64)},
+    }
 
 
 def _within(counts: np.ndarray, most: int) -> bool:
@@ -265,7 +362,7 @@ def _within(counts: np.ndarray, most: int) -> bool:
 
 def _verify(description: dict[str, Any]) -> None:
     """A folder from the first release has no checksum. A renamed one must not pass for none."""
-    may_lack_it = description.keys() <= _OTHER_KEYS
+    may_lack_it = description.keys() <= _KEYS_BEFORE_THE_CHECKSUM and description["version"] < 4
     if not may_lack_it and description.pop("checksum", None) != _checksum_of_manifest(description):
         raise ValueError("it has changed since it was prepared")
 

@@ -95,10 +95,21 @@ class Encoder:
         ids.resize(offsets[-1], refcheck=False)
         return Ragged(ids, offsets)
 
+    def word_ids(self, keys: NDArray[np.int64]) -> NDArray[np.int32]:
+        """The id of each word with these keys: its own, or else its bucket's, or else -1."""
+        ids = self.vocabulary.index.find(keys)
+        if buckets := self.settings.oov_buckets:
+            unknown = ids < 0
+            ids[unknown] = len(self.vocabulary) + (keys[unknown] & 0xFFFFFFFF) % buckets
+        return ids
+
     def matches(self, other: "Encoder") -> bool:
         """Whether both give every text the same ids."""
-        same_words = self.vocabulary.words.equals(other.vocabulary.words)
-        return same_words and (self.settings, self.pieces) == (other.settings, other.pieces)
+        return self.hashes_like(other) and self.vocabulary.words.equals(other.vocabulary.words)
+
+    def hashes_like(self, other: "Encoder") -> bool:
+        """Whether both split and hash text alike, so that only their vocabularies may differ."""
+        return self.settings.encodes_like(other.settings) and self.pieces == other.pieces
 
 
 @inline

@@ -14,6 +14,7 @@ from fasttext_app.config import MAX_CHAR_NGRAM
 from fasttext_app.features.counted_ids import IdCounter, spans
 from fasttext_app.features.encoder import CHARS, COLUMNS, Encoder
 from fasttext_app.features.tokens import END_OF_TEXT, Tokens, as_tokens, keys_of, tokenize
+from fasttext_app.features.vocabulary import text_hashes
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX, character_start
 from fasttext_app.ragged import Ragged, concatenate
@@ -38,10 +39,20 @@ def encode_with_long(
     return parts[0] if len(parts) == 1 else concatenate(parts)
 
 
-def tokens_in_parts(texts: pa.LargeStringArray, tokenizer: str) -> Iterator[Tokens]:
-    """Every token of a batch, in order, for a caller that does not need to know its text."""
+def tokens_in_parts(
+    texts: pa.LargeStringArray, tokenizer: str
+) -> Iterator[tuple[Tokens, NDArray[np.int32]]]:
+    """Every token of a batch, in order, with the `text_hashes` of the texts that a part is from.
+
+    All the parts of a long text have the hash of the first, so that they count as one text.
+    """
     for run, long in _runs(texts, np.diff(arrow.to_bytes(texts)[1]) > LONGEST_TOKENIZED):
-        yield from _parts(arrow.to_bytes(run)[0], tokenizer) if long else [tokenize(run, tokenizer)]
+        parts = _parts(arrow.to_bytes(run)[0], tokenizer) if long else [tokenize(run, tokenizer)]
+        hashes = None
+        for tokens in parts:
+            if hashes is None:
+                hashes = text_hashes(tokens.keys, tokens.offsets)
+            yield tokens, hashes
 
 
 def _runs(

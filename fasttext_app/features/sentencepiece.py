@@ -2,6 +2,7 @@
 
 import io
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -11,7 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fasttext_app.config import Features
 from fasttext_app.errors import MissingPackage, UserError, require
+from fasttext_app.features.vocabulary import MIN_TEXTS
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX, character_start
 
@@ -48,8 +51,12 @@ class SentencePieceTokenizer:
             raise UserError(f"Cannot use {path}: {error}. Name its .model file.") from error
 
     @classmethod
-    def train(cls, texts: Sequence[pa.LargeStringArray], size: int) -> "SentencePieceTokenizer":
-        sample, model = _sample(texts), io.BytesIO()
+    def train(
+        cls, texts: Sequence[pa.LargeStringArray], settings: Features
+    ) -> "SentencePieceTokenizer":
+        size = settings.vocab_size
+        sample = _sample(texts)
+        model = io.BytesIO()
         try:
             require("sentencepiece", "The sentencepiece tokenizer").SentencePieceTrainer.train(
                 sentence_iterator=iter(sample),
@@ -68,7 +75,28 @@ class SentencePieceTokenizer:
         pieces = cls(model.getvalue())
         if len(pieces._names) < size:
             log.info(f"Lowered vocab_size to {len(pieces._names):,}: the text has no more pieces.")
-        return pieces
+        return pieces._without_rare_pieces(sample) if settings.hides_rare_words else pieces
+
+    def _without_rare_pieces(self, sample: list[str]) -> "SentencePieceTokenizer":
+        """A piece can be a whole password. Shorter pieces, or bytes, stand in for those removed."""
+        try:
+            from sentencepiece.sentencepiece_model_pb2 import ModelProto
+        except ImportError as error:
+            raise MissingPackage(
+                "Learning SentencePiece's pieces needs protobuf. "
+                "Install it with: pip install protobuf"
+            ) from error
+        texts = {tuple(row) for row in self._processor.encode(sample, num_threads=1)}
+        counts = Counter(chain.from_iterable(map(set, texts)))
+        model = ModelProto.FromString(self.model)
+        kept = [
+            piece
+            for number, piece in enumerate(model.pieces)
+            if piece.type != piece.NORMAL or piece.piece == "▁" or counts[number] >= MIN_TEXTS
+        ]
+        model.ClearField("pieces")
+        model.pieces.extend(kept)
+        return SentencePieceTokenizer(model.SerializeToString())
 
     def split(self, texts: pa.LargeStringArray) -> pa.LargeStringArray:
         lines = _one_line(texts)

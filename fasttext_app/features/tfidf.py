@@ -254,7 +254,7 @@ def _count_repeats(
 
 
 @inline
-def _search(entries: In[np.int32], shift: int, identity: int) -> tuple[int, int]:
+def search_entries(entries: In[np.int32], shift: int, identity: int) -> tuple[int, int]:
     """In compact entries: the id's row and the place of its idf, or -1 and any valid place."""
     first, run = entries[0], identity >> shift
     low, high = entries[run], entries[run + 1]
@@ -304,7 +304,7 @@ def write_weights(
                 used, found = used + found, 0
             for i in range(found):
                 if shift:
-                    row, idf_at = _search(entries, shift, distinct[i])
+                    row, idf_at = search_entries(entries, shift, distinct[i])
                 else:
                     row, idf_at = entries[np.uint64(2 * distinct[i])] - 1, 2 * distinct[i] + 1
                 count = counts[i]

@@ -1,20 +1,27 @@
-"""The words that have an id of their own."""
+"""The words that have an id of their own, and the counts that choose them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fasttext_app.features.tokens import Tokens, as_tokens, keys_of
+from fasttext_app.config import Features
+from fasttext_app.features.normalization import normalize
+from fasttext_app.features.tokens import Tokens, as_tokens, keys_of, tokenize
 from fasttext_app.native import arrow, simd
 from fasttext_app.native.jit import In, Out, inline, kernel
 
+MIN_TEXTS = 3  # Under `hide_rare_words`, the distinct texts that a word needs to be spelled.
 FEWEST_REMEMBERED = 900_000
 _WORD_BYTES = 32  # Generous for the average word.
 _CACHED_SLOTS = 2**17  # So many stay in the cache, and spare a small index most collisions.
 _AHEAD = 48  # In keys, for prefetching.
 _ONCE = np.empty(0, np.int64)
+
+# Words × `MIN_TEXTS`: the hashes of the first distinct texts that had each word, then zeros.
+Witnesses = NDArray[np.int32]
 
 
 class KeyIndex:
@@ -62,20 +69,35 @@ class NumberedTokens(NamedTuple):
 class Counts(NamedTuple):
     distinct: Tokens
     times: NDArray[np.int64]
+    witnesses: Witnesses
     numbered: NumberedTokens
 
 
-def counted(tokens: Tokens) -> Counts:
-    """Threads do this so that a counter has less to add."""
+def counted(tokens: Tokens, texts: NDArray[np.int32]) -> Counts:
+    """Count a batch's tokens, given `text_hashes`. Threads do this, to leave a counter less."""
     numbers, firsts = KeyIndex().add(tokens.keys)
     counts = np.zeros(len(firsts), np.int64)
     _count(numbers, _ONCE, counts)
+    witnesses = no_witnesses(len(firsts))
+    add_witnesses(numbers, tokens.offsets, texts, witnesses.ravel())
     distinct = tokens.only(firsts)
-    return Counts(distinct, counts, NumberedTokens(distinct.keys, numbers, tokens.offsets))
+    numbered = NumberedTokens(distinct.keys, numbers, tokens.offsets)
+    return Counts(distinct, counts, witnesses, numbered)
+
+
+def text_hashes(keys: NDArray[np.int64], offsets: NDArray[np.int64]) -> NDArray[np.int32]:
+    """A hash of each text's tokens, which is never 0. Copies share one, however they are spaced."""
+    hashes = np.empty(len(offsets) - 1, np.int32)
+    _hash_texts(keys, offsets, hashes)
+    return hashes
+
+
+def no_witnesses(words: int) -> Witnesses:
+    return np.zeros((words, MIN_TEXTS), np.int32)
 
 
 class TokenCounter:
-    """How often each token occurs.
+    """How often each token occurs, and whether `MIN_TEXTS` distinct texts have it.
 
     Its memory is bounded. With twice as many words as are `wanted`, or twice their likely bytes,
     it forgets the rarer half, whose counts start again if they come back.
@@ -83,46 +105,63 @@ class TokenCounter:
 
     def __init__(self, wanted: int) -> None:
         self._wanted = max(wanted, FEWEST_REMEMBERED)
-        self._counts: NDArray[np.int64]
-        self._bytes: int
         self._clear()
 
-    def add(self, tokens: Tokens, times: NDArray[np.int64] = _ONCE) -> None:
+    def _clear(self) -> None:
+        self._index = KeyIndex()
+        self._words = [arrow.strings([])]
+        self._counts = np.zeros(0, np.int64)
+        self._witnesses = no_witnesses(0)
+        self._bytes = 0
+
+    def add(
+        self, tokens: Tokens, times: NDArray[np.int64] = _ONCE, witnesses: Witnesses | None = None
+    ) -> None:
         """Count each token once, or so many `times`."""
         numbers, firsts = self._index.add(tokens.keys)
         self._words.append(tokens.strings(firsts))
         self._bytes += len(arrow.to_bytes(self._words[-1])[0])
         if len(self._counts) < self._index.size:
-            self._counts = np.pad(self._counts, (0, len(self._index.keys) - len(self._counts)))
+            room = len(self._index.keys) - len(self._counts)
+            self._counts = np.pad(self._counts, (0, room))
+            self._witnesses = np.pad(self._witnesses, ((0, room), (0, 0)))
         _count(numbers, times, self._counts)
+        if witnesses is not None:
+            _merge_witnesses(numbers, witnesses.ravel(), self._witnesses.ravel())
         if max(self._index.size, self._bytes // _WORD_BYTES) > 2 * self._wanted:
             self._forget()
 
-    def commonest(
-        self, least: int = 1, most_words: int | None = None, known: "Vocabulary | None" = None
-    ) -> tuple[pa.LargeStringArray, NDArray[np.int64]]:
-        """Words that occur `least` times or more, or at all if `known`, and their counts.
+    def commonest(self) -> tuple[pa.LargeStringArray, NDArray[np.int64]]:
+        """Every word and its count, commonest first. Equals are in the order of first sight."""
+        order = _falling_order(self._counts[: self._index.size])
+        return self._spelled(order), self._counts[order]
 
-        Equals keep their order.
-        """
-        counts = self._counts[: self._index.size]
-        order = _falling_order(counts)
-        kept = np.zeros(len(order), np.bool_)
-        kept[: (counts >= least).sum()][:most_words] = True
-        if known is not None:
-            kept |= known.index.find(self._index.keys[order]) >= 0
-        order = order[kept]
-        return pa.concat_arrays(self._words).take(arrow.from_numpy(order)), counts[order]
+    def vocabulary(self, settings: Features, known: Sequence["Vocabulary"] = ()) -> "Vocabulary":
+        """The words that the settings allow, and any `known` word that occurs, commonest first."""
+        size = self._index.size
+        keys, counts = self._index.keys[:size], self._counts[:size]
+        allowed = counts >= settings.min_word_count
+        is_known = np.zeros(size, np.bool_)
+        for vocabulary in known:
+            is_known |= vocabulary.index.find(keys) >= 0
+        if settings.hides_rare_words:
+            allowed &= self._witnesses[:size, -1] != 0
+        order = np.flatnonzero(allowed | is_known)
+        if settings.hides_rare_words:  # The order of first sight would spell out sentences.
+            order = order[np.argsort(keys[order])]
+        order = order[_falling_order(counts[order])]
+        fits = allowed[order] & (np.cumsum(allowed[order]) <= settings.max_words)
+        return Vocabulary(self._spelled(order[fits | is_known[order]]))
 
-    def _clear(self) -> None:
-        self._index, self._words = KeyIndex(), [arrow.strings([])]
-        self._counts, self._bytes = np.zeros(0, np.int64), 0
+    def _spelled(self, numbers: NDArray[np.int64]) -> pa.LargeStringArray:
+        return pa.concat_arrays(self._words).take(arrow.from_numpy(numbers))
 
     def _forget(self) -> None:
-        words, counts = self.commonest(1, self._wanted)
+        order = _falling_order(self._counts[: self._index.size])[: self._wanted]
+        words, counts, witnesses = self._spelled(order), self._counts[order], self._witnesses[order]
         kept = np.searchsorted(arrow.to_bytes(words)[1][1:], _WORD_BYTES * self._wanted, "right")
         self._clear()
-        self.add(as_tokens(words[: int(kept)]), counts[:kept])
+        self.add(as_tokens(words[: int(kept)]), counts[:kept], witnesses[:kept])
 
 
 class Vocabulary:
@@ -153,10 +192,20 @@ class Vocabulary:
             raise ValueError("a word is listed twice")
         return vocabulary
 
+    @classmethod
+    def of_texts(cls, texts: pa.LargeStringArray, settings: Features) -> "Vocabulary":
+        """The distinct tokens of raw texts, in the order of first sight."""
+        tokens = tokenize(normalize(texts, settings), settings.tokenizer)
+        return cls(tokens.strings(KeyIndex().add(tokens.keys)[1]))
+
     def to_lines(self) -> NDArray[np.uint8]:
         """One word a line. No tokeniser lets a line break into a word."""
         data, offsets = arrow.to_bytes(self.words)
         return np.insert(data, offsets[1:], ord("\n"))
+
+    @property
+    def keys(self) -> NDArray[np.int64]:
+        return self.index.keys[: self.index.size]
 
     def place(self, word: str) -> int:
         """The word's id, or -1."""
@@ -235,3 +284,41 @@ def _count(numbers: In[np.int32], times: In[np.int64], counts: Out[np.int64]) ->
     """NumPy would hold the GIL for this."""
     for i in range(len(numbers)):
         counts[numbers[i]] += times[i] if len(times) else 1
+
+
+@kernel
+def _hash_texts(keys: In[np.int64], offsets: In[np.int64], hashes: Out[np.int32]) -> None:
+    for text in range(len(hashes)):
+        total = np.uint64(0)
+        for i in range(np.uint64(offsets[text]), np.uint64(offsets[text + 1])):
+            mixed = np.uint64(keys[i]) * np.uint64(0x9E3779B97F4A7C15)
+            total += (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+        hashes[text] = np.int32(total >> np.uint64(32)) | 1
+
+
+@inline
+def _witness(witnesses: Out[np.int32], word: int, text: int) -> None:
+    """Note that this text has the word, unless it or enough others are noted already."""
+    first = MIN_TEXTS * np.int64(word)
+    if witnesses[np.uint64(first + MIN_TEXTS - 1)]:
+        return
+    while witnesses[np.uint64(first)] != 0 and witnesses[np.uint64(first)] != text:
+        first += 1
+    witnesses[np.uint64(first)] = text
+
+
+@kernel
+def add_witnesses(
+    words: In[np.int32], offsets: In[np.int64], texts: In[np.int32], witnesses: Out[np.int32]
+) -> None:
+    """`texts` has each text's hash, and `offsets` says which of the numbered `words` it has."""
+    for text in range(len(texts)):
+        for i in range(np.uint64(offsets[text]), np.uint64(offsets[text + 1])):
+            _witness(witnesses, words[i], texts[text])
+
+
+@kernel
+def _merge_witnesses(words: In[np.int32], added: In[np.int32], witnesses: Out[np.int32]) -> None:
+    for i in range(len(added)):
+        if added[i]:
+            _witness(witnesses, words[i // MIN_TEXTS], added[i])

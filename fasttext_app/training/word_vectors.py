@@ -16,10 +16,9 @@ from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.embedding import sum_rows
 from fasttext_app.engines.interface import State
-from fasttext_app.features.normalization import normalize
 from fasttext_app.features.tfidf import TfidfTransform
-from fasttext_app.features.tokens import END_OF_TEXT, keys_of, tokenize
-from fasttext_app.features.vocabulary import KeyIndex, Vocabulary
+from fasttext_app.features.tokens import END_OF_TEXT, keys_of
+from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, compress, weights_of
 
@@ -39,13 +38,14 @@ class WordVectors(Protocol):
 
 
 def with_words(dataset: EncodedDataset, vectors: WordVectors) -> EncodedDataset:
-    """The same examples, under a vocabulary that ends with the vectors' other words."""
+    """The same examples, under a vocabulary that ends with the vectors' other words.
+
+    The data set must have been built with those words as `public`, so that it hashed none of them.
+    """
     old, words = dataset.encoder, _tokens(dataset, vectors)
     new = words.filter(arrow.from_numpy(old.vocabulary.index.find(keys_of(words)) < 0))
-    vocabulary, first = (
-        Vocabulary(pa.concat_arrays([old.vocabulary.words, new])),
-        len(old.vocabulary),
-    )
+    vocabulary = Vocabulary(pa.concat_arrays([old.vocabulary.words, new]))
+    first = len(old.vocabulary)
 
     def moved(batch: EncodedBatch) -> EncodedBatch:
         ids = batch.ids.values + np.int32(len(new)) * (batch.ids.values >= first)
@@ -118,5 +118,4 @@ def _tokens(dataset: EncodedDataset, vectors: WordVectors) -> pa.LargeStringArra
     encoder = dataset.encoder
     if encoder.pieces:  # Its tokens are pieces, which the data has.
         return arrow.strings([])
-    tokens = tokenize(normalize(vectors.words, encoder.settings), encoder.settings.tokenizer)
-    return tokens.strings(KeyIndex().add(tokens.keys)[1])
+    return Vocabulary.of_texts(vectors.words, encoder.settings).words

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fasttext_app import UserError
+from fasttext_app.config import Features
 from fasttext_app.features.labels import MAX_LABELS
 from fasttext_app.features.tokens import tokenize
 from fasttext_app.features.vocabulary import TokenCounter, Vocabulary
@@ -22,7 +23,9 @@ def test_the_vocabulary_is_the_commonest_words(batches, size, least):
     counter = TokenCounter(size)
     for words in batches:
         counter.add(tokenize(arrow.strings([" ".join(words)]), "unicode"))
-    vocabulary = Vocabulary(counter.commonest(least, size)[0])
+    vocabulary = counter.vocabulary(
+        Features(min_word_count=least, max_words=size, hide_rare_words=False)
+    )
     counts = Counter(word for words in batches for word in words)
     expected = [word for word, count in counts.most_common(size) if count >= least]
     assert Vocabulary.from_lines(vocabulary.to_lines()).words.to_pylist() == expected
@@ -36,10 +39,11 @@ def test_an_endless_vocabulary_keeps_its_common_words_in_bounded_memory(monkeypa
         common = ["early"] * 3 if batch < 150 else ["late"] * 2
         words = [*common, *(rare.format(f"{batch}x{n}") for n in range(5))]
         counter.add(tokenize(arrow.strings([" ".join(words)]), "unicode"))
-        held = counter.commonest(1)[0]
+        held = counter.commonest()[0]
         assert len(held) <= 200 and len(arrow.to_bytes(held)[0]) <= 200 * 33
-    words, counts = counter.commonest(2)
-    assert dict(zip(words.to_pylist(), counts, strict=True)) == {"early": 450, "late": 300}
+    words, counts = counter.commonest()
+    repeated = {word: n for word, n in zip(words.to_pylist(), counts, strict=True) if n > 1}
+    assert repeated == {"early": 450, "late": 300}
 
 
 def test_ids_are_the_same_at_any_thread_count():

@@ -34,12 +34,9 @@ def test_the_tfrecord_package_reads_our_shards_and_we_read_its(prepared):
     assert fasttext_app.train(prepared).predict("my card") == before.predict("my card")
 
 
-def test_only_soft_targets_make_a_folder_of_version_three(tmp_path):
-    def version(labels):
-        fasttext_app.prepare(["x", "y"], labels, out=tmp_path, shards=1)
-        return json.loads((tmp_path / "manifest.json").read_text())["version"]
-
-    assert version([{"a": 1}, "b"]) == 2 and version([{"a": 0.75, "b": 0.25}, "b"]) == 3
+def test_soft_targets_are_a_list_of_floats(tmp_path):
+    fasttext_app.prepare(["x", "y"], [{"a": 0.75, "b": 0.25}, "b"], out=tmp_path, shards=1)
+    assert json.loads((tmp_path / "manifest.json").read_text())["version"] == 4
     records = records_of(tmp_path / "part-00000-of-00001.tfrecord")
     found = sorted((row["label"], row["label_probability"]) for row in records)
     assert found == [([0], [1]), ([0, 1], [0.25, 0.75])]
