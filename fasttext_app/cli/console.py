@@ -2,10 +2,12 @@
 
 import errno
 import logging
+import math
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
@@ -17,7 +19,8 @@ if TYPE_CHECKING:
     from fasttext_app.training.callbacks import Observer, Progress
 
 _logger = logging.getLogger("fasttext_app")
-_bars: list[Any] = []
+_LOG_LINE_SECONDS = 30
+_live_bars: list[Any] = []  # The bar that is on the terminal now, if any.
 
 
 @contextmanager
@@ -37,7 +40,7 @@ class _StderrHandler(logging.Handler):
         text = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
         # Ctrl-C also ends a `tee` that reads the log. The last checkpoint must still be saved.
         with _ignoring_broken_pipe(sys.stderr):
-            (_bars[-1].write if _bars else print)(text, file=sys.stderr)
+            (_live_bars[0].write if _live_bars else print)(text, file=sys.stderr)
 
 
 def configure_logging() -> None:
@@ -83,42 +86,74 @@ def print_table(rows: Iterable[Iterable[str]], *alignments: Any) -> None:
             print("".join(segment.text for segment in line).rstrip())
 
 
-@contextmanager
-def _bar(**style: Any) -> Iterator[Callable[..., None]]:
-    """The bar appears with the first update. In a log file it is redrawn every 30 seconds."""
-    from tqdm import tqdm
+class _ProgressBar:
+    """A terminal shows a live bar, and a log file gets a line every 30 seconds.
+
+    Either way, a run that finishes leaves one line, before the notices that follow it.
+    """
+
+    def __init__(self, unit: str) -> None:
+        from tqdm import tqdm
+
+        self._style: dict[str, Any] = {"unit": unit, "unit_scale": True}
+        self._tqdm = tqdm
+        self._done = math.inf  # So that the first update begins a run.
 
     @_ignoring_broken_pipe(sys.stderr)
-    def update(done: int, total: int, figures: str = "") -> None:
+    def update(self, done: int, total: int, figures: str = "") -> None:
         if _logger.level > logging.INFO:
             return
-        if _bars and done < _bars[-1].n:  # Another run has begun.
-            _bars.pop().close()
-        if not _bars:
-            pause = 0.1 if sys.stderr.isatty() else 30
-            _bars.append(
-                tqdm(total=total, initial=done, mininterval=pause, postfix=figures, **style)
+        now = time.monotonic()
+        if done < self._done:  # Another run has begun.
+            self.close()
+            self._first, self._started_at, self._printed_at = done, now, now
+            self._is_finished = False
+        self._done = done
+        was_finished, self._is_finished = self._is_finished, done >= total
+        if self._is_finished:
+            self.close()
+            if not was_finished:
+                self._print_line(done, total, figures)
+        elif sys.stderr.isatty():
+            self._draw(done, total, figures)
+        elif now - self._printed_at >= _LOG_LINE_SECONDS:
+            self._print_line(done, total, figures)
+
+    def close(self) -> None:
+        """Erase the live bar."""
+        if _live_bars:
+            _live_bars.pop().close()
+
+    def _draw(self, done: int, total: int, figures: str) -> None:
+        if not _live_bars:
+            _live_bars.append(
+                self._tqdm(total=total, initial=done, postfix=figures, leave=False, **self._style)
             )
-        _bars[-1].total = total
-        _bars[-1].set_postfix_str(figures, refresh=False)
-        _bars[-1].update(done - _bars[-1].n)
+        bar = _live_bars[0]
+        bar.total = total
+        bar.set_postfix_str(figures, refresh=False)
+        bar.update(done - bar.n)
 
-    try:
-        yield update
-    finally:
-        if _bars:
-            _bars.pop().close()
+    def _print_line(self, done: int, total: int, figures: str) -> None:
+        self._printed_at = time.monotonic()
+        elapsed = self._printed_at - self._started_at
+        line = self._tqdm.format_meter(
+            done, total, elapsed, ncols=0, postfix=figures, initial=self._first, **self._style
+        )
+        print(line, file=sys.stderr)
 
 
-def byte_bar() -> AbstractContextManager[Callable[[int, int], None]]:
-    return _bar(unit="B", unit_scale=True)
+@contextmanager
+def byte_bar() -> Iterator[Callable[[int, int], None]]:
+    with closing(_ProgressBar("B")) as bar:
+        yield bar.update
 
 
 @contextmanager
 def progress_bar() -> Iterator["Observer"]:
     def observe(at: "Progress") -> None:
         figures = f"epoch {at.epoch}, loss {at.loss:.4f}, lr {at.rate:.3g}"
-        update(at.done, at.total, figures if at.epoch else "teacher")
+        bar.update(at.done, at.total, figures if at.epoch else "teacher")
 
-    with _bar(unit=" texts", unit_scale=True) as update:
+    with closing(_ProgressBar(" texts")) as bar:
         yield observe
