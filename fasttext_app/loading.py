@@ -7,6 +7,7 @@ from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.downloads import model_on_disk, shown
 from fasttext_app.storage.files import InMemory, PathLike, Readable
+from fasttext_app.storage.permissions import Readers
 
 
 def load_classifier(
@@ -20,7 +21,8 @@ def load_classifier(
         classifier = _opened(source, verify)
     else:
         with model_on_disk(source) as path:
-            classifier = replace(_opened(path, verify), origin=shown(source))
+            classifier = _opened(path, verify)
+            classifier = replace(classifier, origin=shown(source), readers=Readers.of(path))
     classifier = classifier.cleaning(clean or ())
     if device is None:
         return classifier

@@ -19,8 +19,11 @@ def check(
         ),
     ],
     test: Annotated[
-        Path | None,
-        Option(metavar="INPUT", help="Test data, whose texts to look for in the training data."),
+        list[Path] | None,
+        Option(
+            metavar="INPUT",
+            help="Test data, whose texts to look for in the training data. Repeatable.",
+        ),
     ] = None,
     top: Annotated[int, Option(metavar="N", help="How many of each finding to list.")] = 10,
     as_json: options.Json = False,
@@ -33,7 +36,7 @@ def check(
     from fasttext_app import api
     from fasttext_app.cli import display
 
-    found = api.check(inputs, test=test, top=top, config=config, **reading, **settings)
+    found = api.check(inputs, test=test or None, top=top, config=config, **reading, **settings)
     with console.results(None):
         if as_json:
             print(json.dumps(asdict(found)))

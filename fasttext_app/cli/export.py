@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from fasttext_app.cli import options
-from fasttext_app.storage.files import check_outputs
+from fasttext_app.storage.outputs import check_outputs
 
 
 def export(

@@ -1,6 +1,5 @@
 """Arguments, options and parsing that several commands share."""
 
-import logging
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,9 +12,7 @@ from fasttext_app.cli import console
 from fasttext_app.cli.help import as_text, command_page
 from fasttext_app.config import RECIPE_NAMES, SETTINGS
 from fasttext_app.storage.downloads import is_url, local_archive, model_on_disk
-from fasttext_app.storage.files import check_outputs
-
-log = logging.getLogger(__name__)
+from fasttext_app.storage.outputs import check_outputs
 
 
 class _Url(str):
@@ -27,7 +24,7 @@ def path_or_url(text: str) -> Path | _Url:
 
 
 class Command(TyperCommand):
-    """Has our help page, warns of a repeated flag, and fetches the models that are at URLs."""
+    """Has our help page, refuses two values for one flag, and fetches models that are at URLs."""
 
     def format_usage(self, ctx: Any, formatter: Any) -> None:
         formatter.write(f"Usage: {command_page(self).usage}")
@@ -36,11 +33,26 @@ class Command(TyperCommand):
         formatter.write(as_text(command_page(self), formatter.width))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        given: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
-        for flag, count in Counter(given).items():
-            if count > 1 and not (flag.multiple or flag.is_flag):
-                log.warning(f"{flag.opts[0]} takes one value. The last of the {count} is used.")
+        given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
+        for flag, count in given.items():
+            if count > 1 and not flag.multiple:
+                self._check_same_values(ctx, args, flag)
         return super().parse_args(ctx, args)
+
+    def _check_same_values(self, ctx: Any, args: list[str], flag: Any) -> None:
+        """Parse again as if `flag` were repeatable, since the parser keeps only its last value."""
+        flag.multiple = True
+        try:
+            values = self.make_parser(ctx).parse_args(list(args))[0][flag.name]
+        finally:
+            flag.multiple = False
+        if not flag.is_flag:
+            values = [flag.type_cast_value(ctx, value) for value in values]
+        if len(set(values)) == 1:
+            return
+        if flag.is_flag:
+            ctx.fail(f"{flag.opts[0]} contradicts {flag.secondary_opts[0]}. Give one of them.")
+        ctx.fail(f"{flag.opts[0]} takes one value, but was given several. Give one of them.")
 
     def invoke(self, ctx: Any) -> Any:
         outputs = [Path(ctx.params[name]) for name in ("out", "report") if ctx.params.get(name)]
@@ -50,21 +62,6 @@ class Command(TyperCommand):
                     check_outputs([out for out in outputs if out.is_file()], [local_archive(value)])
                     ctx.params[name] = copies.enter_context(model_on_disk(value))
             return super().invoke(ctx)
-
-
-def _warn_of_other_format(path: Path) -> Path:
-    if path.suffix.lower() in (".bin", ".ftz", ".vec"):
-        log.warning(
-            f"{path} will be in fasttext-app's format, which fastText cannot read. Name it "
-            f"{path.stem}.safetensors. For fastText's formats use `fasttext-app export` or "
-            "`fasttext-app classic`."
-        )
-    elif path.suffix.lower() == ".onnx":
-        log.warning(
-            f"{path} will be in fasttext-app's format, not ONNX. Name it {path.stem}.safetensors, "
-            "and convert that with `fasttext-app export`."
-        )
-    return path
 
 
 def _apply_quiet(given: bool | None) -> None:
@@ -134,12 +131,13 @@ LabelNames = Annotated[
         "Teacher",
     ),
 ]
-NewModel = Annotated[
-    Path, Option(metavar="MODEL", help="The model file to write.", callback=_warn_of_other_format)
-]
+NewModel = Annotated[Path, Option(metavar="MODEL", help="The model file to write.")]
 Valid = Annotated[
-    str | None,
-    Option(metavar="INPUT|SHARE", help="Validation data, or a share to hold out, such as 0.1."),
+    list[str] | None,
+    Option(
+        metavar="INPUT|SHARE",
+        help="Validation data, or a share to hold out, such as 0.1. Repeat it for more data.",
+    ),
 ]
 ConfigFile = Annotated[
     Path | None,
@@ -197,11 +195,21 @@ def required(inputs: list[Path] | None, teacher: str | None) -> list[Path] | Non
     return inputs or None
 
 
-def validation(value: str | None) -> Path | float | None:
-    """What `--valid` means: a path, unless it is a number and no file has that name."""
-    if value is None:
-        return None
+def validation(values: list[str] | None) -> list[str] | float | None:
+    """What `--valid` means: inputs, or one share."""
+    meanings = list(dict.fromkeys(map(_input_or_share, values or ())))
+    inputs = [each for each in meanings if isinstance(each, str)]
+    if len(inputs) == len(meanings):
+        return inputs or None
+    if len(meanings) > 1:
+        raise BadParameter("Give one share, or only inputs.", param_hint="--valid")
+    return float(meanings[0])
+
+
+def _input_or_share(value: str) -> str | float:
+    """A number is a share, unless a file has that name."""
     try:
-        return Path(value) if Path(value).exists() else share(value)
+        number = share(value)
     except ValueError:
-        return Path(value)
+        return value
+    return value if Path(value).exists() else number

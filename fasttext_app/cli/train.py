@@ -7,7 +7,7 @@ from typer import Option
 
 from fasttext_app.cli import console, groups, options
 from fasttext_app.errors import UserError
-from fasttext_app.storage.files import check_outputs
+from fasttext_app.storage.outputs import MODEL, check_outputs
 
 log = logging.getLogger(__name__)
 
@@ -52,9 +52,11 @@ def train(
     from fasttext_app import api
     from fasttext_app.training.checkpoint import FILE
 
-    validation, flags = options.validation(valid), reading | settings
-    taught = [*(unlabelled or ()), label_names, Path(teacher) if teacher else None]
-    check_outputs([out, report], [*(inputs or ()), *taught, validation, config, *flags.values()])
+    validation = options.validation(valid)
+    flags = reading | settings
+    files = [flags["labels_file"], flags["tokenizer_model"], label_names, teacher, config]
+    check_outputs([out, report], [*(inputs or ()), *(valid or ()), *(unlabelled or ()), *files])
+    MODEL.check(out)
     for folder in filter(None, (checkpoint, log_dir)):
         if out.resolve() in (folder.resolve(), (folder / FILE).resolve()):
             raise UserError(f"{out} is also where {folder} keeps its files. Name another --out.")

@@ -5,8 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from fasttext_app.cli import console, groups, options
-from fasttext_app.errors import UserError
-from fasttext_app.storage.files import check_outputs
+from fasttext_app.storage.outputs import MODEL, TUNED_SETTINGS, check_outputs
 
 log = logging.getLogger(__name__)
 
@@ -33,17 +32,14 @@ def tune(
 ) -> None:
     """Search for the best settings, and train with them. Those that you give stay fixed."""
     from fasttext_app import api
-    from fasttext_app.tuning.tune import HEADING
 
-    validation, flags = options.validation(valid), reading | settings
-    if config_out is None:
-        config_out = out.with_suffix(".toml")
-        if config_out.is_file() and not config_out.read_bytes().startswith(HEADING.encode()):
-            raise UserError(f"{config_out} is not from `tune`. Name another with --config-out.")
-    taught = [*(unlabelled or ()), label_names, Path(teacher) if teacher else None]
-    check_outputs(
-        [out, config_out], [*(inputs or ()), *taught, validation, config, *flags.values()]
-    )
+    validation = options.validation(valid)
+    flags = reading | settings
+    config_out = config_out or out.with_suffix(".toml")
+    files = [flags["labels_file"], flags["tokenizer_model"], label_names, teacher, config]
+    check_outputs([out, config_out], [*(inputs or ()), *(valid or ()), *(unlabelled or ()), *files])
+    MODEL.check(out)
+    TUNED_SETTINGS.check(config_out)
     with console.progress_bar() as progress:
         model = api.tune(
             options.required(inputs, teacher),

@@ -41,6 +41,8 @@ from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.storage.downloads import model_on_disk
 from fasttext_app.storage.files import PathLike
+from fasttext_app.storage.outputs import readers_of
+from fasttext_app.storage.permissions import EVERYONE, Readers
 
 EOS, BOW, EOW = END_OF_TEXT, "<", ">"
 UNSUPERVISED = (
@@ -49,7 +51,17 @@ UNSUPERVISED = (
 )
 _WORDS_PER_BATCH = 2**14
 _CACHES = "words", "_unit_vectors"
-_INTERNAL = "_model", "_stored", "_prefix", "_words", "_labels", "_names", "predictor", *_CACHES
+_INTERNAL = (
+    "_model",
+    "_stored",
+    "_prefix",
+    "_words",
+    "_labels",
+    "_names",
+    "predictor",
+    "_readers",
+    *_CACHES,
+)
 
 Floats = NDArray[np.float32]
 
@@ -57,9 +69,12 @@ Floats = NDArray[np.float32]
 class _FastText:
     """A model from `load_model` or `train_supervised`. Threads may share it."""
 
+    _readers = EVERYONE  # Who may read its data, and so any file that it is saved to.
+
     def __init__(self, model_path: PathLike) -> None:
         with model_on_disk(model_path) as path:
             opened = open_model(path) if file.is_fasttext(path) else (file.load(path), None)
+            self._readers = Readers.of(path)
         self._set_model(*opened)
 
     def _set_model(
@@ -292,14 +307,15 @@ class _FastText:
         named = {"input": input, "epoch": epoch, "lr": lr, "thread": thread, "verbose": verbose}
         values: dict[str, Any] = chosen | {key: x for key, x in named.items() if x is not None}
         stored = quantize(stored, options, Arguments(**values, label=self._prefix))
+        self._readers &= readers_of([input])
         self._set_model(to_classifier(stored), stored, self._prefix)
 
     def save_model(self, path: PathLike) -> None:
         """In fastText's format, unless the name ends with `.safetensors`."""
         if Path(path).suffix == ".safetensors":
-            file.save(self._model, Path(path))
+            file.save(replace(self._model, readers=self._readers), Path(path))
         else:
-            codec.write(self._stored or to_file(self._model), Path(path))
+            codec.write(self._stored or to_file(self._model), Path(path), self._readers)
 
     def _dense_file(self) -> ModelFile:
         if self.is_quantized():
@@ -330,6 +346,7 @@ def train_supervised(*values: Any, **named: Any) -> _FastText:
     classifier, stored, arguments = train_or_tune(Arguments(*values, **named), given)
     model = _FastText.__new__(_FastText)
     model._set_model(classifier, stored, arguments.label)
+    model._readers = readers_of([arguments.input, arguments.autotuneValidationFile])
     vars(model).update(asdict(arguments), bucket=arguments.header().bucket)
     return model
 

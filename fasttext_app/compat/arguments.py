@@ -1,6 +1,5 @@
 """fastText's training arguments, from Python or from its command line."""
 
-import logging
 import numbers
 import os
 from collections.abc import Mapping, Sequence
@@ -13,8 +12,6 @@ from fasttext_app.compat.codec import LOSS_NUMBERS, SUPERVISED, Header
 from fasttext_app.errors import UserError
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.threads import thread_count
-
-log = logging.getLogger(__name__)
 
 ALIASES = {
     "min_count": "minCount",
@@ -149,9 +146,10 @@ def parse_command_line(command: str, words: Sequence[str]) -> CommandLine:
         elif (value := next(rest, None)) is None:
             raise UserError(f"{flag} needs a value after it.")
         else:
-            if name in values:
-                log.warning(f"{flag} takes one value. The last is used.")
-            values[name] = parsed(value, kinds[name], flag)
+            chosen = parsed(value, kinds[name], flag)
+            if name in values and values[name] != chosen:
+                raise UserError(f"{flag} takes one value, but was given several. Give one of them.")
+            values[name] = chosen
     if not (values.get("output") and (values.get("input") or command == "quantize")):
         raise UserError(f"{command} needs -input FILE and -output PREFIX.")
     given, output, save = frozenset(values), values.pop("output"), values.pop("saveOutput", False)

@@ -18,7 +18,9 @@ from fasttext_app.model.file import FASTTEXT_MAGIC
 from fasttext_app.native import arrow, simd
 from fasttext_app.native.jit import In, Out, kernel
 from fasttext_app.native.memory import check_memory
-from fasttext_app.storage.files import check_writable, replacing
+from fasttext_app.storage.files import replacing
+from fasttext_app.storage.outputs import FASTTEXT_MODEL
+from fasttext_app.storage.permissions import EVERYONE, Readers
 
 VERSION = 12
 LOSS_NAMES = {1: "hs", 2: "ns", 3: "softmax", 4: "ova"}
@@ -124,9 +126,9 @@ def parse(content: mmap.mmap | bytes) -> ModelFile:
     return ModelFile(header, words, labels, tokens, kept, table, output)
 
 
-def write(model: ModelFile, path: Path) -> None:
-    check_writable(path)
-    with replacing(path) as draft, draft.open("wb") as stream:
+def write(model: ModelFile, path: Path, readers: Readers = EVERYONE) -> None:
+    FASTTEXT_MODEL.check(path)
+    with replacing(path, readers=readers) as draft, draft.open("wb") as stream:
         stream.writelines(_parts(model))
 
 

@@ -1,8 +1,8 @@
 """What fastText's commands compute, in its output formats."""
 
-import logging
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,17 +17,16 @@ from fasttext_app.compat.digits import format_rows
 from fasttext_app.compat.prediction import LinePredictor
 from fasttext_app.compat.reading import ParsedLines, read_blocks
 from fasttext_app.compat.vec import vector_lines, write_vec, write_word_vectors
-from fasttext_app.errors import printable
+from fasttext_app.errors import UserError, printable
 from fasttext_app.io.streams import STDIN
 from fasttext_app.model.vectors import text_vectors, word_vectors
 from fasttext_app.native import arrow
 from fasttext_app.ragged import weights_of
-from fasttext_app.storage.files import check_outputs
+from fasttext_app.storage.outputs import FASTTEXT_MODEL, WORD_VECTORS, check_outputs, readers_of
 
 if TYPE_CHECKING:
     from fasttext_app.training.callbacks import Observer
 
-log = logging.getLogger(__name__)
 
 _PROBABILITY_DIGITS = 6
 
@@ -48,13 +47,19 @@ def supervised(flags: CommandLine, observe: "Observer | None") -> None:
     if flags.save_output:
         endings.append("output")
     paths = [Path(f"{flags.output}.{ending}") for ending in endings]
-    check_outputs(paths, [Path(name) for name in inputs if name])
+    check_outputs(paths, inputs)
+    FASTTEXT_MODEL.check(paths[0])
+    for path in paths[1:]:
+        WORD_VECTORS.check(path)
     model, stored, _ = train_or_tune(arguments, flags.given, flags.quantization.dsub, observe)
-    codec.write(stored, paths[0])
+    model = replace(model, readers=readers_of([arguments.input, arguments.autotuneValidationFile]))
+    codec.write(stored, paths[0], model.readers)
     write_word_vectors(model, paths[1], arguments.threads)
     if flags.save_output:
         rows = model.head.weight.__getitem__
-        write_vec(paths[2], stored.labels.names, model.width, rows, arguments.threads)
+        write_vec(
+            paths[2], stored.labels.names, model.width, rows, arguments.threads, model.readers
+        )
 
 
 def quantize(flags: CommandLine, observe: "Observer | None") -> None:
@@ -62,9 +67,12 @@ def quantize(flags: CommandLine, observe: "Observer | None") -> None:
     from fasttext_app.compat import quantize as job
 
     source, target = Path(f"{flags.output}.bin"), Path(f"{flags.output}.ftz")
-    check_outputs([target], [Path(name) for name in (source, flags.arguments.input) if name])
+    inputs = [source, flags.arguments.input]
+    check_outputs([target], inputs)
+    FASTTEXT_MODEL.check(target)
     _, stored = open_model(source)
-    codec.write(job.quantize(stored, flags.quantization, flags.arguments, observe), target)
+    small = job.quantize(stored, flags.quantization, flags.arguments, observe)
+    codec.write(small, target, readers_of(inputs))
 
 
 def test(predictor: LinePredictor, path: str, k: int, threshold: float, by_label: bool) -> Output:
@@ -72,7 +80,7 @@ def test(predictor: LinePredictor, path: str, k: int, threshold: float, by_label
     names = predictor.dictionary.labels.words.view(pa.large_binary()).to_pylist()
     if not meter.examples:
         known = printable(b" ".join(names[:3]).decode(errors="replace"))
-        log.warning(
+        raise UserError(
             f"Nothing was tested: no line of {'standard input' if path == STDIN else path} has "
             f"both a label and a text that the model knows. Write the labels as it does: {known}"
         )

@@ -15,6 +15,8 @@ from fasttext_app.model.vectors import word_vectors
 from fasttext_app.native import arrow
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.storage.files import replacing
+from fasttext_app.storage.outputs import WORD_VECTORS
+from fasttext_app.storage.permissions import Readers
 
 _DIGITS = 5
 _FLOATS_PER_BATCH = 2**18
@@ -32,18 +34,22 @@ def write_vec(
     width: int,
     vectors: Callable[[slice], NDArray[np.float32]],
     threads: int,
+    readers: Readers,
 ) -> None:
     """`vectors` returns the vectors of a slice of `names`."""
+    WORD_VECTORS.check(path)
     step = max(1, _FLOATS_PER_BATCH // width)
     spans = (slice(start, start + step) for start in range(0, len(names), step))
-    with replacing(path) as draft, draft.open("wb") as stream:
+    with replacing(path, readers=readers) as draft, draft.open("wb") as stream:
         stream.write(f"{len(names)} {width}\n".encode())
         stream.writelines(ordered_map(lambda s: vector_lines(vectors(s), names[s]), spans, threads))
 
 
 def write_word_vectors(model: Classifier, path: Path, threads: int) -> None:
     words, width = model.encoder.vocabulary.words, model.width
-    write_vec(path, words, width, lambda span: word_vectors(model, words[span]), threads)
+    write_vec(
+        path, words, width, lambda span: word_vectors(model, words[span]), threads, model.readers
+    )
 
 
 def read_vec(

@@ -10,6 +10,7 @@ from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.threads import thread_count
 from fasttext_app.storage.files import check_writable
+from fasttext_app.storage.outputs import ONNX_MODEL
 
 
 def export_model(model: Classifier, path: Path, threads: int | None = None) -> None:
@@ -19,10 +20,11 @@ def export_model(model: Classifier, path: Path, threads: int | None = None) -> N
         case ".safetensors":
             file.save(model, path)
         case ".bin":
-            codec.write(to_file(model), path)
+            codec.write(to_file(model), path, model.readers)
         case ".vec":
             write_word_vectors(model, path, thread_count(threads))
         case ".onnx":
+            ONNX_MODEL.check(path)
             require("onnx", "Writing an ONNX file", "onnx")
             from fasttext_app.export.onnx.export import write
 

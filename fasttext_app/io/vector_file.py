@@ -10,19 +10,37 @@ from numpy.typing import NDArray
 from fasttext_app.errors import UserError
 from fasttext_app.native import arrow
 from fasttext_app.storage.files import replacing
+from fasttext_app.storage.outputs import Kind, starts_with
+from fasttext_app.storage.permissions import EVERYONE, Readers
 
 COLUMN = "embedding"
+_NPY_HEADER = rb"\x93NUMPY.{4}\{'descr': '<f4', 'fortran_order': False, 'shape': \(\d+, \d+\)"
 
 VectorBatches = Iterable[NDArray[np.float32]]
 
 
-def write_vectors(batches: VectorBatches, width: int, path: Path) -> None:
+def write_vectors(
+    batches: VectorBatches, width: int, path: Path, readers: Readers = EVERYONE
+) -> None:
     """Write the format that the extension names."""
     write = {".npy": _write_npy, ".parquet": _write_parquet}.get(path.suffix.lower())
     if write is None:
         raise UserError(f"{path} names no format for vectors. End it with .npy or .parquet.")
-    with replacing(path) as draft:
+    Kind("a file of text vectors", _holds_vectors).check(path)
+    with replacing(path, readers=readers) as draft:
         write(batches, width, draft)
+
+
+def _holds_vectors(path: Path) -> bool:
+    if path.suffix.lower() == ".npy":
+        return starts_with(_NPY_HEADER)(path)
+    import pyarrow.parquet as pq
+
+    try:
+        with path.open("rb") as stream:
+            return bool(pq.read_schema(stream).names == [COLUMN])
+    except (pa.ArrowException, OSError):
+        return False
 
 
 def _write_npy(batches: VectorBatches, width: int, path: Path) -> None:

@@ -20,6 +20,7 @@ class Kind:
 
     name: str  # As in "the file is not ...".
     recognises: Callable[[Path], bool]
+    remedy: str = "Name another output, or remove it."
     other_formats: Mapping[str, str] = field(default_factory=dict)  # Their names, by extension.
 
     def check(self, target: Path | None) -> None:
@@ -35,14 +36,9 @@ class Kind:
         if is_stream(target) or not target.is_file() or not target.stat().st_size:
             return
         if not os.access(target, os.R_OK):
-            raise UserError(
-                f"{target} cannot be read, and would be lost. Name another output, or remove it."
-            )
+            raise UserError(f"{target} cannot be read, and would be lost. {self.remedy}")
         if not self.recognises(target):
-            raise UserError(
-                f"{target} is not {self.name}, and would be lost. "
-                "Name another output, or remove it."
-            )
+            raise UserError(f"{target} is not {self.name}, and would be lost. {self.remedy}")
 
 
 def starts_with(pattern: bytes) -> Callable[[Path], bool]:
@@ -58,7 +54,7 @@ def starts_with(pattern: bytes) -> Callable[[Path], bool]:
 MODEL = Kind(
     "a fasttext-app model",
     starts_with(rb'.{8}\{"__metadata__":\{"fasttext_app":'),
-    {
+    other_formats={
         ".bin": "a fastText model",
         ".ftz": "a fastText model",
         ".vec": "word vectors",
@@ -69,7 +65,11 @@ FASTTEXT_MODEL = Kind("a fastText model", starts_with(rb"\xba\x16\x4f\x2f"))
 ONNX_MODEL = Kind("an ONNX model", starts_with(rb"\x08[\x01-\x20]"))  # The format's version.
 WORD_VECTORS = Kind("a file of word vectors", starts_with(rb"\d+ \d+\r?\n"))
 REPORT = Kind("a report", starts_with(rb"<!doctype html>.*<title>Evaluation report</title>"))
-TUNED_SETTINGS = Kind("from `tune`", starts_with(rb"# Found by fasttext-app tune\."))
+TUNED_SETTINGS = Kind(
+    "from `tune`",
+    starts_with(rb"# Found by fasttext-app tune\."),
+    "Name another with --config-out.",
+)
 
 
 def check_outputs(targets: Iterable[Path | None], inputs: Iterable[object]) -> None:
@@ -105,7 +105,8 @@ def _files_of(inputs: Iterable[object]) -> Iterator[tuple[str, Path | int]]:
 
     Standard input is given as its descriptor. An item that is no name, such as `None`, is skipped.
     """
-    for name in (os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike)):
+    names = (os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike))
+    for name in filter(None, names):
         if os.path.isdir(name):  # noqa: PTH112  # `Path` raises for a name that is too long.
             yield name, Path(name)
         for file in local_files(name):

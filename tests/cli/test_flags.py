@@ -8,8 +8,9 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 import fasttext_app
+from fasttext_app import UserError
 from fasttext_app.cli import app
-from tests.helpers import ROOT, TEST, TRAIN, succeeds
+from tests.helpers import ROOT, TRAIN, succeeds
 
 COMMANDS = get_command(app).commands
 
@@ -30,41 +31,64 @@ def test_version():
 
 
 @pytest.mark.parametrize("words", [("train", "--quiet"), ("-q", "train")])
-def test_quiet_leaves_only_warnings(words, tmp_path):
-    flags = "--out", tmp_path / "m", "--valid", TEST, "--dim", 8, "--dim", 16
-    result = succeeds(*words, TRAIN, *flags)
-    assert result.stderr == "Warning: --dim takes one value. The last of the 2 is used.\n"
+def test_quiet_hides_progress_and_notices(words, tmp_path):
+    assert succeeds(*words, TRAIN, "--out", tmp_path / "m", "--dim", 16).stderr == ""
     assert fasttext_app.load(tmp_path / "m").info()["settings"]["dim"] == 16
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_a_repeated_flag_warns_if_it_takes_one_value(name, caplog):
+def test_a_flag_that_takes_one_value_refuses_two_different_ones(name):
     flags = {each.name: each for each in COMMANDS[name].params if each.param_type_name == "option"}
     assert flags.pop("quiet").opts == ["--quiet", "-q"]
     for flag in flags.values():
         first, last = flag.opts[0], flag.opts[-1]
-        caplog.clear()
-        parse(name, *([first, last] if flag.is_flag else [first, "1", f"{first}=2", last, "3"]))
-        expected = f"{first} takes one value. The last of the 3 is used."
-        assert caplog.messages == ([] if flag.is_flag or flag.multiple else [expected])
+        if flag.secondary_opts:
+            with pytest.raises(Exception, match=f"{first} contradicts"):
+                parse(name, first, *flag.secondary_opts)
+        elif flag.is_flag:
+            assert parse(name, first, last)[flag.name] is True
+        elif flag.multiple:
+            assert len(parse(name, first, "1", f"{first}=2", last, "3")[flag.name]) == 3
+        else:
+            assert parse(name, f"{first}=1", f"{first}=1") == parse(name, f"{first}=1")
+            with pytest.raises(Exception, match=f"{first} takes one value"):
+                parse(name, first, "1", f"{first}=2", last, "1")
 
 
-def test_a_value_that_looks_like_a_flag_is_no_repeat(caplog):
+def test_validation_data_is_repeatable_but_a_share_is_not(tmp_path, monkeypatch):
+    given = []
+
+    def train(data, valid, **others):
+        given.append(valid)
+        raise UserError
+
+    monkeypatch.setattr("fasttext_app.api.train", train)
+
+    def with_valid(*values):
+        flags = [f"--valid={value}" for value in values]
+        return CliRunner().invoke(app, ["train", "a", "--out", str(tmp_path / "m"), *flags])
+
+    for values in ([], ["b", "c", "b"], ["0.1", "10%"]):
+        with_valid(*values)
+    assert given == [None, ["b", "c"], 0.1]
+    for values in (["0.1", "0.2"], ["b", "0.1"]):
+        assert "one share, or only inputs" in with_valid(*values).stderr
+
+
+def test_check_looks_for_the_texts_of_every_test_file(tmp_path):
+    lines = TRAIN.read_text("utf-8").splitlines()
+    for name, chosen in (("a", lines[:2]), ("b", lines[2:5])):
+        (tmp_path / name).write_text("\n".join(chosen), "utf-8")
+
+    def found(*names):
+        flags = [f"--test={tmp_path / name}" for name in names]
+        return CliRunner().invoke(app, ["check", str(TRAIN), "--threads=1", *flags]).stdout
+
+    assert re.search(r"\ba:2 .*\bb:3 ", found("a", "b"), re.DOTALL)
+
+
+def test_a_value_that_looks_like_a_flag_is_no_repeat():
     assert parse("predict", "--text", "--k", "--text", "--k", "--k", "2")["k"] == 2
-    assert caplog.messages == []
-
-
-@pytest.mark.parametrize("name", ["train", "tune", "compress"])
-def test_our_format_under_fasttexts_name_gets_a_warning(name, caplog):
-    for out in ("model.safetensors", "m", "bin/model"):
-        parse(name, "--out", out)
-    parse("export", "--out", "model.bin")
-    assert caplog.messages == []
-    for out in ("model.bin", "model.FTZ", "model.vec"):
-        assert str(parse(name, "--out", out)["out"]) == out
-        assert re.match(f"{out} .*export.*classic", caplog.messages[-1])
-    parse(name, "--out", "model.onnx")
-    assert re.match("model.onnx .*not ONNX.*export", caplog.messages[-1])
 
 
 def test_info_keeps_a_label_whole_and_literal(tmp_path):

@@ -54,17 +54,16 @@ def test_test_and_test_label(path, oracle):
 
 
 @pytest.mark.parametrize("command", ["test", "test-label"])
-def test_a_test_of_no_examples_gives_the_reason(path, oracle, command):
-    result = succeeds("classic", "--quiet", command, path, "-", input="__label__other my card\n")
-    assert result.stdout.endswith("N\t0\nP@1\tnan\nR@1\tnan\n")
+def test_a_test_of_no_examples_is_an_error(path, oracle, command):
+    result = run("classic", command, path, "-", input="__label__other my card\n")
+    assert (result.returncode, result.stdout) == (1, "")
     assert "no line of standard input" in result.stderr and oracle.labels[0] in result.stderr
-    assert succeeds("classic", "--quiet", command, path, TEST).stderr == ""
 
 
-def test_the_last_of_a_repeated_flag_is_used_with_a_warning(tmp_path):
-    flags = "-output", tmp_path / "m", "-dim", 3, "-dim", 4, "-verbose", 0
-    result = succeeds("classic", "supervised", "-input", TRAIN, *flags)
-    assert result.stderr == "Warning: -dim takes one value. The last is used.\n"
+def test_a_flag_refuses_two_different_values(tmp_path):
+    flags = "classic", "supervised", "-input", TRAIN, "-output", tmp_path / "m", "-dim", 4
+    assert run(*flags, "-dim", 3).stderr.startswith("Error: -dim takes one value")
+    assert succeeds(*flags, "-dim", 4, "-verbose", 0).stderr == ""
     assert fasttext.load_model(str(tmp_path / "m.bin")).get_dimension() == 4
 
 
