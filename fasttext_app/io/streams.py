@@ -1,88 +1,24 @@
-"""Opening a file or a pipe, and reading it in blocks of whole lines of valid UTF-8."""
+"""Reading a stream in blocks of whole lines of valid UTF-8."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import os
 import select
-import shutil
 import stat
-import sys
-import tempfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path, PurePath
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
-from zipfile import BadZipFile
 
 import numpy as np
-import pyarrow as pa
 
 from fasttext_app.errors import UserError
 from fasttext_app.io.batch import BATCH_BYTES, MAX_TEXT_BYTES, too_long
 from fasttext_app.native import arrow
+from fasttext_app.storage.compression import COMPRESSIONS, READ_ERRORS, through_compression  # noqa: F401
+from fasttext_app.storage.listing import one_file
+from fasttext_app.storage.places import STDIN
 
-STDIN = "-"
-READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, BadZipFile)
 _PAUSE_SECONDS = 0.002  # How long a pipe may pause before what it has sent is answered.
-_ZSTD_WINDOW_BYTES = 2**31  # That of `zstd --long=31`, the largest there is.
-_ZSTD_READ_BYTES = 2**13  # One read is decompressed whole, and may grow 32,000 times.
-
-
-def _gzip(file: Any, mode: str) -> Any:
-    return gzip.GzipFile("", mode, 3, file, mtime=0)
-
-
-def _zstandard(file: Any, mode: str) -> Any:
-    if mode == "wb":
-        return pa.CompressedOutputStream(file, "zstd")
-    return io.BufferedReader(_ZstdReader(file))
-
-
-class _ZstdReader(io.RawIOBase):
-    """Arrow's reader refuses a large window, and zstandard's does not report truncation."""
-
-    def __init__(self, file: Any) -> None:
-        self._parts, self._ready = self._decompressed(file), io.BytesIO()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not (count := self._ready.readinto(buffer)):
-            if (part := next(self._parts, None)) is None:
-                break
-            self._ready = io.BytesIO(part)
-        return count
-
-    @staticmethod
-    def _decompressed(file: Any) -> Iterator[bytes]:
-        import zstandard
-
-        decompressor, frame = zstandard.ZstdDecompressor(max_window_size=_ZSTD_WINDOW_BYTES), None
-        data = b""
-        try:
-            while data := data or file.read(_ZSTD_READ_BYTES):
-                frame = frame or decompressor.decompressobj()
-                yield frame.decompress(data)
-                data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
-        except zstandard.ZstdError as error:
-            kind = MemoryError if "not enough memory" in str(error) else OSError
-            raise kind(str(error)) from error
-        if frame:
-            raise EOFError("it ends inside a Zstandard frame")
-
-
-COMPRESSIONS: dict[str, Callable[[Any, Any], Any]] = {
-    ".gz": _gzip,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": _zstandard,
-    ".zstd": _zstandard,
-}
 
 
 class Block(NamedTuple):
@@ -96,41 +32,8 @@ def name_of(path: Path) -> str:
     return "standard input" if str(path) == STDIN else str(path)
 
 
-@contextmanager
-def opened(
-    path: Path, open_entry: Callable[[], Any] | None = None, seekable: bool = False
-) -> Iterator[io.BufferedReader]:
-    """The bytes of a file, decompressed as its extension says, or of standard input.
-
-    `open_entry` opens a file that is inside a zip. With `seekable`, anything but a plain file is
-    first copied to a temporary one.
-    """
-    with reporting_damage(path), ExitStack() as stack:
-        stream: Any = sys.stdin.buffer if str(path) == STDIN else None
-        if stream is None:
-            file = stack.enter_context(open_entry() if open_entry else path.open("rb"))
-            stream = stack.enter_context(through_compression(file, path, "rb"))
-        if seekable and not (isinstance(stream, io.BufferedReader) and stream.seekable()):
-            copy = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(stream, copy)
-            copy.seek(0)
-            stream = copy
-        yield stream
-
-
-@contextmanager
-def reporting_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except READ_ERRORS as error:
-        reason = getattr(error, "strerror", None) or f"it is cut short or damaged ({error})"
-        raise UserError(f"Cannot read {name_of(path)}: {reason}.") from error
-
-
-def through_compression(file: Any, path: PurePath, mode: str) -> Any:
-    """`file`, behind the compression that the name `path` calls for, if any."""
-    wrap = COMPRESSIONS.get(path.suffix.lower())
-    return wrap(file, mode) if wrap else file
+def opened(path: Path, file: Any = None, seekable: bool = False) -> Any:
+    return (file or one_file(path)).opened(seekable)
 
 
 def read_blocks(
@@ -220,8 +123,9 @@ def _check_utf8(data: bytes, origin: str, first_line: int) -> None:
 
 def as_utf8(decoder: codecs.IncrementalDecoder, data: bytes, origin: str, first_line: int) -> bytes:
     remedy = (
-        "Save the file as UTF-8, or pass --encoding, such as cp1252 or utf-16. If it is compressed "
-        "or not text, give it the extension of its format."
+        "Convert this one file to UTF-8. Only if every file of the input has the same encoding, "
+        "pass --encoding, such as cp1252 or utf-16. If the file is compressed or not text, give it "
+        "the extension of its format."
     )
     try:
         return decoder.decode(data, final=not data).encode()

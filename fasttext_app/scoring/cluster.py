@@ -111,7 +111,7 @@ def _fetch(reference: Any) -> tuple[ScoringJob, list[InputShard]]:
 
 def _check_shared(job: ScoringJob, shard: InputShard) -> None:
     """A worker that cannot see the output folder would write to a disk of its own."""
-    for place in (shard.source, job.record.file):
+    for place in (shard.source.place, job.record.file):
         if not place.exists():
             raise UserError(
                 f"The Ray worker on {socket.gethostname()} cannot see {place}. Keep the inputs and "

@@ -133,7 +133,7 @@ class ScoringJob:
             counts.damaged += rejection.content is None
             if rejects is None:
                 rejects = stack.enter_context(self.record.rejects(shard).writing())
-            entry = json.dumps({"file": str(shard.source), **rejection._asdict()})
+            entry = json.dumps({"file": shard.source.origin, **rejection._asdict()})
             rejects.write(f"{entry}\n".encode())
 
         def scored(rows: ShardBatch) -> tuple[Any, np.ndarray]:

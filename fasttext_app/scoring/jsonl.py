@@ -15,10 +15,11 @@ from fasttext_app.io.json_rows import JsonRows, json_numbers, quoted, replaced
 from fasttext_app.io.jsonl import fields_of, parse_object
 from fasttext_app.io.outputs import concat, to_json
 from fasttext_app.io.partitions import partitions_of
-from fasttext_app.io.streams import read_blocks, through_compression
+from fasttext_app.io.streams import read_blocks
 from fasttext_app.io.table import Field, strings_of
 from fasttext_app.native import arrow
 from fasttext_app.scoring.shards import BLOCKS_AT_ONCE, Rejection, Scores, ShardBatch, ShardCodec
+from fasttext_app.storage.compression import through_compression
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +31,7 @@ _PROBLEMS: dict[type, str] = {
 
 class JsonLinesCodec(ShardCodec):
     def _read(self, file: BinaryIO) -> Iterator[tuple[bytes, int]]:
-        stream = through_compression(file, self.shard.name, "rb")
-        blocks = read_blocks(stream, self._origin, check=False)
+        blocks = read_blocks(file, self._origin, check=False)
         for block in blocks:
             if not self._texts and (objects := list(_objects(block.data))):
                 self._choose(self._expected(fields_of(objects)))

@@ -1,7 +1,6 @@
 """Shards of Parquet."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import BinaryIO
 
 import numpy as np
@@ -24,11 +23,6 @@ _STRINGS = {
 
 class ParquetCodec(ShardCodec):
     _schema = pa.schema([])
-
-    @contextmanager
-    def _open(self) -> Iterator[BinaryIO]:
-        with self.shard.source.on_disk() as path, path.open("rb") as file:
-            yield file
 
     def _read(self, file: BinaryIO) -> Iterator[tuple[pa.RecordBatch, int]]:
         reader = ParquetReader(file)

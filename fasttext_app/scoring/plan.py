@@ -1,19 +1,17 @@
 """A scoring job's options, its shards, and where each one's output goes."""
 
-import glob
 import math
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
-from typing import Any
 
 from fasttext_app.errors import UserError
-from fasttext_app.io import delta
 from fasttext_app.io.formats import format_of
-from fasttext_app.io.partitions import partition_of
 from fasttext_app.storage.files import check_writable
+from fasttext_app.storage.input_file import InputFile
+from fasttext_app.storage.listing import list_input
 from fasttext_app.storage.places import Place
 
 RECORD, REJECTED = ".score", "_rejected"  # Folders of the output that are not shards.
@@ -71,7 +69,7 @@ class ScoreOptions:
 
 @dataclass(frozen=True)
 class InputShard:
-    source: Place
+    source: InputFile
     name: PurePath  # Its place under the output folder.
     size: int
     version: int  # It changes when the file does.
@@ -97,53 +95,36 @@ def plan_shards(inputs: Sequence[Place], out: Place) -> list[InputShard]:
         raise UserError("There is nothing to score: the input has no files.")
 
     root = os.path.commonpath([folder for folder, _ in found])
-    identities = {source.identity() for source in sources}
-    named: dict[PurePath, Place] = {}
+    identities = {source.place.identity() for source in sources}
+    named: dict[PurePath, InputFile] = {}
     for source in sources:
         name = source.location.relative_to(root)
         if format_of(name) not in ("jsonl", "parquet"):
             raise UserError(
-                f"{source} is not named as JSON Lines or Parquet, which `score` reads. "
+                f"{source.origin} is not named as JSON Lines or Parquet, which `score` reads. "
                 "Leave it out, or use `predict`."
             )
         if (out / name).identity() in identities:
             raise UserError(f"{out / name} is an input, and would be lost. Change --out.")
-        if named.setdefault(name, source).identity() != source.identity():
-            raise UserError(f"{named[name]} and {source} would share one output. Score them apart.")
+        first = named.setdefault(name, source)
+        if first.place.identity() != source.place.identity():
+            raise UserError(
+                f"{first.origin} and {source.origin} would share one output. Score them apart."
+            )
     if not out.protocol:
         check_writable(Path(out.path, RECORD, "job.json"))
     return [InputShard(named[name], name, *named[name].stamp()) for name in sorted(named)]
 
 
-def _expand(given: Place, out: Place) -> tuple[PurePath, list[Place]]:
-    """The folder that an input starts from, and its files. A name that exists is not a glob."""
-    base, pattern = given, list[str]()
-    while glob.escape(str(base)) != str(base) and not base.exists():
-        base, pattern = base.parent, [base.location.name, *pattern]
-    if not pattern and not given.exists():
-        raise UserError(f"{given} does not exist. Check the path.")
-    if not pattern and not given.is_dir():
-        if given.location.suffix.lower() != ".zip" or given.archive:
-            return given.location.parent, [given]
-        base = replace(given, protocol="zip://", path="", archive=f"::{given.url}")
-
-    if out.identity().is_relative_to(base.identity()):
-        steps = out.identity().relative_to(base.identity()).parts
+def _expand(given: Place, out: Place) -> tuple[PurePath, list[InputFile]]:
+    """The folder that an input starts from, and its files."""
+    files, folder, pattern = list_input(given)
+    if folder is None:
+        if files[0].is_pipe():
+            raise UserError(f"`score` reads files, not {files[0].origin}. Use `predict`.")
+        return given.location.parent, files
+    if out.identity().is_relative_to(folder.identity()):
+        steps = out.identity().relative_to(folder.identity()).parts
         if not (pattern and steps) or fnmatchcase(steps[0], pattern[0]):
             raise UserError(f"{out} is inside the input {given}. Name a folder outside it.")
-    files = list(base.data_files(pattern))
-    if pattern and not files:
-        raise UserError(f"No file matches {given}. Check the pattern; ** reaches into subfolders.")
-    removed = _removed_from_delta_tables([base, *{file.parent for file in files}])
-    return base.location, [file for file in files if file.location not in removed]
-
-
-def _removed_from_delta_tables(folders: list[Place]) -> set[PurePath]:
-    tables = set()
-    for folder in folders:
-        while partition_of(PurePath(folder.path).name)[0]:
-            folder = folder.parent
-        tables.add(folder / delta.LOG)
-    commits = [log / name for log in tables for name in log.entries()]
-    readers: dict[Path, Any] = {Path(commit.location): commit.read for commit in commits}
-    return delta.removed_files(readers)
+    return folder.location, files

@@ -5,7 +5,7 @@ reports the faults in order, and compresses and writes.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, closing
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
@@ -15,14 +15,15 @@ from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
 from fasttext_app.io.batch import MAX_TEXT_BYTES, Batch, no_labels, too_long
-from fasttext_app.io.columns import TableReader, find_column, text_columns
+from fasttext_app.io.columns import find_column, text_columns
+from fasttext_app.io.formats import FORMATS, format_of
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.partitions import partitions_of, with_partitions
-from fasttext_app.io.streams import READ_ERRORS
 from fasttext_app.io.table import Field, Table
 from fasttext_app.native import arrow
 from fasttext_app.native.threads import ahead, ordered_map
 from fasttext_app.scoring.plan import InputShard, ScoreOptions
+from fasttext_app.storage.compression import READ_ERRORS
 from fasttext_app.storage.places import StoreError
 
 BLOCKS_AT_ONCE = 3  # With one, threads wait for the GIL for a tenth of their time.
@@ -68,7 +69,7 @@ class ShardCodec:
     report: Callable[[Rejection], None]
 
     def __post_init__(self) -> None:
-        self._origin = str(self.shard.source)
+        self._origin = self.shard.source.origin
         self._texts: list[Field] = []
         self._kept: list[Field] = []
         self._partitions: dict[str, str | None] = {}  # Those that serve as fields.
@@ -103,9 +104,6 @@ class ShardCodec:
     def write(self, parts: Iterable[Any], file: BinaryIO) -> None:
         raise NotImplementedError
 
-    def _open(self) -> AbstractContextManager[BinaryIO]:
-        return self.shard.source.open()
-
     def _read(self, file: BinaryIO) -> Iterator[tuple[Any, int]]:
         """Pieces of the file, each with its number of lines. This also chooses the fields."""
         raise NotImplementedError
@@ -115,11 +113,14 @@ class ShardCodec:
         raise NotImplementedError
 
     def _pieces(self) -> Generator[_Piece | Rejection, None, None]:
+        source = self.shard.source
+        seeks = FORMATS[format_of(source.path)].seeks
         line = 1
         try:
-            with self._open() as file:
-                for content, count in self._read(file):
-                    yield _Piece(content, line, file.tell())
+            with source.raw() as raw, source.decompressed(raw, seeks) as stream:
+                for content, count in self._read(stream):
+                    position = min((stream if seeks else raw).tell(), self.shard.size)
+                    yield _Piece(content, line, position)
                     line += count
         except _DAMAGE as error:
             yield self._damage(error, line)
@@ -170,7 +171,6 @@ class ShardCodec:
             self._kept = [fields[find_column(table, name, "--keep")] for name in options.keep]
         except UserError as error:
             raise JobError(str(error)) from None
-        TableReader(reading).warn_of_missing_model_columns(table)
         if options.by_line and (len(self._texts) > 1 or self._texts[0][0] in self._partitions):
             found = " and ".join(repr(".".join(field)) for field in self._texts)
             raise JobError(

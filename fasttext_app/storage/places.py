@@ -1,26 +1,33 @@
-"""A file or folder that a job reads or writes, on a disk or on any store that fsspec knows."""
+"""A file or folder, on a disk or on any store that fsspec knows.
+
+Only a URL imports fsspec, which would add to the start-up of every command.
+"""
 
 import io
 import os
 import posixpath
 import re
+import stat
 import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO
 from zipfile import BadZipFile
 
 from fasttext_app.errors import MissingPackage, UserError, require
-from fasttext_app.storage.files import PathLike, is_data, replacing
+from fasttext_app.storage.files import PathLike, replacing
+
+STDIN = "-"
 
 _URL = re.compile(r"([a-z][\w+:]+://)(.*?)/*(::.*)?")
 _SECRETS = re.compile(r"(?<=://)(?:[^/]*|[^/:]*:[^@]*)@|\?[\w.-]+=.*")  # A login, or a signature.
 _INVALID_NAME = 123  # What Windows says of a name with `*` or `?`, which no file there can have.
 _VERSION_KEYS = ("ETag", "Last-Modified", "Content-MD5", "CRC")  # Those of HTTP and of zips.
+_HTTP = ("http://", "https://")
+_HTTP_SILENCE_SECONDS = 300  # A download may take any time, as long as bytes keep coming.
 
 
 class StoreError(UserError):
@@ -56,6 +63,11 @@ class Place:
         return str(self.cwd / self.path)
 
     @property
+    def is_http(self) -> bool:
+        """Then it is one file, as HTTP cannot list a folder."""
+        return self.protocol in _HTTP
+
+    @property
     def parent(self) -> "Place":
         return self._at((posixpath if self.protocol else os.path).dirname(self.path))
 
@@ -82,21 +94,26 @@ class Place:
 
     def stamp(self) -> tuple[int, int]:
         """The size, and a number that changes with the file: its time in nanoseconds if known."""
+        if not self.protocol:
+            with self.reporting_errors("read"):
+                status = Path(self.url).stat()
+            return status.st_size, status.st_mtime_ns
         with self._store("read") as (store, path):
-            if not self.protocol:  # fsspec would round the time.
-                status = Path(path).stat()
-                return status.st_size, status.st_mtime_ns
             info = store.info(path)
             try:  # To the second, since a listing may give finer times than one file's record.
                 version = int(store.modified(path).timestamp()) * 10**9
             except NotImplementedError:
-                version = zlib.crc32(repr([info.get(key) for key in _VERSION_KEYS]).encode())
+                version = version_of(info)
             return info["size"] or 0, version
 
     def entries(self) -> dict[str, bool]:
         """The names in this folder now, if there is one, and whether each is a folder."""
         found = {}
-        with self._store("list") as (store, path), suppress(FileNotFoundError, NotADirectoryError):
+        if not self.protocol:
+            with self.reporting_errors("list"), _if_present(), os.scandir(self.url) as entries:
+                found = {entry.name: entry.is_dir() for entry in entries}
+            return found
+        with self._store("list") as (store, path), _if_present():
             store.invalidate_cache()
             for info in store.ls(path, detail=True):
                 if (name := info["name"].rstrip("/")) != path:  # Some stores list the folder too.
@@ -104,34 +121,23 @@ class Place:
                     found[PurePath(name).name] = info["type"] == "directory" or is_link_to_folder
         return found
 
-    def data_files(self, pattern: Sequence[str] = ()) -> Iterator["Place"]:
-        """The data files that match the steps of a glob, or lie in a folder that does.
-
-        fsspec's `glob` and `find` would pass over linked and unreadable folders in silence.
-        """
-        step, *rest = pattern or ["*"]
-        if step == "**":
-            yield from self.data_files(rest)
-            if not rest:
-                return
-        for name, is_folder in self.entries().items():
-            if is_data(name, is_folder) and fnmatchcase(name, step):
-                if is_folder:
-                    yield from (self / name).data_files(pattern if step == "**" else rest)
-                elif not rest:
-                    yield self / name
-
     def read(self) -> bytes | None:
-        with self._store("read") as (store, path), suppress(FileNotFoundError):
+        """The whole file, or `None` if there is none."""
+        if not self.protocol:
+            with self.reporting_errors("read"), _if_present():
+                return Path(self.url).read_bytes()
+            return None
+        with self._store("read") as (store, path), _if_present():
             return store.cat_file(path)
         return None
 
     def open(self) -> BinaryIO:
-        """A stream to read from start to end."""
+        """A stream to read. Over HTTP it cannot seek, since not every server answers ranges."""
         if not self.protocol:
             return Path(self.url).open("rb")
         with self._store("read") as (store, path):
-            return io.BufferedReader(_Download(self, store, store.open(path, "rb")))
+            file = store.open(path, "rb", block_size=0) if self.is_http else store.open(path, "rb")
+            return io.BufferedReader(_Download(self, store, file))
 
     @contextmanager
     def on_disk(self) -> Iterator[Path]:
@@ -163,62 +169,118 @@ class Place:
                 store.put_file(copy.path, path)
 
     def remove(self) -> None:
-        with self._store("remove") as (store, path), suppress(FileNotFoundError):
+        if not self.protocol:
+            with self.reporting_errors("remove"), _if_present():
+                Path(self.url).unlink()
+            return
+        with self._store("remove") as (store, path), _if_present():
             store.rm_file(path)
 
     @contextmanager
     def reporting_errors(self, action: str) -> Iterator[None]:
         try:
             yield
+        except MissingPackage:
+            raise
         except ImportError as error:
             raise MissingPackage(
                 f"{self} needs a driver that did not load: {error}. Use pip to install it."
             ) from None
         except Exception as error:  # Each driver has exceptions of its own.
-            reason = f"{type(error).__name__}: {error}"
-            for secret in _SECRETS.findall(self.url):
-                reason = reason.replace(secret, "")
-            remedy = "the URL and the connection"
-            if not self.protocol:
-                remedy = "the path and its permissions"
-            elif isinstance(error, BadZipFile):
-                remedy = "that the zip is complete"
-            elif isinstance(error, PermissionError):
-                remedy = "that the credentials in the environment allow it"
-            raise StoreError(f"Cannot {action} {self} ({reason}). Check {remedy}.") from None
+            raise self._failure(action, error) from None
+
+    def _failure(self, action: str, error: BaseException) -> StoreError:
+        error = _hidden_by(error) or error
+        status = getattr(error, "status", None)
+        reason = f"{type(error).__name__}: {error}"
+        if isinstance(status, int) and hasattr(error, "message"):  # Its text would give the URL.
+            reason = f"the server answered {status} {error.message}"
+        for secret in _SECRETS.findall(self.url):
+            reason = reason.replace(secret, "")
+        remedy = "Check the URL and the connection"
+        if not self.protocol:
+            remedy = "Check the path and its permissions"
+        elif isinstance(error, BadZipFile):
+            remedy = "Check that the zip is complete"
+        elif isinstance(error, PermissionError):
+            remedy = "Check that the credentials in the environment allow it"
+        elif status in (401, 403, 407):
+            remedy = "Check the login, and that any signature in the URL has not expired"
+        elif status in (429, 500, 502, 503, 504):
+            remedy = "Try again later"
+        return StoreError(f"Cannot {action} {self} ({reason}). {remedy}.")
 
     def _at(self, path: str) -> "Place":
         return replace(self, path=path if self.protocol else str(Path(path)))
 
     @contextmanager
     def _store(self, action: str) -> Iterator[tuple[Any, str]]:
-        fsspec = require("fsspec", "score")
         with self.reporting_errors(action):
-            if self.protocol:
-                yield fsspec.core.url_to_fs(self.url)
-            else:  # A local name may hold `::`, which has a meaning in a URL.
-                yield fsspec.filesystem("file"), Path(self.url).as_posix()
+            import fsspec
+
+            used = [protocol for protocol in _HTTP if protocol in self.protocol + self.archive]
+            options = {protocol.removesuffix("://"): _http_options() for protocol in used}
+            yield fsspec.core.url_to_fs(self.url, **options)
 
     def _kind(self) -> str | None:
         """From `info`, because fsspec's `exists` and `isdir` take a refusal for absence."""
-        with self._store("read") as (store, path), suppress(FileNotFoundError, NotADirectoryError):
-            try:
-                return store.info(path)["type"]
-            except OSError as error:
-                if getattr(error, "winerror", None) != _INVALID_NAME:
-                    raise
+        if not self.protocol:
+            with self.reporting_errors("read"), _if_present():
+                return "directory" if stat.S_ISDIR(Path(self.url).stat().st_mode) else "file"
+            return None
+        with self._store("read") as (store, path), _if_present():
+            return store.info(path)["type"]
         return None
+
+
+def version_of(info: Mapping[str, Any]) -> int:
+    """For a file with no time of change, from the checksums that are known of it."""
+    return zlib.crc32(repr([info.get(key) for key in _VERSION_KEYS]).encode())
+
+
+def _http_options() -> dict[str, Any]:
+    """By default aiohttp ignores the proxy variables, and ends any download after 300 seconds."""
+    aiohttp = require("aiohttp", "Reading over HTTP", extra="http")
+    seconds = _HTTP_SILENCE_SECONDS
+    timeout = aiohttp.ClientTimeout(total=None, sock_connect=seconds, sock_read=seconds)
+    return {"client_kwargs": {"trust_env": True, "timeout": timeout}}
+
+
+def _hidden_by(error: BaseException) -> BaseException | None:
+    """fsspec reports any HTTP failure as a missing file. This is the failure, unless it is 404."""
+    cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
+    is_http = type(cause).__module__.startswith("aiohttp") or isinstance(cause, TimeoutError)
+    return cause if is_http and getattr(cause, "status", None) != 404 else None
+
+
+@contextmanager
+def _if_present() -> Iterator[None]:
+    """Leave the block in silence if there is no such file."""
+    try:
+        yield
+    except OSError as error:
+        is_absent = isinstance(error, FileNotFoundError | NotADirectoryError)
+        is_impossible = getattr(error, "winerror", None) == _INVALID_NAME
+        if _hidden_by(error) or not (is_absent or is_impossible):
+            raise
 
 
 class _Download(io.RawIOBase):
     """Reports a lost connection as a `StoreError`, so that it is not skipped as damage."""
 
     def __init__(self, place: Place, store: Any, file: Any) -> None:
-        self._place, self._file = place, file
+        self._place = place
+        self._file = file
         self._store = store  # A zip is closed as soon as its store is freed.
 
     def readable(self) -> bool:
         return True
+
+    def seekable(self) -> bool:
+        return not self._place.is_http
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
 
     def tell(self) -> int:
         return self._file.tell()

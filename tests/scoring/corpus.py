@@ -3,7 +3,8 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fasttext_app.io.streams import opened, through_compression
+from fasttext_app.storage.compression import through_compression
+from fasttext_app.storage.listing import one_file
 from tests.helpers import TEST, examples_of
 
 TEXTS = [text.replace(" ", "\n", 1) for text in examples_of(TEST)[0]] + [""]
@@ -22,7 +23,7 @@ def write(path, rows):
 def read(path):
     if path.suffix == ".parquet":
         return pq.ParquetFile(path).read().to_pylist()
-    with opened(path) as stream:
+    with one_file(path).opened() as stream:
         return list(map(json.loads, stream))
 
 

@@ -1,0 +1,103 @@
+"""Refusing an input that holds both training data and held-out data."""
+
+import os
+import re
+import shlex
+from pathlib import PurePath
+
+from fasttext_app.errors import UserError, printable
+from fasttext_app.storage.archives import ZipEntry
+from fasttext_app.storage.input_file import InputFile
+
+_SPLIT_WORDS = {
+    "train": re.compile(r"train(ing|val)?(set|data)?"),
+    "valid": re.compile(r"(valid|validation|val|dev|devel)(set|data)?"),
+    "test": re.compile(r"(test|testing|devtest|eval|holdout|heldout)(set|data)?"),
+}
+_NAMES_SHOWN = 5
+
+
+def check_one_split(origin: str, named: list[tuple[InputFile, PurePath]], prefix: str) -> None:
+    """Refuse the input `origin` if it mixes splits, and give the commands that keep them apart.
+
+    Each file comes with the part of its relative path that may name its split. If no file is named
+    for training, only a split's bare name counts, as in `test.csv` but not `blood_test.csv`.
+    `prefix` goes before each path in the commands, as `LABEL=` does.
+    """
+    shared = len(os.path.commonprefix([name.parts for _, name in named]))
+    found: dict[str | None, dict[PurePath, InputFile]] = {}
+    splits = {name: _split_of(name, shared) for name in {name for _, name in named}}
+    for file, name in named:
+        split, top = splits[name]
+        found.setdefault(split, {}).setdefault(top, file)
+    held_out = [*found.get("valid", ()), *found.get("test", ())]
+    has_bare_name = any(_split_named(top.name.partition(".")[0].lower()) for top in held_out)
+    if not held_out or not ("train" in found or (None in found and has_bare_name)):
+        return
+
+    def arguments(split: str | None) -> list[str]:
+        names = [_name_to_type(file, top) for top, file in found.get(split, {}).items()]
+        others = [
+            file.origin for other, tops in found.items() if other != split for file in tops.values()
+        ]
+        return [prefix + name for name in _shortened(names, others)]
+
+    train = ["fasttext-app", "train", *arguments("train" if "train" in found else None)]
+    for name in arguments("valid"):
+        train += ["--valid", name]
+    commands = [[*train, "--out", "model.safetensors"]]
+    if "test" in found:
+        commands.append(["fasttext-app", "evaluate", "model.safetensors", *arguments("test")])
+    shown = [top.as_posix() for top in held_out[:_NAMES_SHOWN]]
+    if len(held_out) > _NAMES_SHOWN:
+        shown.append(f"and {len(held_out) - _NAMES_SHOWN:,} more")
+    raise UserError(
+        f"{origin} has held-out data beside the training data: {printable(', '.join(shown))}. A "
+        "model must not be measured on what it has learned, so name each split apart:\n"
+        + "".join(f"  {printable(shlex.join(command))}\n" for command in commands)
+        + "To read them together on purpose, name each one, or each label's folder as LABEL=PATH."
+    )
+
+
+def _split_named(word: str) -> str | None:
+    return next((split for split, words in _SPLIT_WORDS.items() if words.fullmatch(word)), None)
+
+
+def _split_of(name: PurePath, start: int) -> tuple[str | None, PurePath]:
+    """The split that the first telling step from `start` names, and the path up to that step."""
+    for depth in range(start, len(name.parts)):
+        words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name.parts[depth])
+        splits = {_split_named(word.lower()) for word in words} - {None}
+        if splits and not splits >= {"train", "test"}:  # As in `train_test_split`.
+            first = next(split for split in _SPLIT_WORDS if split in splits)
+            return first, PurePath(*name.parts[: depth + 1])
+    return None, name
+
+
+def _name_to_type(file: InputFile, top: PurePath) -> str:
+    """The input that names `top`, which is the file or one of its folders."""
+    levels = len(file.relative.parts) - len(top.parts)
+    place = file.place
+    if isinstance(file, ZipEntry):
+        steps = file.name.parts
+        if levels < len(steps):
+            return f"zip://{'/'.join(steps[: len(steps) - levels])}::{place}"
+        levels -= len(steps) - 1
+    for _ in range(levels):
+        place = place.parent
+    return str(place)
+
+
+def _shortened(names: list[str], others: list[str]) -> list[str]:
+    """One glob for a split's many shards, if it can match none of the `others`."""
+    if len(names) <= 2:
+        return names
+    start = os.path.commonprefix(names)
+    end = os.path.commonprefix([name[len(start) :][::-1] for name in names])[::-1]
+    middles = [name[len(start) : len(name) - len(end)] for name in names]
+    inner_start = start.removeprefix("zip://")
+    if any(re.search(r"[/\\]", middle) for middle in middles) or any(
+        inner_start in other for other in others
+    ):
+        return names
+    return [f"{start}*{end}"]
