@@ -1,8 +1,10 @@
 """Refusing an input that holds both training data and held-out data."""
 
+import fnmatch
 import os
 import re
 import shlex
+import string
 from pathlib import PurePath
 
 from fasttext_app.errors import UserError, printable
@@ -24,9 +26,10 @@ def check_one_split(origin: str, named: list[tuple[InputFile, PurePath]], prefix
     for training, only a split's bare name counts, as in `test.csv` but not `blood_test.csv`.
     `prefix` goes before each path in the commands, as `LABEL=` does.
     """
-    shared = len(os.path.commonprefix([name.parts for _, name in named]))
+    names = {name for _, name in named}
+    shared = len(PurePath(os.path.commonpath(list(names))).parts)
+    splits = {name: _split_of(name, shared) for name in names}
     found: dict[str | None, dict[PurePath, InputFile]] = {}
-    splits = {name: _split_of(name, shared) for name in {name for _, name in named}}
     for file, name in named:
         split, top = splits[name]
         found.setdefault(split, {}).setdefault(top, file)
@@ -35,12 +38,14 @@ def check_one_split(origin: str, named: list[tuple[InputFile, PurePath]], prefix
     if not held_out or not ("train" in found or (None in found and has_bare_name)):
         return
 
+    to_type = {
+        split: [_name_to_type(file, top) for top, file in tops.items()]
+        for split, tops in found.items()
+    }
+
     def arguments(split: str | None) -> list[str]:
-        names = [_name_to_type(file, top) for top, file in found.get(split, {}).items()]
-        others = [
-            file.origin for other, tops in found.items() if other != split for file in tops.values()
-        ]
-        return [prefix + name for name in _shortened(names, others)]
+        others = [name for other, names in to_type.items() if other != split for name in names]
+        return [prefix + name for name in _as_glob(to_type.get(split, []), others)]
 
     train = ["fasttext-app", "train", *arguments("train" if "train" in found else None)]
     for name in arguments("valid"):
@@ -88,16 +93,23 @@ def _name_to_type(file: InputFile, top: PurePath) -> str:
     return str(place)
 
 
-def _shortened(names: list[str], others: list[str]) -> list[str]:
-    """One glob for a split's many shards, if it can match none of the `others`."""
-    if len(names) <= 2:
+def _as_glob(names: list[str], others: list[str]) -> list[str]:
+    """One glob for all the names, if it matches none of the `others`.
+
+    It is short for many shards, and it keeps the labels of folders, as in `*/train.csv`.
+    """
+    paths = [name.replace(os.sep, "/").split("/") for name in names]
+    if len(names) < 2 or len(set(map(len, paths))) > 1:
         return names
-    start = os.path.commonprefix(names)
-    end = os.path.commonprefix([name[len(start) :][::-1] for name in names])[::-1]
-    middles = [name[len(start) : len(name) - len(end)] for name in names]
-    inner_start = start.removeprefix("zip://")
-    if any(re.search(r"[/\\]", middle) for middle in middles) or any(
-        inner_start in other for other in others
-    ):
+    pattern = "/".join(_glob_step(steps) for steps in zip(*paths, strict=True))
+    if fnmatch.filter(others, pattern) or "*" in pattern.partition("::")[2]:
         return names
-    return [f"{start}*{end}"]
+    return [pattern]
+
+
+def _glob_step(names: tuple[str, ...]) -> str:
+    if len(set(names)) == 1:
+        return names[0]
+    start = os.path.commonprefix(names)  # noqa: RUF071
+    end = os.path.commonprefix([name[len(start) :][::-1] for name in names])[::-1]  # noqa: RUF071
+    return f"{start.rstrip(string.digits)}*{end.lstrip(string.digits)}"

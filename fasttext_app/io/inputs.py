@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
+from pathlib import PurePath
 
 import numpy as np
 
@@ -18,27 +18,30 @@ from fasttext_app.io.lines import read_lines
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.partitions import named_columns, partitions_of, with_partitions
 from fasttext_app.io.paths import Source, locate, read_documents
-from fasttext_app.io.streams import name_of, opened, read_blocks
+from fasttext_app.io.streams import read_blocks
 from fasttext_app.io.table import Chunk, Table
 from fasttext_app.native import arrow
+from fasttext_app.storage.files import PathLike
+from fasttext_app.storage.input_file import InputFile
+from fasttext_app.storage.listing import one_file
 
 log = logging.getLogger(__name__)
 
 _PLAIN = ReadOptions()
 
 
-def read_texts(paths: Sequence[Path], reading: ReadOptions = _PLAIN) -> Iterator[Batch]:
+def read_texts(paths: Sequence[PathLike], reading: ReadOptions = _PLAIN) -> Iterator[Batch]:
     """Every row of the inputs, for prediction. A missing input is refused at once."""
     return _read(locate(paths, reading), TableReader(reading), with_labels=False)
 
 
-def read_examples(paths: Sequence[Path], reading: ReadOptions = _PLAIN) -> Iterator[Batch]:
+def read_examples(paths: Sequence[PathLike], reading: ReadOptions = _PLAIN) -> Iterator[Batch]:
     """The rows with a label and a text, for training and evaluation."""
     sources, reader = locate(paths, reading, labelled=True), TableReader(reading)
     if reading.labels_file is None:
         return labelled(_read(sources, reader, with_labels=True), reading)
     texts = _read(sources, reader, with_labels=False)
-    return labelled(_paired(texts, Path(reading.labels_file), reader), reading)
+    return labelled(_paired(texts, one_file(reading.labels_file), reader), reading)
 
 
 def _read(sources: list[Source], reader: TableReader, with_labels: bool) -> Iterator[Batch]:
@@ -79,22 +82,23 @@ def _batches(source: Source, reader: TableReader, labels: bool) -> Iterator[Batc
         )
         yield from plain.batches(read_documents(source, reading.encoding), labels=False)
         return
-    for path, _, open_entry in source.files:
-        form, origin = FORMATS[format_of(path, reading)], name_of(path)
-        with opened(path, open_entry, form.seeks) as stream:
+    for file in source.files:
+        path, origin = file.path, file.origin
+        form = FORMATS[format_of(path, reading)]
+        with file.opened(form.seeks) as stream:
             if form.reader:
                 yield from _rows(form.read(stream, origin, reading), path, source, reader, labels)
                 continue
             lines = read_lines(read_blocks(stream, origin, reading.encoding), origin, labels)
             if named_columns(reading) or partitions_of(path).keys() & reading.model_columns:
-                table = _lines_as_table(lines, path, source.self_labelled)
+                table = _lines_as_table(lines, file, source.self_labelled)
                 yield from _rows(table, path, source, reader, labels)
             else:
                 yield from (replace(batch, has_labels=source.self_labelled) for batch in lines)
 
 
 def _rows(
-    table: Table, path: Path, source: Source, reader: TableReader, labels: bool
+    table: Table, path: PurePath, source: Source, reader: TableReader, labels: bool
 ) -> Iterator[Batch]:
     reading = reader.reading
     extended = with_partitions(table, path, reading)
@@ -104,11 +108,11 @@ def _rows(
     return reader.batches(extended, labels, fallback=bool(source.label) or source.null_label)
 
 
-def _lines_as_table(lines: Iterator[Batch], path: Path, has_labels: bool) -> Table:
+def _lines_as_table(lines: Iterator[Batch], file: InputFile, has_labels: bool) -> Table:
     """Lines of text are a table only where partitions give them more columns."""
-    if not partitions_of(path):
+    if not partitions_of(file.path):
         raise UserError(
-            f"{name_of(path)} is read as lines of text, which have no columns. "
+            f"{file.origin} is read as lines of text, which have no columns. "
             "Pass --input-format csv, tsv, jsonl or documents, or leave out those flags."
         )
 
@@ -116,20 +120,20 @@ def _lines_as_table(lines: Iterator[Batch], path: Path, has_labels: bool) -> Tab
         for batch in lines:
             yield Chunk([(batch.texts, batch.labels)[at] for at in wanted], batch.lines)
 
-    return Table(str(path), ["text", "label"] if has_labels else ["text"], read)
+    return Table(file.origin, ["text", "label"] if has_labels else ["text"], read)
 
 
-def _paired(batches: Iterator[Batch], path: Path, reader: TableReader) -> Iterator[Batch]:
+def _paired(batches: Iterator[Batch], file: InputFile, reader: TableReader) -> Iterator[Batch]:
     """Give row `i` the labels on line `i` of a second file."""
-    with opened(path) as stream:
-        blocks = read_blocks(stream, str(path), reader.reading.encoding)
+    with file.opened() as stream:
+        blocks = read_blocks(stream, file.origin, reader.reading.encoding)
         lines = list(chain.from_iterable(b.data.decode().split("\n")[:-1] for b in blocks))
-    if format_of(path) == "csv":
+    if format_of(file.path) == "csv":
         lines = [",".join(next(csv.reader([line]), [])) for line in lines]
     names = [line.removesuffix("\r") for line in lines]
     count = max((number for number, line in enumerate(lines, 1) if line.strip()), default=0)
     labels, probabilities, says_none = reader.labels.read(
-        names, str(path), np.arange(len(lines)) + 1
+        names, file.origin, np.arange(len(lines)) + 1
     )
     says_none = np.append(np.zeros(len(lines), np.bool_) if says_none is None else says_none, False)
     offsets, done, texts = arrow.to_numpy(labels.offsets), 0, 0
@@ -143,6 +147,6 @@ def _paired(batches: Iterator[Batch], path: Path, reader: TableReader) -> Iterat
         yield batch.with_labels(RowLabels(lists, own, says_none[rows[:-1]]))
     if texts > len(lines) or count > texts:  # Empty lines at the end of either do not count.
         raise UserError(
-            f"There are {texts:,} texts, but {path} has {count:,} lines of labels. "
+            f"There are {texts:,} texts, but {file.origin} has {count:,} lines of labels. "
             "Give it one line for each text, with no header."
         )

@@ -6,8 +6,7 @@ import os
 import select
 import stat
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +14,7 @@ from fasttext_app.errors import UserError
 from fasttext_app.io.batch import BATCH_BYTES, MAX_TEXT_BYTES, too_long
 from fasttext_app.native import arrow
 from fasttext_app.storage.compression import COMPRESSIONS, READ_ERRORS, through_compression  # noqa: F401
-from fasttext_app.storage.listing import one_file
-from fasttext_app.storage.places import STDIN
+from fasttext_app.storage.places import STDIN  # noqa: F401
 
 _PAUSE_SECONDS = 0.002  # How long a pipe may pause before what it has sent is answered.
 
@@ -26,14 +24,6 @@ class Block(NamedTuple):
     first_line: int
     line_count: int
     awaited: bool
-
-
-def name_of(path: Path) -> str:
-    return "standard input" if str(path) == STDIN else str(path)
-
-
-def opened(path: Path, file: Any = None, seekable: bool = False) -> Any:
-    return (file or one_file(path)).opened(seekable)
 
 
 def read_blocks(

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import IO
 
 from fasttext_app.errors import UserError
 from fasttext_app.storage.compression import READ_ERRORS, through_compression
@@ -21,9 +21,6 @@ class InputFile:
 
     place: Place
     relative: PurePath  # Its path within the input, whose folders may be labels.
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.path, self.relative, self))
 
     @property
     def is_stdin(self) -> bool:

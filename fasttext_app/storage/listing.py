@@ -1,4 +1,4 @@
-"""Which files an input names: a file, a folder, a zip, a glob or a Delta table, here or at a URL."""
+"""Which files an input names: a file, folder, zip, glob or Delta table, here or at a URL."""
 
 import glob
 import os

@@ -215,9 +215,8 @@ class Place:
 
     @contextmanager
     def _store(self, action: str) -> Iterator[tuple[Any, str]]:
+        fsspec = require("fsspec", "A URL")
         with self.reporting_errors(action):
-            import fsspec
-
             used = [protocol for protocol in _HTTP if protocol in self.protocol + self.archive]
             options = {protocol.removesuffix("://"): _http_options() for protocol in used}
             yield fsspec.core.url_to_fs(self.url, **options)

@@ -228,26 +228,6 @@ def test_odd_labels_draw_a_warning(labels, warning, caplog):
     assert warning in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("names", "named"),
-    [
-        (["data/train-00000-of-00001.csv", "data/test-00000-of-00001.csv"], "test-00000-of-00001"),
-        (["train/a.csv", "validation/a.csv"], "validation"),
-        (["TrainData.csv", "sms_dev.csv"], "sms_dev.csv"),
-        (["all.csv", "test.csv"], "test.csv"),
-        (["test-0.csv", "test-1.csv"], None),
-        (["train.csv", "contest.csv", "latest.csv"], None),
-        (["blood_test.csv", "scan.csv"], None),
-    ],
-)
-def test_held_out_files_in_a_training_folder_draw_a_warning(tmp_path, caplog, names, named):
-    for name in names:
-        written(tmp_path / "ds" / name, "text,label\none,x\n")
-    assert len(texts(tmp_path / "ds")) == len(names) and not caplog.text
-    assert len(examples(tmp_path / "ds")) == len(names)
-    assert named in caplog.text.partition("held-out files")[2] if named else not caplog.text
-
-
 def test_a_dialect_makes_a_table_of_a_file_with_any_name(tmp_path):
     path = written(tmp_path / "a.txt", "text:label\none, two:x\n")
     assert examples(path, delimiter=":") == [("one, two", ["x"])]

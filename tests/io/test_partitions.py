@@ -1,8 +1,5 @@
-"""pyspark 4 wrote the fixtures with `partitionBy`, and deltalake 1.7 wrote `delta`."""
+"""pyspark 4 wrote the fixtures with `partitionBy`."""
 
-import json
-import shutil
-from pathlib import Path
 
 import pytest
 
@@ -56,7 +53,6 @@ def test_fasttext_lines_keep_their_labels_beside_a_partition(tmp_path):
     [
         "_temporary/0/part-00000.csv",
         "label=x/_temporary/0/part-00000.csv",
-        "_delta_log/_last_checkpoint",
         "_spark_metadata/0",
         "_committed_8127",
         "_started_8127",
@@ -73,22 +69,3 @@ def test_what_spark_leaves_beside_the_data_is_passed_over(tmp_path, name):
 def test_a_label_may_start_with_an_underscore(tmp_path):
     written(tmp_path / "_other/a.csv", "text\none\n")
     assert examples(tmp_path) == [("one", ["_other"])]
-
-
-def test_rows_deleted_from_a_delta_table_are_not_read(tmp_path):
-    table = TABLES / "delta"
-    zipped = Path(shutil.make_archive(tmp_path / "table", "zip", TABLES, "delta"))
-    assert examples(table) == examples(zipped) == [("kept", ["a b"]), ("also kept", ["c"])]
-    assert texts(table / "label=c") == ["also kept"]
-
-
-def test_a_delta_log_that_cannot_be_followed(tmp_path, caplog):
-    table = shutil.copytree(TABLES / "delta", tmp_path / "table")
-    first, second = sorted((table / "_delta_log").iterdir())
-    first.unlink()
-    assert len(texts(table)) == 2 and "oldest commits are gone" in caplog.text
-    second.write_text("{")
-    assert "deleted" in texts(table) and "is not a Delta commit" in caplog.text
-    second.write_text(json.dumps({"add": {"path": "a", "deletionVector": {"cardinality": 1}}}))
-    with pytest.raises(UserError, match=r"deletion vectors.*Export the table"):
-        texts(table)

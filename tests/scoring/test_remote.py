@@ -116,10 +116,11 @@ def test_a_missing_driver_is_named(score, monkeypatch, url, driver):
         score(inputs=[url])
 
 
-def test_a_slim_install_is_told_to_add_fsspec(score, monkeypatch):
+def test_only_a_url_needs_fsspec(score, monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec", None)
+    assert score().kept == 4 * len(ROWS)
     with pytest.raises(UserError, match="pip install fsspec"):
-        score()
+        score(inputs="memory://in")
 
 
 def test_parquet_is_fetched_once_from_a_store_that_reads_ahead(remote, store, out, monkeypatch):
