@@ -1,6 +1,8 @@
 """The routes."""
 
 from concurrent.futures import Executor
+from importlib.resources import files
+from string import Template
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -13,8 +15,12 @@ from fasttext_app.serving import schemas
 from fasttext_app.serving.exchange import JSON, Endpoint
 from fasttext_app.serving.handler import Handler
 from fasttext_app.serving.limits import Quotas
-from fasttext_app.serving.page import page_html
 from fasttext_app.serving.schemas import ExplainRequest, PredictRequest
+
+_BEST_ONLY = (
+    '<p class="note">This model has no thresholds, so it gives only its best label. Training '
+    "with <code>--valid 0.1</code> fits them, under any loss but softmax.</p>"
+)
 
 
 def create_app(model: Model, pool: Executor, checksum: str | None = None) -> FastAPI:
@@ -25,10 +31,12 @@ def create_app(model: Model, pool: Executor, checksum: str | None = None) -> Fas
     about = schemas.Info(task=model.info()["task"], labels=model.labels, checksum=checksum)
     description = about.model_dump_json().encode()
     classifier = model._classifier
-    html = page_html(classifier.task.max_labels > 1 and classifier.thresholds is None)
+    html = _page(classifier.task.max_labels > 1 and classifier.thresholds is None)
+    swagger_ui = _resource("docs.html")
     app = FastAPI(
         title="fasttext-app",
         version="1",
+        docs_url=None,  # FastAPI's own page loads whichever Swagger UI is newest.
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
@@ -57,11 +65,30 @@ def create_app(model: Model, pool: Executor, checksum: str | None = None) -> Fas
     async def page() -> Response:
         return HTMLResponse(html)
 
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        return HTMLResponse(swagger_ui)
+
     @app.exception_handler(UserError)
     async def error_response(_: Request, error: UserError) -> Response:
         return JSONResponse({"detail": str(error)}, 422)
 
     return app
+
+
+def _page(lacks_thresholds: bool) -> str:
+    """The page for trying the model, as one document that loads nothing else."""
+    return Template(_resource("page.html")).substitute(
+        max_labelled=schemas.MAX_TEXT_LENGTH,
+        max_explained=schemas.MAX_EXPLAINED_LENGTH,
+        style=_resource("page.css"),
+        script=_resource("page.js"),
+        note=_BEST_ONLY if lacks_thresholds else "",
+    )
+
+
+def _resource(name: str) -> str:
+    return files("fasttext_app.serving").joinpath(name).read_text("utf-8")
 
 
 def _openapi(schema: type[schemas.RequestBody]) -> dict[str, Any]:

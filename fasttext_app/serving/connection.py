@@ -1,4 +1,8 @@
-"""uvicorn's HTTP connection, with the limits on slow clients and on buffers that it lacks."""
+"""uvicorn's HTTP connection, with the limits on slow clients and on buffers that it lacks.
+
+No public option times out headers or an unread answer, sets a least rate, or makes room for a new
+connection. This subclass uses uvicorn's internals, so `pyproject.toml` caps uvicorn's version.
+"""
 
 import asyncio
 import json
@@ -10,14 +14,16 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 MAX_CONNECTIONS = 2000
 CLIENT_SECONDS = 20.0
 CLIENT_BYTES_A_SECOND = 100_000
-_CHUNK_BYTES, _LARGEST_READ = 2**16, 2**21
-_CHECKS = 20  # In `CLIENT_SECONDS`.
+_CHUNK_BYTES = 2**16
+_LARGEST_READ = 2**21
+_CHECKS_PER_TIMEOUT = 20
 
 
 class Connection(H11Protocol, asyncio.BufferedProtocol):
-    """A client may keep the server waiting for `CLIENT_SECONDS`, and earns them back by the byte.
+    """Cuts off a client that stalls, or that stays under `CLIENT_BYTES_A_SECOND`.
 
-    So one that stalls is cut off, as is one that stays under `CLIENT_BYTES_A_SECOND`.
+    A client has `CLIENT_SECONDS` of credit. Time that the server spends waiting for it uses the
+    credit up, and each byte that it sends or reads earns some back.
     """
 
     def connection_made(self, transport: Any) -> None:
@@ -25,7 +31,7 @@ class Connection(H11Protocol, asyncio.BufferedProtocol):
         self._app, self.app = self.app, self._run
         self._received = 0  # Of the current body.
         self._seconds_left = CLIENT_SECONDS
-        self._timer = self.loop.call_later(CLIENT_SECONDS / _CHECKS, self._check)
+        self._timer = self.loop.call_later(CLIENT_SECONDS / _CHECKS_PER_TIMEOUT, self._check)
         if len(self.connections) > MAX_CONNECTIONS:
             self._make_room()
 
@@ -69,7 +75,7 @@ class Connection(H11Protocol, asyncio.BufferedProtocol):
         self._seconds_left = min(self._seconds_left + size / CLIENT_BYTES_A_SECOND, CLIENT_SECONDS)
 
     def _check(self) -> None:
-        interval = CLIENT_SECONDS / _CHECKS
+        interval = CLIENT_SECONDS / _CHECKS_PER_TIMEOUT
         if not self._is_working():
             self._seconds_left -= interval
         if self._seconds_left > 0:

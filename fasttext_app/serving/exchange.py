@@ -15,7 +15,13 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from fasttext_app.errors import UserError
-from fasttext_app.serving.limits import READING_SECONDS, SMALL_BYTES, Quotas
+from fasttext_app.serving.limits import (
+    READING_SECONDS,
+    SMALL_BYTES,
+    Quotas,
+    check_size,
+    check_value_count,
+)
 from fasttext_app.serving.schemas import MAX_BODY_BYTES, RequestBody
 
 JSON = "application/json"
@@ -34,8 +40,11 @@ class Endpoint(Generic[Body]):
         quotas: Quotas,
         is_quick: Callable[[Body], bool] = lambda _: False,
     ) -> None:
-        self._schema, self._handle, self._is_quick = schema, handle, is_quick
-        self._pool, self._quotas = pool, quotas
+        self._schema = schema
+        self._handle = handle
+        self._pool = pool
+        self._quotas = quotas
+        self._is_quick = is_quick
 
     async def respond(self, request: Request) -> Response:
         chunks = request.stream()
@@ -62,7 +71,7 @@ class Endpoint(Generic[Body]):
         self, request: Request, chunks: AsyncIterator[bytes]
     ) -> AsyncIterator[bytearray]:
         declared = int(request.headers.get("content-length", 0))
-        _check_size(declared)
+        check_size(declared)
         content = bytearray()
         with ExitStack() as held:
             held.callback(content.clear)  # An error's traceback would keep it.
@@ -70,7 +79,7 @@ class Endpoint(Generic[Body]):
             try:
                 async for chunk in chunks:
                     content += chunk
-                    _check_size(len(content))
+                    check_size(len(content))
                     if len(content) > max(declared, SMALL_BYTES):  # A chunked body has no length.
                         declared = MAX_BODY_BYTES
                         held.enter_context(self._quotas.bytes_in.share(declared))
@@ -94,6 +103,7 @@ class Endpoint(Generic[Body]):
         """
         if content.startswith(codecs.BOM_UTF8):
             del content[: len(codecs.BOM_UTF8)]
+        check_value_count(content)
         try:
             return self._schema.model_validate_json(content)
         except ValidationError as error:
@@ -103,17 +113,13 @@ class Endpoint(Generic[Body]):
         raise UserError(f"{field:.100}: {first['msg']}. Send UTF-8 JSON such as {sample}.")
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes. Send less at a time.")
-
-
 class _Answer(Response):
     """Keeps its shares of the quotas until the client has taken it, or has gone."""
 
     def __init__(self, parts: list[bytes], held: ExitStack) -> None:
         super().__init__(headers={"content-length": str(sum(map(len, parts)))}, media_type=JSON)
-        self._parts, self._held = parts, held
+        self._parts = parts
+        self._held = held
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self._held:

@@ -11,15 +11,19 @@ from fasttext_app.errors import UserError
 from fasttext_app.evaluation.explain import Explanation
 from fasttext_app.serving.schemas import MAX_LABELS, ExplainRequest, PredictRequest
 
-_SCORES_PER_BATCH, _TEXTS_PER_BATCH, _CHARACTERS_PER_BATCH = 2**17, 2**11, 2**19
-_QUICK_TEXTS, _QUICK_CHARACTERS = 128, 2**14
+_SCORES_PER_BATCH = 2**17
+_TEXTS_PER_BATCH = 2**11
+_CHARACTERS_PER_BATCH = 2**19
+_QUICK_TEXTS = 128
+_QUICK_CHARACTERS = 2**14
 _EXPLANATION = TypeAdapter(Explanation)
 _PREDICTIONS = TypeAdapter(list[Prediction])
 
 
 class Handler:
     def __init__(self, model: Model) -> None:
-        self._model, self._is_numeric = model, model.info()["task"] == "regression"
+        self._model = model
+        self._is_numeric = model.info()["task"] == "regression"
         fitting = _SCORES_PER_BATCH // max(1, len(model.labels))
         self._batch_size = max(1, min(fitting, _TEXTS_PER_BATCH))
         # Warm up: load every kernel now, so that no request waits for the compiler.
@@ -35,7 +39,8 @@ class Handler:
 
     def predict(self, request: PredictRequest) -> list[bytes]:
         """A part for each batch, so that only one batch is held as Python objects."""
-        parts, labels = [b'{"predictions":['], 0
+        parts = [b'{"predictions":[']
+        labels = 0
         for texts in self._batches(request.texts):
             found = self._predict_batch(texts, request)
             labels += sum(len(each.labels) for each in found)

@@ -1,4 +1,4 @@
-"""What all requests together may hold. Past that, a request is told to try again."""
+"""What one request may hold, and what all of them together may."""
 
 import threading
 import time
@@ -7,20 +7,52 @@ from contextlib import contextmanager
 
 from fastapi import HTTPException
 
+from fasttext_app.errors import UserError
+from fasttext_app.serving.schemas import MAX_BODY_BYTES, MAX_TEXTS
+
 MAX_REQUESTS = 512  # Being received, waiting, being worked on or being answered.
 MAX_BYTES_IN = 128 * 2**20
 MAX_BYTES_OUT = 64 * 2**20
 SMALL_BYTES = 2**16  # A body or an answer up to this size counts only as a request.
 RETRY_SECONDS = 1
-READING_SECONDS = 3.0  # For which work waits, once unread answers have reached their limit.
+READING_SECONDS = 3.0  # How long work waits, once unread answers have reached their limit.
+MAX_FIELDS = 100  # In a body, known or not.
+_MAX_VALUES = MAX_TEXTS + MAX_FIELDS
+_MAX_QUOTES = 2 * (_MAX_VALUES + MAX_FIELDS)
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes. Send less at a time.")
+
+
+def check_value_count(body: bytearray) -> None:
+    """Refuse JSON with far more values than any request has, by counting its punctuation.
+
+    The parser would hold the GIL, and take up to a kilobyte for each, before it refused them.
+    """
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    pieces = unescaped.split(b'"', _MAX_QUOTES)
+    outside_strings = b"".join(pieces[::2])
+    if outside_strings.count(b":") > MAX_FIELDS:
+        raise UserError(f"body: It has over {MAX_FIELDS} fields. Send only the documented ones.")
+    if sum(map(outside_strings.count, b",[{")) > _MAX_VALUES:
+        raise UserError(f"body: It has too many values. Send at most {MAX_TEXTS} texts at a time.")
 
 
 class Quota:
-    """The last share may pass the limit, so that even the largest is served in its turn."""
+    """A limit for all requests together. Past it, a request is told to try again.
+
+    The last share may pass the limit, so that even the largest is served in its turn.
+    """
 
     def __init__(self, limit: int, unit: str, exempt: int = 0) -> None:
-        self._limit, self._unit, self._exempt = limit, unit, exempt
-        self._held, self._filled_at, self._changed = 0, 0.0, threading.Condition()
+        self._limit = limit
+        self._unit = unit
+        self._exempt = exempt  # A share up to this size is not counted.
+        self._held = 0
+        self._filled_at = 0.0
+        self._changed = threading.Condition()
 
     def check(self, patience: float = 0) -> None:
         """Raise a 503 if it is full, and still is `patience` seconds after it filled."""

@@ -1,20 +1,28 @@
-"""Runs the app under uvicorn."""
+"""Runs the app under uvicorn, with a copy of the model that no longer depends on its file."""
 
 import asyncio
 import gc
+import hashlib
+import ipaddress
 import logging
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import uvicorn
 
 from fasttext_app.api import Model
 from fasttext_app.errors import UserError
+from fasttext_app.model import file
+from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.threads import thread_count
 from fasttext_app.serving.app import create_app
 from fasttext_app.serving.connection import MAX_CONNECTIONS, Connection
+from fasttext_app.serving.hosts import HostCheck
 
 GRACE_SECONDS = 25  # Kubernetes kills a pod 30 seconds after SIGTERM.
 
@@ -26,13 +34,20 @@ def serve(
     threads: int | None,
     ready: Callable[[str], None],
     checksum: str | None = None,
+    allowed_hosts: Sequence[str] = (),
 ) -> None:
-    """Call `ready` with the URL. Serve until SIGTERM or SIGINT, and finish open requests."""
+    """Call `ready` with the URL. Serve until SIGTERM or SIGINT, and finish open requests.
+
+    On loopback, or with `allowed_hosts`, a request for any other host name is refused.
+    """
     logging.getLogger("uvicorn.error").addFilter(_is_not_a_cancellation)
     _allow_open_files(4 * MAX_CONNECTIONS)  # A burst is accepted before any is closed.
     with _listen(host, port) as listener, ThreadPoolExecutor(thread_count(threads)) as pool:
+        app = create_app(model, pool, checksum)
+        is_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
         config = uvicorn.Config(
-            create_app(model, pool, checksum),
+            HostCheck(app, host, allowed_hosts) if is_loopback or allowed_hosts else app,
+            loop="asyncio",  # uvloop would bypass `Connection`'s count of the bytes received.
             http=Connection,
             ws="none",
             lifespan="off",
@@ -43,6 +58,39 @@ def serve(
         gc.freeze()  # Or each full collection would stop all requests to visit the libraries.
         ready(_url(listener))
         uvicorn.Server(config).run([listener])
+
+
+def snapshot(path: Path, load: Callable[[Path], Model]) -> tuple[Model, str]:
+    """The model in private memory, and its file's SHA-256.
+
+    A mapped model would change when its file is overwritten, and end the process if that shrinks.
+    """
+    try:
+        before = _version(path)
+        model = Model(_copied(load(path)._classifier))
+        with path.open("rb") as stream:
+            checksum = hashlib.file_digest(stream, "sha256").hexdigest()
+        if _version(path) != before:
+            raise UserError(f"{path} changed while it was loading. Start again when it is whole.")
+    except OSError as error:
+        raise UserError(f"Cannot read the model {path}: {error.strerror or error}.") from error
+    return model, checksum
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _copied(model: Classifier) -> Classifier:
+    """A folded model's wide tables serve no route. They become zeros, which take no memory."""
+    description, arrays = file.pack(model)
+    for name, array in arrays.items():
+        is_unused = model.folded and name.startswith("table.") and not model.code_bits
+        arrays[name] = np.zeros(array.shape, array.dtype) if is_unused else array.copy()
+    copy = file.unpack(description, arrays).cleaning(model.encoder.cleaners)
+    parts = ("encoder", "tfidf", "tables", "head", "folded")
+    return replace(model, **{name: getattr(copy, name) for name in parts})
 
 
 def _allow_open_files(count: int) -> None:

@@ -38,8 +38,8 @@ def start():
     """Runs `serve` on a free port, and gives its process and URL."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
-    def start(model_file, app=APP):
-        command = [*app, "serve", model_file, "--port", "0"]
+    def start(model_file, app=APP, flags=()):
+        command = [*app, "serve", model_file, "--port", "0", *flags]
         process = stack.enter_context(subprocess.Popen(command, **pipes))
         stack.callback(process.kill)
         return process, process.stdout.readline().split()[-1]

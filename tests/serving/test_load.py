@@ -17,7 +17,7 @@ from fastapi import HTTPException
 
 import fasttext_app
 from fasttext_app.serving.limits import Quota
-from fasttext_app.serving.snapshot import snapshot
+from fasttext_app.serving.server import snapshot
 from tests.helpers import FIXTURES, TEST, examples_of, shared
 
 SMALL_LIMITS = """
@@ -25,7 +25,8 @@ from fasttext_app.serving import connection, limits
 connection.MAX_CONNECTIONS, connection.CLIENT_SECONDS = 12, {seconds}
 limits.MAX_REQUESTS, limits.MAX_BYTES_IN, limits.MAX_BYTES_OUT = 4, 2**20, 2**20
 limits.READING_SECONDS = 0.2
-import time
+import sys, time, types
+sys.modules["uvloop"] = types.ModuleType("uvloop")  # The server fails if it takes this loop.
 from fasttext_app.serving.handler import Handler
 def explain(self, request, explain=Handler.explain):
     time.sleep(2 * connection.CLIENT_SECONDS)
@@ -74,7 +75,7 @@ class Client:
 
 
 def head(length):
-    return b"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % length
+    return b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % length
 
 
 def answer_on(link):

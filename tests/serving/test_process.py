@@ -5,6 +5,7 @@ from http.client import HTTPConnection
 
 import httpx
 import pytest
+from fastapi.testclient import TestClient
 
 from fasttext_app.errors import UserError
 from fasttext_app.serving.schemas import MAX_BODY_BYTES
@@ -21,12 +22,13 @@ def run(server, sockets, run=uvicorn.Server.run):
     run(server, sockets)
 uvicorn.Server.run = run
 """
+PROXY = "--allow-host", "API.example.com:443", "--allow-host", "*.internal"
 SHORT_GRACE = "from fasttext_app.serving import server; server.GRACE_SECONDS = 2; "
 
 
 @pytest.fixture(scope="module")
 def url(start, model_file):
-    return start(model_file, [sys.executable, "-c", NO_KERNEL_LOADS_ONCE_RUNNING + MAIN])[1]
+    return start(model_file, [sys.executable, "-c", NO_KERNEL_LOADS_ONCE_RUNNING + MAIN], PROXY)[1]
 
 
 def begin(url, *header):
@@ -45,6 +47,36 @@ def test_it_listens_on_loopback_with_its_kernels_loaded(url):
             for k in (1, 2, -1):
                 assert client.post("/predict", json={"texts": texts, "k": k}).is_success
         assert client.post("/explain", json={"text": "Ａ café"}).is_success
+
+
+@pytest.mark.parametrize("route", ["/predict", "/health", "/"])
+def test_only_its_own_host_names_are_answered(url, route):
+    def status(host):
+        method = "POST" if route == "/predict" else "GET"
+        return client.request(method, route, content=BODY, headers={"Host": host}).status_code
+
+    own = "localhost", "LOCALHOST.:80", "127.0.0.1:9", "[::1]:8000", "api.example.com", "a.internal"
+    others = "example.com", "localhost.example.com", "127.0.0.1.example.com", "a@localhost", ""
+    with httpx.Client(base_url=url, trust_env=False) as client:
+        assert [status(host) for host in own] == [200] * len(own)
+        assert [status(host) for host in others] == [400] * len(others)
+        assert "--allow-host" in client.get(route, headers={"Host": "a"}).json()["detail"]
+
+
+def test_loopback_checks_the_host_by_default(model, monkeypatch):
+    statuses = []
+
+    def ask(server, sockets):
+        for host in ("localhost", "example.com"):
+            client = TestClient(server.config.app, base_url="http://127.0.0.1")
+            statuses.append(client.get("/health", headers={"Host": host}).status_code)
+
+    monkeypatch.setattr("uvicorn.Server.run", ask)
+    monkeypatch.setattr("gc.freeze", lambda: None)
+    serve(model, "127.0.0.1", 0, 1, print)
+    assert statuses == [200, 400]
+    with pytest.raises(UserError, match="--allow-host takes a host name"):
+        serve(model, "127.0.0.1", 0, 1, pytest.fail, allowed_hosts=["https://example.com/"])
 
 
 def test_an_oversized_body_is_refused_before_it_ends(url):

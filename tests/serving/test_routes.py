@@ -1,4 +1,6 @@
 import json
+import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from threading import Event
@@ -124,6 +126,11 @@ def test_a_byte_order_mark_and_a_missing_content_type_do_no_harm(client):
         ("predict", {"texts": ["a", None]}, "texts.1"),
         ("predict", {"texts": [""] * (MAX_TEXTS + 1)}, f"at most {MAX_TEXTS}"),
         ("predict", {"texts": ["a"], "top" * 100_000: 1}, "Extra inputs"),
+        ("predict", dict.fromkeys(range(101), 0), "over 100 fields"),
+        ("explain", dict.fromkeys(range(300_000), ""), "over 100 fields"),
+        ("predict", {"texts": [[]] * 60_000}, "too many values"),
+        ("predict", {"texts": ["a"], "k": [0] * 200_000}, "too many values"),
+        ("predict", {"texts": ["\\"] * 200_000}, f"at most {MAX_TEXTS}"),
         ("predict", {"texts": ["a"], "k": True}, "k: Input should be a valid integer"),
         ("predict", {"texts": ["a"], "k": 0}, "k must be"),
         ("predict", {"texts": ["a"], "threshold": float("nan")}, "finite"),
@@ -140,6 +147,18 @@ def test_a_malformed_body_is_refused_briefly(client, route, body, message):
     answer = client.post(route, content=body if isinstance(body, bytes) else json.dumps(body))
     assert answer.status_code == 422 and message in answer.json()["detail"]
     assert len(answer.content) < 300
+
+
+def test_punctuation_inside_texts_counts_towards_no_limit(client):
+    chance = random.Random(0)
+    texts = ["".join(chance.choices('\\"::,,[{', k=chance.randrange(500))) for _ in range(1000)]
+    assert len(client.post("/predict", json={"texts": texts}).json()["predictions"]) == 1000
+
+
+def test_swagger_ui_is_one_version_with_checksums(client):
+    tags = re.findall(r"<[^>]*https:[^>]*>", client.get("/docs").text)
+    assert len(tags) == 2
+    assert all(re.search(r'@\d+\.\d+\.\d+/.*integrity="sha384-', tag, re.DOTALL) for tag in tags)
 
 
 def test_the_labels_that_are_given_are_limited(client, monkeypatch):
