@@ -12,7 +12,7 @@ import fasttext_app
 from fasttext_app.api import keywords
 from fasttext_app.cli import app, groups
 from fasttext_app.config import SETTINGS, Features
-from fasttext_app.io.options import ReadOptions
+from fasttext_app.io.options import OPTIONS
 from fasttext_app.sklearn import FastTextClassifier
 
 TYPED = get_type_hints(keywords.TuneKeywords) | get_type_hints(keywords.TrainKeywords)
@@ -28,12 +28,7 @@ def flags_of(command):
 
 
 def test_the_keywords_are_the_settings_and_the_reading_options():
-    reading = {each.name for each in fields(ReadOptions)} - {
-        "keep",
-        "model_columns",
-        "model_labels",
-        "model_numeric",
-    }
+    reading = set(OPTIONS) - {"keep"}
     assert set(TYPED) == set(SETTINGS) | reading
     assert set(groups.WEIGHTED) == reading
     assert set(get_type_hints(keywords.TextKeywords)) == set(groups.TEXTS)

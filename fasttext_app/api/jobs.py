@@ -1,9 +1,7 @@
 """`train`, `tune`, `prepare` and `check`. Each imports what it needs late."""
 
-import logging
 import math
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -23,21 +21,20 @@ from fasttext_app.api.arguments import (
 )
 from fasttext_app.api.keywords import CheckKeywords, PrepareKeywords, TrainKeywords, TuneKeywords
 from fasttext_app.api.model import Model
-from fasttext_app.api.teaching import LabelNames, teaching_of
+from fasttext_app.api.teaching import LabelNames, taught
 from fasttext_app.config import Config
 from fasttext_app.errors import UserError, checked, require
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.loading import load_classifier
 from fasttext_app.storage.downloads import shown
-from fasttext_app.storage.files import PathLike, check_outputs
+from fasttext_app.storage.files import PathLike
+from fasttext_app.storage.outputs import REPORT, TUNED_SETTINGS, check_outputs, readers_of
 
 if TYPE_CHECKING:
     from fasttext_app.data.sources import DataSource
     from fasttext_app.training.callbacks import Observer
-    from fasttext_app.training.trainer import TrainingJob
+    from fasttext_app.training.job import TrainingJob
     from fasttext_app.tuning.check import DataCheck
-
-log = logging.getLogger(__name__)
 
 
 def train(
@@ -83,7 +80,8 @@ def train(
     Example:
         >>> model = train("tickets.csv", valid=0.1, label_column="queue")
     """
-    from fasttext_app.training.trainer import TrainingJob
+    from fasttext_app.training.job import TrainingJob
+    from fasttext_app.training.train import train_model
 
     keywords: dict[str, Any] = dict(settings)
     if init in ("zeros", "uniform"):  # The setting of that name.
@@ -93,6 +91,7 @@ def train(
         [page],
         input_paths(data, labels, keywords, valid, config, start, teacher, unlabelled, label_names),
     )
+    REPORT.check(page)
     earlier = load_classifier(start, verify) if start else None
     known = (earlier.text_columns, earlier.labels, earlier.task.numeric) if earlier else ()
     reading, chosen = _options(keywords, config, *known or ((), (), _holds_values(data, labels)))
@@ -100,7 +99,9 @@ def train(
     validation = _validation(valid, reading)
     if validation is None and (refit or report):
         raise UserError("--report and --refit need --valid: a file, or a share such as 0.1.")
-    job = TrainingJob(chosen, checked("progress", progress or None, Callable | None, "a function"))
+    observer = checked("progress", progress or None, Callable | None, "a function")
+    readers = readers_of(input_paths(data, labels, keywords, valid, start, unlabelled, label_names))
+    job = TrainingJob(chosen, observer, readers=readers)
     if earlier:
         from fasttext_app.training.warm_start import WarmStart
 
@@ -108,24 +109,13 @@ def train(
         job = replace(job, config=warm_start.configured(chosen), initializer=warm_start)
     if distributed and teacher:
         raise UserError("A teacher works in one process. Leave out --teacher, or torchrun.")
-    teaching = teaching_of(teacher, unlabelled, label_names, bool(source), reading, chosen)
     folders = optional_path("checkpoint", checkpoint), optional_path("log_dir", log_dir)
     with _started(job, *folders, distributed) as job:
-        compare = None
-        if teaching:
-            from fasttext_app.teaching.teach import distil
-
-            distilled = distil(source, validation, teaching, job)
-            source, job, compare = distilled.data, distilled.job, distilled.compare
-            validation = distilled.valid.again() if distilled.valid else None
-        assert source
-        if validation is None:
-            from fasttext_app.training.cross_fitting import train_calibrated
-
-            return Model(train_calibrated(job.read(source), job))
-        from fasttext_app.training.validation import train_validated
-
-        return Model(train_validated(source, validation, job, page, refit, compare))
+        source, validation, job = taught(
+            source, validation, job, teacher, unlabelled, label_names, reading
+        )
+        model = train_model(source, validation, job, page, refit)
+    return Model(replace(model, readers=readers))
 
 
 def tune(
@@ -153,9 +143,8 @@ def tune(
     Example:
         >>> model = tune("tickets.csv", seconds=300, config_out="best.toml")
     """
-    started = time.monotonic()
     from fasttext_app.engines.choice import check_runtime
-    from fasttext_app.training.trainer import TrainingJob
+    from fasttext_app.training.job import TrainingJob
     from fasttext_app.tuning.tune import tune_classifier
 
     require("optuna", "Tuning", extra="tune")
@@ -166,24 +155,18 @@ def tune(
         [winner],
         input_paths(data, labels, settings, valid, config, teacher, unlabelled, label_names),
     )
+    TUNED_SETTINGS.check(winner)
     reading, chosen = _options(settings, config, numeric=_holds_values(data, labels))
     source = None if data is None and teacher else source_of(data, labels, reading)
     validation = _validation(valid, reading)
     check_runtime(chosen.runtime, chosen.training)
-    job = TrainingJob(chosen, progress or None)
-    if teaching := teaching_of(teacher, unlabelled, label_names, bool(source), reading, chosen):
-        from fasttext_app.teaching.teach import distil
-
-        if source and teaching.pool and validation is None:  # Trials are judged by true labels.
-            validation = 0.2
-        distilled = distil(source, validation, teaching, job)
-        source, job, started = distilled.data, distilled.job, time.monotonic()
-        if validation := distilled.valid.again() if distilled.valid else None:
-            distilled.compare(None)
-        elif teaching.pool:
-            log.warning("Without --valid, a trial's score is its agreement with the teacher.")
-    assert source
-    return Model(tune_classifier(source, validation, job, started + seconds, winner))
+    readers = readers_of(input_paths(data, labels, settings, valid, unlabelled, label_names))
+    job = TrainingJob(chosen, progress or None, readers=readers)
+    source, validation, job = taught(
+        source, validation, job, teacher, unlabelled, label_names, reading
+    )
+    model = tune_classifier(source, validation, job, seconds, winner)
+    return Model(replace(model, readers=readers))
 
 
 def prepare(
@@ -237,7 +220,8 @@ def prepare(
     if encoder:
         check_features(chosen, encoder, shown(like or init or ""))
     source = source_of(data, labels, reading)
-    prepare_folder(source, folder, encoder, names if like else None, shards, chosen)
+    readers = readers_of(input_paths(data, labels, settings, like, init))
+    prepare_folder(source, folder, encoder, names if like else None, shards, chosen, readers)
 
 
 def check(
@@ -263,6 +247,7 @@ def check(
     from fasttext_app.tuning.check import check_data
 
     reading, chosen = _options(settings, config)
+    reading = replace(reading, warn_only=True)  # Finding faults is this job's purpose.
     if chosen.training.numeric:
         raise UserError("check looks for wrong labels, and a regression has none. Leave out loss.")
     if isinstance(source := source_of(data, labels, reading), PreparedFolder):
@@ -323,5 +308,8 @@ def _started(
         if checkpoint:
             job = job.saving_to(file_in(checkpoint))
         if log_dir and job.group.is_main_process:
-            job = replace(job, tensorboard=stack.enter_context(closing(TensorBoardLogger(log_dir))))
+            job = replace(
+                job,
+                tensorboard=stack.enter_context(closing(TensorBoardLogger(log_dir, job.readers))),
+            )
         yield job

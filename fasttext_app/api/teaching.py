@@ -6,34 +6,37 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fasttext_app.api.arguments import Data, is_path, listed, path_of, texts_of
-from fasttext_app.config import Config
 from fasttext_app.errors import UserError, checked
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.storage.files import PathLike
 
 if TYPE_CHECKING:
-    from fasttext_app.teaching.teach import Teaching
+    from fasttext_app.data.sources import DataSource
+    from fasttext_app.training.job import TrainingJob
 
 LabelNames = PathLike | Sequence[str] | Mapping[Any, str]
 
 
-def teaching_of(
+def taught(
+    data: "DataSource | None",
+    valid: "DataSource | float | None",
+    job: "TrainingJob",
     teacher: PathLike | None,
     unlabelled: Data | None,
     label_names: LabelNames | None,
-    has_rows: bool,
     reading: ReadOptions,
-    config: Config,
-) -> "Teaching | None":
+) -> "tuple[DataSource, DataSource | float | None, TrainingJob]":
+    """The data, the validation data and the job, with the teacher if there is one."""
     if teacher is None:
         if unlabelled is not None or label_names is not None:
             raise UserError(
                 "--unlabelled and --label-names need --teacher, such as "
                 "sentence-transformers/all-MiniLM-L6-v2."
             )
-        return None
+        assert data is not None
+        return data, valid, job
     from fasttext_app.io.label_names import described, read_label_names
-    from fasttext_app.teaching.teach import Teaching
+    from fasttext_app.teaching.teach import with_teacher
     from fasttext_app.teaching.teachers import open_teacher
 
     name = os.fspath(checked("teacher", teacher, str | os.PathLike, "a name or a path"))
@@ -46,8 +49,9 @@ def teaching_of(
         given = listed("label_names", label_names, str, "a path, a list or a dictionary")
         names = described([(each, "") for each in given], "label_names")
     reading = replace(reading, label_column=(), labels_file=None, weight_column=None)
-    if has_rows:  # The pool need not have the labelled rows' columns, but if it does they are used.
+    if data is not None:  # The pool need not have the labelled rows' columns.
         columns = [column for column in reading.text_column if isinstance(column, str)]
         reading = replace(reading, text_column=(), model_columns=columns or reading.model_columns)
     pool = None if unlabelled is None else texts_of(unlabelled, reading, "unlabelled")
-    return Teaching(open_teacher(name, config.runtime), pool, names)
+    job = replace(job, teacher_name=name)
+    return with_teacher(data, valid, job, open_teacher(name, job.config.runtime), pool, names)

@@ -29,8 +29,9 @@ from fasttext_app.native.memory import check_memory
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import compress
 from fasttext_app.training.callbacks import Observer
+from fasttext_app.training.fit import fit
 from fasttext_app.training.initialization import Initializer
-from fasttext_app.training.trainer import TrainingJob, train_classifier
+from fasttext_app.training.job import TrainingJob
 
 
 @dataclass
@@ -61,17 +62,17 @@ def train(arguments: Arguments, observe: Observer | None = None) -> tuple[Classi
     if len(pretrained):
         words = _add_pretrained_words(words, pretrained, arguments.label.encode())
     encoder = Encoder(config.features, Vocabulary(words.names))
-    dataset = _encode(blocks, encoder, labels, arguments)
 
     rows = encoder.vocabulary.index.find(keys_of(pretrained))
     initializer = _PretrainedInitializer(rows[rows >= 0], vectors[rows >= 0])
-    model = train_classifier(dataset, TrainingJob(config, observe, initializer))
+    job = TrainingJob(config, observe, initializer).uncalibrated()
+    model = fit(_encode(blocks, encoder, labels, arguments), job).model
     # A reader rebuilds the `hs` tree from the label counts, so store those that training used.
-    labels = labels._replace(counts=dataset.stats.label_counts)
+    assert model.head.label_counts is not None
+    labels = labels._replace(counts=model.head.label_counts)
     table = model.tables[0][: len(words.names) + header.bucket]
     stored = ModelFile(header, words, labels, token_count, None, table, model.head.weight)
-    head = replace(model.head, label_counts=labels.counts)
-    return replace(model, head=head, label_prefix=split_prefix(labels.names)[0]), stored
+    return replace(model, label_prefix=split_prefix(labels.names)[0]), stored
 
 
 def retrain(stored: ModelFile, arguments: Arguments, observe: Observer | None) -> ModelFile:
@@ -85,7 +86,7 @@ def retrain(stored: ModelFile, arguments: Arguments, observe: Observer | None) -
             f"{arguments.input} has none of the model's labels. Name its training file."
         )
     initializer = _PretrainedInitializer(slice(None), model.tables[0], model.head.weight)
-    trained = train_classifier(dataset, TrainingJob(config, observe, initializer))
+    trained = fit(dataset, TrainingJob(config, observe, initializer).uncalibrated()).model
     if config.training.loss == "hs":  # As in `train`, the counts must rebuild the tree.
         labels = labels._replace(counts=dataset.stats.label_counts)
     return replace(stored, labels=labels, input=trained.tables[0], output=trained.head.weight)

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from fasttext_app.data.batch import DatasetStats, EncodedBatch
 from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.labels import LabelIndex
 from fasttext_app.features.tfidf import FrequencyCounter
+from fasttext_app.io.batch import Batch
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged
 from fasttext_app.storage.spool import Spool
@@ -67,6 +69,8 @@ class EncodedDataset:
     stats: DatasetStats
     fingerprint: int  # Of the examples as they were read, whatever their order.
     text_columns: tuple[str, ...] = ()
+    # The raw examples, if they were kept. In memory, the ids are in the same order.
+    texts: Iterable[Batch] | None = None
 
     @classmethod
     def from_batches(
@@ -81,10 +85,6 @@ class EncodedDataset:
 
     def batches(self) -> Iterator[EncodedBatch]:
         return read_segments(self.segments)
-
-    def copy(self) -> "EncodedDataset":
-        """Training empties `segments` to free their memory. A copy keeps them."""
-        return replace(self, segments=list(self.segments))
 
     def loaded(self) -> "EncodedDataset":
         batches = list(self.batches())
@@ -122,7 +122,8 @@ class EncodedDataset:
 
     def split(self, is_held: RowFilter, threads: int) -> tuple["EncodedDataset", "EncodedDataset"]:
         """The data set without the marked examples, and those examples."""
-        writer, rest = DatasetWriter(self.encoder, self.on_disk), []
+        writer = DatasetWriter(self.encoder, self.on_disk)
+        rest = []
 
         def held_batches() -> Iterator[EncodedBatch]:
             row = 0
@@ -138,8 +139,35 @@ class EncodedDataset:
                     rest.append(segment.without(dropped) if len(dropped) else segment)
 
         held = writer.dataset(ordered_map(writer.add, held_batches(), threads), self.label_names)
-        frequencies, stats = self.frequencies - held.frequencies, self.stats.plus(held.stats, -1)
-        return replace(self, segments=rest, frequencies=frequencies, stats=stats), held
+        others = replace(
+            self,
+            segments=rest,
+            frequencies=self.frequencies - held.frequencies,
+            stats=self.stats.plus(held.stats, -1),
+        )
+        if self.texts is None:
+            return others, held
+        marks = self._text_marks(self.texts, is_held)
+        return (
+            replace(others, texts=_Selection(self.texts, ~marks)),
+            replace(held, texts=_Selection(self.texts, marks)),
+        )
+
+    def _text_marks(self, texts: Iterable[Batch], is_held: RowFilter) -> NDArray[np.bool_]:
+        """On disk the ids are shuffled, so the texts must be encoded again."""
+        batches = self.batches()
+        if self.on_disk:
+            labels = LabelIndex(self.label_names)
+            batches = (
+                EncodedBatch(self.encoder.encode(batch.texts), labels.encode(batch.labels))
+                for batch in texts
+            )
+        marks = []
+        row = 0
+        for batch in batches:
+            marks.append(is_held(batch, row))
+            row += len(batch)
+        return np.concatenate(marks)
 
     def extended(self, other: "EncodedDataset") -> "EncodedDataset":
         """With `other`'s examples after its own. `other`'s labels must start with its own."""
@@ -149,7 +177,24 @@ class EncodedDataset:
             segments=self.segments + other.segments,
             frequencies=self.frequencies + other.frequencies,
             stats=self.stats.plus(other.stats),
+            texts=None,
         )
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """The marked rows of batches that can be read again."""
+
+    batches: Iterable[Batch]
+    marks: NDArray[np.bool_]
+
+    def __iter__(self) -> Iterator[Batch]:
+        start = 0
+        for batch in self.batches:
+            chosen = self.marks[start : start + len(batch)]
+            start += len(batch)
+            if chosen.any():
+                yield batch.select(chosen)
 
 
 class DatasetWriter:

@@ -1,6 +1,6 @@
 """Labelled data in either form that commands take, raw text or a prepared folder, and its ids."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,38 +27,44 @@ UNLIMITED = 2**62  # A budget that keeps any data set in memory.
 _REPLAY_BYTES = 2**25  # Text that is kept to be read again goes to disk beyond this.
 
 
-DataSource = PreparedFolder | Iterator[Batch]
+DataSource = PreparedFolder | Iterable[Batch]
 
 
 class Replay:
-    """A source that can be read again, if it is `kept` or is a folder."""
+    """Batches of text that can be read any number of times."""
 
-    def __init__(self, data: DataSource, kept: bool = True) -> None:
-        self.kept, self._data = kept, data
+    def __init__(self, batches: Iterable[Batch]) -> None:
         self._first: list[Batch] = []
         self._rest: Spool[Batch] | None = None
         size = 0
-        for batch in data if kept and not isinstance(data, PreparedFolder) else ():
-            if (size := size + batch.texts.nbytes) <= _REPLAY_BYTES:
+        for batch in batches:
+            size += batch.texts.nbytes
+            if size <= _REPLAY_BYTES:
                 self._first.append(batch)
                 continue
             self._rest = self._rest or Spool()
             # A slice of an Arrow array would be stored with all that it was cut from.
-            texts, labels = pa.concat_arrays([batch.texts]), pa.concat_arrays([batch.labels])
+            texts = pa.concat_arrays([batch.texts])
+            labels = pa.concat_arrays([batch.labels])
             self._rest.append(replace(batch, texts=texts, labels=labels))
 
-    def again(self) -> DataSource:
-        is_replayed = self.kept and not isinstance(self._data, PreparedFolder)
-        return self._batches() if is_replayed else self._data
-
-    def _batches(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Batch]:
         yield from self._first
         if self._rest:
             yield from map(self._rest.__getitem__, range(len(self._rest)))
 
 
-def open_source(paths: Sequence[Path], reading: ReadOptions) -> DataSource:
-    folders = [path for path in paths if is_prepared(path)]
+def replayable(data: DataSource) -> DataSource:
+    """A source that can be read again. Only an iterator cannot."""
+    return Replay(data) if isinstance(data, Iterator) else data
+
+
+def texts_kept(data: DataSource) -> Iterable[Batch] | None:
+    return None if isinstance(data, Iterator | PreparedFolder) else data
+
+
+def open_source(paths: Sequence[PathLike], reading: ReadOptions) -> DataSource:
+    folders = [folder for folder in map(Path, paths) if is_prepared(folder)]
     if folders and len(paths) > 1:
         raise UserError(f"{folders[0]} is a prepared folder, so it must be the only input.")
     if not folders:
@@ -69,23 +75,32 @@ def open_source(paths: Sequence[Path], reading: ReadOptions) -> DataSource:
 
 
 def read_dataset(
-    data: DataSource, config: Config, budget: int = UNLIMITED, earlier: Encoder | None = None
+    data: DataSource,
+    config: Config,
+    budget: int = UNLIMITED,
+    earlier: Encoder | None = None,
+    public: pa.LargeStringArray | None = None,
 ) -> tuple[EncodedDataset, str]:
     """The data's own features and ids, in memory if they fit in `budget`, and what to call it.
 
-    `earlier` is the encoder of a model that this is more data for.
+    `earlier` is the encoder of a model that this is more data for. `public` words are never hidden.
     """
     if not isinstance(data, PreparedFolder):
-        builder = DatasetBuilder(config, budget).fit(data, earlier)
-        return builder.build(), builder.origin
+        builder = DatasetBuilder(config, budget).fit(data, earlier, public)
+        return replace(builder.build(), texts=texts_kept(data)), builder.origin
     if not earlier:
         check_features(config, data.encoder, data.path)
-    dataset = data.open(thread_count(config.runtime.threads))
+    dataset = data.for_training(config, earlier).open(thread_count(config.runtime.threads))
     return dataset if dataset.stats.memory() > budget else dataset.loaded(), str(data.path)
 
 
-def training_dataset(data: DataSource, config: Config, budget: int = UNLIMITED) -> EncodedDataset:
-    dataset, origin = read_dataset(data, config, budget)
+def training_dataset(
+    data: DataSource,
+    config: Config,
+    budget: int = UNLIMITED,
+    public: pa.LargeStringArray | None = None,
+) -> EncodedDataset:
+    dataset, origin = read_dataset(data, config, budget, public=public)
     check_trainable(dataset, origin, config.training.numeric)
     return dataset
 
@@ -96,7 +111,7 @@ def encode_like(
     """Validation data, in memory, with a model's features. New labels follow `label_names`."""
     index = LabelIndex(label_names)
     if isinstance(data, PreparedFolder):
-        check_encoder(data, encoder)
+        data = data.like(encoder)
         numbers = index.number(data.label_names)
         batches = (batch.renumbered(numbers) for batch in data.open(threads).batches())
     else:
@@ -105,17 +120,12 @@ def encode_like(
             EncodedBatch(ids, index.encode(batch.labels, batch.probabilities))
             for ids, batch in pairs
         )
-    return EncodedDataset.from_batches(encoder, index.names, batches, threads)
+    dataset = EncodedDataset.from_batches(encoder, index.names, batches, threads)
+    return replace(dataset, texts=texts_kept(data))
 
 
 def check_encoder(folder: PreparedFolder, encoder: Encoder) -> None:
-    if encoder.cleaners:
-        raise UserError(f"{folder.path} holds ids, which --clean cannot change. Give the raw text.")
-    if not encoder.matches(folder.encoder):
-        raise UserError(
-            f"{folder.path} was prepared with other features than the model's. Give the raw "
-            "text, or prepare it with --like and the model or its training folder."
-        )
+    folder.like(encoder)
 
 
 def check_features(config: Config, fixed: Encoder, origin: PathLike) -> None:

@@ -1,26 +1,22 @@
 """From a teacher's outputs to each label's probability."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fasttext_app.config import Config
-from fasttext_app.data.sources import training_dataset
-from fasttext_app.data.splits import dataset_keys
+from fasttext_app.data.dataset import EncodedDataset
+from fasttext_app.data.splits import dataset_keys, folds
 from fasttext_app.errors import UserError, require
-from fasttext_app.io.batch import Batch
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.vectors import unit
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, row_numbers, weights_of
 from fasttext_app.tasks import SINGLE_LABEL, Task
 from fasttext_app.teaching.teachers import Floats
-from fasttext_app.training.cross_fitting import out_of_fold
-from fasttext_app.training.trainer import Trainer, TrainingJob
-
-log = logging.getLogger(__name__)
+from fasttext_app.training.fit import fit, fit_fold
+from fasttext_app.training.job import TrainingJob
 
 INVERSE_PENALTY = 30  # scikit-learn's C, for vectors of unit length.
 NEIGHBOURS, NEIGHBOURS_SHARE, PROPAGATION_ROUNDS = 10, 0.5, 5
@@ -63,13 +59,11 @@ class LinearHead(Labeller):
     The two are weighted by their out-of-fold scores, so a teacher that is no help counts little.
     """
 
-    _loss: str | None = None
     _penalty = 1 / INVERSE_PENALTY
 
-    def __init__(self, batches: list[Batch], outputs: Floats, seed: int) -> None:
-        config = Config.load(seed=seed, threads=1, device="cpu", loss=self._loss)
-        job = TrainingJob(config, quiet=True)
-        dataset = training_dataset(iter(batches), job.config)
+    def __init__(self, dataset: EncodedDataset, outputs: Floats, config: Config) -> None:
+        """`outputs` has the teacher's for each example, in order."""
+        job = TrainingJob(config, quiet=True).uncalibrated()
         task = job.initializer.task(dataset.stats, job.initializer.settings(config, dataset))
         super().__init__(dataset.label_names, task)
         self._scale, self._shift = 1.0, 0.0  # The head learns standardised values.
@@ -81,11 +75,11 @@ class LinearHead(Labeller):
         self._weights = (weights / weights.mean())[:, None]
 
         held_rows, scores = [], []
-        for trainer, split in out_of_fold(dataset, job):
-            assert split.held_out
-            held, model = np.isin(keys, split.held_out.keys), trainer.train(job).model
+        for fold in folds(dataset, config.training.seed):
+            held = np.isin(keys, fold.keys)
+            model, validation = fit_fold(dataset, fold, job)
             ours = np.concatenate(
-                [self._scores(model, batch.ids) for batch in split.validation.batches()]
+                [self._scores(model, batch.ids) for batch in validation.batches()]
             )
             scores.append(np.stack([self._regression(~held)(self._vectors[held]), ours], axis=-1))
             held_rows += np.flatnonzero(held).tolist()
@@ -95,7 +89,7 @@ class LinearHead(Labeller):
         if held_rows:
             self._stack(np.concatenate(scores), held_rows)
         self._teacher_scores = self._regression(np.ones(len(keys), np.bool_))
-        self._model = Trainer(dataset, job).train(job).model
+        self._model = fit(dataset, job).model
 
     def probabilities(self, texts: list[str], outputs: Floats) -> Floats:
         ours = self._scores(self._model, self._model.encoder.encode(arrow.strings(texts)))
@@ -144,16 +138,6 @@ class LinearHead(Labeller):
         inputs = np.pad(scores, ((0, 0), (0, 0), (0, 1)), constant_values=1)
         layer = (lambda weights: inputs @ weights), (lambda errors: np.tensordot(errors, inputs))
         self._stacking = self._fit(*layer, rows, self._stacking, np.float32(1))
-        if self.task.numeric or not self.task.min_labels:
-            return
-        correct = np.take_along_axis(self._targets[rows], scores.argmax(axis=1), axis=1)
-        teachers, ours = np.average(correct, axis=0, weights=self._weights[rows, 0])
-        if teachers < ours - 2 * np.sqrt(ours * (1 - ours) / len(rows)):
-            log.warning(
-                f"The teacher alone gets {teachers:.0%} of held-out labelled rows right, and a "
-                f"model without it {ours:.0%}. It may not know this language or subject. Compare "
-                "the results with --valid."
-            )
 
     def _fit(
         self, forward: Callable, backward: Callable, rows: Any, start: Floats, penalty: Any
@@ -179,7 +163,7 @@ class LinearHead(Labeller):
 class ValueHead(LinearHead):
     """Ridge regression in place of the logistic one."""
 
-    _loss, _penalty = "regression", 1.0
+    _penalty = 1.0
 
     def label_pool(self, texts: list[str], outputs: Floats) -> Floats:
         return self.probabilities(texts, outputs)

@@ -1,140 +1,170 @@
-"""Turning labelled rows, a pool and a teacher into training data, and saying what that gave."""
+"""Turning labelled rows, a pool and a teacher into the examples that a student learns from."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 
-from fasttext_app.config import filled
+from fasttext_app.config import Config, filled
+from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.prepared import PreparedFolder
-from fasttext_app.data.sources import DataSource, Replay, encode_like, training_dataset
-from fasttext_app.data.splits import hold_out
+from fasttext_app.data.sources import DataSource, Replay, training_dataset
 from fasttext_app.errors import UserError, printable, require
-from fasttext_app.evaluation.evaluate import evaluate
 from fasttext_app.evaluation.metrics import figure, is_correct
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.memory import read_memory
 from fasttext_app.io.values import VALUE
 from fasttext_app.losses import loss_named
-from fasttext_app.model.classifier import Classifier
 from fasttext_app.ragged import Ragged, concatenate, weights_of
-from fasttext_app.tasks import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Metric, true_labels
+from fasttext_app.tasks import MULTI_LABEL, REGRESSION, SINGLE_LABEL, true_labels
 from fasttext_app.teaching.labellers import Labeller, LinearHead, NameMatcher, ValueHead
 from fasttext_app.teaching.pool import Pool, copy_keys
 from fasttext_app.teaching.teachers import Floats, Teacher
 from fasttext_app.teaching.vectors import TeacherVectors
 from fasttext_app.training.callbacks import teacher_progress
-from fasttext_app.training.trainer import Trainer, TrainingJob, ValidationCallback
-from fasttext_app.training.validation import validation_scores
+from fasttext_app.training.job import TrainingJob
 
 log = logging.getLogger(__name__)
 
-MAX_HEAD_EXAMPLES = 20_000  # The teacher's head is fitted on a sample of a larger data set,
-MAX_SCORED_EXAMPLES = 10_000  # and scored on a sample of a larger validation set.
+MAX_HEAD_EXAMPLES = 20_000  # The teacher's head is fitted on a sample of a larger data set.
+MAX_SCORED_EXAMPLES = 10_000  # The teacher is scored on a sample of a larger validation set.
 
-
-@dataclass(frozen=True)
-class Teaching:
-    """What the user gave besides labelled rows."""
-
-    teacher: Teacher
-    pool: Iterator[Batch] | None
-    names: dict[str, str]  # Each label, and the text that stands for it.
+Texts = Iterable[Batch]  # They can be read any number of times.
 
 
 @dataclass(frozen=True)
 class Distillation:
-    """What the student trains on, and the scores to compare it with."""
+    """A teacher, with all that it is given besides labelled rows."""
 
-    data: Iterator[Batch]
-    valid: Replay | None
-    job: TrainingJob
-    metric: Metric
-    without_teacher: float | None = None  # Higher is better, as the metric gives it.
-    of_teacher: float | None = None
+    teacher: Teacher
+    pool: Pool | None
+    own_labels: list[str]  # A classifier's labels, if they are the data's.
+    names: dict[str, str]  # Each label, and the text that stands for it.
+    word_vectors: TeacherVectors | None
+    pool_samples: int | None = None  # How many of the pool's samples to label. By default, all.
 
-    def compare(self, student: Classifier | None) -> None:
-        """Log the scores. `tune` logs those of its students itself."""
-        assert self.valid
-        scores = student and evaluate(student, self.valid.again(), self.job.threads).evaluation
-        metric, before = self.metric, self.without_teacher
-        after = metric.score(scores) if scores else None
-        names = "without the teacher", "the teacher", "the student"
-        pairs = zip(names, (before, self.of_teacher, after), strict=True)
-        shown = (f"{name} {figure(abs(value))}" for name, value in pairs if value is not None)
-        log.info(f"Validation {metric.name}: {', '.join(shown)}.")
-        if (
-            scores
-            and before
-            and after is not None
-            and before - after > 2 * metric.noise(before, scores.examples)
-        ):
-            log.warning(
-                f"The teacher did harm: validation {metric.name} went from {figure(abs(before))} "
-                f"to {figure(abs(after))}. It may not know this language or subject. Train "
-                "without --teacher, or with another, such as a multilingual one."
+    @property
+    def has_pool(self) -> bool:
+        return self.pool is not None
+
+    def for_folds(self) -> "Distillation":
+        return replace(self, pool_samples=1)
+
+    def teach(
+        self, rows: EncodedDataset | Texts | None, valid: Texts | None, job: TrainingJob
+    ) -> tuple[Texts, TrainingJob]:
+        """The student's examples and job. `valid` is only scored."""
+        texts = rows.texts if isinstance(rows, EncodedDataset) else rows
+        examples = chain(texts or (), self._named_rows())
+        student = replace(job, teaching=None, word_vectors=self.word_vectors)
+        shows_score = valid is not None and not job.quiet
+        if not (self.pool or shows_score):
+            return Replay(examples), student
+
+        labeller = self._labeller(rows, job)
+        if valid and shows_score and labeller.task.min_labels:
+            sample = _sample(valid, MAX_SCORED_EXAMPLES, job.config.training.seed)
+            scores = labeller.teacher_scores(_texts(sample), self._outputs(_texts(sample), job))
+            score = figure(abs(_score_of(scores, sample, labeller)))
+            log.info(f"The teacher's validation {labeller.task.metrics[None].name} is {score}.")
+        if not self.pool:
+            return Replay(examples), student
+        advance = teacher_progress(job.progress, self.pool.size_of(self.pool_samples))
+        labelled = self.pool.labelled(self.teacher, labeller, advance, self.pool_samples)
+        return Replay(_joined(examples, labelled)), _with_usual_margin(student, labeller)
+
+    def _labeller(self, rows: EncodedDataset | Texts | None, job: TrainingJob) -> Labeller:
+        numeric = job.config.training.numeric
+        if self.own_labels:
+            return Labeller(
+                self.own_labels, MULTI_LABEL if self.teacher.multi_label else SINGLE_LABEL
             )
+        if rows is None and numeric:
+            return Labeller([VALUE], REGRESSION)
+        if rows is None:
+            return NameMatcher(list(self.names), self._outputs(list(self.names.values()), job))
+        loss = "regression" if numeric else None
+        config = Config.load(seed=job.config.training.seed, threads=1, device="cpu", loss=loss)
+        dataset = self._head_rows(rows, config)
+        outputs = self._outputs(_texts(dataset.texts or ()), job)
+        return (ValueHead if numeric else LinearHead)(dataset, outputs, config)
+
+    def _head_rows(self, rows: EncodedDataset | Texts, config: Config) -> EncodedDataset:
+        """A data set in memory, with its texts. Most often it is the labelled rows as they are."""
+        if isinstance(rows, EncodedDataset):
+            if len(rows) <= MAX_HEAD_EXAMPLES and not rows.on_disk and not self.names:
+                return rows
+            rows = rows.texts or ()
+        sample = _sample(rows, MAX_HEAD_EXAMPLES, config.training.seed)
+        return training_dataset(sample + self._named_rows(), config)
+
+    def _named_rows(self) -> list[Batch]:
+        """Each label's name is one more example of it."""
+        if not self.names:
+            return []
+        return list(read_memory(self.names.values(), list(self.names), argument="label_names"))
+
+    def _outputs(self, texts: list[str], job: TrainingJob) -> Floats:
+        return self.teacher.outputs(texts, teacher_progress(job.progress, len(texts)))
 
 
-def distil(
-    data: DataSource | None, valid: DataSource | float | None, teaching: Teaching, job: TrainingJob
-) -> Distillation:
-    """Whatever can be refused is refused before the teacher reads a text."""
-    teacher, names, seed = teaching.teacher, teaching.names, job.config.training.seed
+def with_teacher(
+    data: DataSource | None,
+    valid: DataSource | float | None,
+    job: TrainingJob,
+    teacher: Teacher,
+    unlabelled: Iterator[Batch] | None,
+    names: dict[str, str],
+) -> tuple[DataSource, DataSource | float | None, TrainingJob]:
+    """The data, the validation data and the job for `fit`.
+
+    Whatever can be refused is refused before the teacher reads a text. If the labelled rows could
+    train no model alone, there is nothing to hold out or compare with. The teaching is then done
+    here, and the data that is returned is the student's.
+    """
     numeric = job.config.training.numeric
-    _check(data, valid, teaching, numeric)
-    rows, held = _set_aside(data, valid, job)
-    held_keys = _keys(held)
-    excluded = np.concatenate([_keys(rows), held_keys])
-    pool = Pool(teaching.pool, excluded, seed) if teaching.pool else None
+    _check(data, valid, teacher, unlabelled is not None, names, numeric)
+    rows = _kept(data)
+    held = None if isinstance(valid, float) else _kept(valid)
+    valid = held or valid
+    excluded = np.concatenate([_keys(rows), _keys(held)])
+    pool = Pool(unlabelled, excluded, job.config.training.seed) if unlabelled else None
     own_labels = [] if numeric else _own_labels(teacher, rows, held)
-    name_labels = _spelled_as(list(names), held if names and not rows else None, "--label-names")
-    named = list(read_memory(names.values(), name_labels, argument="label_names")) if names else []
+    if names and not rows:
+        spelled = _spelled_as(list(names), held, "--label-names")
+        names = dict(zip(spelled, names.values(), strict=True))
     if rows is None and held is None:
         log.warning(
             "No text here has a known label, so the model's accuracy is unknown. To measure it, "
             "label a hundred texts and give them as --valid."
         )
-    metric, without_teacher = (REGRESSION if numeric else SINGLE_LABEL).metrics[None], None
-    if rows and held and (numeric or len(_label_names(rows)) > 1):
-        metric, without_teacher = _score_without(rows, held, job)
 
-    def outputs(texts: list[str]) -> Floats:
-        return teacher.outputs(texts, teacher_progress(job.progress, len(texts)))
+    word_vectors = None if teacher.labels else TeacherVectors(teacher, job.progress)
+    distillation = Distillation(teacher, pool, own_labels, names, word_vectors)
+    if rows and (numeric or isinstance(valid, float) or _classes(rows) > 1):
+        return rows, valid, replace(job, teaching=distillation)
+    examples, student = distillation.teach(rows, held, job)
+    if held is None and job.config.runtime.calibrate is None:
+        student = student.uncalibrated()  # The teacher's own labels cannot calibrate a model.
+    return examples, valid, student
 
-    labeller = None
-    if own_labels:
-        labeller = Labeller(own_labels, MULTI_LABEL if teacher.multi_label else SINGLE_LABEL)
-    elif rows is None and numeric:
-        labeller = Labeller([VALUE], REGRESSION)
-    elif rows is None:
-        labeller = NameMatcher(name_labels, outputs(list(names.values())))
-    elif pool or held:
-        usable = (
-            _for_the_head(batch, held_keys) for batch in _sample(rows, MAX_HEAD_EXAMPLES, seed)
+
+def _kept(data: DataSource | None) -> Replay | None:
+    if isinstance(data, PreparedFolder):
+        raise UserError(
+            f"{data.path} is a prepared folder, which holds no text for the teacher to read. "
+            "Give the raw data."
         )
-        if not (sample := [*filter(len, usable), *named]):
-            raise UserError("--valid has every labelled text. Give it other texts, or a share.")
-        labeller = (ValueHead if numeric else LinearHead)(sample, outputs(_texts(sample)), seed)
-    batches: Iterator[Batch] = chain(_batches(rows) if rows else (), named)
-    if pool and labeller:
-        advance = teacher_progress(job.progress, pool.size)
-        batches = _batches(Replay(_joined(batches, pool.labelled(teacher, labeller, advance))))
-        if held is None and job.config.runtime.calibrate is None and not numeric:
-            log.info("The teacher's labels cannot calibrate a model. Give --valid to do that.")
-            job = replace(job, config=job.config.changed(calibrate=False))
-        job = _with_usual_margin(job, labeller)
-    if not teacher.labels:
-        job = replace(job, word_vectors=TeacherVectors(teacher, job.progress))
-    of_teacher = None
-    if held and labeller and labeller.task.min_labels:
-        sample = _sample(held, MAX_SCORED_EXAMPLES, seed)
-        scores = labeller.teacher_scores(texts := _texts(sample), outputs(texts))
-        of_teacher = _score_of(scores, sample, labeller)
-    return Distillation(batches, held, job, metric, without_teacher, of_teacher)
+    return None if data is None else Replay(data)
+
+
+def _classes(rows: Texts) -> int:
+    """The labels that the rows have. "No label" counts as one."""
+    has_none = any(len(batch.labels.flatten()) < len(batch) for batch in rows)
+    return len(_label_names(rows)) + has_none
 
 
 def _score_of(scores: Floats, sample: list[Batch], labeller: Labeller) -> float:
@@ -148,30 +178,29 @@ def _score_of(scores: Floats, sample: list[Batch], labeller: Labeller) -> float:
 
 
 def _check(
-    data: DataSource | None, valid: DataSource | float | None, teaching: Teaching, numeric: bool
+    data: DataSource | None,
+    valid: DataSource | float | None,
+    teacher: Teacher,
+    has_pool: bool,
+    names: dict[str, str],
+    numeric: bool,
 ) -> None:
-    teacher, has_pool = teaching.teacher, teaching.pool is not None
-    for folder in (each for each in (data, valid) if isinstance(each, PreparedFolder)):
-        raise UserError(
-            f"{folder.path} is a prepared folder, which holds no text for the teacher to read. "
-            "Give the raw data."
-        )
     if len(teacher.labels) == 1 and not numeric:
         raise UserError(
             "This teacher gives one score, not labels. To learn it, pass --loss regression."
         )
-    if numeric and (teaching.names or (data is None and len(teacher.labels) != 1)):
+    if numeric and (names or (data is None and len(teacher.labels) != 1)):
         raise UserError(
             "A regression learns from rows with values, or from a teacher that gives one score. "
             "Give such rows as INPUT, and leave out --label-names."
         )
-    if teacher.labels and teaching.names:
+    if teacher.labels and names:
         raise UserError(
             "This teacher is a classifier with its own labels. Leave out --label-names."
         )
     if teacher.labels and not has_pool:
         raise UserError("This teacher is a classifier. Give it texts to label, with --unlabelled.")
-    if data is None and not (teacher.labels or teaching.names):
+    if data is None and not (teacher.labels or names):
         raise UserError(
             "This teacher has no labels. Give labelled rows as INPUT, or --label-names."
         )
@@ -181,28 +210,6 @@ def _check(
         raise UserError("There are no labelled rows to hold a share of. Give --valid a file.")
     if data is not None and (has_pool or valid is not None):
         require("scipy", "--teacher", extra="teacher")
-
-
-def _set_aside(
-    data: DataSource | None, valid: DataSource | float | None, job: TrainingJob
-) -> tuple[Replay | None, Replay | None]:
-    """The labelled rows to learn from, and those to validate on."""
-    rows = None if data is None else Replay(data)
-    if not isinstance(valid, float):
-        return rows, None if valid is None else Replay(valid)
-    assert rows
-    dataset = training_dataset(rows.again(), job.config, job.budget)
-    held, encode = hold_out(dataset, valid, job.config.training.seed), dataset.encoder.encode
-    marks = [held.has(encode(batch.texts)) for batch in _batches(rows)]
-    log.info(
-        f"Holding out {sum(map(np.sum, marks)):,} of {len(dataset):,} examples for validation."
-    )
-
-    def side(is_held: bool) -> Iterator[Batch]:
-        parts = (b.select(own == is_held) for b, own in zip(_batches(rows), marks, strict=True))
-        return (replace(b, weights=None) if is_held else b for b in parts if len(b))
-
-    return Replay(side(False)), Replay(side(True))
 
 
 def _own_labels(teacher: Teacher, rows: Replay | None, held: Replay | None) -> list[str]:
@@ -227,36 +234,15 @@ def _spelled_as(labels: list[str], data: Replay | None, origin: str) -> list[str
     return spelled
 
 
-def _label_names(data: Replay) -> list[str]:
+def _label_names(data: Texts) -> list[str]:
     index = LabelIndex()
-    for batch in _batches(data):
+    for batch in data:
         index.encode(batch.labels)
     return index.names
 
 
 def _keys(data: Replay | None) -> np.ndarray:
-    return np.concatenate([np.empty(0, np.uint64), *map(copy_keys, _batches(data) if data else ())])
-
-
-def _for_the_head(batch: Batch, held_keys: np.ndarray) -> Batch:
-    """Without copies of validation texts, and rows that weigh nothing."""
-    weighs = True if batch.weights is None else batch.weights > 0
-    return batch.select(weighs & ~np.isin(copy_keys(batch), held_keys))
-
-
-def _score_without(rows: Replay, held: Replay, job: TrainingJob) -> tuple[Metric, float]:
-    """The task's usual metric at the best epoch, with the same settings and no teacher."""
-    job, scores = replace(job, checkpoint=None, tensorboard=None, quiet=True), []
-    dataset = job.read(rows.again())
-    validation = encode_like(held.again(), dataset.encoder, dataset.label_names, job.threads)
-
-    def score(model: Classifier, epoch: int) -> float:
-        evaluation = validation_scores(model, validation, job, thresholds=False)
-        scores.append(model.task.metrics[None].score(evaluation))
-        return scores[-1]
-
-    model = Trainer(dataset, job).train(job, ValidationCallback(score, {})).model
-    return model.task.metrics[None], max(scores)
+    return np.concatenate([np.empty(0, np.uint64), *map(copy_keys, data or ())])
 
 
 def _with_usual_margin(job: TrainingJob, labeller: Labeller) -> TrainingJob:
@@ -280,16 +266,12 @@ def _joined(rows: Iterator[Batch], pool: Iterator[Batch]) -> Iterator[Batch]:
         yield replace(batch, weights=weights)
 
 
-def _batches(replay: Replay) -> Iterator[Batch]:
-    batches = replay.again()
-    assert not isinstance(batches, PreparedFolder)
-    return batches
+def _sample(batches: Texts, count: int, seed: int) -> list[Batch]:
+    share = count / sum(map(len, batches))
+    random = np.random.default_rng(seed)
+    chosen = (batch.select(random.random(len(batch)) < share) for batch in batches)
+    return list(filter(len, chosen))
 
 
-def _sample(replay: Replay, count: int, seed: int) -> list[Batch]:
-    share, random = count / sum(map(len, _batches(replay))), np.random.default_rng(seed)
-    return list(filter(len, (b.select(random.random(len(b)) < share) for b in _batches(replay))))
-
-
-def _texts(batches: list[Batch]) -> list[str]:
+def _texts(batches: Texts) -> list[str]:
     return [text for batch in batches for text in batch.texts.to_pylist()]

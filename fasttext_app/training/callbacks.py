@@ -10,6 +10,7 @@ from typing import Any
 
 from fasttext_app.errors import require
 from fasttext_app.storage.files import check_writable
+from fasttext_app.storage.permissions import Readers
 
 _POINTS = 1000  # About how many a run's training curves have.
 
@@ -59,12 +60,15 @@ class EarlyStopping:
 class TensorBoardLogger:
     """Writes curves against the number of examples done."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, readers: Readers) -> None:
         require("tensorboard", "--log-dir", extra="tensorboard")
         from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
         check_writable(folder / "events")
+        earlier = set(folder.glob("events.*"))
         self._writer = EventFileWriter(str(folder.resolve()))  # Never taken for a URL.
+        for path in set(folder.glob("events.*")) - earlier:
+            readers.restrict(path)
         self._done = self._drawn = 0
 
     def observe(self, progress: Progress) -> None:

@@ -10,16 +10,16 @@ from fasttext_app.config import Config
 from fasttext_app.data.batch import DatasetStats
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.sources import training_dataset
-from fasttext_app.data.splits import dataset_keys, row_keys, text_keys
+from fasttext_app.data.splits import dataset_keys, folds, row_keys, text_keys
 from fasttext_app.errors import UserError
 from fasttext_app.io.batch import Batch
 from fasttext_app.losses import loss_named
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.ragged import Ragged, row_numbers, row_range
 from fasttext_app.tasks import true_labels
-from fasttext_app.training.cross_fitting import out_of_fold
 from fasttext_app.training.defaults import loss_for
-from fasttext_app.training.trainer import TrainingJob
+from fasttext_app.training.fit import fit_fold
+from fasttext_app.training.job import TrainingJob
 
 NO_LABEL = "(none)"  # What is suggested for a row that should have no label.
 _SCORES_AT_ONCE = 2**20
@@ -147,9 +147,9 @@ def _cross_validate(
     job = TrainingJob(_cautious(config, dataset.stats), quiet=True)
     margins, suggested = np.zeros(len(dataset)), np.zeros(len(dataset), np.int64)
     step = max(1, _SCORES_AT_ONCE // len(dataset.label_names))
-    for trainer, (_, validation, held_out) in out_of_fold(dataset, job):
-        assert held_out
-        model, rows = trainer.train(job).model, np.flatnonzero(np.isin(keys, held_out.keys))
+    for held in folds(dataset, config.training.seed):
+        model, validation = fit_fold(dataset, held, job)
+        rows = np.flatnonzero(np.isin(keys, held.keys))
         for whole in validation.batches():
             for batch in (whole.slice(at, at + step) for at in range(0, len(whole), step)):
                 scores, targets = model.scores(batch.ids), true_labels(batch.targets)
@@ -161,5 +161,5 @@ def _cross_validate(
                 scores = np.column_stack([scores, np.where(targets.lengths(), none, -np.inf)])
                 here, rows = np.split(rows, [len(batch)])
                 margins[here], suggested[here] = scores.max(axis=1) - given, scores.argmax(axis=1)
-        del trainer, model  # They are freed before the next fold is loaded.
+        del model  # It is freed before the next fold trains.
     return margins, suggested

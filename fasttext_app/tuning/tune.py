@@ -3,7 +3,6 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -14,8 +13,8 @@ import numpy as np
 from fasttext_app.config import Config, Features, show
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.prepared import PreparedFolder
-from fasttext_app.data.sources import DataSource, Replay, training_dataset
-from fasttext_app.data.splits import FOLDS
+from fasttext_app.data.sources import DataSource, replayable
+from fasttext_app.data.splits import FOLDS, folds
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.metrics import figure
 from fasttext_app.losses import loss_named
@@ -23,48 +22,45 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.files import replacing
 from fasttext_app.training import defaults
 from fasttext_app.training.calibration.fit import Fit, fit_calibration, held_out_scores
+from fasttext_app.training.calibration.held_out import should_calibrate
 from fasttext_app.training.callbacks import Observer, Progress
-from fasttext_app.training.cross_fitting import (
-    Split,
-    out_of_fold,
-    train_calibrated,
-    wants_calibration,
-)
-from fasttext_app.training.trainer import Trainer, TrainingJob, train_classifier
-from fasttext_app.training.validation import joined, split_data, validation_scores
-from fasttext_app.training.word_vectors import with_words
+from fasttext_app.training.fit import fit
+from fasttext_app.training.job import TrainingJob
+from fasttext_app.training.train import fit_with_teacher_if_better, joined
+from fasttext_app.training.validation import measure, split
 from fasttext_app.tuning.search import GiveUp, NoTime, Outcome, Settings, search
 
 log = logging.getLogger(__name__)
 
 HEADING = "# Found by fasttext-app tune.\n"
-_MANY_IDS = 1e7
+_MANY_IDS = 3e6
 _FINAL_RUN = 1.6  # Training on everything and saving, in units of one fold's training.
 ENOUGH_EXAMPLES = 10_000  # Folds are added until they have validated on this many.
+_HELD_FROM_TEACHER = 0.2  # The share of the labelled rows that judges a student's trials.
 _CACHED_IDS = 2e8  # Features are kept between trials up to this many ids.
 
 
-class _Folds:
-    """A data set's splits under one choice of features. Each is loaded when it is first needed."""
+Split = tuple[EncodedDataset, EncodedDataset]  # What a trial learns from, and is scored on.
+
+
+class _Splits:
+    """A data set and its splits, under one choice of features."""
 
     def __init__(
         self, dataset: EncodedDataset, valid: DataSource | float | None, job: TrainingJob
     ) -> None:
-        self.dataset, count = dataset, min(FOLDS, math.ceil(FOLDS * ENOUGH_EXAMPLES / len(dataset)))
-        self.split = None if valid is None else split_data(dataset, valid, job)
-        self.size = dataset.stats.ids * (2 if self.split else 1 + count)
-        self._loaded: list[tuple[Trainer, Split]] = []
-        self._others = out_of_fold(dataset, job, count)
-        if self.split:
-            self._others = ((Trainer(split.training, job), split) for split in [self.split])
-
-    def __iter__(self) -> Iterator[tuple[Trainer, Split]]:
-        yield from list(self._loaded)
-        for fold in self._others:
-            self._loaded.append(fold)
-            yield fold
-        if not self._loaded:
+        self.dataset = dataset
+        self.each: list[Split] = []
+        if valid is None:
+            count = math.ceil(FOLDS * ENOUGH_EXAMPLES / len(dataset))
+            for held in folds(dataset, job.config.training.seed, count):
+                self.each.append(dataset.split(held.marks, job.threads))
+        else:
+            training, validation = split(dataset, valid, job)
+            self.each.append((training, validation.dataset))
+        if not self.each:
             raise UserError("No label has enough different texts to hold one out. Add data.")
+        self.ids = dataset.stats.ids + sum(held.stats.ids for _, held in self.each)
 
 
 class _FeatureCache:
@@ -73,36 +69,34 @@ class _FeatureCache:
     def __init__(
         self, data: DataSource, valid: DataSource | float | None, job: TrainingJob
     ) -> None:
-        self._data, self._job = Replay(data), job
-        self._valid = valid if valid is None or isinstance(valid, float) else Replay(valid)
-        self._folds: dict[Features, _Folds] = {}
+        self._data = replayable(data)
+        self._valid = valid if isinstance(valid, float | None) else replayable(valid)
+        self._job = job.in_background()
+        self._splits: dict[Features, _Splits] = {}
         self.slowest = 0.0  # The seconds that encoding has taken.
 
     def __contains__(self, config: Config) -> bool:
-        return config.features in self._folds
+        return config.features in self._splits
 
-    def __getitem__(self, config: Config) -> _Folds:
+    def __getitem__(self, config: Config) -> _Splits:
         if config in self:
-            return self._folds[config.features]
-        while sum(folds.size for folds in self._folds.values()) > _CACHED_IDS:
-            del self._folds[next(iter(self._folds))]
+            return self._splits[config.features]
+        while sum(splits.ids for splits in self._splits.values()) > _CACHED_IDS:
+            del self._splits[next(iter(self._splits))]
         started = time.monotonic()
-        valid = self._valid.again() if isinstance(self._valid, Replay) else self._valid
-        dataset = training_dataset(self._data.again(), config)
-        if self._job.word_vectors:
-            dataset = with_words(dataset, self._job.word_vectors)
         job = replace(self._job, config=config)
-        folds = self._folds[dataset.encoder.settings] = _Folds(dataset, valid, job)
+        dataset = job.read(self._data)
+        splits = self._splits[dataset.encoder.settings] = _Splits(dataset, self._valid, job)
         self.slowest = max(self.slowest, time.monotonic() - started)
-        return folds
+        return splits
 
     def everything(self, config: Config) -> EncodedDataset:
         """The training and the validation data together."""
-        folds = self[config]
-        if not (folds.split and isinstance(self._valid, Replay)):
-            return folds.dataset
-        validation, job = folds.split.validation, replace(self._job, config=config)
-        return joined(folds.dataset, validation, self._data, self._valid, job)
+        splits = self[config]
+        if isinstance(self._valid, float | None):
+            return splits.dataset
+        _, validation = splits.each[0]
+        return joined(splits.dataset, validation, replace(self._job, config=config))
 
 
 class _Tuner:
@@ -110,7 +104,9 @@ class _Tuner:
         self, data: DataSource, valid: DataSource | float | None, job: TrainingJob, deadline: float
     ) -> None:
         config = job.config
-        self.cache, self._deadline = _FeatureCache(data, valid, job), deadline
+        self.cache = _FeatureCache(data, valid, job)
+        self._job = job.in_background()
+        self._deadline = deadline
         self._best: list[float] = []  # The best trial's score on each fold.
         self.examples = 0  # That a finished trial is scored on.
 
@@ -121,7 +117,7 @@ class _Tuner:
         features = dataset.encoder.settings
         training = defaults.for_data(config, features, dataset.stats)
         self.metric = job.initializer.task(dataset.stats, training).metric(training)
-        self.calibrates = wants_calibration(dataset, job)
+        self.calibrates = should_calibrate(dataset, job, has_validation=False)
         self.fits: dict[str, Fit | None] = {}  # Of each trial that was the best so far.
         self._soft = dataset.stats.soft and valid is None
         self._highest_lr = 1.0 if training.numeric else 8.0
@@ -134,7 +130,7 @@ class _Tuner:
         self._fixed = {name for name in config.given if config.values()[name] is not None}
         if isinstance(data, PreparedFolder) or isinstance(valid, PreparedFolder):
             self._fixed |= {"word_ngrams", "char_ngrams"}
-        elif not any(features.char_ngrams or ()) and self.cache[self._config].size > _MANY_IDS:
+        elif not any(features.char_ngrams or ()) and dataset.stats.ids > _MANY_IDS:
             self._fixed.add("char_ngrams")  # Those of many long texts would take all the time.
         if not loss_named(training.loss).margin or training.init == "uniform":
             self._fixed |= {"margin", "output_lr_scale"}
@@ -174,24 +170,26 @@ class _Tuner:
         if config not in self.cache and time.monotonic() + 4 * self.cache.slowest > self._deadline:
             raise GiveUp
         held_out = []
-        for trainer, split in self.cache[config]:
+        for training, validation in self.cache[config].each:
             started = time.monotonic()
-            job = TrainingJob(config, partial(self._watch, watch, started), quiet=True)
-            model = trainer.train(job).model
+            job = replace(self._job, config=config, progress=partial(self._watch, watch, started))
+            model = fit(training, job.uncalibrated()).model
             seconds = max(seconds, time.monotonic() - started)
-            evaluation = validation_scores(model, split.validation, job, thresholds=False)
+            evaluation = measure(model, validation, job)
             scores.append(self.metric.score(evaluation))
             examples += evaluation.examples
             lead = float(np.mean(self._best[: len(scores)] or scores) - np.mean(scores))
             if lead > self.metric.noise(float(np.mean(scores)), examples):
                 break
             if self.calibrates:
-                held_out.append(held_out_scores(model, split.validation))
+                held_out.append(held_out_scores(model, validation))
         whole = len(scores) >= len(self._best)
         score = float(np.mean(scores) if whole else np.mean(self._best) - lead)
         if lead < 0 or not self._best:
             self._best, self.examples = scores, examples
-            self.fits[str(settings)] = fit_calibration(model, held_out, keeps_scores=self._soft)
+            if self.calibrates:
+                calibration = fit_calibration(model, held_out, keeps_scores=self._soft)
+                self.fits[str(settings)] = calibration
             shown = ", ".join(f"{name} = {show(value)}" for name, value in settings.items())
             log.info(f"Best so far, {figure(abs(score))}: {shown}")
         return Outcome(settings, score, _FINAL_RUN * seconds + 0.5)
@@ -217,10 +215,13 @@ def tune_classifier(
     data: DataSource,
     valid: DataSource | float | None,
     job: TrainingJob,
-    deadline: float,
+    seconds: float,
     config_out: Path | None,
 ) -> Classifier:
-    """Settings that the job gives stay fixed. `deadline` is a value of `time.monotonic`."""
+    """Settings that the job gives stay fixed. The `seconds` start after a teacher's work."""
+    if job.teaching:
+        data, valid, job = _taught(data, valid, job)
+    deadline = time.monotonic() + seconds
     tuner = _Tuner(data, valid, job, deadline)
     first = tuner.first_trials()
     outcomes = search(first, tuner.suggest, tuner.attempt, deadline, job.config.training.seed)
@@ -240,11 +241,33 @@ def tune_classifier(
         log.warning("No trial finished, so the defaults are used. Raise --seconds for a search.")
     chosen = tuner.config_for(settings)
     if config_out:  # Now, so that the search outlives an interrupted final run.
-        with replacing(config_out) as draft:
+        with replacing(config_out, readers=job.readers) as draft:
             draft.write_text(HEADING + chosen.to_toml(), "utf-8")
     log.info("Training on all the data.")
-    dataset, fit = tuner.cache.everything(chosen), tuner.fits.get(str(settings))
-    del tuner  # Its folds and other features make room for the final run.
-    if fit is None:
-        return train_calibrated(dataset, replace(job, config=chosen))
-    return fit.applied_to(train_classifier(dataset, replace(job, config=chosen)))
+    dataset = tuner.cache.everything(chosen)
+    calibration = tuner.fits.get(str(settings))
+    del tuner  # Its splits and other features make room for the final run.
+    job = replace(job, config=chosen)
+    if calibration is None:
+        return fit(dataset, job).model
+    return calibration.applied_to(fit(dataset, job.uncalibrated()).model)
+
+
+def _taught(
+    data: DataSource, valid: DataSource | float | None, job: TrainingJob
+) -> tuple[DataSource, DataSource | float | None, TrainingJob]:
+    """The student's examples, true labels to judge the trials by, and the job.
+
+    If the teacher is no help, the data is tuned without it.
+    """
+    dataset = job.read(data)
+    if valid is None and job.teaching and job.teaching.has_pool:
+        valid = _HELD_FROM_TEACHER
+    _, job = fit_with_teacher_if_better(dataset, job, valid)
+    if not job.teaching:
+        return data, valid, job
+    if valid is not None:
+        dataset, validation = split(dataset, valid, job.in_background())
+        valid = validation.dataset.texts
+    examples, student = job.teaching.teach(dataset, None, job)
+    return examples, valid, student

@@ -99,19 +99,20 @@ def test_folding_the_vectors_changes_no_score(vec):
     from fasttext_app.engines.interface import State
     from fasttext_app.io.memory import read_memory
     from fasttext_app.teaching.vectors import TeacherVectors
-    from fasttext_app.training.trainer import Trainer, TrainingJob
+    from fasttext_app.training.job import TrainingJob
+    from fasttext_app.training.problem import Problem
 
     config = Config.load()
     vectors = TeacherVectors(teachers.open_teacher(str(vec), config.runtime), None)
     job = TrainingJob(config, word_vectors=vectors)
     dataset = job.read(read_memory(["saw a dog", "the odd bus bus"], ["a", "v"]))
-    trainer = Trainer(dataset, job)
-    (bags,) = trainer._tfidf.transform(
+    problem = Problem(dataset, job)
+    (bags,) = problem.tfidf.transform(
         dataset.encoder.encode(pa.array(["zebra dog x", ""], "large_string"))
     )
-    table = np.random.default_rng(0).random((len(trainer._tfidf.row_ids) + 3, 8), np.float32)
-    folded = trainer._vectors.folded(State((table,), table, table[0])).tables[0]
-    expected = sum_rows(table, trainer._vectors.append_to(bags))
+    table = np.random.default_rng(0).random((len(problem.tfidf.row_ids) + 3, 8), np.float32)
+    folded = problem._vectors.folded(State((table,), table, table[0])).tables[0]
+    expected = sum_rows(table, problem._vectors.append_to(bags))
     np.testing.assert_allclose(sum_rows(folded, bags), expected, atol=1e-5)
     assert not np.allclose(sum_rows(table, bags), expected)
 
@@ -167,25 +168,42 @@ def test_validation_is_kept_from_the_teachers_head_and_the_pool(caplog, monkeypa
 
     fitted, head = [], teach.LinearHead
     monkeypatch.setattr(
-        teach, "LinearHead", lambda rows, *rest: fitted.extend(rows) or head(rows, *rest)
+        teach, "LinearHead", lambda rows, *rest: fitted.append(rows) or head(rows, *rest)
     )
     pool = [text.upper() for text in TEXTS] + examples_of(TEST)[0]
     with caplog.at_level(logging.INFO, "fasttext_app"):
         model = fasttext_app.train(TRAIN, teacher=MINILM, unlabelled=pool, valid=0.25)
     assert sum(map(len, fitted)) == 192 and "without 256 copies" in caplog.text
     figure = r"(0\.\d{4}|1\.0000)"
-    assert re.search(
-        f"without the teacher {figure}, the teacher {figure}, the student {figure}", caplog.text
-    )
-    assert model.info()["calibrated"] and "did harm" not in caplog.text
+    assert re.search(f"The teacher's validation P@1 is {figure}", caplog.text)
+    assert re.search(f"without the teacher {figure}, the student {figure}", caplog.text)
+    assert model.info()["calibrated"] and "Keeping the student" in caplog.text
 
 
-def test_a_teacher_that_does_harm_is_named(caplog):
-    texts = [f"{text} number {n}" for n in range(5) for text in REVIEWS]
+@pytest.mark.parametrize("how", [{"valid": 0.3}, {}, {"valid": 0.3, "refit": True}])
+def test_a_teacher_that_does_harm_is_left_out(how, caplog):
+    texts = [f"{text} {word}" for word in ("today", "again", "too", "then") for text in REVIEWS]
     irony = ["NEGATIVE" if n % 6 < 3 else "POSITIVE" for n in range(len(texts))]
-    pool = [f"{text} number {n} {n}" for text in REVIEWS for n in range(16)]
-    fasttext_app.train(texts, irony, teacher=SST2, unlabelled=pool, valid=0.3)
-    assert "The teacher did harm" in caplog.text
+    pool = [f"{text} {a} {b}" for text in REVIEWS for a in "abcd" for b in "wxyz"]
+    with caplog.at_level(logging.INFO, "fasttext_app"):
+        model = fasttext_app.train(texts, irony, teacher=SST2, unlabelled=pool, **how)
+    assert "Keeping the model without the teacher" in caplog.text
+    assert model.evaluate(REVIEWS, irony[: len(REVIEWS)]).precision_at_k == 1
+
+
+def test_a_student_of_a_pool_is_calibrated_on_held_out_labelled_rows(vec, caplog):
+    def rows(count, seed):
+        """A quarter of the labels are wrong, which the pool's sure labels do not show."""
+        random = np.random.default_rng(seed)
+        kinds = random.integers(0, 2, count)
+        words = [random.choice(["dog", "cat"] if kind else ["car", "bus"]) for kind in kinds]
+        texts = [f"{word} {''.join(random.choice([*'abcdefghij'], 6))}" for word in words]
+        return texts, ["av"[kind ^ (random.random() < 0.25)] for kind in kinds]
+
+    with caplog.at_level(logging.INFO, "fasttext_app"):
+        model = fasttext_app.train(*rows(400, 0), teacher=vec, unlabelled=rows(2000, 1)[0])
+    assert "Calibrated on 400 held-out examples" in caplog.text
+    assert model.evaluate(*rows(2000, 2)).expected_calibration_error < 0.06
 
 
 def test_multi_label_rows_give_a_multi_label_student():
@@ -248,12 +266,10 @@ def test_the_teachers_figure_is_its_own_and_no_validation_text_helps_it(vec, cap
     texts, labels = [f"{word} {n}" for n in range(20) for word in ("xx", "yy")], ["a", "v"] * 20
     with caplog.at_level(logging.INFO, "fasttext_app"):
         fasttext_app.train(texts, labels, teacher=vec, valid=(["xx", "yy"], ["a", "v"]))
-        assert "without the teacher 1.0000, the teacher 0.5000" in caplog.text
+        assert "The teacher's validation P@1 is 0.5000" in caplog.text
         copies = ["dog", "car"], ["a", "v"]
         fasttext_app.train(texts + copies[0], labels + copies[1], teacher=vec, valid=copies)
-        assert "the teacher 1.0000, the student" not in caplog.text.replace(
-            "without the teacher", ""
-        )
+        assert "The teacher's validation P@1 is 1.0000" not in caplog.text
 
 
 def test_names_take_the_validation_datas_spelling_or_are_refused(vec):

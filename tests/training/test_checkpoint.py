@@ -8,7 +8,7 @@ import pytest
 
 import fasttext_app
 from fasttext_app import UserError
-from fasttext_app.training import checkpoint, trainer
+from fasttext_app.training import checkpoint
 from tests.helpers import APP, TEST, TRAIN, change_defaults, examples_of, succeeds
 from tests.helpers import run as run_process
 
@@ -65,7 +65,7 @@ def content(model, tmp_path):
     ids=["plain", "streamed", "adagrad", "sampled", "validated"],
 )
 def test_a_run_that_is_stopped_again_and_again_gives_the_same_file(settings, tmp_path, monkeypatch):
-    monkeypatch.setattr(trainer, "_CHUNK_WORK", 4e5)
+    monkeypatch.setattr("fasttext_app.training.solvers.sgd._CHUNK_WORK", 4e5)
     settings, stops = settings | {"threads": 1, "buckets": 5000}, 0
     expected = content(fasttext_app.train(TRAIN, **settings), tmp_path)
     settings |= {"checkpoint": tmp_path / "saved", "checkpoint_seconds": 0}
@@ -106,7 +106,7 @@ def test_another_runs_checkpoint_is_refused_with_the_difference(tmp_path, model_
         "examples = 256, not 255": (texts[1:], labels[1:], {}),
         "the data's fingerprint": (texts, labels[::-1], {}),
         "the labels' checksum": (texts, [[labels[0], own] for own in labels], {}),
-        "--valid = none, not other data": (texts, labels, {"valid": TEST}),
+        "--valid = none, not data": (texts, labels, {"valid": TEST}),
         "--init": (texts, labels, {"init": model_file}),
     }
     for difference, (*data, settings) in others.items():
@@ -144,7 +144,7 @@ def test_a_setting_that_was_given_must_be_given_again(tmp_path):
     fasttext_app.train(TRAIN, checkpoint=tmp_path, lr=0.5, valid=0.2)
     with pytest.raises(UserError, match=r"another run.*lr = 0\.5, not 1\.0"):
         fasttext_app.train(TRAIN, checkpoint=tmp_path, valid=0.2)
-    with pytest.raises(UserError, match=r"another run.*its size = 0\.2, not 0\.3"):
+    with pytest.raises(UserError, match=r"another run.*share of --valid = 0\.2, not 0\.3"):
         fasttext_app.train(TRAIN, checkpoint=tmp_path, lr=0.5, valid=0.3)
 
 
@@ -176,6 +176,6 @@ def test_a_damaged_checkpoint_is_named(tmp_path, damage):
 
 def test_a_newer_checkpoint_asks_for_an_upgrade(tmp_path, monkeypatch):
     fasttext_app.train(TRAIN, checkpoint=tmp_path)
-    monkeypatch.setattr(checkpoint, "VERSION", 0)
+    monkeypatch.setattr(checkpoint.file, "VERSION", 0)
     with pytest.raises(UserError, match="Upgrade"):
         fasttext_app.train(TRAIN, checkpoint=tmp_path)

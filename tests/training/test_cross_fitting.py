@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import fasttext_app
+from fasttext_app.config import Config
 from fasttext_app.native import threads
-from fasttext_app.training import cross_fitting
+from fasttext_app.training.calibration import folds
 from fasttext_app.training.calibration.scaling import fit_platt
-from tests.helpers import TRAIN, examples_of
+from fasttext_app.training.job import TrainingJob
+from tests.helpers import TRAIN, dataset_of, examples_of
 
 
 def noisy(count, seed, labels=4, each=1):
@@ -31,7 +33,7 @@ def error(model, **kind):
 def test_probabilities_mean_what_they_say_and_the_ranking_stays(
     kind, small_work, count, monkeypatch
 ):
-    monkeypatch.setattr(cross_fitting, "SMALL_WORK", small_work)
+    monkeypatch.setattr(folds, "SMALL_WORK", small_work)
     data, texts = noisy(count, 0, **kind), noisy(200, 2, **kind)[0]
     model, plain = (fasttext_app.train(*data, calibrate=each) for each in (None, False))
     assert error(model, **kind) < min(0.05, error(plain, **kind))
@@ -59,7 +61,7 @@ def test_two_folds_at_once_give_the_same_probabilities(monkeypatch):
         counts.append(count)
         return threads.ordered_map(function, items, count)
 
-    monkeypatch.setattr(cross_fitting, "ordered_map", counted)
+    monkeypatch.setattr("fasttext_app.training.fit.ordered_map", counted)
     for memory in ("1GB", "4GB"):
         found.append(fasttext_app.train(*data, memory=memory).probabilities(data[0]))
     assert counts == [1, 2] and np.array_equal(*found)
@@ -83,13 +85,19 @@ def test_a_warm_start_undoes_the_calibration(tmp_path):
     np.testing.assert_allclose(*found, atol=2e-3)
 
 
-@pytest.mark.parametrize("examples", [20, 1000, 10**5, 10**9])
+@pytest.mark.parametrize("examples", [20, 1000, 30_000])
 @pytest.mark.parametrize("runs", [0.01, 0.3, 0.9, 2, 100])
-def test_a_plan_stays_within_its_work(examples, runs):
-    plan = cross_fitting._plan(examples, runs)
-    trained = plan.folds * plan.examples * (1 - plan.held_out)
-    assert plan.folds >= 1 and plan.examples <= examples and 0 < plan.held_out < 1
-    assert trained <= runs * examples + 1.001
+def test_a_plan_stays_within_its_work(examples, runs, monkeypatch):
+    monkeypatch.setattr(folds, "WORK_SHARE", runs)
+    monkeypatch.setattr(folds, "SMALL_WORK", 0)
+    monkeypatch.setattr(folds, "MAX_TRAINED", 10_000)
+    dataset = dataset_of([f"w{n}" for n in range(examples)], [*"ab"] * (examples // 2), buckets=9)
+    plan = folds.plan_folds(dataset, TrainingJob(Config.load()))
+    assert plan.count >= 1 and len(plan.sample) <= examples and 0 < plan.held_share < 1
+    assert plan.count * plan.trained_share <= runs + 1.001 / examples
+    assert plan.trained_share * examples <= 10_000
+    trained = len(plan.sample) * (1 - plan.held_share)
+    assert trained == pytest.approx(plan.trained_share * examples, rel=0.05, abs=2)
 
 
 def test_a_bend_is_found_and_every_way_of_predicting_applies_it(tmp_path):

@@ -43,7 +43,7 @@ def test_probabilities_stay_with_their_rows_in_a_batch(monkeypatch):
         whole.setattr("fasttext_app.io.batch.BATCH_BYTES", 100)
         batch = batch_of(["xx"] * 5, rows)
     parts = list(sized(batch))
-    assert [rows_of(part) for part in Replay(iter(parts)).again()] == [
+    assert [rows_of(part) for part in Replay(iter(parts))] == [
         rows[:2],
         rows[2:4],
         rows[4:],

@@ -22,8 +22,9 @@ from fasttext_app.io.options import ReadOptions
 from fasttext_app.native import arrow
 from fasttext_app.native.memory import machine_bytes
 from fasttext_app.training.calibration.fit import calibrated
+from fasttext_app.training.job import TrainingJob
 from fasttext_app.training.loader import StreamingLoader
-from fasttext_app.training.trainer import Trainer, TrainingJob
+from fasttext_app.training.problem import Problem
 from tests.helpers import APP, TEST, TRAIN, examples_of, unpacked
 
 TINY = "1MB"
@@ -65,7 +66,7 @@ def test_a_streamed_epoch_has_each_held_example_once(prepared, from_folder):
     def epoch(number, seen=0, **settings):
         job = TrainingJob(Config.load(**settings))
         data = open_source([prepared if from_folder else TRAIN], ReadOptions())
-        loader = Trainer(job.read(data), job)._loader
+        loader = Problem(job.read(data), job).start()[0]
         assert isinstance(loader, StreamingLoader) == bool(settings)
         return [
             (*examples.bags[0].to_lists()[n], *examples.labels.to_lists()[n])
@@ -85,7 +86,7 @@ def test_ids_are_weighed_once_if_the_disk_has_room(monkeypatch, prepared, from_f
     dataset = job.read(open_source([prepared if from_folder else TRAIN], ReadOptions()))
     if disk == "small":
         monkeypatch.setattr("fasttext_app.training.loader._DISK_SHARE", 0)
-    loader, weighed = Trainer(dataset, job)._loader, []
+    loader, weighed = Problem(dataset, job).start()[0], []
     collate = loader._collate
     plain = StreamingLoader(loader._segments, collate, loader.buffer_size, 1)
     loader._collate = lambda batch: weighed.append(len(batch)) or collate(batch)

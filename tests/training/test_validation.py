@@ -6,9 +6,8 @@ import pytest
 
 import fasttext_app
 from fasttext_app import UserError
-from fasttext_app.config import Config
-from fasttext_app.training.trainer import Trainer, TrainingJob, ValidationCallback
-from tests.helpers import TEST, TRAIN, dataset_of, examples_of, succeeds, unpacked
+from fasttext_app.training.validation import Validation
+from tests.helpers import TEST, TRAIN, examples_of, succeeds, unpacked
 
 TEXTS, LABELS = examples_of(TRAIN)
 
@@ -24,18 +23,18 @@ def noisy(count, seed):
     return [" ".join(f"w{word}" for word in row) for row in words], labels
 
 
-def test_training_stops_early_and_keeps_the_best_epoch():
-    config, seen = Config.load(epochs=20, patience=2), []
+def test_training_stops_early_and_keeps_the_best_epoch(monkeypatch):
+    seen = []
 
-    def score(model, epoch):
-        seen.append(model.tables[0].copy())
+    def score(self, model, epoch, job):
+        seen.append(model.probabilities(model.encoder.encode(pa.array(TEXTS, "large_string"))))
         return [0.1, 0.5, 0.3, 0.4, 0.9][epoch - 1]
 
-    model, epochs, *_ = Trainer(dataset_of(TEXTS, LABELS), TrainingJob(config)).train(
-        TrainingJob(config), ValidationCallback(score, {})
-    )
-    assert (epochs, len(seen)) == (2, 4)
-    assert (model.tables[0] == seen[1]).all() and (seen[1] != seen[3]).any()
+    monkeypatch.setattr(Validation, "score_epoch", score)
+    settings = {"epochs": 20, "patience": 2, "calibrate": False, "precision": "float32"}
+    model = fasttext_app.train(TRAIN, valid=TEST, **settings)
+    assert len(seen) == 4 and not np.allclose(seen[1], seen[3], atol=1e-3)
+    np.testing.assert_allclose(model.probabilities(TEXTS), seen[1], atol=1e-5)
 
 
 @pytest.mark.parametrize("settings", [{}, {"margin": True, "lr": 0.1, "dim": 16}, {"loss": "ova"}])
@@ -64,7 +63,7 @@ def test_multi_label_data_gets_thresholds():
     assert len(model.predict("green car", k=3).labels) == 3
 
 
-@pytest.mark.parametrize("valid", [0.2, (["a zebra"] * 9, ["animal"] * 9)])
+@pytest.mark.parametrize("valid", [0.2, ([f"a zebra {n}" for n in range(9)], ["animal"] * 9)])
 def test_refit_trains_on_everything_and_stays_calibrated(valid, caplog):
     with caplog.at_level(logging.INFO):
         model = fasttext_app.train(TRAIN, valid=valid, refit=True)
@@ -74,14 +73,32 @@ def test_refit_trains_on_everything_and_stays_calibrated(valid, caplog):
     assert ("zebra" in model._classifier.encoder.vocabulary.words.to_pylist()) == (valid != 0.2)
 
 
-def test_validation_that_is_tiny_or_trained_on_is_not_trusted_in_silence(caplog):
-    assert not fasttext_app.train(TRAIN, valid=(TEXTS[:5], LABELS[:5])).info()["calibrated"]
-    assert "Calibrating needs 20" in caplog.text and "100% of the validation texts" in caplog.text
+def test_tiny_validation_data_leaves_calibration_to_folds(caplog):
+    texts, labels = examples_of(TEST)
+    with caplog.at_level(logging.INFO):
+        assert fasttext_app.train(TRAIN, valid=(texts[:5], labels[:5])).info()["calibrated"]
+    assert "Calibrated on 256 held-out examples" in caplog.text
+
+
+@pytest.mark.parametrize("settings", [{}, {"memory": "1MB"}])
+def test_validation_texts_are_left_out_of_training(settings, caplog):
+    texts, labels = noisy(900, 0)
+    texts = [f"{text} own{n} own{n}x" for n, text in enumerate(texts)]
+    with caplog.at_level(logging.INFO):
+        model = fasttext_app.train(texts, labels, valid=(texts[:300], labels[:300]), **settings)
+    assert "Leaving out 300 examples" in caplog.text and "600 examples, 4 labels" in caplog.text
+    unseen = model.evaluate(texts[:300], labels[:300]).precision_at_k
+    assert unseen < model.evaluate(texts[300:], labels[300:]).precision_at_k - 0.15
+
+
+def test_validation_data_that_is_the_training_data_is_refused():
+    with pytest.raises(UserError, match="has the texts of 256 of the 256 examples"):
+        fasttext_app.train(TRAIN, valid=TRAIN)
 
 
 def test_calibration_counts_examples_and_not_their_labels():
-    valid = TEXTS[:10], [["bug", "billing", "delivery"]] * 10
-    assert not fasttext_app.train(TRAIN, valid=valid).info()["calibrated"]
+    valid = [f"{text} again" for text in TEXTS[:10]], [["bug", "billing", "delivery"]] * 10
+    assert not fasttext_app.train(TEXTS[:15], LABELS[:15], valid=valid).info()["calibrated"]
 
 
 @pytest.mark.parametrize("engine", ["numba", "torch"])

@@ -1,0 +1,105 @@
+"""Which rows to hold out for calibration when there is no validation data.
+
+The run itself learns from every row. On small data, further models learn from the folds of a
+cross-validation. On large data there is one such model, which learns from a sample.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fasttext_app.data.dataset import EncodedDataset
+from fasttext_app.data.splits import FOLDS, HoldOut, folds, hold_out
+from fasttext_app.training.defaults import MANY_LABELS
+from fasttext_app.training.job import TrainingJob
+from fasttext_app.training.solvers import Solution
+from fasttext_app.training.solvers.sgd import example_work, run_work
+
+WORK_SHARE = 0.3  # Of the run's own work, that calibrating may add.
+SMALL_WORK = 6e9  # What it may add to any run, in multiplications. That is about a second.
+ENOUGH_EXAMPLES = 5000  # Folds are added until they have held out so many.
+ENOUGH_FOR_A_STUDENT = 500  # Each of its folds is taught again, which takes several seconds.
+MAX_TRAINED = 500_000  # The examples that a fold learns from.
+_MAX_TAUGHT = 20_000  # On more rows, a student's one fold learns from a sample.
+_TRAINED_SHARE = 1 - 1 / FOLDS
+_TWO_FOLD_BYTES = 2**31  # With a smaller memory budget, folds train one at a time.
+_ID_WORK = 200  # To weight an id.
+_CELL_WORK = 8  # To allocate a cell of the table.
+_FOLD_WORK = 2e8  # To start a run.
+
+
+@dataclass(frozen=True)
+class Folds:
+    sample: EncodedDataset  # The rows that are divided.
+    count: int
+    held_share: float  # Of the sample, in each fold.
+    trained_share: float  # Of all the data, that each fold learns from.
+
+    def hold_outs(self, seed: int) -> Iterator[HoldOut]:
+        # Among very many labels a new text often has an unseen one, so held-out texts must too.
+        keeps_labels = len(self.sample.label_names) <= MANY_LABELS
+        return folds(self.sample, seed, self.count, self.held_share, keeps_labels)
+
+    def job_like(self, job: TrainingJob, solution: Solution) -> TrainingJob:
+        """A fold has the run's own settings, and its share of any limit on steps or time."""
+        limits = solution.runtime
+        runtime = replace(
+            limits,
+            shortlist=False,
+            steps=limits.steps and math.ceil(limits.steps * self.trained_share),
+            seconds=limits.seconds and max(0.001, limits.seconds * self.trained_share),
+        )
+        config = replace(job.settings, training=solution.model.training, runtime=runtime)
+        teaching = job.teaching.for_folds() if job.teaching else None
+        last_epoch = solution.epochs if not (limits.steps or limits.seconds) else job.last_epoch
+        return replace(job.in_background(), config=config, teaching=teaching, last_epoch=last_epoch)
+
+    def at_once(self, job: TrainingJob, solution: Solution) -> int:
+        """Small data trains on one thread, which leaves a core for a second fold."""
+        uses_one_core = solution.runtime.engine == "numba" and solution.runtime.threads == 1
+        if uses_one_core and job.budget >= _TWO_FOLD_BYTES and not job.teaching:
+            return min(2, self.count, job.threads)
+        return 1
+
+
+def plan_folds(dataset: EncodedDataset, job: TrainingJob) -> Folds:
+    """As many as are worth their work. The work is counted, not timed, so that runs repeat."""
+    examples = len(dataset)
+    if job.teaching and examples <= _MAX_TAUGHT:
+        count = math.ceil(FOLDS * ENOUGH_FOR_A_STUDENT / examples)
+        return Folds(dataset, min(FOLDS, count), 1 / FOLDS, _TRAINED_SHARE)
+    runs = WORK_SHARE if job.teaching else _affordable_runs(dataset, job)
+    if runs >= _TRAINED_SHARE and examples <= MAX_TRAINED:
+        count = min(int(runs / _TRAINED_SHARE), math.ceil(FOLDS * ENOUGH_EXAMPLES / examples))
+        return Folds(dataset, min(FOLDS, count), 1 / FOLDS, _TRAINED_SHARE)
+    trained = min(math.ceil(min(runs, _TRAINED_SHARE) * examples), MAX_TRAINED)
+    held = min(ENOUGH_EXAMPLES, examples - trained)
+    sample = _sample(dataset, trained + held, job)
+    return Folds(sample, 1, held / (trained + held), trained / examples)
+
+
+def _sample(dataset: EncodedDataset, count: int, job: TrainingJob) -> EncodedDataset:
+    if count >= len(dataset) or not job.group.is_main_process:  # Only that one trains folds.
+        return dataset
+    if job.teaching:  # A split keeps the texts.
+        chosen = hold_out(dataset, count / len(dataset), job.config.training.seed + 1)
+        return dataset.split(chosen.marks, job.threads)[1]
+    return dataset.subset(count, job.threads)
+
+
+def _affordable_runs(dataset: EncodedDataset, job: TrainingJob) -> float:
+    """The work to spend, in runs on all the data."""
+    initializer = job.initializer
+    settings = initializer.settings(job.settings, dataset)
+    width = sum(initializer.widths(job.settings.bags, settings, len(dataset.label_names)))
+    rows = np.count_nonzero(dataset.frequencies) + len(initializer.inherited_ids(dataset))
+    added_rows = 0
+    if job.word_vectors:
+        added_rows = job.word_vectors.width
+        rows += len(job.word_vectors.words) * added_rows // _CELL_WORK
+    per_example = example_work(dataset.stats, settings, width, added_rows)
+    work = run_work(per_example, len(dataset), settings, job)
+    work += _ID_WORK * dataset.stats.ids + _CELL_WORK * rows * width + _FOLD_WORK
+    return max(WORK_SHARE / job.group.size, SMALL_WORK / work)

@@ -1,0 +1,107 @@
+"""Whether a run calibrates, and what its held-out examples say of its model."""
+
+import logging
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fasttext_app.data.dataset import EncodedDataset
+from fasttext_app.model.classic import departs
+from fasttext_app.model.classifier import Classifier
+from fasttext_app.training.calibration.fit import (
+    Fit,
+    HeldOutScores,
+    fit_calibration,
+    held_out_scores,
+)
+from fasttext_app.training.checkpoint import CALIBRATION
+from fasttext_app.training.job import TrainingJob
+from fasttext_app.training.validation import measure
+
+log = logging.getLogger(__name__)
+
+
+class Score(NamedTuple):
+    value: float  # By the job's metric. Higher is better.
+    examples: int
+
+
+class HeldOut(NamedTuple):
+    """What one model gave on examples that it had not seen."""
+
+    outputs: HeldOutScores | None
+    score: Score | None
+
+
+def should_calibrate(dataset: EncodedDataset, job: TrainingJob, has_validation: bool) -> bool:
+    """Unless the job says. With no validation data, fastText's settings keep its probabilities."""
+    settings = job.initializer.settings(job.settings, dataset)
+    if settings.numeric:
+        return False
+    if job.config.runtime.calibrate is not None:
+        return job.config.runtime.calibrate
+    if has_validation:
+        return True
+    if job.lacks(CALIBRATION) or not departs(dataset.encoder.settings, job.settings.bags, settings):
+        return False
+    obstacle = job.initializer.calibration_obstacle(dataset)
+    if obstacle and not job.quiet:
+        log.info(
+            f"The model is not calibrated again, because {obstacle}. Give --valid rows that are "
+            "new and typical, or pass --calibrate if these are."
+        )
+    return not obstacle
+
+
+@dataclass(frozen=True)
+class Assessor:
+    """Gathers what is needed to calibrate `model`, to score it, or both."""
+
+    model: Classifier
+    job: TrainingJob
+    calibrates: bool
+    scores: bool
+
+    def assess(self, fitted: Classifier, examples: EncodedDataset) -> HeldOut:
+        """`fitted` is the model itself, or one that was trained in the same way on fewer rows."""
+        outputs = None
+        score = None
+        if self.calibrates:
+            outputs = held_out_scores(fitted, examples, self.model, self.job.threads)
+            outputs = _in_order(outputs, fitted.labels, self.model.labels)
+        if self.scores:
+            metric = self.model.task.metric(self.model.training)
+            score = Score(metric.score(measure(fitted, examples, self.job)), len(examples))
+        return HeldOut(outputs, score)
+
+    def calibration(self, parts: list[HeldOut], is_soft: bool) -> Fit | None:
+        """Soft targets are probabilities already, so a model that learned them is not rescaled."""
+        if not self.calibrates:
+            return None
+        outputs = [part.outputs for part in parts if part.outputs]
+        fit = fit_calibration(self.model, outputs, keeps_scores=is_soft)
+        if fit and fit.calibration.cuts and not self.job.quiet:
+            log.info(f"Calibrated on {fit.calibration.examples:,} held-out examples.")
+        return fit
+
+    def score(self, parts: list[HeldOut]) -> Score | None:
+        return mean_score([part.score for part in parts if part.score])
+
+
+def mean_score(scores: list[Score]) -> Score | None:
+    if not scores:
+        return None
+    values, examples = zip(*scores, strict=True)
+    return Score(float(np.average(values, weights=examples)), sum(examples))
+
+
+def _in_order(scores: HeldOutScores, labels: list[str], wanted: list[str]) -> HeldOutScores:
+    """With a column for each wanted label. A student's fold orders them by its own counts."""
+    if labels == wanted or scores.spans is not None:
+        return scores
+    numbers = {name: number for number, name in enumerate(labels)}
+    columns = [numbers.get(name, -1) for name in wanted]  # The last is for a label that it lacks.
+    outputs = np.pad(scores.outputs, ((0, 0), (0, 1)), constant_values=scores.outputs.min())
+    truth = np.pad(scores.truth, ((0, 0), (0, 1)))
+    return scores._replace(outputs=outputs[:, columns], truth=truth[:, columns])

@@ -1,0 +1,117 @@
+"""`fit`: one training run, from data to a model. Everything that trains a model calls it."""
+
+from typing import NamedTuple
+
+from fasttext_app.data.dataset import EncodedDataset
+from fasttext_app.data.sources import DataSource, encode_like
+from fasttext_app.data.splits import HoldOut
+from fasttext_app.evaluation.metrics import MIN_EXAMPLES
+from fasttext_app.model.classifier import Classifier
+from fasttext_app.native.threads import ordered_map
+from fasttext_app.training.calibration.fit import Fit
+from fasttext_app.training.calibration.folds import Folds, plan_folds
+from fasttext_app.training.calibration.held_out import Assessor, HeldOut, Score, should_calibrate
+from fasttext_app.training.job import TrainingJob
+from fasttext_app.training.problem import Problem
+from fasttext_app.training.solvers import Solution, Solver, sgd
+from fasttext_app.training.validation import Validation, split
+
+SOLVERS: dict[str, Solver] = {"sgd": sgd.solve}
+
+
+class Fitted(NamedTuple):
+    model: Classifier
+    epochs: int  # That it has had.
+    validation: EncodedDataset | None
+    calibration: Fit | None  # The model has it already.
+    score: Score | None
+
+
+def fit(
+    data: DataSource | EncodedDataset,
+    job: TrainingJob,
+    valid: DataSource | float | Folds | None = None,
+) -> Fitted:
+    """Train one model.
+
+    Args:
+        data: Labelled examples. A data set is left as it is, and can be given again.
+        job: The settings, and whatever else the run is given.
+        valid: What to score and calibrate the model on. Other data or a share also chooses the
+            best epoch. Folds leave the model every row to learn from. By default the model is
+            calibrated on folds, and not scored.
+    """
+    # Read.
+    dataset = data if isinstance(data, EncodedDataset) else job.read(data)
+
+    # Split.
+    validation = None
+    folds = None
+    if isinstance(valid, Folds):
+        folds = valid
+    elif valid is not None:
+        dataset, validation = split(dataset, valid, job)
+    has_validation = validation is not None and len(validation.dataset) >= MIN_EXAMPLES
+    calibrates = should_calibrate(dataset, job, has_validation)
+    if calibrates and not has_validation and not folds:
+        folds = plan_folds(dataset, job)
+
+    # Teach.
+    student = job
+    if job.teaching:
+        held_texts = validation.dataset.texts if validation else None
+        examples, student = job.teaching.teach(dataset, held_texts, job)
+        dataset = student.read(examples)
+        if held_texts:
+            validation = Validation(
+                job.initializer.read_validation(held_texts, dataset, job.config)
+            )
+
+    # Solve.
+    problem = Problem(dataset, student)
+    del data, dataset  # The ids can then be freed as the solver weights them.
+    solution = SOLVERS["sgd"](problem, student, validation)
+
+    # Finalize.
+    model = problem.finalized(solution.model)
+    solution = solution._replace(model=model)
+    del problem
+
+    # Calibrate.
+    assessor = Assessor(model, job, calibrates, scores=valid is not None)
+    held_out = []
+    if folds:
+        held_out = job.group.broadcast(lambda: _cross_validate(folds, solution, job, assessor))
+    elif validation:
+        held_out = [assessor.assess(model, validation.dataset)]
+    calibration = assessor.calibration(held_out, is_soft=bool(folds and folds.sample.stats.soft))
+    return Fitted(
+        calibration.applied_to(model) if calibration else model,
+        solution.epochs,
+        validation.dataset if validation else None,
+        calibration,
+        assessor.score(held_out),
+    )
+
+
+def fit_fold(
+    dataset: EncodedDataset, held: HoldOut, job: TrainingJob
+) -> tuple[Classifier, EncodedDataset]:
+    """A model that never saw the held examples, and those examples. It is not calibrated."""
+    training, validation = dataset.split(held.marks, job.threads)
+    model = fit(training, job.uncalibrated()).model
+    if job.teaching and validation.texts:  # A student has its own words.
+        validation = encode_like(validation.texts, model.encoder, model.labels, job.threads)
+    return model, validation
+
+
+def _cross_validate(
+    folds: Folds, solution: Solution, job: TrainingJob, assessor: Assessor
+) -> list[HeldOut]:
+    fold_job = folds.job_like(job, solution)
+
+    def assessed(held: HoldOut) -> HeldOut:
+        return assessor.assess(*fit_fold(folds.sample, held, fold_job))
+
+    hold_outs = folds.hold_outs(solution.model.training.seed)
+    return list(ordered_map(assessed, hold_outs, folds.at_once(job, solution)))
