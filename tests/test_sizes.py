@@ -12,6 +12,7 @@ import fasttext_app
 from fasttext_app import UserError, compat
 from fasttext_app.compat import codec
 from fasttext_app.compat.convert import open_model
+from fasttext_app.config import Features
 from fasttext_app.features import counted_ids
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
 from fasttext_app.model import file
@@ -54,21 +55,20 @@ def test_a_long_text_trains_and_scores_as_it_would_with_its_ids_listed(tmp_path,
         continued = fasttext_app.train(texts, labels, init=tmp_path / "first", threads=1)
         return [model.probabilities(texts[:6]) for model in (first, prepared, continued)]
 
-    expected, counted = answers(), Mock(wraps=counted_ids._weighted_rows)
+    expected, counted = answers(), Mock(wraps=counted_ids.merged)
     monkeypatch.setattr("fasttext_app.features.encoder.MOST_LISTED", 50_000)
     monkeypatch.setattr(counted_ids.counted, "__defaults__", (50_000,))
-    monkeypatch.setattr(counted_ids, "_weighted_rows", counted)
+    monkeypatch.setattr("fasttext_app.features.tfidf.merged", counted)
     np.testing.assert_allclose(answers(), expected, atol=2e-3)
     assert counted.called
 
 
 def test_a_long_line_scores_the_same_in_fasttexts_interface(monkeypatch):
     model = compat.train_supervised(TRAIN, dim=4, bucket=500, wordNgrams=2, maxn=3, verbose=0)
-    text, counted = long_text(20_000), Mock(wraps=counted_ids._weighted_rows)
+    text, counted = long_text(20_000), Mock(wraps=counted_ids.merged)
     expected = model.get_sentence_vector(text)
     monkeypatch.setattr("fasttext_app.features.tfidf.MOST_LISTED", 1000)
-    monkeypatch.setattr(counted_ids.counted, "__defaults__", (1000,))
-    monkeypatch.setattr(counted_ids, "_weighted_rows", counted)
+    monkeypatch.setattr("fasttext_app.features.tfidf.merged", counted)
     np.testing.assert_allclose(model.get_sentence_vector(text), expected, atol=1e-6)
     assert counted.called
 
@@ -85,7 +85,7 @@ def test_one_long_text_does_not_fill_the_table(model, monkeypatch):
 
 
 def test_sentencepiece_gives_a_long_text_the_same_pieces_in_parts(monkeypatch):
-    pieces = SentencePieceTokenizer.train([arrow.strings(TEXTS)], 400)
+    pieces = SentencePieceTokenizer.train([arrow.strings(TEXTS)], Features(vocab_size=400))
     texts = arrow.strings(["a short one", long_text(3000), "", "包" * 100])
     *expected, unspaced = pieces.split(texts).to_pylist()
     monkeypatch.setattr("fasttext_app.features.sentencepiece.PART_BYTES", 100)

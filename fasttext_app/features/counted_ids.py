@@ -1,23 +1,21 @@
-"""The ids of a very long text: each one once in its column, with its count as its weight.
+"""The form of a batch's ids: one `Ragged` with `COLUMNS` rows a text.
 
-Beside it in a batch, an ordinary text's ids repeat as usual, and weigh 1.
+An ordinary text's ids are listed: they repeat as in the text. A very long text's are counted: each
+stands once in its column, with its count as its weight. Beside those, listed ids weigh 1.
 """
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.config import COMBINERS
-from fasttext_app.features.encoder import COLUMNS, MOST_LISTED
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.native.jit import In, Out, kernel
 from fasttext_app.ragged import Ragged, concatenate, row_range, weights_of
 
-if TYPE_CHECKING:
-    from fasttext_app.features.tfidf import TfidfTransform
+WORDS, NGRAMS, CHARS, COLUMNS = range(4)
+MOST_LISTED = 2**22  # A text that may have more ids has them counted.
 
 
 class IdCounter:
@@ -47,8 +45,10 @@ def counted(ids: Ragged, id_count: int, longer_than: int = MOST_LISTED) -> Ragge
     parts = []
     for part, is_long in _runs(ids, long):
         if is_long:
-            (counter := IdCounter(id_count)).add(part)
-        parts.append(counter.total() if is_long else part)
+            counter = IdCounter(id_count)
+            counter.add(part)
+            part = counter.total()
+        parts.append(part)
     return concatenate(parts)
 
 
@@ -61,9 +61,14 @@ def listed(ids: Ragged) -> Ragged:
 
 
 def counted_texts(ids: Ragged) -> list[Ragged]:
+    return [run for run, is_counted in runs_by_form(ids) if is_counted]
+
+
+def runs_by_form(ids: Ragged) -> Iterator[tuple[Ragged, bool]]:
+    """Each counted text alone, marked true, and the listed texts between them together."""
     if ids.weights is None:
-        return []
-    return [run for run, is_counted in _runs(ids, _has_counts(ids)) if is_counted]
+        return iter([(ids, False)])
+    return _runs(ids, _has_counts(ids))
 
 
 def _has_counts(ids: Ragged) -> NDArray[np.bool_]:
@@ -85,54 +90,14 @@ def spans(marked: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
     return pairwise(np.unique(np.concatenate([[0, len(marked)], places, places + 1])).tolist())
 
 
-def weighted_rows(tfidf: "TfidfTransform", ids: Ragged) -> tuple[Ragged, ...]:
-    """`TfidfTransform.transform` for a batch that has a counted text, or too long a listed one."""
-    ids = counted(ids, tfidf.id_count) if ids.weights is None else ids
-    parts = [
-        _weighted_rows(tfidf, run)
-        if is_counted
-        else tfidf.transform(Ragged(run.values, run.offsets))
-        for run, is_counted in _runs(ids, _has_counts(ids))
-    ]
-    return parts[0] if len(parts) == 1 else tuple(map(concatenate, zip(*parts, strict=True)))
-
-
-def _weighted_rows(tfidf: "TfidfTransform", text: Ragged) -> tuple[Ragged, ...]:
-    tables = []
-    for plan, first_row in zip(tfidf.plans, tfidf.row_bounds, strict=False):
-        bags = [
-            _bag(tfidf, text, range(first, end), COMBINERS[combiner])
-            for first, end, combiner in plan.reshape(-1, 3).tolist()
-        ]
-        rows, weights = map(np.concatenate, zip(*bags, strict=True))
-        rows -= first_row
-        tables.append(Ragged(rows, [0, len(rows)], weights))
-    return tuple(tables)
-
-
-def _bag(
-    tfidf: "TfidfTransform", text: Ragged, columns: range, combiner: str
-) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-    """The rows of the ids in these columns, and their weights."""
-    distinct, weights = _merged(text, columns, tfidf.id_count)
-    rows = tfidf.rows_of(distinct)
-    known = rows >= 0
-    rows = rows[known]
-    if tfidf.settings.weighting == "tfidf":
-        weights = 1 + np.log(weights)
-        weights[known] *= tfidf.idf[rows]
-    weights[~known] *= tfidf.rare_idf
-    power = 1 if combiner == "mean" else 2
-    divisor = 1 if combiner == "sum" else float((weights**power).sum(dtype=float)) ** (1 / power)
-    return rows, weights[known] * np.float32(1 / divisor if divisor else 0)
-
-
-def _merged(ids: Ragged, columns: range, id_count: int) -> tuple[np.ndarray, NDArray[np.float32]]:
+def merged(
+    text: Ragged, columns: range, id_count: int
+) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     """The distinct ids in these columns of one counted text, and their counts."""
-    counts = np.zeros(id_count, np.float32)
+    counts = np.zeros(id_count, np.int32)
     for column in columns:
-        part = row_range(ids, column, column + 1)
-        counts[part.values] += weights_of(part)
+        part = row_range(text, column, column + 1)
+        counts[part.values] += weights_of(part).astype(np.int32)
     distinct = np.flatnonzero(counts).astype(np.int32)
     return distinct, counts[distinct]
 

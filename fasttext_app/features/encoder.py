@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from fasttext_app.config import Features
 from fasttext_app.features.char_ngrams import scratch_cells, write_char_ngrams
+from fasttext_app.features.counted_ids import CHARS, COLUMNS, MOST_LISTED, NGRAMS, WORDS
+from fasttext_app.features.long_texts import count_ids, text_runs
 from fasttext_app.features.normalization import clean, normalize
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
 from fasttext_app.features.tokens import END_OF_TEXT_HASH, Tokens, tokenize
@@ -20,10 +22,8 @@ from fasttext_app.features.vocabulary import NumberedTokens, Vocabulary
 from fasttext_app.native import arrow
 from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import In, Out, inline, kernel
-from fasttext_app.ragged import Ragged
+from fasttext_app.ragged import Ragged, concatenate
 
-WORDS, NGRAMS, CHARS, COLUMNS = range(4)
-MOST_LISTED = 2**22  # A text that may have more ids has them counted: see `counted_ids.py`.
 _NO_TOKENS = Tokens(*(np.empty(0, kind) for kind in ("u1", "i4", "i4", "i8", "?", "i8")))
 
 
@@ -72,11 +72,17 @@ class Encoder:
 
     def encode_normalized(self, texts: pa.LargeStringArray) -> Ragged:
         """For texts that are normalised, and split into any pieces, already."""
-        if (long := self.are_long(texts)).any():
-            from fasttext_app.features.long_texts import encode_with_long
-
-            return encode_with_long(self, texts, long)
-        return self.encode_tokens(tokenize(texts, self.settings.tokenizer))
+        tokenizer = self.settings.tokenizer
+        long = self.are_long(texts)
+        if not long.any():
+            return self.encode_tokens(tokenize(texts, tokenizer))
+        parts = [
+            count_ids(arrow.to_bytes(run)[0], tokenizer, self.encode_tokens, self.id_count)
+            if is_long
+            else self.encode_tokens(tokenize(run, tokenizer))
+            for run, is_long in text_runs(texts, long)
+        ]
+        return parts[0] if len(parts) == 1 else concatenate(parts)
 
     def encode_tokens(self, tokens: Tokens) -> Ragged:
         return self._ids(tokens, self.vocabulary.index.find(tokens.keys))

@@ -3,7 +3,7 @@
 Its ids are exactly those of the whole text, in the form that `counted_ids.py` describes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -11,13 +11,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fasttext_app.config import MAX_CHAR_NGRAM
-from fasttext_app.features.counted_ids import IdCounter, spans
-from fasttext_app.features.encoder import CHARS, COLUMNS, Encoder
+from fasttext_app.features.counted_ids import CHARS, COLUMNS, IdCounter, spans
 from fasttext_app.features.tokens import END_OF_TEXT, Tokens, as_tokens, keys_of, tokenize
 from fasttext_app.features.vocabulary import text_hashes
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX, character_start
-from fasttext_app.ragged import Ragged, concatenate
+from fasttext_app.ragged import Ragged
 
 PART_BYTES = 2**17
 LONGEST_TOKEN = 2**12  # The character n-grams of a longer one are counted in parts too.
@@ -26,17 +25,7 @@ _CONTEXT = MAX_CHAR_NGRAM + 2  # No n-gram spans so many tokens or characters.
 _CHARACTER_BYTES = 4
 
 Bytes = NDArray[np.uint8]
-
-
-def encode_with_long(
-    encoder: Encoder, texts: pa.LargeStringArray, long: NDArray[np.bool_]
-) -> Ragged:
-    """`Encoder.encode_normalized` for a batch that has `long` texts."""
-    parts = [
-        _counted(encoder, arrow.to_bytes(run)[0]) if is_long else encoder.encode_normalized(run)
-        for run, is_long in _runs(texts, long)
-    ]
-    return parts[0] if len(parts) == 1 else concatenate(parts)
+Encode = Callable[[Tokens], Ragged]
 
 
 def tokens_in_parts(
@@ -46,7 +35,7 @@ def tokens_in_parts(
 
     All the parts of a long text have the hash of the first, so that they count as one text.
     """
-    for run, long in _runs(texts, np.diff(arrow.to_bytes(texts)[1]) > LONGEST_TOKENIZED):
+    for run, long in text_runs(texts, np.diff(arrow.to_bytes(texts)[1]) > LONGEST_TOKENIZED):
         parts = _parts(arrow.to_bytes(run)[0], tokenizer) if long else [tokenize(run, tokenizer)]
         hashes = None
         for tokens in parts:
@@ -55,7 +44,7 @@ def tokens_in_parts(
             yield tokens, hashes
 
 
-def _runs(
+def text_runs(
     texts: pa.LargeStringArray, long: NDArray[np.bool_]
 ) -> Iterator[tuple[pa.LargeStringArray, bool]]:
     """Each long text alone, and the others between them together."""
@@ -104,19 +93,22 @@ def _split(data: Bytes, tokenizer: str) -> Iterator[Tokens]:
         at, size = following, PART_BYTES
 
 
-def _counted(encoder: Encoder, data: Bytes) -> Ragged:
-    """An n-gram may span two parts. So each part is encoded after the end of the one before, and
+def count_ids(data: Bytes, tokenizer: str, encode: Encode, id_count: int) -> Ragged:
+    """The counted ids of one text.
+
+    An n-gram may span two parts. So each part is encoded after the end of the one before, and
     the ids of that end alone are subtracted. What either cut adds is in both, and cancels.
     """
-    counter, earlier = IdCounter(encoder.id_count), None
-    for tokens in _parts(data, encoder.settings.tokenizer):
+    counter = IdCounter(id_count)
+    earlier = None
+    for tokens in _parts(data, tokenizer):
         for token in np.flatnonzero(tokens.stops - tokens.starts > LONGEST_TOKEN):
             word = tokens.data[tokens.starts[token] : tokens.stops[token]]
-            tokens.stops[token] = tokens.starts[token] + _count_tail(encoder, word, counter)
+            tokens.stops[token] = tokens.starts[token] + _count_tail(encode, word, counter)
         if earlier is not None:
-            counter.add(encoder.encode_tokens(_trimmed(earlier)), -1)
+            counter.add(encode(_trimmed(earlier)), -1)
             tokens = _joined(earlier, tokens)
-        counter.add(encoder.encode_tokens(_trimmed(tokens)))
+        counter.add(encode(_trimmed(tokens)))
         earlier = tokens.only(np.arange(len(tokens.keys))[-_CONTEXT:])
     return counter.total()
 
@@ -134,13 +126,13 @@ def _joined(first: Tokens, second: Tokens) -> Tokens:
     return Tokens(first.data, offsets=first.offsets + second.offsets, **columns)
 
 
-def _count_tail(encoder: Encoder, word: Bytes, counter: IdCounter) -> int:
+def _count_tail(encode: Encode, word: Bytes, counter: IdCounter) -> int:
     """Count the character n-grams that the word has beyond its start. Return the start's size."""
     starts = range(LONGEST_TOKEN, len(word), PART_BYTES)
     cuts = [*(character_start(word, at) for at in starts), len(word)]
     for cut, stop in pairwise(cuts):
         start = character_start(word, max(0, cut - _CHARACTER_BYTES * _CONTEXT))
         for end, sign in ((stop, 1), (cut, -1)):
-            ids = encoder.encode_tokens(as_tokens(_text(word[start:end])))
+            ids = encode(as_tokens(_text(word[start:end])))
             counter.add(ids, sign, range(CHARS, COLUMNS))
     return cuts[0]

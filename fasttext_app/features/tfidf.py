@@ -8,18 +8,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.config import COMBINERS, Bags
-from fasttext_app.features.counted_ids import weighted_rows
-from fasttext_app.features.encoder import CHARS, COLUMNS, MOST_LISTED, NGRAMS, WORDS, Encoder
+from fasttext_app.features.counted_ids import (
+    CHARS,
+    COLUMNS,
+    MOST_LISTED,
+    NGRAMS,
+    WORDS,
+    counted,
+    merged,
+    runs_by_form,
+)
+from fasttext_app.features.encoder import Encoder
 from fasttext_app.native import integers, simd
 from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import In, Out, inline, kernel
-from fasttext_app.ragged import Ragged
+from fasttext_app.ragged import Ragged, concatenate
 
 _MEAN, _SQRTN = COMBINERS.index("mean"), COMBINERS.index("sqrtn")
 _LOG_COUNTS = 1 + np.log(np.arange(256, dtype=np.float32).clip(1))
 _MAX_COUNTING_THREADS = 4  # Each needs its own counter for every id.
 _TEXT_BITS = 16  # Small counters stay in the cache. They are emptied before they would overflow.
 _MOST_TEXTS = 2**_TEXT_BITS - 1
+_SUMMED_AT_ONCE = 1024  # A longer sum of weights would lose accuracy in 32 bits.
 _AHEAD = 192  # In ids, for prefetching.
 
 
@@ -70,7 +80,10 @@ class TfidfTransform:
         encoder: Encoder,
         compact: bool = False,
     ) -> None:
-        self.settings, self.row_ids, self.idf, self.rare_idf = settings, row_ids, idf, rare_idf
+        self.settings = settings
+        self.row_ids = row_ids
+        self.idf = idf
+        self.rare_idf = rare_idf
         self.id_count = id_count = encoder.id_count
         self.shift = max(1, (id_count // (len(row_ids) + 1)).bit_length() + 1) if compact else 0
         if compact:
@@ -101,8 +114,16 @@ class TfidfTransform:
     def transform(self, ids: Ragged) -> tuple[Ragged, ...]:
         """For each table, a bag of its rows for each text."""
         longest = int(np.diff(ids.offsets[::COLUMNS]).max(initial=1))
-        if ids.weights is not None or longest > MOST_LISTED:
-            return weighted_rows(self, ids)
+        if ids.weights is None and longest > MOST_LISTED:
+            ids = counted(ids, self.id_count, MOST_LISTED)
+        if ids.weights is not None:
+            parts = [
+                self._transform_counted(run)
+                if is_counted
+                else self.transform(Ragged(run.values, run.offsets))
+                for run, is_counted in runs_by_form(ids)
+            ]
+            return tuple(map(concatenate, zip(*parts, strict=True)))
         slots = np.empty(8 << longest.bit_length(), np.int32)
         distinct, counts = np.empty((2, longest), np.int32)
         bags = []
@@ -132,6 +153,30 @@ class TfidfTransform:
                 array.resize(offsets[-1], refcheck=False)
             bags.append(Ragged(rows, offsets, weights))
         return tuple(bags)
+
+    def _transform_counted(self, text: Ragged) -> tuple[Ragged, ...]:
+        """`transform` for one counted text."""
+        tables = []
+        for plan, first_row in zip(self.plans, self.row_bounds, strict=False):
+            rows = np.empty(len(text.values), np.int32)
+            weights = np.empty(len(text.values), np.float32)
+            used = 0
+            for first, end, combiner in plan.reshape(-1, 3).tolist():
+                distinct, counts = merged(text, range(first, end), self.id_count)
+                used += _write_counted_bag(
+                    distinct,
+                    counts,
+                    combiner,
+                    self.entries,
+                    self.shift,
+                    first_row,
+                    self.settings.weighting == "tfidf",
+                    self.rare_idf,
+                    rows[used:],
+                    weights[used:],
+                )
+            tables.append(Ragged(rows[:used], [0, used], weights[:used]))
+        return tuple(tables)
 
 
 class FrequencyCounter:
@@ -266,6 +311,78 @@ def search_entries(entries: In[np.int32], shift: int, identity: int) -> tuple[in
     return -1, 0
 
 
+@inline
+def _weigh(
+    distinct: In[np.int32],
+    counts: In[np.int32],
+    entries: In[np.int32],
+    shift: int,
+    first_row: int,
+    tfidf: bool,
+    rare_idf: float,
+    rows: Out[np.int32],
+    weights: Out[np.float32],
+    used: int,
+) -> tuple[int, np.float32, np.float32]:
+    """Append the ids' rows, with `weight = (1 + log count) × idf`, or the count alone.
+
+    Return the new `used`, and the sums of all the ids' weights and of their squares.
+    """
+    total = squares = np.float32(0)
+    for i in range(len(distinct)):
+        if shift:
+            row, idf_at = search_entries(entries, shift, distinct[i])
+        else:
+            row, idf_at = entries[np.uint64(2 * distinct[i])] - 1, 2 * distinct[i] + 1
+        count = counts[i]
+        weight, idf = np.float32(count), np.float32(1)
+        if tfidf:
+            weight = _LOG_COUNTS[count] if count < 256 else np.float32(1 + math.log(count))
+            idf = simd.read_float(entries, idf_at)
+        weight *= idf if row >= 0 else rare_idf
+        total += weight
+        squares += weight * weight
+        rows[np.uint64(used)], weights[np.uint64(used)] = row - first_row, weight
+        used += row >= 0  # A branch here would often be mispredicted.
+    return used, total, squares
+
+
+@inline
+def _combine(weights: Out[np.float32], combiner: int, total: float, length: float) -> None:
+    """Divide a bag's weights by the combiner's divisor."""
+    divisor = total if combiner == _MEAN else length if combiner == _SQRTN else 1
+    scale = np.float32(1 / divisor if divisor else 0)
+    for i in range(len(weights)):
+        weights[i] *= scale
+
+
+@kernel
+def _write_counted_bag(
+    distinct: In[np.int32],
+    counts: In[np.int32],
+    combiner: int,
+    entries: In[np.int32],
+    shift: int,
+    first_row: int,
+    tfidf: bool,
+    rare_idf: float,
+    rows: Out[np.int32],
+    weights: Out[np.float32],
+) -> int:
+    """Return the number of rows."""
+    used = 0
+    total = squares = 0.0
+    for at in range(0, len(distinct), _SUMMED_AT_ONCE):
+        some = distinct[at : at + _SUMMED_AT_ONCE]
+        used, added, added_squares = _weigh(
+            some, counts[at:], entries, shift, first_row, tfidf, rare_idf, rows, weights, used
+        )
+        total += added
+        squares += added_squares
+    _combine(weights[:used], combiner, total, math.sqrt(squares))
+    return used
+
+
 @kernel
 def write_weights(
     ids: In[np.int32],
@@ -285,12 +402,14 @@ def write_weights(
     weights: Out[np.float32],
     offsets: Out[np.int64],
 ) -> None:
-    used, fetched = 0, entries[: 0 if shift or ids_are_rows else len(entries)]
+    used = 0
+    fetched = entries[: 0 if shift or ids_are_rows else len(entries)]  # Those worth prefetching.
     for text in range(len(offsets) - 1):
         for bag in range(0, len(plan), 3):
             start = id_offsets[COLUMNS * text + plan[bag]]
             stop = id_offsets[COLUMNS * text + plan[bag + 1]]
-            first, total, squares = used, np.float32(0), np.float32(0)
+            first = used
+            total = squares = np.float32(0)
             if len(marks):
                 marked = distinct[: _keep_marked(ids[start:stop], marks, distinct)]
                 found = _count_repeats(marked, fetched, slots, distinct, counts)
@@ -301,26 +420,11 @@ def write_weights(
                     weight, cell = np.float32(counts[i]), np.uint64(used + i)
                     rows[cell], weights[cell] = distinct[i], weight
                     total, squares = total + weight, squares + weight * weight
-                used, found = used + found, 0
-            for i in range(found):
-                if shift:
-                    row, idf_at = search_entries(entries, shift, distinct[i])
-                else:
-                    row, idf_at = entries[np.uint64(2 * distinct[i])] - 1, 2 * distinct[i] + 1
-                count = counts[i]
-                weight, idf = np.float32(count), np.float32(1)
-                if tfidf:
-                    weight = _LOG_COUNTS[count] if count < 256 else np.float32(1 + math.log(count))
-                    idf = simd.read_float(entries, idf_at)
-                weight *= idf if row >= 0 else rare_idf
-                total += weight
-                squares += weight * weight
-                rows[np.uint64(used)], weights[np.uint64(used)] = row - first_row, weight
-                used += row >= 0  # A branch here would often be mispredicted.
-
-            length = math.sqrt(squares)
-            divisor = total if plan[bag + 2] == _MEAN else length if plan[bag + 2] == _SQRTN else 1
-            scale = np.float32(1 / divisor if divisor else 0)
-            for i in range(np.uint64(first), np.uint64(used)):
-                weights[i] *= scale
+                used += found
+            else:
+                some = distinct[:found]
+                used, total, squares = _weigh(
+                    some, counts, entries, shift, first_row, tfidf, rare_idf, rows, weights, used
+                )
+            _combine(weights[first:used], plan[bag + 2], total, math.sqrt(squares))
         offsets[text + 1] = used

@@ -12,7 +12,7 @@ from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.splits import text_keys
 from fasttext_app.features import long_texts
 from fasttext_app.features.counted_ids import counted, listed
-from fasttext_app.features.long_texts import encode_with_long, tokens_in_parts
+from fasttext_app.features.long_texts import tokens_in_parts
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.features.tokens import tokenize
 from fasttext_app.native import arrow
@@ -45,8 +45,9 @@ def test_the_parts_have_the_ids_of_the_whole(texts, tokenizer, lengths, ngrams, 
         encoder_for(["the", "a"], tokenizer=tokenizer, **settings),
         arrow.strings(texts),
     )
-    with small_parts:
-        found = encode_with_long(encoder, strings, np.arange(len(texts)) != 1)
+    with small_parts, patch.object(type(encoder), "are_long") as are_long:
+        are_long.return_value = np.arange(len(texts)) != 1
+        found = encoder.encode_normalized(strings)
     assert sorted_rows(found) == sorted_rows(encoder.encode_normalized(strings))
 
 
