@@ -16,6 +16,7 @@ EXPECTED = json.loads((FIXTURES / "expected.json").read_text("utf-8"))
 IMPORTED = json.loads((FIXTURES / "imported.json").read_text("utf-8"))
 COMPRESSED = json.loads((FIXTURES / "compressed.json").read_text("utf-8"))
 RUNS = json.loads((FIXTURES / "runs-v1/expected.json").read_text("utf-8"))
+FIRST_DEFAULTS = dict.fromkeys(["margin", "relevance", "hide_rare_words", "calibrate"], False)
 PICKLED = json.loads((FIXTURES / "pickled.json").read_text("utf-8"))
 
 
@@ -107,9 +108,11 @@ def test_a_stored_scoring_job_may_have_a_field_that_would_now_clash(tmp_path):
 def test_a_stored_checkpoint_carries_on(tmp_path):
     saved, reports = shutil.copytree(FIXTURES / "checkpoint-v1", tmp_path / "saved"), []
     folder, settings = FIXTURES / "prepared-v1", {"valid": FIXTURES / "prepared-v1", "threads": 1}
+    settings["calibrate"] = False
     model = fasttext_app.train(folder, checkpoint=saved, progress=reports.append, **settings)
     assert reports[0].epoch == 3
-    whole = fasttext_app.train(folder, margin=False, relevance=False, **settings)  # Its defaults.
+    # Its defaults. It keeps its last epoch.
+    whole = fasttext_app.train(folder, threads=1, **FIRST_DEFAULTS)
     texts = EXPECTED["texts"]
     np.testing.assert_allclose(model.probabilities(texts), whole.probabilities(texts), atol=1e-3)
 

@@ -53,7 +53,7 @@ def split(
         job: If it resumes a run, that run's split is used.
     """
     if isinstance(valid, float):
-        held = job.saved.restore_split(dataset, "share") if job.saved else None
+        held = job.saved.restore_split(dataset, valid) if job.saved else None
         held = held or hold_out(dataset, valid, job.settings.training.seed)
         training, other = dataset.split(held.marks, job.threads)
         if not job.quiet:
@@ -61,7 +61,7 @@ def split(
         return training, Validation(other, held, valid)
 
     other = job.initializer.read_validation(valid, dataset, job.config)
-    held = job.saved.restore_split(dataset, "data") if job.saved else None
+    held = job.saved.restore_split(dataset, None) if job.saved else None
     held = held or copies_of(other, dataset)
     if not len(held.keys):
         return dataset, Validation(other, held)

@@ -114,7 +114,9 @@ def test_another_runs_checkpoint_is_refused_with_the_difference(tmp_path, model_
             fasttext_app.train(*data, checkpoint=tmp_path, **settings)
 
 
-@pytest.mark.parametrize("settings", [{"calibrate": False}, {"valid": 0.2, "refit": True}])
+@pytest.mark.parametrize(
+    "settings", [{"calibrate": False}, {"valid": 0.2, "refit": True, "lr": 0.2}]
+)
 def test_a_run_resumes_as_it_began_whatever_the_defaults_become(settings, tmp_path, monkeypatch):
     """The folds that calibrate it are new runs, which follow the new rules for table rows."""
     unsaved = settings | {"threads": 1}

@@ -55,11 +55,11 @@ class _Version1(RunRecord):
 
     row_count: int = 0
 
-    def restore_split(self, dataset: EncodedDataset, kind: str) -> HoldOut | None:
-        stored = self.fingerprint
-        if self.held_out is None and self.has_data(dataset) and kind == stored["valid"]:
-            return hold_out_in_order(dataset, stored["valid_share"], stored["seed"])
-        return super().restore_split(dataset, kind)
+    def restore_split(self, dataset: EncodedDataset, share: float | None) -> HoldOut | None:
+        had_share = self.fingerprint["valid"] == "share"
+        if share and had_share and self.held_out is None and self.has_data(dataset):
+            return hold_out_in_order(dataset, share, self.fingerprint["seed"])
+        return super().restore_split(dataset, share)
 
     def restore_rows(
         self, dataset: EncodedDataset, inherited_ids: NDArray[np.int32]

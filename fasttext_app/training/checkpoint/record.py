@@ -78,8 +78,12 @@ class RunRecord:
     def has_data(self, dataset: EncodedDataset) -> bool:
         return self.fingerprint.get("data_fingerprint") == dataset.fingerprint
 
-    def restore_split(self, dataset: EncodedDataset, kind: str) -> HoldOut | None:
-        """`None` for a run on other data or with another kind of validation."""
+    def restore_split(self, dataset: EncodedDataset, share: float | None) -> HoldOut | None:
+        """`None` for a run on other data or with another kind of validation.
+
+        With no `share`, the validation data is separate.
+        """
+        kind = "share" if share else "data"
         is_same = self.has_data(dataset) and self.fingerprint.get("valid") == kind
         return self.held_out if is_same else None
 
