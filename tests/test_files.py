@@ -6,7 +6,8 @@ import pytest
 
 from fasttext_app import UserError
 from fasttext_app.storage.drafts import clear_drafts
-from fasttext_app.storage.files import check_outputs, check_writable, replacing
+from fasttext_app.storage.files import check_writable, replacing
+from fasttext_app.storage.outputs import check_outputs
 from tests.helpers import TEST, run, succeeds
 
 
@@ -49,7 +50,7 @@ def test_only_a_targets_own_drafts_are_cleared_and_a_lost_one_is_put_back(tmp_pa
 
 
 @pytest.mark.parametrize(
-    "given", ["ds/a.txt", "ds/../ds/a.txt", "link", "ds", "x=ds/a.txt", "x=ds"]
+    "given", ["ds/a.txt", "ds/../ds/a.txt", "link", "ds", "x=ds/a.txt", "x=ds", "ds/*.txt"]
 )
 def test_an_output_may_not_be_an_input_however_it_is_named(tmp_path, monkeypatch, given):
     monkeypatch.chdir(tmp_path)

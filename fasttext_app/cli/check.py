@@ -1,6 +1,5 @@
 import json
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -11,17 +10,18 @@ from fasttext_app.cli import console, groups, options
 @groups.takes(reading=groups.EXAMPLES, settings=groups.CHECKING)
 def check(
     inputs: Annotated[
-        list[Path],
+        list[str],
         Argument(
             metavar="INPUT...",
-            help="Labelled files or folders, LABEL=PATH, or - for standard input.",
+            help="Labelled files, folders, globs or URLs, LABEL=PATH, or - for standard input.",
             show_default=False,
         ),
     ],
     test: Annotated[
-        list[Path] | None,
+        list[str] | None,
         Option(
             metavar="INPUT",
+            parser=options.InputName,
             help="Test data, whose texts to look for in the training data. Repeatable.",
         ),
     ] = None,

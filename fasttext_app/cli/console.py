@@ -57,7 +57,7 @@ def be_quiet(level: int = logging.WARNING) -> None:
 def results(path: Path | None, readers: Readers = EVERYONE) -> Iterator[BinaryIO]:
     """A file that appears only when complete, or standard output, whose reader may close early."""
     if path:
-        from fasttext_app.io.streams import through_compression
+        from fasttext_app.storage.compression import through_compression
 
         with (
             replacing(path, readers=readers) as draft,

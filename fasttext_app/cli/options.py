@@ -19,6 +19,16 @@ class _Url(str):
     """A model's URL. `Command` gives the command a local file in its place."""
 
 
+class InputName(str):
+    """A path, glob or URL, for an argument that would take a plain string for a text to read.
+
+    `Path` would say the same, but drops one of a URL's two slashes.
+    """
+
+    def __fspath__(self) -> str:
+        return str(self)
+
+
 def path_or_url(text: str) -> Path | _Url:
     return _Url(text) if is_url(text) else Path(text)
 
@@ -95,19 +105,21 @@ ModelFile = Annotated[
     ),
 ]
 Labelled = Annotated[
-    list[Path],
+    list[str],
     Argument(
         metavar="INPUT...",
-        help="Labelled files or folders, LABEL=PATH, - for standard input, or a prepared folder.",
+        help="Labelled files, folders, globs or URLs, LABEL=PATH, - for standard input, or a "
+        "prepared folder.",
         show_default=False,
     ),
 ]
 LabelledOrNone = Annotated[
-    list[Path] | None,
+    list[str] | None,
     Argument(
         metavar="[INPUT...]",
-        help="Labelled files or folders, LABEL=PATH, - for standard input, or a prepared folder. "
-        "It may be left out with --label-names, or with a teacher that classifies.",
+        help="Labelled files, folders, globs or URLs, LABEL=PATH, - for standard input, or a "
+        "prepared folder. It may be left out with --label-names, or with a teacher that "
+        "classifies.",
         show_default=False,
     ),
 ]
@@ -120,7 +132,8 @@ Teacher = Annotated[
     ),
 ]
 Unlabelled = Annotated[
-    list[Path] | None, setting("Texts for the teacher to label. Repeatable.", "INPUT", "Teacher")
+    list[str] | None,
+    setting("Texts for the teacher to label. Repeatable.", "INPUT", "Teacher", parser=InputName),
 ]
 LabelNames = Annotated[
     Path | None,
@@ -179,8 +192,11 @@ Clean = Annotated[
     ),
 ]
 Texts = Annotated[
-    list[Path] | None,
-    Argument(metavar="[INPUT...]", help="Files or folders of texts. By default standard input."),
+    list[str] | None,
+    Argument(
+        metavar="[INPUT...]",
+        help="Files, folders, globs or URLs of texts. By default standard input.",
+    ),
 ]
 
 
@@ -189,7 +205,7 @@ def share(text: str) -> float:
     return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
 
 
-def required(inputs: list[Path] | None, teacher: str | None) -> list[Path] | None:
+def required(inputs: list[str] | None, teacher: str | None) -> list[str] | None:
     if not inputs and not teacher:
         raise BadParameter("Name the labelled data to train on.", param_hint="INPUT")
     return inputs or None

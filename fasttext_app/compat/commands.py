@@ -18,11 +18,11 @@ from fasttext_app.compat.prediction import LinePredictor
 from fasttext_app.compat.reading import ParsedLines, read_blocks
 from fasttext_app.compat.vec import vector_lines, write_vec, write_word_vectors
 from fasttext_app.errors import UserError, printable
-from fasttext_app.io.streams import STDIN
 from fasttext_app.model.vectors import text_vectors, word_vectors
 from fasttext_app.native import arrow
 from fasttext_app.ragged import weights_of
 from fasttext_app.storage.outputs import FASTTEXT_MODEL, WORD_VECTORS, check_outputs, readers_of
+from fasttext_app.storage.places import STDIN
 
 if TYPE_CHECKING:
     from fasttext_app.training.callbacks import Observer

@@ -16,10 +16,10 @@ from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.tokens import END_OF_TEXT, Tokens, keys_of, tokenize
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.io.batch import BATCH_BYTES
-from fasttext_app.io.streams import STDIN
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
 from fasttext_app.storage.files import PathLike
+from fasttext_app.storage.places import STDIN
 
 _MAX_LINE_BYTES = 2**28
 _LINE_END = f" {END_OF_TEXT} ".encode()

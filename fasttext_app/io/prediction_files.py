@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from fasttext_app.io.streams import through_compression
+from fasttext_app.storage.compression import through_compression
 from fasttext_app.storage.outputs import Kind
 
 _LINES_READ = 200

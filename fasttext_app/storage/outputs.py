@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fasttext_app.errors import UserError
-from fasttext_app.storage.files import check_writable, files_under, is_stream, split_label
+from fasttext_app.storage.files import check_writable, is_stream
 from fasttext_app.storage.permissions import EVERYONE, Readers
 
 _HEAD_BYTES = 4096
@@ -105,17 +105,15 @@ def _files_of(inputs: Iterable[object]) -> Iterator[tuple[str, Path | int]]:
 
     Standard input is given as its descriptor. An item that is no name, such as `None`, is skipped.
     """
+    from fasttext_app.storage.listing import local_files  # Late, since `--help` imports this.
+    from fasttext_app.storage.places import STDIN
+
     names = (os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike))
     for name in filter(None, names):
         if os.path.isdir(name):  # noqa: PTH112  # `Path` raises for a name that is too long.
             yield name, Path(name)
         for file in local_files(name):
-            yield name, 0 if str(file) == "-" else file
-
-
-def local_files(name: str) -> list[Path]:
-    path = split_label(Path(name))[1]
-    return files_under(path) if path.is_dir() else [path]
+            yield name, 0 if str(file) == STDIN else file
 
 
 def _identity(file: Path | int) -> tuple[int, int]:
