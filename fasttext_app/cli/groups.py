@@ -37,8 +37,8 @@ def _setting_flags(panel: str, *names: str) -> dict[str, Any]:
 
 TEXTS = {
     "input_format": _input_flag(
-        "fasttext, csv, tsv, jsonl, parquet, xlsx, tfrecord or documents. By default the "
-        "extension's.",
+        "fasttext, csv, tsv, jsonl, parquet, arrow, xlsx, tfrecord or documents. By default "
+        "the extension's.",
         "FORMAT",
     ),
     "text_column": _repeated_flag(
@@ -52,7 +52,9 @@ TEXTS = {
     "escape": _input_flag(
         "What comes before a quote inside a CSV's cell, such as \\.", "CHARACTER"
     ),
-    "sheet": _input_flag("A workbook's sheet. By default the first with a text column.", "NAME"),
+    "sheet": _input_flag(
+        "Read only this sheet. By default, all that have the first one's header.", "NAME"
+    ),
     "encoding": _input_flag("The text files' encoding. Default UTF-8.", "NAME"),
 }
 EXAMPLES = TEXTS | {

@@ -52,17 +52,6 @@ def _inside(names: Sequence[str], prefix: str) -> list[str]:
     return [name for name in names if name.startswith(prefix)]
 
 
-def accepted_rows(answers: Column) -> NDArray[np.bool_] | None:
-    """The rows that were not rejected or ignored, or `None` if the answers are not Prodigy's."""
-    cells = answers if isinstance(answers, list) else answers.to_pylist()
-    words = [str(cell).strip().lower() for cell in cells]
-    usual = sum(word in ("accept", "reject", "ignore") for word in words)
-    other = sum(word not in ("", "none", "nan") for word in words) - usual
-    if other and other >= usual:
-        return None
-    return np.array([word not in ("reject", "ignore") for word in words], np.bool_)
-
-
 def answers_in(column: Column) -> NDArray[np.str_] | None:
     """Each row's `accept`, `reject` or `ignore`, or `None` if the column is not Prodigy's."""
     cells = column if isinstance(column, list) else column.to_pylist()

@@ -31,11 +31,16 @@ class Batch:
     probabilities: NDArray[np.float32] | None = None
     says_none: NDArray[np.bool_] | None = None  # The rows whose labels are empty, not missing.
     rejected: NDArray[np.bool_] | None = None  # The rows whose label an annotator said is wrong.
-    inline_labels: bool = False  # The labels were words of the text, as in fastText's lines.
+    from_lines: bool = False  # The rows were read as fastText's lines, for their labels.
     null_partition: bool = False  # The path says that the label is null, so all may be blank.
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    @property
+    def inline_labels(self) -> bool:
+        """Whether the labels were words of the text, and not a cell or a folder's name."""
+        return self.from_lines and self.has_labels
 
     def blank(self) -> NDArray[np.bool_]:
         empty = np.diff(arrow.to_bytes(self.texts)[1]) == 0

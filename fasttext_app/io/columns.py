@@ -11,10 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from fasttext_app.errors import ArgumentTypeError, MissingFlags, UserError, printable
-from fasttext_app.io.annotations import Export, accepted_rows, export_of
+from fasttext_app.io.annotations import Export, export_of
 from fasttext_app.io.batch import Batch, no_labels, sized
-from fasttext_app.io.indicators import holds_indicators, read_columns
+from fasttext_app.io.indicators import read_columns
 from fasttext_app.io.label_cells import LabelReader
+from fasttext_app.io.label_columns import LabelColumns
 from fasttext_app.io.options import ColumnName, ReadOptions
 from fasttext_app.io.table import Chunk, Column, Table, joined_text
 
@@ -334,7 +335,6 @@ class TableReader:
         export = export_of(table) if targets else Export()
         if export.answer and export.answer not in names:
             answer = table.names.index(export.answer)
-        separator = None if reading.label_separator else export.separator
         used = tuple(table.names[at] for at in texts)
         choice = "text from " + " and ".join(map(repr, used))
         if targets:
@@ -345,8 +345,7 @@ class TableReader:
             used = ()
 
         wanted = sorted(at for at in {*texts, *kept, *targets, weight, answer} if at is not None)
-        is_own = len(names) == 1 and names[0] in reading.model_labels and not reading.model_numeric
-        rejected, unused = 0, set(names if len(names) > 1 and not reading.model_labels else ())
+        labeller = LabelColumns(self.labels, names, export)
         for chunk in with_text_fields(table.read(wanted), table, texts, reading):
             lines, origin = chunk.lines, chunk.origin or table.origin
             cells = dict(zip(wanted, chunk.columns, strict=True))
@@ -355,33 +354,13 @@ class TableReader:
             carried = {table.names[at]: cells[at] for at in kept}
             batch = Batch(text, no_labels(len(lines)), origin, lines, chunk.awaited, carried)
             batch = replace(batch, has_labels=bool(targets), text_columns=used)
-            if len(targets) > 1 or (is_own and holds_indicators(cells[targets[0]], origin, lines)):
-                indicators = [cells[at] for at in targets]
-                batch = batch.with_labels(read_columns(indicators, names, origin, lines))
-                unused -= set(batch.labels.flatten().unique().to_pylist())
-            elif targets:
-                column = cells[targets[0]]
-                column = self.labels.split(column, separator, origin) if separator else column
-                with naming_inner_fields(table, targets, "--label-column"):
-                    batch = batch.with_labels(self.labels.read(column, origin, lines))
             if weight is not None:
                 batch = _weighted(batch, cells[weight])
-            accepted = None if answer is None else accepted_rows(cells[answer])
-            if accepted is None:
-                answer = None  # The column is not Prodigy's, so later batches ignore it.
-            else:
-                rejected += int((~accepted).sum())
-                batch = batch if reading.label_column else batch.select(accepted)
+            if targets:
+                answers = None if answer is None else cells[answer]
+                with naming_inner_fields(table, targets, "--label-column"):
+                    batch = labeller.attach(batch, [cells[at] for at in targets], answers)
             yield from sized(batch)
-        if unused:
-            warning = f"no row has a 1 for {', '.join(map(repr, sorted(unused)))}."
-            self.say(logging.WARNING, origin, f"{warning} A label is learned only from its 1s.")
-        if rejected:
-            rows = f"the rows whose answer is reject or ignore, {rejected:,} in all"
-            warning = f"kept {rows}. If this is Prodigy's export, leave out --label-column."
-            if not reading.label_column:
-                warning = f"left out {rows}, as Prodigy means. To keep them, pass --label-column."
-            self.say(logging.WARNING, origin, warning)
 
     def warn_of_missing_model_columns(self, table: Table) -> None:
         text_columns(table, self.reading)

@@ -1,77 +1,180 @@
-"""Which rows are examples: those with a text, and with labels or an answer of none."""
+"""Which rows are examples. Every reader of labels passes its batches through `labelled`."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
 from fasttext_app.io.batch import Batch
+from fasttext_app.io.formats import FORMATS_READ
+from fasttext_app.io.label_check import first_doubt
+from fasttext_app.io.label_edits import LabelEditor, with_rejections_settled
+from fasttext_app.io.label_tally import Row, Tally, rows_at
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.values import ValueReader
-from fasttext_app.native import arrow
+from fasttext_app.native.characters import LABEL_PREFIX
 
 log = logging.getLogger(__name__)
 
+MAX_BLANK_SHARE = 0.1  # More blank labels than this are no accident, so the user must explain them.
+
 _PLAIN = ReadOptions()
-_HINT = " If no label applies to them, pass --empty-means-none."
+_OTHER_PREFIX = re.compile(r"(?<!\S)_+[A-Za-z]+\d*_+(?=[^\s_])")
 
 
 def labelled(batches: Iterable[Batch], reading: ReadOptions = _PLAIN) -> Iterator[Batch]:
-    """Keep the examples, and report the other rows. A kept row with no labels means "none".
+    """Keep the examples: the rows with a text, and with labels or an answer of none.
 
-    Every file must have an example, and so must every input that an empty batch announces.
+    After the last batch, this raises `UserError` if the labels look misread, if too many are
+    blank, or if an input has no example. An empty batch announces an input.
     """
-    kept: Counter[str] = Counter()
-    skipped: Counter[tuple[str, str]] = Counter()
-    first_skipped: dict[tuple[str, str], int] = {}
-    announced, values = None, ValueReader() if reading.model_numeric else None
-    for batch in batches:
-        announced = announced if len(batch) else batch.origin
-        blank, missing = batch.blank(), np.diff(arrow.to_numpy(batch.labels.offsets)) == 0
+    editor, tally, counts = LabelEditor(reading), Tally(reading), _RowCounts(reading)
+    values = ValueReader() if reading.model_numeric else None
+    for batch in with_rejections_settled(batches, reading):
+        batch, skipped = editor.edit(batch)
+        no_text, no_label = batch.blank(), batch.label_counts() == 0
+        if batch.inline_labels and no_label.any():
+            tally.add_gaps(batch, no_label)
         if reading.empty_means_none:
-            missing &= blank
+            no_label &= no_text
         if batch.says_none is not None and not values:
-            missing &= ~batch.says_none
+            no_label &= ~batch.says_none
+        usable = ~(no_text | no_label | skipped)
+        counts.add(batch, usable, no_text & ~skipped, no_label & ~skipped)
+        if not usable.any():
+            continue
+        batch = batch if usable.all() else batch.select(usable)
+        if values:
+            yield values.read(batch)
+        else:
+            tally.add(batch)
+            yield batch
+
+    counts.check_every_input()
+    doubt = None if reading.labels_as_written else first_doubt(tally)
+    for problem in filter(None, (doubt, counts.too_many_blanks())):
+        if not reading.warn_only:
+            raise UserError(str(problem))
+        log.warning(str(problem))
+    editor.warn_of_unused_names()
+    counts.log_left_out()
+    if reading.labels_read is not None:
+        reading.labels_read.update(tally.names)
+
+
+class _RowCounts:
+    """How many rows each input gave, and how many it left out for lack of a text or a label."""
+
+    def __init__(self, reading: ReadOptions) -> None:
+        self._reading = reading
+        self._announced = ""
+        self._examples = 0
+        self._has_rows: dict[str, bool] = {}  # Whether each input gave an example or a skipped row.
+        self._left_out: Counter[tuple[str, str]] = Counter()  # By input and fault.
+        self._first: dict[tuple[str, str], Row] = {}
+        self._inline: set[str] = set()  # The inputs that are fastText lines.
+        self._tables: set[str] = set()  # Those that have a column of labels.
+
+    def add(
+        self,
+        batch: Batch,
+        usable: NDArray[np.bool_],
+        no_text: NDArray[np.bool_],
+        no_label: NDArray[np.bool_],
+    ) -> None:
+        if not len(batch):
+            self._announced = batch.origin
         faults = {
-            "no label": missing & ~blank,
-            "no text": blank & ~missing,
-            "no label and no text": missing & blank,
+            "no label": no_label & ~no_text,
+            "no text": no_text & ~no_label,
+            "no label and no text": no_label & no_text,
         }
         for fault, rows in faults.items():
             if rows.any():
-                skipped[batch.origin, fault] += int(rows.sum())
-                first_skipped.setdefault((batch.origin, fault), int(batch.lines[rows][0]))
-        usable = ~(blank | missing)
-        for origin in (batch.origin, announced or batch.origin):
-            kept[origin] += int(usable.sum())
-        if usable.any():
-            batch = batch if usable.all() else batch.select(usable)
-            yield values.read(batch) if values else batch
+                self._left_out[batch.origin, fault] += int(rows.sum())
+                first = rows_at(batch, np.flatnonzero(rows)[:1])[0]
+                self._first.setdefault((batch.origin, fault), first)
+        self._examples += int(usable.sum())
+        if batch.inline_labels:
+            self._inline.add(batch.origin)
+        elif batch.has_labels and len(batch):
+            self._tables.add(batch.origin)
+        has_rows = batch.null_partition or not (no_text | no_label).all()
+        for origin in (batch.origin, self._announced or batch.origin):
+            self._has_rows[origin] = self._has_rows.get(origin, False) or has_rows
 
-    _check_every_input(kept, skipped)
-    for (origin, fault), count in skipped.items():
-        log.warning(
-            f"{origin}: skipped {count:,} {'line' if count == 1 else 'lines'} with {fault}, "
-            f"starting at line {first_skipped[origin, fault]}."
-            + (_HINT if fault == "no label" and not values else "")
-        )
+    def check_every_input(self) -> None:
+        """With `--skip-empty`, some inputs may be wholly unlabelled."""
+        unusable = [origin for origin, has_rows in self._has_rows.items() if not has_rows]
+        unlabelled = [origin for origin, fault in self._left_out if fault == "no label"]
+        if self._reading.skip_empty and self._examples and unlabelled:
+            return
+        for origin in unlabelled:
+            if origin in unusable or not self._examples:
+                raise UserError(f"{origin} has no labelled text. {self._where_labels_go(origin)}")
+        for origin in unusable:
+            if self._left_out[origin, "no text"]:
+                raise UserError(
+                    f"{origin} has labels but no text. Put a space after each label, "
+                    "or check --text-column."
+                )
+        if unusable:
+            raise UserError(f"{unusable[0]} is empty. Give an input with labelled examples.")
+        if self._has_rows and not self._examples:
+            raise UserError(f"No example is left in {self._announced}. Check --skip-label.")
 
-
-def _check_every_input(kept: Counter[str], skipped: Counter[tuple[str, str]]) -> None:
-    unusable = [origin for origin, count in kept.items() if not count]
-    for origin in sorted(unusable, key=lambda origin: not skipped[origin, "no label"]):
-        if skipped[origin, "no label"]:
-            raise UserError(
-                f"{origin} has no labelled text. Start each line with its label, as in "
-                "`__label__billing I was charged twice`, or say where the labels are with "
-                "--input-format, --label-column, --labels or LABEL=PATH. If no label applies to "
-                "these texts, pass --empty-means-none."
+    def _where_labels_go(self, origin: str) -> str:
+        if found := _OTHER_PREFIX.search(self._first[origin, "no label"].text):
+            return (
+                f"Its labels seem to start with {found[0]}. Replace that with {LABEL_PREFIX}, or "
+                f"train with `fasttext-app classic supervised -label {found[0]}`."
             )
-        if skipped[origin, "no text"]:
-            raise UserError(
-                f"{origin} has labels but no text. Put a space after each label, "
-                "or check --text-column."
+        if origin not in self._tables:
+            remedy = (
+                "Start each line with its label, as in `__label__billing I was charged twice`, or "
+                "say where the labels are with --input-format, --label-column, --labels or "
+                "LABEL=PATH."
             )
-        raise UserError(f"{origin} is empty. Give an input with labelled examples.")
+        else:
+            remedy = (
+                "Either every label is blank, or every label is -1, which means unlabelled in "
+                "Hugging Face's data sets. Give a split that has labels, or say where they are "
+                "with --label-column, --labels or LABEL=PATH."
+            )
+        if self._examples:
+            remedy += " To leave these texts out, pass --skip-empty."
+        if not self._reading.model_numeric:
+            remedy += " If no label applies to them, pass --empty-means-none."
+        return remedy if origin in self._tables else f"{remedy} {FORMATS_READ}"
+
+    def too_many_blanks(self) -> str | None:
+        """For a model that may give no label, even one blank could be the right answer."""
+        reading = self._reading
+        blanks = {key: count for key, count in self._left_out.items() if key[1] == "no label"}
+        count = sum(blanks.values())
+        total = count + self._examples
+        allowed = 0 if reading.model_may_give_none else MAX_BLANK_SHARE * total
+        if count <= allowed or reading.skip_empty:
+            return None
+        shown = "".join(f"\n  {self._first[key]}" for key in [*blanks][:3])
+        remedy = "To leave them out, pass --skip-empty."
+        if not reading.model_numeric:
+            remedy = f"If no label applies to them, pass --empty-means-none. {remedy}"
+        if any(origin in self._inline for origin, _ in blanks):
+            remedy += " If they continue the line before, put each text on one line."
+        return f"The label is blank for {count:,} of {total:,} texts, starting at:{shown}\n{remedy}"
+
+    def log_left_out(self) -> None:
+        for (origin, fault), count in self._left_out.items():
+            asked_for = fault == "no label" and self._reading.skip_empty
+            message = (
+                f"{origin}: skipped {count:,} {'line' if count == 1 else 'lines'} with {fault}, "
+                f"starting at line {self._first[origin, fault].line}."
+            )
+            if fault == "no label" and not asked_for and not self._reading.model_numeric:
+                message += " If no label applies to them, pass --empty-means-none."
+            log.log(logging.INFO if asked_for else logging.WARNING, message)

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fasttext_app.io.annotations import labels_in, split_labels
+from fasttext_app.io.annotations import labels_in
 from fasttext_app.io.batch import RowLabels
 from fasttext_app.io.indicators import VectorReader
 from fasttext_app.io.options import ReadOptions
@@ -26,9 +26,9 @@ from fasttext_app.native.characters import LABEL_PREFIX
 # The closing quote is optional, so that an unclosed one is not scanned again and again.
 _LITERAL = r"""u?'(?:[^'\\]|\\.)*'?|u?"(?:[^"\\]|\\.)*"?|-?\d[\d.e+-]*|True|False|None"""
 _ITEM = re.compile(rf"np\.\w+\(({_LITERAL})\)|({_LITERAL})")
-_BARE_LIST = re.compile(r"\s*\[[^\[\]]*\]\s*")  # Spark and Java print `[billing, urgent]`.
-_NUMBER_LIST = re.compile(r"[^'\"]*\d[^'\"\d]*")
-_KEEP_WHOLE = "To keep each cell whole, pass a --label-separator that none has, such as '|'."
+# Spark and Java print `[billing, urgent]`, and PostgreSQL `{billing,urgent}`.
+_BARE_LIST = re.compile(r"\s*(\[[^\[\]]*\]|\{[^{}]*\}|\([^()]*\))\s*")
+_TUPLE_VECTOR = re.compile(r"\s*\((\s*([01](\.0*)?|True|False)\s*[,)]){2,}\s*")
 _BRACKETS = re.compile(r"\[[\s,]*\]|\([\s,]*\)|\{[\s,]*\}")
 _EMPTY_LIST = re.compile(r"\s*(\[\s*\]|set\(\))\s*")
 
@@ -63,16 +63,8 @@ class LabelReader:
                 message = "reading each list as a vector. Its labels are the positions, from 0."
                 self.say(logging.INFO, origin, message)
                 return vectors
-            self._warn_of_numbers(column, labels.names, origin)
         bare = np.diff(arrow.to_numpy(labels.names.offsets)) == 0
         return labels._replace(says_none=_empty_lists(column, bare)) if bare.any() else labels
-
-    def split(self, cells: list[str], separator: re.Pattern[str], origin: str) -> Column:
-        split = split_labels(cells, separator, self.reading.model_labels)
-        if example := next((cell for cell in split if isinstance(cell, list)), None):
-            warning = f"splitting labels at #, as doccano's CSV joins them. {_KEEP_WHOLE}"
-            self.say(logging.WARNING, origin, warning, f" One cell is {'#'.join(example)!r}.")
-        return split
 
     def _names(
         self, column: Column, origin: str, lines: NDArray[np.int64], spelled: bool
@@ -89,11 +81,6 @@ class LabelReader:
         names, offsets = pieces.flatten(), arrow.to_numpy(pieces.offsets)[offsets]
         trimmed = pc.utf8_trim_whitespace(pc.replace_substring(names, "\u00a0", " "))
         empty = np.diff(arrow.to_bytes(trimmed)[1]) == 0
-        changed = arrow.to_numpy(pc.not_equal(names, trimmed)) & ~empty
-        if changed.any() and not self.reading.label_separator:
-            example = names[int(changed.argmax())].as_py()
-            warning = "some labels have stray spacing, which is ignored"
-            self.say(logging.WARNING, origin, warning, f": {example!r}, for one.")
         if arrow.to_numpy(pc.starts_with(trimmed, LABEL_PREFIX)).any():
             trimmed = pc.replace_substring_regex(trimmed, f"^{LABEL_PREFIX}(.)", r"\1")
         return without(arrow.lists(trimmed, offsets.astype(np.int64)), empty)
@@ -105,9 +92,11 @@ class LabelReader:
             return cells
         distinct = set(names.unique().to_pylist()) - {""}
         items = {name: _items(name) for name in distinct - self.reading.model_labels}
-        if self.reading.label_separator and all(map(_BARE_LIST.fullmatch, distinct)):
-            bare = [name for name in items if items[name] == [name]]
-            items |= {name: [name.strip()[1:-1]] for name in bare}
+        whole = [name for name in items if items[name] == [name]]
+        if all(map(_TUPLE_VECTOR.fullmatch, distinct)):
+            items |= {name: _items(f"[{name.strip()[1:-1]}]") for name in whole}
+        elif self.reading.label_separator and all(map(_BARE_LIST.fullmatch, distinct)):
+            items |= {name: [name.strip()[1:-1]] for name in whole}
         values = column if isinstance(column, list) else column.to_pylist()
         rows = [
             items.get(value, row) if isinstance(value, str) else row
@@ -119,28 +108,14 @@ class LabelReader:
     def _read_vectors(
         self, column: Column, names: pa.LargeListArray, origin: str, lines: NDArray[np.int64]
     ) -> RowLabels | None:
-        """A cell such as `0,1`, with a separator, names two labels. Only a list is a vector."""
+        """A list may be a vector, and so may a cell that was split, such as `0,1,0`."""
         filled = np.flatnonzero(np.diff(arrow.to_numpy(names.offsets)))
         if self.reading.model_numeric or not len(filled):
             return None
         first = _cells_at(column, filled[:1])[0]
         is_list = not isinstance(first, str) or first.lstrip().startswith("[")
+        is_list = is_list or len(names[int(filled[0])]) > 1
         return self._vectors.read(names, origin, lines) if is_list else None
-
-    def _warn_of_numbers(self, column: Column, names: pa.LargeListArray, origin: str) -> None:
-        """A cell such as `[1, 5]` may be meant as a range."""
-        rows = np.flatnonzero(np.diff(arrow.to_numpy(names.offsets)) > 1)
-        if self.reading.label_separator or not len(rows) or not _is_text(column):
-            return
-        cells = (cell for cell in _cells_at(column, rows) if isinstance(cell, str))
-        lists = (cell for cell in cells if cell.lstrip().startswith(("[", "(", "{")))
-        if example := next(filter(_NUMBER_LIST.fullmatch, lists), None):
-            warning = f"reading lists of numbers as several labels. {_KEEP_WHOLE}"
-            self.say(logging.WARNING, origin, warning, f" One cell is {example!r}.")
-
-
-def _is_text(column: Column) -> bool:
-    return isinstance(column, list) or not hasattr(column.type, "value_field")
 
 
 def _cells_at(column: Column, rows: np.ndarray) -> list[Any]:

@@ -1,6 +1,5 @@
 """fastText's format: an example a line, with `__label__` before each of its labels."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +10,6 @@ import pyarrow.compute as pc
 
 from fasttext_app.errors import UserError
 from fasttext_app.io.batch import Batch
-from fasttext_app.io.soft_labels import EXAMPLE
 from fasttext_app.io.streams import Block
 from fasttext_app.native import arrow, simd
 from fasttext_app.native.characters import (
@@ -24,12 +22,9 @@ from fasttext_app.native.characters import (
 )
 from fasttext_app.native.jit import In, Out, inline, kernel
 
-log = logging.getLogger(__name__)
-
 _PREFIX_BYTES = len(LABEL_PREFIX)
 _RUN = 4 * simd.LANES
 _RETURN_THEN_LABEL = f"\r{LABEL_PREFIX}".encode()
-_WEIGHTED_LABEL = re.compile(rf"{LABEL_PREFIX}\S{{1,200}}[ \t:](0?\.\d+|1\.0+)\s".encode())
 _JOINERS = ",;\uff0c"  # What people put after a label. The last is the full-width comma.
 _LABEL_FAULTS = {
     "^$": f"{LABEL_PREFIX} has no name after it. Remove the space between them",
@@ -42,15 +37,13 @@ def read_lines(blocks: Iterator[Block], origin: str, labelled: bool) -> Iterator
     """One row for each line. A fault that spoils only a label counts only if `labelled`."""
     extra = 0
     for block in blocks:
-        if labelled and block.first_line == 1:
-            _warn_of_weights(block.data[:10_000], origin)
         block = block._replace(first_line=block.first_line + extra)
         # In a file with mixed line endings, a carriage return before a label ends a line.
         if b"\r" in block.data and (more := block.data.count(_RETURN_THEN_LABEL)):
             data = block.data.replace(_RETURN_THEN_LABEL, b"\n" + _RETURN_THEN_LABEL[1:])
             block = block._replace(data=data, line_count=block.line_count + more)
             extra += more
-        batch = _parse(block, origin)
+        batch = _parse(block, origin, labelled)
         for rows, fault in _faults(batch, labelled):
             if len(rows):
                 row = rows[0].as_py()
@@ -59,16 +52,7 @@ def read_lines(blocks: Iterator[Block], origin: str, labelled: bool) -> Iterator
         yield batch
 
 
-def _warn_of_weights(start: bytes, origin: str) -> None:
-    if 2 * len(_WEIGHTED_LABEL.findall(start)) > max(2, start.count(LABEL_PREFIX.encode())):
-        log.warning(
-            f"{origin}: the numbers after the labels are not read as probabilities, so every "
-            "label counts fully. For soft targets, give JSON Lines such as "
-            f'{{"text": "I was charged twice", "label": {EXAMPLE}}}.'
-        )
-
-
-def _parse(block: Block, origin: str) -> Batch:
+def _parse(block: Block, origin: str, labelled: bool) -> Batch:
     data = np.frombuffer(block.data, np.uint8)
     text, names = np.empty_like(data), np.empty_like(data)
     text_offsets, label_offsets = np.zeros((2, block.line_count + 1), np.int64)
@@ -82,6 +66,7 @@ def _parse(block: Block, origin: str) -> Batch:
         origin,
         np.arange(block.line_count) + block.first_line,
         block.awaited,
+        from_lines=labelled,
     )
 
 
@@ -100,10 +85,9 @@ def _faults(batch: Batch, labelled: bool) -> Iterator[tuple[pa.Array, str]]:
         yield rows_with(pc.is_in(names, arrow.strings(joined))), fault
     if not labelled:
         return
-    distinct = names.unique()
-    for pattern, fault in _LABEL_FAULTS.items():
-        if len(wrong := distinct.filter(pc.match_substring_regex(distinct, pattern))):
-            yield rows_with(pc.is_in(names, wrong)), fault
+    if pc.match_substring_regex(names, "|".join(_LABEL_FAULTS)).true_count:
+        for pattern, fault in _LABEL_FAULTS.items():
+            yield rows_with(pc.match_substring_regex(names, pattern)), fault
     rows = rows_with(pc.ends_with(names, '"'))
     yield rows.filter(pc.starts_with(texts.take(rows), '"')), quoted
     rows = arrow.from_numpy(np.flatnonzero(np.diff(arrow.to_numpy(batch.labels.offsets)) == 0))

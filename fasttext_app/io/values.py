@@ -1,6 +1,7 @@
 """Labels that are numbers to regress on."""
 
 import re
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -50,7 +51,10 @@ class ValueReader:
         for row in np.flatnonzero(~(abs(values) <= MAX_VALUE)).tolist():
             if np.isfinite(values[row]):
                 raise _error(batch, row, f"is beyond the limit of ±{MAX_VALUE:g}", "Rescale it.")
-            remedy = "Write it like 3 or -0.25, remove the row, or check --label-column."
+            remedy = (
+                "Write it like 3 or -0.25, or check --label-column. To leave out such rows, pass "
+                f"--skip-label {shlex.quote(batch.labels[row][0].as_py()[:60])}."
+            )
             raise _error(batch, row, "is not a finite number", remedy)
         labels = arrow.lists(pa.repeat(arrow.string(VALUE), len(batch)), rows)
         return replace(batch, labels=labels, probabilities=values.astype(np.float32))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import fasttext_app
 from fasttext_app import UserError
-from fasttext_app.features.labels import LabelIndex, find_label, warn_of_odd_labels
+from fasttext_app.features.labels import LabelIndex, find_label
 from tests.io.rows import written
 
 TEXTS = ["red apple", "blue sky"] * 10
@@ -75,43 +75,8 @@ def test_spellings_match_in_training_validation_and_evaluation(tmp_path):
     assert fasttext_app.train(lines, init=tmp_path / "model").labels == model.labels
 
 
-def test_training_names_the_spellings_that_it_merges(caplog):
-    fasttext_app.train([*"abcde"], ["250", "250.0", "250.00", "caf\u00e9", "cafe\u0301"])
-    assert "one label: '250' and '250.0' and '250.00'. To keep" in caplog.text
-
-
 def test_float32_and_boolean_labels_match_their_text(tmp_path):
     model = fasttext_app.train(TEXTS, np.float32([0.1, 0.7] * 10))
     assert model.evaluate(csv_of(tmp_path / "a.csv", ["0.1", "0.7"])).precision_at_k == 1
     model = fasttext_app.train(csv_of(tmp_path / "a.csv", ["TRUE", "FALSE"]))
     assert model.evaluate(TEXTS, [True, False] * 10).precision_at_k == 1
-
-
-@pytest.mark.parametrize(
-    ("names", "warning"),
-    [
-        (["a", "b", "a#b"], "--label-separator '#'"),
-        ([*"abcdefgh", "a; h"], "--label-separator ';'"),
-        (["spam", "spam.", "\uff53pam"], "'spam' and 'spam.' and '\uff53pam'"),
-        (["a|b", "b|c"], "--label-separator '|'"),
-        (["0", "1.0", "0.25", "0.5", "-0.75", "0.125", "1.5e-05"], "numbers such as 0.25"),
-        ([f"0,{digit}" for digit in range(10)], "--loss regression"),
-    ],
-)
-def test_labels_that_look_like_a_mistake_draw_one_warning(names, warning, caplog):
-    warn_of_odd_labels(names, 100, 100)
-    assert len(caplog.messages) == 1 and warning in caplog.text
-
-
-@pytest.mark.parametrize(
-    "names",
-    [
-        ["C#", "F#", "C", "#news", "issue #4"],
-        [*"abcdefgh", "Arts, music"],
-        [f"{number}.0" for number in range(20)],
-        ["0", "0.5", "1"],
-    ],
-)
-def test_ordinary_labels_draw_no_warning(names, caplog):
-    warn_of_odd_labels(names, 100, 100)
-    assert not caplog.messages

@@ -64,7 +64,7 @@ def test_a_tasks_only_field_is_its_text(tmp_path):
 
 def test_a_task_without_an_annotation_has_no_label(tmp_path):
     path = tasks(tmp_path, [], [annotation("a")])
-    assert examples(path) == [("t", ["a"])] and texts(path) == ["t", "t"]
+    assert examples(path, skip_empty=True) == [("t", ["a"])] and texts(path) == ["t", "t"]
     with pytest.raises(UserError, match="no column that is plainly the label"):
         examples(tasks(tmp_path, []))
 
@@ -87,14 +87,13 @@ def test_doccano_exports_need_no_flags(tmp_path, columns):
     assert examples(tmp_path) == expected * 3
 
 
-def test_only_doccanos_csv_is_split_and_with_a_warning(tmp_path, caplog):
+def test_only_doccanos_csv_is_split(tmp_path, caplog):
     row = '{"id": 1, "data": "a", "label": "C#.NET"}'
     path = written(tmp_path / "a.csv", "id,data,label\n1,a,C#.NET\n")
     whole = [("a", ["C#.NET"])]
     assert examples(written(tmp_path / "a.jsonl", row)) == whole
     assert examples(path, label_separator="|") == examples(path, model_labels={"C#.NET"}) == whole
-    assert not caplog.messages
-    assert examples(path) == [("a", ["C", ".NET"])] and "'C#.NET'" in caplog.text
+    assert examples(path) == [("a", ["C", ".NET"])] and not caplog.messages
 
 
 def test_a_flat_exports_data_is_not_its_label(tmp_path):
@@ -120,13 +119,19 @@ def answered(folder, answers, **fields):
 ANSWERS = {"a": "accept", "b": "reject", "c": "ignore"}
 
 
-def test_only_accepted_prodigy_rows_teach_their_label(tmp_path, caplog):
+def test_a_rejected_row_is_an_example_of_none_if_there_is_one_label(tmp_path, caplog):
     path = answered(tmp_path, ANSWERS, label="x")
-    assert examples(path) == [("a", ["x"])]
-    assert "reject or ignore, 2 in all" in caplog.text and "skipped" not in caplog.text
+    assert examples(path) == examples(path, label_column="label") == [("a", ["x"]), ("b", [])]
+    assert not caplog.messages
     assert texts(path) == ["a", "b", "c"]
     assert examples(path, label_column="answer")[:2] == [("a", ["accept"]), ("b", ["reject"])]
-    assert len(examples(path, label_column="label")) == 3 and "kept the rows" in caplog.text
+
+
+def test_a_rejected_row_is_left_out_if_another_label_could_apply(tmp_path):
+    paths = [answered(tmp_path / name, ANSWERS, label=name) for name in "xy"]
+    for options in ({}, {"label_column": "label"}, {"empty_means_none": True}):
+        assert examples(*paths, **options) == [("a", ["x"]), ("a", ["y"])]
+    assert examples(paths[0], model_labels=frozenset("xy")) == [("a", ["x"])]
 
 
 def test_a_csv_with_answers_is_not_prodigys(tmp_path):

@@ -88,8 +88,9 @@ def test_bad_input_is_named(content, message):
 
 
 def test_skipped_lines_are_counted(caplog):
-    content = b"a title\n__label__a text\n\n__label__b \nmore\n"
-    assert rows_of(labelled(batches_of(content))) == [(2, ["a"], ["text"])]
+    content = b"a title\n__label__a text\n\n__label__b \nmore\n" + b"__label__a text\n" * 20
+    rows = rows_of(labelled(batches_of(content)))
+    assert rows == [(line, ["a"], ["text"]) for line in (2, *range(6, 26))]
     assert "skipped 2 lines with no label, starting at line 1" in caplog.text
     assert "skipped 1 line with no text, starting at line 4" in caplog.text
     assert "skipped 1 line with no label and no text, starting at line 3" in caplog.text

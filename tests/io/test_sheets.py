@@ -53,7 +53,8 @@ def test_a_merged_label_counts_for_every_row_that_it_spans(tmp_path, margin):
     rows = [[]] * margin + [[None] * margin + row for row in rows]
     merged = ["C4:C6", "C8:C20", "H5:H6"] if margin else ["A2:A4", "A6:A20"]
     path = workbook(tmp_path, rows, merged)
-    assert examples(path) == [("1", ["a"]), ("2", ["a"]), ("3", ["a"]), ("5", ["b"]), ("6", ["b"])]
+    found = examples(path, skip_empty=True)
+    assert found == [("1", ["a"]), ("2", ["a"]), ("3", ["a"]), ("5", ["b"]), ("6", ["b"])]
     assert texts(path) == list("123456")
 
 

@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from decimal import Decimal
 
 import numpy as np
@@ -126,14 +127,14 @@ def test_a_broken_object_is_not_taken_for_a_label(cell):
 
 
 @pytest.mark.parametrize(
-    ("line", "warned"),
+    ("line", "refused"),
     [
         ("__label__a 0.9 __label__b 0.1 some text\n", True),
         ("__label__a:0.9 __label__b:.1 some text\n", True),
         ("__label__a 0.5 mg a day\n__label__b twice a day\n", False),
     ],
 )
-def test_weights_in_lines_draw_a_notice(line, warned, tmp_path, caplog):
+def test_weights_in_lines_are_refused(line, refused, tmp_path):
     (tmp_path / "train.txt").write_text(line * 5)
-    list(read_examples([tmp_path / "train.txt"]))
-    assert ('"label": {"billing": 0.9' in caplog.text) == warned
+    with pytest.raises(UserError, match='"label": {"billing"') if refused else nullcontext():
+        list(read_examples([tmp_path / "train.txt"]))

@@ -18,6 +18,7 @@ from fasttext_app.io.options import ReadOptions
 from tests.helpers import run
 
 BOTH = {"label_column": ["a", "b"]}
+SKIPPING = ReadOptions(skip_empty=True)
 
 
 def labels_of(batches):
@@ -46,27 +47,28 @@ def jsonl(*labels):
         ("a.tsv", "text\tlabel\nt\ta\nt\t[ ]\nt\t\nt\t\n"),
     ],
 )
-def test_an_empty_list_is_none_and_a_blank_needs_the_flag(tmp_path, caplog, name, content):
-    assert labels_of(read(tmp_path, name, content)) == [["a"], []]
-    assert "skipped 2 lines with no label" in caplog.text and "--empty-means-none" in caplog.text
+def test_an_empty_list_is_none_and_a_blank_needs_the_flag(tmp_path, name, content):
+    with pytest.raises(UserError, match=r"(?s)blank for 2 of 4 texts.*--empty-means-none"):
+        read(tmp_path, name, content)
+    assert labels_of(read(tmp_path, name, content, skip_empty=True)) == [["a"], []]
     assert labels_of(read(tmp_path, name, content, empty_means_none=True)) == [["a"], [], [], []]
 
 
 def test_none_in_parquet_lists_lines_and_a_file_of_labels(tmp_path):
     pq.write_table(pa.table({"text": [*"ttt"], "label": [["a"], None, []]}), tmp_path / "a.parquet")
-    assert labels_of(read_examples([tmp_path / "a.parquet"])) == [["a"], []]
-    assert labels_of(labelled(read_memory([*"ttt"], [["a"], None, []]))) == [["a"], []]
+    assert labels_of(read_examples([tmp_path / "a.parquet"], SKIPPING)) == [["a"], []]
+    assert labels_of(labelled(read_memory([*"ttt"], [["a"], None, []]), SKIPPING)) == [["a"], []]
     lines = "__label__a t\nplain\n\n"
     assert labels_of(read(tmp_path, "a.txt", lines, empty_means_none=True)) == [["a"], []]
     (tmp_path / "labels").write_text("a\n\n[]\n")
-    paired = read(tmp_path, "b.txt", "t\nu\nv\n", labels_file=tmp_path / "labels")
+    paired = read(tmp_path, "b.txt", "t\nu\nv\n", labels_file=tmp_path / "labels", skip_empty=True)
     assert labels_of(paired) == [["a"], []] and paired[0].lines.tolist() == [1, 3]
 
 
 def test_a_task_that_nobody_annotated_is_not_none(tmp_path):
     done = [{"result": [{"from_name": "q", "value": {"choices": ["a"]}}]}]
     tasks = [{"data": {"text": "t"}, "annotations": each} for each in (done, [])]
-    assert labels_of(read(tmp_path, "studio.json", json.dumps(tasks))) == [["a"]]
+    assert labels_of(read(tmp_path, "studio.json", json.dumps(tasks), skip_empty=True)) == [["a"]]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +76,7 @@ def test_a_task_that_nobody_annotated_is_not_none(tmp_path):
 )
 def test_a_column_for_each_label(tmp_path, yes, no):
     content = f"text,a,b\nt,{yes},{no}\nt,{yes},{yes}\nt,0,{no}\nt,,\n"
-    batches = read(tmp_path, "a.csv", content, **BOTH)
+    batches = read(tmp_path, "a.csv", content, skip_empty=True, **BOTH)
     assert labels_of(batches) == [["a"], ["a", "b"], []] and batches[0].probabilities is None
 
 

@@ -1,0 +1,312 @@
+"""The one check of labels that look misread. It runs when an input has been read to its end.
+
+Each rule is a function from a `Tally` to a `Doubt`. A rule weighs all the labels, but doubts only
+those that the model and the call's earlier inputs do not have.
+"""
+
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from fasttext_app.io.label_tally import ROWS_SHOWN, Row, Tally
+from fasttext_app.io.spellings import folded, match_key
+
+MIN_FRACTIONS = 5  # Fewer may be classes, as 0, 0.5 and 1 are.
+MIN_IDS = 50  # Fewer labels with one row each may be a small list of questions and answers.
+
+_MISSING = {"nan", "null", "<na>", "nat", "\\n", "#n/a", "#ref!", "#value!", "#div/0!", "#name?"}
+_MISSING_NUMBER = {"na", "n/a", "none", "?", "-"}  # Among words, these are often classes.
+_NUMBER = re.compile(r"[+-]?(\d*\.?\d+|\d+\.|0,\d+)([eE][+-]?\d+)?%?")
+_FRACTION = re.compile(r"[.,]0*[1-9]")
+_PROBABILITY = r"(?:0?\.\d+|1\.0+)(?:e-\d+)?"
+_WEIGHTED_NAME = re.compile(rf"[:=(] ?{_PROBABILITY}\)?$| 0?\.\d+$")
+_WEIGHT_IN_TEXT = re.compile(rf"{_PROBABILITY},?")
+_RANGE = re.compile(r"[\[(]-?[\d.]+, ?-?[\d.]+[\])]")
+_VECTOR = re.compile(r"[01](\.0*)?([ ,;|]+[01](\.0*)?){2,}")
+_BRACKETS = re.compile(r"[\[({]([^\[\](){}]*)[\])}]")
+_LIST_MARKS = "\n\t;|,\uff0c\uff1b\u3001"  # The last three are Chinese and Japanese.
+_NAME_MARKS = "#/+ "  # These are as common inside one name.
+_SOFT_TARGETS = (
+    'Give each row as JSON Lines, such as {"text": "I was charged twice", "label": '
+    '{"billing": 0.9, "delivery": 0.1}}, or remove the numbers.'
+)
+
+
+class Doubt(NamedTuple):
+    problem: str
+    rows: Sequence[Row]
+    remedy: str
+
+    def __str__(self) -> str:
+        shown = "".join(f"\n  {row}" for row in self.rows[:ROWS_SHOWN])
+        way_past = "If the labels are right, pass --labels-as-written."
+        return f"{self.problem}:{shown}\n{self.remedy} {way_past}"
+
+
+def first_doubt(tally: Tally) -> Doubt | None:
+    """The likeliest cause comes first, since one mistake can meet several rules."""
+    return next(filter(None, (rule(tally) for rule in _RULES)), None)
+
+
+def _texts_over_several_lines(tally: Tally) -> Doubt | None:
+    if not tally.open_quotes or 2 * tally.open_quote_count < tally.unlabelled_runs:
+        return None
+    return Doubt(
+        "Some texts open a quote and go on in the next line, which has no label",
+        tally.open_quotes,
+        "Put each text on one line, or save the rows as CSV with the header text,label.",
+    )
+
+
+def _spaces_in_inline_labels(tally: Tally) -> Doubt | None:
+    """A tab ends the label on every line, but the same few words stand before some tabs."""
+    rows = [row for row in tally.sample if "\t" in row.text]
+    spaced = [row for row in rows if row.text.partition("\t")[0].strip()]
+    wholes = {(*row.labels, row.text.partition("\t")[0]) for row in spaced}
+    if not spaced or len(rows) < 0.9 * len(tally.sample) or 2 * len(wholes) > len(spaced):
+        return None
+    return Doubt(
+        "Some labels seem to go on after a space, up to the tab, but a label ends at a space",
+        spaced,
+        "Join each label's words with _, or add the header label<TAB>text and pass "
+        "--input-format tsv.",
+    )
+
+
+def _weights(tally: Tally) -> Doubt | None:
+    names = [name for name in tally.new if _WEIGHTED_NAME.search(name)] if tally.has(".") else []
+    if len(names) > 1 and 2 * len(names) > len(tally.new):
+        return Doubt("The labels seem to end in weights", tally.rows_of(names), _SOFT_TARGETS)
+    rows = list(filter(_has_weights, tally.sample))
+    if len(rows) > 2 and 2 * len(rows) > len(tally.sample):
+        problem = "The numbers after the labels seem to be weights, but would be read as words"
+        return Doubt(problem, rows, _SOFT_TARGETS)
+    return None
+
+
+def _has_weights(row: Row) -> bool:
+    """Whether the text starts or ends with a probability for each of the row's labels."""
+    words, count = row.text.split(), len(row.labels)
+    return any(all(map(_WEIGHT_IN_TEXT.fullmatch, end)) for end in (words[:count], words[-count:]))
+
+
+def _missing_values(tally: Tally) -> Doubt | None:
+    names = [name for name in tally.new if name.lower() in _MISSING]
+    if tally.names == tally.new == ["-1"]:
+        problem = "Every label is -1, which usually means unlabelled"
+        return Doubt(problem, tally.rows_of(["-1"]), "Give a split that has labels.")
+    words = [name for name in tally.new if name.lower() in _MISSING_NUMBER]
+    if words and len(tally.all) > len(words) + 1:
+        others = (name for name in tally.all if name not in words)
+        names += words if all(map(_NUMBER.fullmatch, others)) else []
+    if not names:
+        return None
+    return Doubt(
+        f"The label {names[0]!r} may stand for a missing value",
+        tally.rows_of(names),
+        f"To leave those rows out, pass {_flags('--skip-label', names)}. If no label applies to "
+        f"them, pass {_flags('--none-label', names)}.",
+    )
+
+
+def _fillers(tally: Tally) -> Doubt | None:
+    names = [name for name in tally.new if name in tally.beside_others]
+    if not names:
+        return None
+    return Doubt(
+        f"The label {names[0]!r} stands beside other labels, so it may fill an empty place",
+        [tally.beside_others[name] for name in names],
+        f"If so, pass {_flags('--none-label', names)}.",
+    )
+
+
+def _repeats(tally: Tally) -> Doubt | None:
+    """Columns of votes, or of answers to several questions, are not one list of labels."""
+    if not tally.new or 10 * tally.repeat_count <= tally.rows:
+        return None
+    return Doubt(
+        "Many rows have the same label twice",
+        tally.repeats,
+        "If the columns answer different questions, pass --label-column once. If that label "
+        "fills an empty place, name it with --none-label.",
+    )
+
+
+def _fractions(tally: Tally) -> Doubt | None:
+    if not tally.has(".") and not tally.has(","):
+        return None
+    numbers = [name for name in tally.new if _NUMBER.fullmatch(name)]
+    fractions = [name for name in numbers if _FRACTION.search(name)]
+    if len(fractions) < MIN_FRACTIONS or len(numbers) < 0.9 * len(tally.new):
+        return None
+    step = "remove the % signs and " if tally.has("%") else ""
+    return Doubt(
+        f"The labels are fractions, and each of the {len(numbers):,} would be an unrelated class",
+        tally.rows_of(fractions),
+        f"To learn the number, {step}train with --loss regression. Or pass --label-column with a "
+        "column of categories.",
+    )
+
+
+def _ranges(tally: Tally) -> Doubt | None:
+    """Cells such as `[0, 10]` and `[10, 20]` were read as lists of two labels."""
+    if not tally.new or len(tally.pairs) < 2:
+        return None
+    try:
+        spans = sorted((float(low), float(high)) for low, high in tally.pairs)
+    except ValueError:
+        return None
+    adjoin = all(0 <= later[0] - earlier[1] <= 1 for earlier, later in pairwise(spans))
+    if not adjoin or any(low >= high for low, high in spans):
+        return None
+    return Doubt(
+        "Every row has two numbers, which look like the ends of a range",
+        list(tally.pairs.values()),
+        "To keep a cell such as [0, 10] whole, pass --label-separator '|'. Write a real list as "
+        "one name, such as 0-10.",
+    )
+
+
+def _lists(tally: Tally) -> Doubt | None:
+    for mark in filter(tally.has, _LIST_MARKS + _NAME_MARKS):
+        lists = _lists_joined_by(mark, tally)
+        if names := [name for name in tally.new if name in lists]:
+            return Doubt(
+                f"Some labels look like several, with {mark!r} between them",
+                tally.rows_of(names),
+                _remedy_for_lists(mark, tally),
+            )
+    return None
+
+
+def _lists_joined_by(mark: str, tally: Tally) -> set[str]:
+    """The labels that are lists. Other labels with `mark` are phrases, paths or ranges."""
+    parts = {name: _parts(name, mark) for name in tally.all if mark in name}
+    joined = {name: own for name, own in parts.items() if len(own) > 1}
+    alone = {_unwrapped(name).strip(mark) for name in tally.all if name not in joined}
+    if all(map(_RANGE.fullmatch, joined)):
+        return set()
+    if not alone and all(_VECTOR.fullmatch(_unwrapped(name)) for name in joined):
+        return set(joined)
+    if mark in _LIST_MARKS:
+        return _lists_whose_parts_move(mark, joined, alone)
+    # Half of the words of `very good` and `not spam` are labels, so more than that must be. Less
+    # will do where few rows share a label, as happens when many tags are combined.
+    least = 1 / 3 if len(tally.new) > 0.75 * tally.rows > MIN_IDS else 1 / 2
+    are_labels = [part in alone for own in joined.values() for part in own]
+    if sum(are_labels) <= least * len(are_labels):
+        return set()
+    return {name for name, own in joined.items() if alone.issuperset(own)}
+
+
+def _lists_whose_parts_move(mark: str, joined: dict[str, list[str]], alone: set[str]) -> set[str]:
+    """In a list, a part follows various parts, or none. In a path or a phrase, it has one place.
+
+    Args:
+        joined: The parts of each label that has several.
+        alone: The other labels.
+    """
+    uses = Counter(part for own in joined.values() for part in set(own)) + Counter(alone)
+    before: defaultdict[str, set[str]] = defaultdict(set, {name: {""} for name in alone})
+    for own in joined.values():
+        for earlier, part in pairwise(["", *own]):
+            before[part].add(earlier)
+
+    def is_list(name: str, own: list[str]) -> bool:
+        may_be_one = mark == "|" or f"{mark} " in name or f"{mark}_" in name
+        if not may_be_one and not alone.isdisjoint(own):
+            return True
+        is_shared = uses[own[0]] > 1 or mark != ","  # `Lyon, France` is one label.
+        return is_shared and any(len(before[part]) > 1 for part in own[1:])
+
+    lists = {name for name, own in joined.items() if is_list(name, own)}
+    return lists if 2 * len(lists) >= len(joined) else set()
+
+
+def _unwrapped(name: str) -> str:
+    found = _BRACKETS.fullmatch(name)
+    return found[1] if found else name
+
+
+def _parts(name: str, mark: str) -> list[str]:
+    return list(filter(None, (part.strip() for part in _unwrapped(name).split(mark))))
+
+
+def _remedy_for_lists(mark: str, tally: Tally) -> str:
+    if tally.inline:
+        return "Start each label with __label__, and put a space after it."
+    if given := tally.reading.label_separator:
+        return f"Put {given!r} between all labels, or pass another --label-separator."
+    typed = f"${mark!r}" if mark in "\n\t" else f"'{mark}'"
+    return f"To split them, pass --label-separator {typed}."
+
+
+def _ids(tally: Tally) -> Doubt | None:
+    """Rows with several labels each may have this many by right, as a library's subjects do."""
+    count = len(tally.new)
+    if count < MIN_IDS or count <= 0.9 * tally.uses or tally.uses > 1.1 * tally.rows:
+        return None
+    return Doubt(
+        f"Nearly every row has a label of its own: there are {count:,} for {tally.rows:,} rows",
+        tally.rows_of(tally.new),
+        "Pass --label-column with a column of categories, --label-separator if a cell holds "
+        "several, or --loss regression to learn a number.",
+    )
+
+
+def _alike(tally: Tally) -> Doubt | None:
+    new = set(tally.new)
+    for group in _groups(tally.all if new else [], folded):
+        if not new.isdisjoint(group) and len(set(map(match_key, group))) > 1:
+            return Doubt(
+                f"The labels {' and '.join(map(repr, group[:4]))} differ only in case, spacing or "
+                "punctuation, but would be different classes",
+                tally.rows_of(group),
+                "Spell each label in one way, in all the data.",
+            )
+    return None
+
+
+def _merged_codes(tally: Tally) -> Doubt | None:
+    """`250` and `250.0` are one number. Beside `250.01`, they may be meant as two codes."""
+    numbers = [name for name in tally.new if _NUMBER.fullmatch(name)] if tally.has(".") else []
+    stems = {name.partition(".")[0] for name in numbers if re.search(r"\.\d[1-9]$", name)}
+    for group in _groups([name for name in numbers if name.partition(".")[0] in stems], match_key):
+        return Doubt(
+            f"The labels {' and '.join(map(repr, group))} look like codes, but are one number, "
+            "and so would be one class",
+            tally.rows_of(group),
+            "To keep them apart, put a letter before each.",
+        )
+    return None
+
+
+def _groups(names: Iterable[str], key: Callable[[str], str]) -> list[list[str]]:
+    """The sets of several names that share a key."""
+    groups = defaultdict(list)
+    for name in names:
+        groups[key(name)].append(name)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _flags(flag: str, names: Iterable[str]) -> str:
+    return shlex.join(word for name in names for word in (flag, name))
+
+
+_RULES = (
+    _texts_over_several_lines,
+    _spaces_in_inline_labels,
+    _weights,
+    _fractions,
+    _missing_values,
+    _fillers,
+    _repeats,
+    _ranges,
+    _lists,
+    _ids,
+    _alike,
+    _merged_codes,
+)
