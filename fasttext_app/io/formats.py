@@ -29,7 +29,7 @@ FORMATS = {
     "jsonl": Format("jsonl|ndjson|json", "jsonl:read_json"),
     "parquet": Format("parquet|pq", "parquet:read_parquet", seeks=True),
     "arrow": Format("arrows?|feather|ipc", "arrow_files:read_arrow", seeks=True),
-    "xlsx": Format("xlsx|xlsm|xls|ods", "sheets:read_sheet", seeks=True),
+    "xlsx": Format("xlsx|xlsm|xls|ods", "sheets:read_workbook", seeks=True),
     "tfrecord": Format(r"tfrec(ords?)?(-\d+-of-\d+)?", "tfrecord:read_tfrecord"),
     "documents": Format(),
 }

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,27 @@ import numpy as np
 from fasttext_app.errors import UserError
 from fasttext_app.io.annotations import with_choices
 from fasttext_app.io.batch import BATCH_BYTES, MAX_TEXT_BYTES, too_long
+from fasttext_app.io.formats import FORMATS_READ
+from fasttext_app.io.json_documents import (
+    Names,
+    chosen_table,
+    named_cells,
+    one_for_each_text,
+    split_header,
+    tables_in,
+    text_list_key,
+)
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.streams import Block, as_utf8, read_blocks
-from fasttext_app.io.table import Chunk, Field, Rows, Table
+from fasttext_app.io.table import ROWS_AT_ONCE, Chunk, Field, Rows, Table
 
 log = logging.getLogger(__name__)
 
 _ABSENT = object()
+_START_BYTES = 1024
 _DOCUMENT_START = re.compile(r"\ufeff?\s*(\[|\{[ \t]*[\r\n])")
-_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]\ufeff]*")
+_BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
+_ARRAY_OF_ROWS = re.compile(r"\[\s*(?:[\[\]{]|\Z)")  # Any other array is a row itself.
 # The group is a lone surrogate. What comes before it only passes over backslashes and pairs.
 _ESCAPES = re.compile(r"\\(?:\\|u(?i:d[89ab]..)\\u(?i:d[c-f]..)|(u(?i:d[89a-f][0-9a-f]{2})))")
 _DECODER = json.JSONDecoder()
@@ -57,26 +70,71 @@ def _without_surrogates(text: str) -> str:
 
 
 def read_json(stream: io.BufferedReader, origin: str, reading: ReadOptions) -> Table:
-    """The first characters show whether each line is an object, or objects may span lines."""
+    """The first characters show whether each line is an object, or values may span lines."""
     encoding = reading.encoding
     stream = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
-    if _DOCUMENT_START.match(stream.peek(1024)[:1024].decode(encoding, "ignore")):
+    start = stream.peek(_START_BYTES)[:_START_BYTES].decode(encoding, "ignore")
+    may_be_one_line = "\n" not in start and ".json" in PurePath(origin).suffixes
+    if _DOCUMENT_START.match(start) or (may_be_one_line and "{" in start[:2]):
         batches = _read_document(stream, origin, encoding)
     else:
         batches = (_parse_lines(block, origin) for block in read_blocks(stream, origin, encoding))
-    return replace(object_table(_as_rows(batches, origin), origin), syntax="json")
+    names = Names(reading)
+    key, batches = _unwrapped((batch for batch in batches if batch.rows), origin, names)
+    table = object_table(_as_objects(batches, origin, names), origin)
+    return replace(table, syntax="json", key=key, hint=FORMATS_READ)
 
 
-def _as_rows(batches: Iterator[Rows], origin: str) -> Iterator[Rows]:
-    """Unwrap Label Studio's tasks, and refuse a file that is one object with a list per column."""
-    first_rows: list[dict[str, Any]] = []
-    for batch in batches:
-        first_rows = (first_rows + batch.rows[:2])[:2]
-        yield batch._replace(rows=list(map(with_choices, batch.rows)))
-    values = first_rows[0].values() if len(first_rows) == 1 else ()
-    lengths = [len(value) if isinstance(value, list) else 0 for value in values]
-    if len(lengths) > 1 and min(lengths) == max(lengths) > 1:
-        raise UserError(f"{origin} is one object of columns. Give an object for each row.")
+def _unwrapped(batches: Iterator[Rows], origin: str, names: Names) -> tuple[str, Iterator[Rows]]:
+    """If the file is one value with rows inside it, their path and those rows."""
+    first = next(batches, None)
+    if first is None:
+        return "", batches
+    tables = {}
+    if len(first.rows) == 1:
+        value = first.rows[0]
+        if isinstance(value, dict) and (task := _studio_task(value)):
+            first.rows[0] = task
+        else:
+            tables = tables_in(value, names)
+    second = next(batches, None) if tables else None  # A pipe's plain row is answered at once.
+    if not tables or second:
+        return "", chain(filter(None, [first, second]), batches)
+    key = chosen_table(tables, origin, names)
+    rows = tables[key]
+    if key:
+        log.info(f"{origin}: reading the rows under {key!r}.")
+    lines = list(range(1, len(rows) + 1))
+    parts = (slice(start, start + ROWS_AT_ONCE) for start in range(0, len(rows), ROWS_AT_ONCE))
+    return key, (Rows(rows[part], lines[part]) for part in parts)
+
+
+def _studio_task(value: dict[str, Any]) -> dict[str, Any] | None:
+    """Label Studio's task, which its storage export puts inside a file for each annotation."""
+    task = value.get("task")
+    if isinstance(task, dict) and "data" in task and "result" in value:
+        return task | {"annotations": [value]}
+    return value if with_choices(value) is not value else None
+
+
+def _as_objects(batches: Iterator[Rows], origin: str, names: Names) -> Iterator[Rows]:
+    """One object for each text. The first rows show what form all of them have."""
+    header: list[str] = []
+    text_list = None
+    for number, (rows, lines, awaited) in enumerate(batches):
+        if number == 0:
+            header, rows = split_header(rows, names)
+            lines = lines[len(lines) - len(rows) :]
+        if list in map(type, rows):
+            rows = [named_cells(row, header) if isinstance(row, list) else row for row in rows]
+        rows = list(map(with_choices, rows))
+        if number == 0 and (text_list := text_list_key(rows, names)):
+            log.info(f"{origin}: reading each item of {text_list!r} as a text of its own.")
+        if text_list:
+            groups = [one_for_each_text(row, text_list) for row in rows]
+            lines = [line for line, group in zip(lines, groups, strict=True) for _ in group]
+            rows = list(chain.from_iterable(groups))
+        yield Rows(rows, lines, awaited)
 
 
 def _parse_lines(block: Block, origin: str) -> Rows:
@@ -92,30 +150,43 @@ def _parse_lines(block: Block, origin: str) -> Rows:
 
 
 def _read_document(stream: io.BufferedReader, origin: str, encoding: str) -> Iterator[Rows]:
-    """Stream the objects in an array, or indented ones that follow each other.
+    """Stream the objects or lists in an array, or values that follow each other.
 
     A row's line is never less than its number, so an array on one line has its rows numbered.
     """
 
-    def invalid(problem: str, line: int) -> UserError:
+    def invalid(problem: str, at_line: int) -> UserError:
         return UserError(
-            f"{origin}, line {max(line, count + 1)}: {problem}. Give a whole array of objects, "
+            f"{origin}, line {max(at_line, count + 1)}: {problem}. Give a whole array of objects, "
             "or one object on each line."
         )
 
     decoder = codecs.getincrementaldecoder(encoding)()
-    text, line, count, depth, more = "", 1, 0, 0, True
+    text = ""  # What has been read but not parsed.
+    line = 1
+    count = 0
+    in_array = False
+    more = True
     while more:
-        data = stream.read(max(BATCH_BYTES, len(text)))
+        data = stream.read(max(BATCH_BYTES, 3 * len(text)))
+        more = bool(data)
         text += as_utf8(decoder, data, origin, line + text.count("\n")).decode()
-        batch, at, more = Rows([], []), 0, bool(data)
-        while gap := _BETWEEN_OBJECTS.match(text, at):
-            at, line = gap.end(), line + gap[0].count("\n")
-            depth += gap[0].count("[") - gap[0].count("]")
+        batch = Rows([], [])
+        at = 0
+        while gap := _BETWEEN_ROWS.match(text, at):
+            at = gap.end()
+            line += gap[0].count("\n")
             if at == len(text):
                 break
-            if text[at] != "{" or depth not in (0, 1):
-                raise invalid(f"{text[at : at + 20]!r} is not an object of the array", line)
+            if text[at] != "{":
+                if text[at] == "]" if in_array else _ARRAY_OF_ROWS.match(text, at):
+                    if more and not in_array and not text[at + 1 :].strip():
+                        break  # What follows the bracket decides.
+                    in_array = not in_array
+                    at += 1
+                    continue
+                if text[at] != "[":
+                    raise invalid(f"{text[at : at + 20]!r} is not an object of the array", line)
             try:
                 row, end = _DECODER.raw_decode(text, at)
             except json.JSONDecodeError as error:
@@ -123,19 +194,21 @@ def _read_document(stream: io.BufferedReader, origin: str, encoding: str) -> Ite
                 if not (more and unfinished):
                     line += text.count("\n", at, error.pos)
                     raise invalid(f"this is not valid JSON ({error.msg})", line) from None
-                if len(text) - at > MAX_TEXT_BYTES:
+                if (in_array or count) and len(text) - at > MAX_TEXT_BYTES:
                     raise too_long(origin, max(line, count + 1)) from None
                 break
             except (ValueError, RecursionError) as error:
                 raise invalid(f"this is not valid JSON ({error})", line) from None
-            source, at, count = text[at:end], end, count + 1
+            source = text[at:end]
+            at = end
+            count += 1
             mended = _without_surrogates(source)
             batch.rows.append(row if mended == source else json.loads(mended))
             batch.lines.append(max(line, count))
             line += source.count("\n")
         text = text[at:]
         yield batch
-    if depth:
+    if in_array:
         raise invalid("the array is not closed", line)
 
 
@@ -145,22 +218,24 @@ def object_table(batches: Iterator[Rows], origin: str) -> Table:
     fields = fields_of(first.rows)
 
     def read(wanted: list[int]) -> Iterator[Chunk]:
-        lacking: dict[int, tuple[int, int]] = {}
         for rows, lines, awaited in chain([first], batches):
             columns = []
+            absent = {}
             for at in wanted:
-                cells = [value_at(row, fields[at], _ABSENT) for row in rows]
-                if absent := [n for n, cell in zip(lines, cells, strict=True) if cell is _ABSENT]:
-                    count, start = lacking.get(at, (0, absent[0]))
-                    lacking[at] = count + len(absent), start
+                cells = _cells(rows, fields[at])
+                if _ABSENT in cells:
+                    absent[at] = np.array([cell is _ABSENT for cell in cells])
                     cells = [None if cell is _ABSENT else cell for cell in cells]
                 columns.append(cells)
-            yield Chunk(columns, np.array(lines, np.int64), awaited)
-        for at, (count, start) in lacking.items():
-            name = ".".join(fields[at])
-            log.warning(f"{origin}: {name!r} is missing from {count:,} rows, from line {start}.")
+            yield Chunk(columns, np.array(lines, np.int64), awaited, absent=absent)
 
     return Table(origin, [".".join(field) for field in fields], read)
+
+
+def _cells(rows: list[dict[str, Any]], field: Field) -> list[Any]:
+    if len(field) == 1:
+        return [row.get(field[0], _ABSENT) for row in rows]
+    return [value_at(row, field, _ABSENT) for row in rows]
 
 
 def fields_of(rows: list[dict[str, Any]], through_lists: bool = True) -> list[Field]:

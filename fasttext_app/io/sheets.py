@@ -1,81 +1,155 @@
-"""Excel workbooks."""
+"""Workbooks of Excel and OpenDocument."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import count, islice
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from fasttext_app.errors import UserError, require
+from fasttext_app.io.columns import plain
 from fasttext_app.io.header import SAMPLE_ROWS, filled, header_of, rows_to_table
+from fasttext_app.io.json_documents import _are_splits as are_splits
 from fasttext_app.io.options import ReadOptions
-from fasttext_app.io.table import ROWS_AT_ONCE, Rows, Table
+from fasttext_app.io.table import ROWS_AT_ONCE, Chunk, Rows, Table
 
 log = logging.getLogger(__name__)
 
+_Range = tuple[tuple[int, int], tuple[int, int]]  # The first and last cells, as row and column.
 
-def read_sheet(stream: BinaryIO, origin: str, reading: ReadOptions) -> Table:
-    """The chosen sheet, else the first visible one that names a text column, or that is in use."""
+
+class _Sheet(NamedTuple):
+    name: str
+    table: Table
+    names_text: bool  # Its header has a text column.
+
+
+def read_workbook(stream: BinaryIO, origin: str, reading: ReadOptions) -> Table:
+    """The chosen sheet, else the first that names a text column and the others with its header."""
+    sheets = _sheets(stream, origin, reading)
+    if not sheets:
+        return rows_to_table(iter(()), origin, reading)
+    main = next((sheet for sheet in sheets if sheet.names_text), sheets[0])
+    others = [sheet for sheet in sheets if sheet is not main]
+    _check_comparable(main, others, origin, reading)
+
+    def read(wanted: list[int]) -> Iterator[Chunk]:
+        places = {sheet.name: _places(sheet.table, main.table, wanted) for sheet in others}
+        places[main.name] = wanted
+        used = [sheet for sheet in sheets if places[sheet.name]]
+        names = [sheet.name for sheet in used]
+        if are_splits(names):
+            raise UserError(
+                f"{origin} has training data and held-out data, in the sheets {_listed(names)}. "
+                "Read one at a time, with --sheet."
+            )
+        if others:
+            log.info(f"{origin}: of {len(sheets)} sheets, reading {_listed(names)}.")
+        for sheet in used:
+            part = sheet.table.origin if len(used) > 1 else ""
+            for chunk in sheet.table.read(places[sheet.name]):
+                yield chunk._replace(origin=part)
+
+    return replace(main.table, origin=origin, read=read)
+
+
+def _check_comparable(
+    main: _Sheet, others: list[_Sheet], origin: str, reading: ReadOptions
+) -> None:
+    """Without a header, nothing shows whether a sheet of the same width has more of the rows."""
+    for sheet in others:
+        has_no_header = reading.no_header or (sheet.table.header_is_data and not sheet.names_text)
+        if has_no_header and len(sheet.table.names) == len(main.table.names) > 1:
+            raise UserError(
+                f"{origin}: the sheet {sheet.name!r} has no header, but as many columns as "
+                f"{main.name!r}. To read both, give them the same header. Or choose with --sheet."
+            )
+
+
+def _places(table: Table, main: Table, wanted: list[int]) -> list[int]:
+    """Where a sheet has the wanted columns, if its header is `main`'s with any more or fewer."""
+    own = list(map(plain, table.names))
+    usual = list(map(plain, main.names))
+    if own == usual:
+        return wanted
+    needed = [usual[at] for at in wanted]
+    is_alike = set(own) <= set(usual) or set(own) >= set(usual)
+    if is_alike and all(own.count(name) == 1 for name in needed):
+        return list(map(own.index, needed))
+    return []
+
+
+def _sheets(stream: BinaryIO, origin: str, reading: ReadOptions) -> list[_Sheet]:
+    """The chosen sheet, else the visible ones that are in use, else the hidden ones."""
     calamine = require("python_calamine", "Reading a workbook")
+
+    def in_use(names: list[str]) -> list[_Sheet]:
+        sheets = []
+        for sheet in map(book.get_sheet_by_name, names):
+            merged = None
+            with suppress(AttributeError, calamine.CalamineError):  # Unknown for .ods.
+                merged = sheet.merged_cell_ranges
+            if sheet.height:
+                part = f"{origin}, sheet {sheet.name!r}" if len(names) > 1 else origin
+                sheets.append(_as_table(sheet, merged or [], part, reading))
+        return [sheet for sheet in sheets if sheet.table.names]
+
     try:
         book = calamine.CalamineWorkbook.from_filelike(stream)
+        if reading.sheet is not None:
+            return in_use([_chosen(book.sheet_names, origin, reading)])
         shown = calamine.SheetVisibleEnum.Visible
-        hidden = {each.name for each in book.sheets_metadata if each.visible != shown}
-        names = sorted(_candidates(book.sheet_names, origin, reading), key=hidden.__contains__)
-        sheet = header = None
-        for name in names:
-            if header is not None or (sheet and name in hidden and sheet.name not in hidden):
-                break
-            if (each := book.get_sheet_by_name(name)).height:
-                header = header_of(list(islice(each.iter_rows(), SAMPLE_ROWS)), reading)
-                sheet = each if header is not None else sheet or each
+        visible = [each.name for each in book.sheets_metadata if each.visible == shown]
+        return in_use(visible) or in_use(book.sheet_names)
     except calamine.CalamineError as error:
         raise UserError(f"{origin} is not a workbook ({error}). Save it again as xlsx.") from error
-    if sheet is None:
-        return rows_to_table(iter(()), origin, reading)
-    if len(book.sheet_names) > 1 and reading.sheet is None:
-        others = ", ".join(repr(name) for name in book.sheet_names if name != sheet.name)
-        log.info(f"{origin}: reading the sheet {sheet.name!r}. --sheet chooses among {others}.")
 
+
+def _as_table(sheet: Any, merged: list[_Range], origin: str, reading: ReadOptions) -> _Sheet:
+    header = header_of(list(islice(sheet.iter_rows(), SAMPLE_ROWS)), reading)
     if reading.no_header:
-        header = -1
-    elif header is None:
-        header = sheet.start[0]
+        first_row = 0
+    else:
+        first_row = 1 + (sheet.start[0] if header is None else header)
 
     def batches() -> Iterator[Rows]:
-        rows, lines = _unmerged_rows(sheet, header), count(1)
+        rows = _unmerged_rows(sheet, [cells for cells in merged if cells[0][0] >= first_row])
+        lines = count(1)
         while cells := list(islice(rows, ROWS_AT_ONCE)):
             yield Rows(cells, list(islice(lines, len(cells))))
 
-    return rows_to_table(batches(), origin, reading)
+    return _Sheet(sheet.name, rows_to_table(batches(), origin, reading), header is not None)
 
 
-def _unmerged_rows(sheet: Any, header: int) -> Iterator[list[Any]]:
-    """Below the header, a merged cell is repeated in each row that it spans and that is in use."""
-    merged = defaultdict(list)  # By first row: the column and the last row.
-    for (top, left), (bottom, _) in getattr(sheet, "merged_cell_ranges", None) or ():
-        if top > header and 0 <= left - sheet.start[1] < sheet.width:
-            merged[top].append((left - sheet.start[1], bottom))
+def _unmerged_rows(sheet: Any, merged: list[_Range]) -> Iterator[list[Any]]:
+    """A merged cell is repeated in each row that it spans and that is in use."""
+    starting = defaultdict(list)  # By first row: the column and the last row.
+    for (top, left), (bottom, _) in merged:
+        if 0 <= left - sheet.start[1] < sheet.width:
+            starting[top].append((left - sheet.start[1], bottom))
     spanning: dict[int, tuple[Any, int]] = {}  # By column: the cell and its last row.
     for at, row in enumerate(sheet.iter_rows()):
         if spanning and filled(row):
             for column, (cell, bottom) in spanning.items():
                 if at <= bottom:
                     row[column] = cell
-        for column, bottom in merged.get(at, ()):
+        for column, bottom in starting.get(at, ()):
             spanning[column] = row[column], bottom
         yield row
 
 
-def _candidates(names: list[str], origin: str, reading: ReadOptions) -> list[str]:
-    if reading.sheet is None:
-        return names
+def _chosen(names: list[str], origin: str, reading: ReadOptions) -> str:
     wanted = str(reading.sheet).casefold()
     found = [name for name in names if name.casefold() == wanted]
     found += [name for position, name in enumerate(names, 1) if str(position) == wanted]
     if not found:
-        sheets = ", ".join(map(repr, names))
         raise UserError(
-            f"{origin} has no sheet {reading.sheet!r}. Pass --sheet and one of {sheets}."
+            f"{origin} has no sheet {reading.sheet!r}. Pass --sheet and one of {_listed(names)}."
         )
-    return found[:1]
+    return found[0]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(repr, names))

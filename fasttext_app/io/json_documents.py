@@ -1,0 +1,237 @@
+"""Finding the rows in JSON that does not give one object for each."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from fasttext_app.errors import UserError, printable
+from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual, plain
+from fasttext_app.io.header import SAMPLE_ROWS
+from fasttext_app.io.options import ReadOptions
+
+Row = dict[str, Any]
+
+_MAX_DEPTH = 8  # How deep in a document its rows are looked for.
+_LISTS_SHOWN = 10
+_TEXT_LIST_NAMES = (*TEXT_NAMES, "queries", "pattern", "example", "phrase", "training_phrase")
+_SPLITS = {"train", "test", "val", "valid", "validation", "dev"}
+
+
+class Names:
+    """Which keys name a text or a label: those that the user or the model gives, or usual ones."""
+
+    def __init__(self, reading: ReadOptions) -> None:
+        self.texts = [str(name) for name in reading.text_column or reading.model_columns]
+        self._sure_texts = _steps(self.texts if reading.text_column else [*self.texts, "text"])
+        self._labels = _steps(reading.label_column)
+
+    def is_surely_text(self, key: str) -> bool:
+        return plain(key) in self._sure_texts
+
+    def is_text(self, key: str) -> bool:
+        return self.is_surely_text(key) or is_usual(key, _TEXT_LIST_NAMES)
+
+    def is_label(self, key: str) -> bool:
+        return plain(key) in self._labels if self._labels else is_usual(key, LABEL_NAMES)
+
+
+def _steps(paths: Iterable[Any]) -> set[str]:
+    return {plain(step) for path in paths for step in (path, *str(path).split("."))}
+
+
+def _keys_of(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(chain.from_iterable(rows[:SAMPLE_ROWS])))
+
+
+def tables_in(document: Any, names: Names) -> dict[str, list[Row]]:
+    """Each set of rows in a file's only value, by its path. None if that value is itself a row."""
+    if isinstance(document, list):
+        return {"": _listed(document, None, names) or [{"text": item} for item in document]}
+    own = [key for key, value in document.items() if isinstance(value, str)]
+    if any(map(names.is_surely_text, own)):
+        return {}
+    tables = dict(_tables(document, (), names))
+    named = {
+        path: rows
+        for path, rows in tables.items()
+        if path and any(text.startswith(f"{path}.") for text in names.texts)
+    }
+    if named:
+        return named
+    with_text = {
+        path: rows
+        for path, rows in tables.items()
+        if any(names.is_text(key) or key == "1" for key in _keys_of(rows))
+    }
+    labelled = {
+        path: rows for path, rows in with_text.items() if any(map(names.is_label, _keys_of(rows)))
+    }
+    inner = [key for value in document.values() if isinstance(value, dict) for key in value]
+    if not labelled and "" not in tables and any(map(names.is_surely_text, inner)):
+        return {path: rows for path, rows in with_text.items() if path in document}
+    if not labelled and any(map(names.is_text, own)) and any(map(names.is_label, own)):
+        return {}
+    return labelled or with_text or tables
+
+
+def chosen_table(tables: dict[str, list[Row]], origin: str, names: Names) -> str:
+    """The path of the only set of rows. Among several, the text column's path must choose."""
+    if len(tables) == 1:
+        return next(iter(tables))
+    first = max(tables, key=lambda path: len(tables[path]))
+    keys = _keys_of(tables[first]) or ["text"]
+    column = next(filter(names.is_text, keys), keys[0])
+    shown = ", ".join(map(repr, list(tables)[:_LISTS_SHOWN]))
+    flag = printable(shlex.join(["--text-column", f"{first}.{column}"]))
+    raise UserError(
+        f"{origin} has {len(tables):,} lists of rows: {shown}. Choose one by the path to its text, "
+        f"as in {flag}."
+    )
+
+
+def _tables(value: Any, path: tuple[str, ...], names: Names) -> Iterator[tuple[str, list[Row]]]:
+    if not isinstance(value, dict) or len(path) > _MAX_DEPTH:
+        return
+    if rows := _columns(value, names) or _by_label(value, names) or _by_key(value, names):
+        yield ".".join(path), rows
+        return
+    for key, inner in value.items():
+        if isinstance(inner, list) and (rows := _listed(inner, value.get("columns"), names)):
+            yield ".".join((*path, key)), rows
+        yield from _tables(inner, (*path, key), names)
+
+
+def _listed(items: list[Any], header: Any, names: Names) -> list[Row]:
+    """A list of objects, or of lists, whose header may be given beside them."""
+    kinds = set(map(type, items))
+    if kinds == {dict}:
+        return items
+    if kinds != {list}:
+        return []
+    if not (isinstance(header, list) and len(header) == len(items[0])):
+        header, items = split_header(items, names)
+    return [named_cells(row, header) for row in items]
+
+
+def split_header(rows: list[Any], names: Names) -> tuple[list[str], list[Any]]:
+    """The first list is a header if it names the text, or both a text and a label."""
+    first = rows[0]
+    if isinstance(first, list) and set(map(type, first)) == {str}:
+        usual = any(map(names.is_text, first)) and any(map(names.is_label, first))
+        if usual or any(names.is_surely_text(key) and not key.isdecimal() for key in first):
+            return first, rows[1:]
+    return [], rows
+
+
+def named_cells(row: list[Any], header: list[Any]) -> Row:
+    """Cells that the header does not name are called by their positions."""
+    return {str(header[at] if at < len(header) else at + 1): cell for at, cell in enumerate(row)}
+
+
+def _columns(value: Row, names: Names) -> list[Row]:
+    """An object of columns: lists of one length or, from pandas, objects with the same keys."""
+    columns = list(value.values())
+    has_text = any(map(names.is_surely_text, value))
+    has_text |= any(map(names.is_text, value)) and any(map(names.is_label, value))
+    if set(map(type, columns)) == {dict}:
+        index = columns[0].keys()
+        if any(column.keys() != index for column in columns):
+            return []
+        if not has_text and not all(map(str.isdecimal, index)):
+            return []
+        columns = [[column[key] for key in index] for column in columns]
+    elif (
+        set(map(type, columns)) != {list}
+        or len(columns) < 2
+        or len(set(map(len, columns))) > 1
+        or (not has_text and all(map(_could_be_rows, columns)))
+    ):
+        return []
+    return [dict(zip(value, cells, strict=True)) for cells in zip(*columns, strict=True)]
+
+
+def _could_be_rows(items: list[Any]) -> bool:
+    """Unlike a column of numbers or of labels, these are objects, lists or differing texts."""
+    kinds = set(map(type, items))
+    if kinds == {str}:
+        return 2 * len(set(items)) > len(items)
+    return kinds in ({dict}, {list})
+
+
+def _by_label(value: Row, names: Names) -> list[Row]:
+    """An object that gives each label a list of texts, or of objects that have no label."""
+    lists = list(value.values())
+    if set(map(type, lists)) != {list} or len(lists) < 2 or any(map(names.is_surely_text, value)):
+        return []
+    if _are_splits(value):
+        return []
+    kinds = set(map(type, chain.from_iterable(lists)))
+    if kinds == {str}:
+        return [{"text": text, "label": label} for label, texts in value.items() for text in texts]
+    if kinds != {dict} or any(text.startswith(f"{key}.") for text in names.texts for key in value):
+        return []
+    keys = [_keys_of(rows) for rows in lists if rows]
+    if any(each != keys[0] for each in keys) or any(map(names.is_label, keys[0])):
+        return []
+    if len(keys[0]) > 1:  # Another field may be the label, under a name of its own.
+        return []
+    return [row | {"label": label} for label, rows in value.items() for row in rows]
+
+
+def _are_splits(keys: Iterable[str]) -> bool:
+    return len(_SPLITS & set(map(plain, keys))) > 1
+
+
+def _by_key(value: Row, names: Names) -> list[Row]:
+    """An object of rows, each under its id or its label. That becomes the column `key`."""
+    rows = list(value.values())
+    if set(map(type, rows)) != {dict} or len(rows) < 2 or _are_splits(value):
+        return []
+    if not all(any(map(names.is_text, row)) for row in rows[:SAMPLE_ROWS]):
+        return []
+    return [{"key": key} | row for key, row in value.items()]
+
+
+def text_list_key(rows: list[Row], names: Names) -> str | None:
+    """The field in which each row lists its label's texts, as a chatbot's intents do.
+
+    A list may also be one text in tokens or paragraphs. But then many rows share each label.
+    """
+    keys = _keys_of(rows)
+    labels = [key for key in keys if names.is_label(key) or key == "key"]
+    lists = [key for key in keys if key not in labels and _lists_texts(rows, key)]
+    if any(names.is_surely_text(key) and key not in lists for key in keys):
+        return None
+    found = [*filter(names.is_surely_text, lists), *filter(names.is_text, lists)]
+    if not found:
+        return None
+    for label in labels:
+        values = [row.get(label) for row in rows]
+        if set(map(type, values)) <= {str, int} and len(rows) <= 2 * len(set(values)):
+            return found[0]
+    return None
+
+
+def _lists_texts(rows: list[Row], key: str) -> bool:
+    """Tokens have no spaces in them. Nor has Chinese, so a name such as `utterances` counts too."""
+    cells = [row[key] for row in rows[:SAMPLE_ROWS] if row.get(key) is not None]
+    if set(map(type, cells)) != {list}:
+        return False
+    texts = list(map(_text_of, chain.from_iterable(cells)))
+    if set(map(type, texts)) != {str}:
+        return False
+    is_plural = key.endswith("s") and is_usual(key, _TEXT_LIST_NAMES)
+    return is_plural or any(" " in text.strip() for text in texts)
+
+
+def _text_of(item: Any) -> Any:
+    return item.get("text") if isinstance(item, dict) else item
+
+
+def one_for_each_text(row: Row, key: str) -> list[Row]:
+    """The rows that one with a list of texts stands for. Each also has its text under `text`."""
+    items = row.get(key)
+    if not isinstance(items, list):
+        items = [items]
+    return [row | {key: item, "text": _text_of(item)} for item in items]

@@ -1,0 +1,128 @@
+"""Refusing standard input, or a file of an unknown extension, that is not lines of text."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BufferedReader
+from itertools import islice
+from pathlib import PurePath
+
+from fasttext_app.errors import MissingFlags, UserError
+from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual, plain
+from fasttext_app.io.formats import FORMATS_READ
+from fasttext_app.io.options import ReadOptions
+from fasttext_app.io.streams import Block, read_blocks
+from fasttext_app.native.characters import LABEL_PREFIX
+
+_SAMPLE_LINES = 50
+_LINES_OF_PROOF = 3  # How many rows under unusual names show that these are a header.
+_SIGNATURES = {
+    b"PAR1\x15": "parquet",
+    b"ARROW1\0": "arrow",
+    b"\xff\xff\xff\xff": "arrow",
+    b"\xd0\xcf\x11\xe0": "xlsx",
+    b"PK\x03\x04": "xlsx",
+}
+_UNREAD_SIGNATURES = (b"SQLite format 3\0", b"%PDF-", b"<?xml ", b"Obj\x01")
+_UNREAD_EXTENSIONS = re.compile(
+    r"\.(ya?ml|xml|arff|conllu?|db|sqlite3?|duckdb|docx?|pdf|avro|orc|pkl|pickle|npy|npz|h5|rds)"
+    r"(\.(gz|bz2|xz|zstd?))?$",
+    re.IGNORECASE,
+)
+_NAME = re.compile(r"[\w.-]*", re.ASCII)
+_LABEL = re.compile(rf"(^|\s){LABEL_PREFIX}")
+
+
+def read_plain_blocks(
+    stream: BufferedReader, path: PurePath, origin: str, reading: ReadOptions
+) -> Iterator[Block]:
+    """As `read_blocks`. Unless `--input-format` says that these are lines, the first are checked."""
+    blocks = read_blocks(stream, origin, reading.encoding)
+    if not reading.input_format:
+        start = stream.peek(32) if hasattr(stream, "peek") else b""
+        _check_kind(start, path, origin)
+        first = next(blocks)
+        lines = [line.decode() for line in first.data.split(b"\n", _SAMPLE_LINES)[:-1]]
+        lines = [line for line in lines if line.strip()]
+        if lines and (form := "jsonl" if _is_json(lines) else _table_format(lines, reading)):
+            raise _looks_like(form, f"{origin} starts with {lines[0].strip()[:80]!r}, and")
+        yield first
+    yield from blocks
+
+
+def _check_kind(start: bytes, path: PurePath, origin: str) -> None:
+    if start.startswith(_UNREAD_SIGNATURES) or _UNREAD_EXTENSIONS.search(path.name):
+        raise UserError(
+            f"{origin} is in a format that is not read. {FORMATS_READ} "
+            "If each of its lines is a text, pass --input-format fasttext."
+        )
+    for signature, form in _SIGNATURES.items():
+        if start.startswith(signature):
+            error = MissingFlags(
+                f"{origin} is not text. If it is a zip, give a file whose name ends in .zip. "
+                f"Otherwise pass --input-format {form}."
+                if signature.startswith(b"PK")
+                else f"{origin} is not text. Pass --input-format {form}."
+            )
+            error.flags = ("--input-format", form)
+            raise error
+
+
+def _looks_like(form: str, subject: str) -> MissingFlags:
+    error = MissingFlags(
+        f"{subject} looks like {'JSON' if form == 'jsonl' else form.upper()}. Pass --input-format "
+        f"{form}. If each of its lines is a text, pass --input-format fasttext."
+    )
+    error.flags = ("--input-format", form)
+    return error
+
+
+def _is_json(lines: list[str]) -> bool:
+    """Whether the lines are objects and arrays with strings in them, of which the last may be cut."""
+    text = "\n".join(lines).strip()
+    if not text.startswith(("{", "[")) or '"' not in text:
+        return False
+    decoder = json.JSONDecoder()
+    while text.startswith(("{", "[")):
+        try:
+            text = text[decoder.raw_decode(text)[1] :].lstrip()
+        except json.JSONDecodeError as error:
+            return error.pos >= len(text)
+        except (ValueError, RecursionError):
+            return False
+    return not text
+
+
+def _table_format(lines: list[str], reading: ReadOptions) -> str | None:
+    """`csv` or `tsv`, if the first line is a header and the rows under it have its width."""
+    if _LABEL.search(lines[0]):
+        return None
+    sure = ["text", *map(plain, reading.model_columns)]
+    if len(lines) > 1 and lines[0].strip().strip('"') in ("text", *reading.model_columns):
+        return "csv"
+    for delimiter in filter(lines[0].__contains__, "\t,;|"):
+        rows: list[list[str]] = []
+        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+        with suppress(csv.Error):
+            reader = csv.reader(lines, delimiter=delimiter, quoting=quoting)
+            rows.extend(islice(reader, _SAMPLE_LINES))
+        if not rows or len(rows[0]) < 2:
+            continue
+        header = [cell.strip('"') for cell in rows[0]]
+        even = [row for row in rows[1:] if len(row) == len(header)]
+        has_text = any(is_usual(cell, (*sure, *TEXT_NAMES)) for cell in header)
+        has_label = any(is_usual(cell, LABEL_NAMES) for cell in header)
+        is_prose = any(cell.startswith(" ") for cell in header)
+        if has_text and has_label and not is_prose:
+            is_header = True
+        elif has_text and (has_label or not is_prose):
+            is_header = 2 * len(even) >= len(rows) - 1 and (bool(even) or not is_prose)
+        else:
+            has_prose = any(not _NAME.fullmatch(cell) for row in even for cell in row)
+            is_table = len(even) >= max(_LINES_OF_PROOF, 0.9 * (len(rows) - 1))
+            is_header = is_table and has_prose and all(map(_NAME.fullmatch, header))
+        if is_header:
+            return "tsv" if delimiter == "\t" else "csv"
+    return None
