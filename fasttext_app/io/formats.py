@@ -6,8 +6,8 @@ from pathlib import PurePath
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
-from fasttext_app.io.streams import COMPRESSIONS
 from fasttext_app.io.table import Table
+from fasttext_app.storage.compression import COMPRESSIONS
 
 if TYPE_CHECKING:
     from fasttext_app.io.options import ReadOptions

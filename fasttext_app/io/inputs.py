@@ -18,14 +18,13 @@ from fasttext_app.io.lines import read_lines
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.partitions import named_columns, partitions_of, with_partitions
 from fasttext_app.io.paths import Source, locate, read_documents
+from fasttext_app.io.plain_text import read_plain_blocks
 from fasttext_app.io.streams import read_blocks
 from fasttext_app.io.table import Chunk, Table
 from fasttext_app.native import arrow
 from fasttext_app.storage.files import PathLike
 from fasttext_app.storage.input_file import InputFile
 from fasttext_app.storage.listing import one_file
-
-log = logging.getLogger(__name__)
 
 _PLAIN = ReadOptions()
 
@@ -37,7 +36,8 @@ def read_texts(paths: Sequence[PathLike], reading: ReadOptions = _PLAIN) -> Iter
 
 def read_examples(paths: Sequence[PathLike], reading: ReadOptions = _PLAIN) -> Iterator[Batch]:
     """The rows with a label and a text, for training and evaluation."""
-    sources, reader = locate(paths, reading, labelled=True), TableReader(reading)
+    sources = locate(paths, reading, labelled=True)
+    reader = TableReader(reading)
     if reading.labels_file is None:
         return labelled(_read(sources, reader, with_labels=True), reading)
     texts = _read(sources, reader, with_labels=False)
@@ -46,31 +46,19 @@ def read_examples(paths: Sequence[PathLike], reading: ReadOptions = _PLAIN) -> I
 
 def _read(sources: list[Source], reader: TableReader, with_labels: bool) -> Iterator[Batch]:
     for source in sources:
-        if with_labels and source.null_label and not reader.reading.empty_means_none:
-            yield from _labelled_only(source, reader)
-            continue
-        yield empty_batch(source.origin)
+        yield replace(empty_batch(source.origin), null_partition=source.null_label)
         for batch in _batches(source, reader, with_labels and not source.overrides):
+            if not len(batch):
+                continue
+            if source.null_label:
+                batch = replace(batch, null_partition=True)
             if with_labels and source.label and (source.overrides or not batch.has_labels):
-                note = "taking the labels from the folders' names"
-                if not source.overrides and len(batch):
+                if not source.overrides:
+                    note = "taking the labels from the folders' names"
                     reader.say(logging.INFO, source.origin, note, f", such as {source.label!r}.")
                 names = arrow.strings([source.label] * len(batch))
                 batch = replace(batch, labels=arrow.lists(names, np.arange(len(batch) + 1)))
-            if len(batch):
-                yield batch
-
-
-def _labelled_only(source: Source, reader: TableReader) -> Iterator[Batch]:
-    """Unlike any other input, a null partition may have no labelled row at all."""
-    skipped = 0
-    for batch in _batches(source, reader, labels=True):
-        if len(batch.labels.flatten()):
             yield batch
-        else:
-            skipped += len(batch)
-    if skipped:
-        log.warning(f"{source.origin}: skipped the rows with no label, {skipped:,} in all.")
 
 
 def _batches(source: Source, reader: TableReader, labels: bool) -> Iterator[Batch]:
@@ -89,7 +77,7 @@ def _batches(source: Source, reader: TableReader, labels: bool) -> Iterator[Batc
             if form.reader:
                 yield from _rows(form.read(stream, origin, reading), path, source, reader, labels)
                 continue
-            lines = read_lines(read_blocks(stream, origin, reading.encoding), origin, labels)
+            lines = read_lines(read_plain_blocks(stream, path, origin, reading), origin, labels)
             if named_columns(reading) or partitions_of(path).keys() & reading.model_columns:
                 table = _lines_as_table(lines, file, source.self_labelled)
                 yield from _rows(table, path, source, reader, labels)
@@ -136,7 +124,9 @@ def _paired(batches: Iterator[Batch], file: InputFile, reader: TableReader) -> I
         names, file.origin, np.arange(len(lines)) + 1
     )
     says_none = np.append(np.zeros(len(lines), np.bool_) if says_none is None else says_none, False)
-    offsets, done, texts = arrow.to_numpy(labels.offsets), 0, 0
+    offsets = arrow.to_numpy(labels.offsets)
+    done = 0
+    texts = 0  # The number of the last row that is not blank.
     for batch in batches:
         rows = np.arange(done, done + len(batch) + 1).clip(max=len(lines))
         if len(filled := np.flatnonzero(~batch.blank())):
