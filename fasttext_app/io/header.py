@@ -111,15 +111,18 @@ def _has_row_names(rows: list[list[Any]], width: int) -> bool:
 
 
 def _is_data(header: list[Any], rows: list[list[Any]]) -> bool:
-    """Whether a first row without a usual text name is like the rows under it."""
+    """Whether a first row is like the rows under it."""
     names = [str(cell).strip() for cell in header]
-    if any(is_usual(name, TEXT_NAMES[:1]) for name in names):
+    if any(is_usual(name, (TEXT_NAMES[0], LABEL_NAMES[0])) for name in names):
         return False
     if [*filter(None, names)] == [str(at) for at in range(filled(names))]:  # pandas's default.
         return False
     rows = [row for row in rows if len(row) == len(header) and row != header]
     columns = [Counter(column) for column in zip(*rows, strict=True)]
-    if any(cell != "" and cell in counts for cell, counts in zip(header, columns, strict=False)):
+    repeats = [counts[cell] for cell, counts in zip(header, columns, strict=False) if cell != ""]
+    if any(is_usual(name, TEXT_NAMES) for name in names):  # As a label such as `question` is.
+        return max(repeats, default=0) > 1
+    if any(repeats):
         return True
     if any(len(counts) > 1 and min(counts.values()) > 2 for counts in columns):
         return False  # Each value of this column repeats, so one that does not is its name.
@@ -153,7 +156,8 @@ def _order_of(header: list[Any], names: list[str], place: str) -> list[int] | No
     wanted = _keys(names)
     if keys[: len(wanted)] == wanted:
         return None
-    if sorted(keys[: len(wanted)]) != sorted(wanted) or len(set(wanted)) < len(wanted):
+    is_same = sorted(keys[: len(wanted)]) == sorted(wanted) and not any(keys[len(wanted) :])
+    if not is_same or len(set(wanted)) < len(wanted):
         raise UserError(
             f"{place}: {header!r:.200} is another header, with other columns. "
             "Put the rows from there on in a file of their own."

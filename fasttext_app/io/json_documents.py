@@ -141,13 +141,11 @@ def _columns(value: Row, names: Names) -> list[Row]:
         if not has_text and not all(map(str.isdecimal, index)):
             return []
         columns = [[column[key] for key in index] for column in columns]
-    elif (
-        set(map(type, columns)) != {list}
-        or len(columns) < 2
-        or len(set(map(len, columns))) > 1
-        or (not has_text and all(map(_could_be_rows, columns)))
-    ):
-        return []
+    else:
+        if set(map(type, columns)) != {list} or len(set(map(len, columns))) > 1:
+            return []
+        if len(columns) < 2 or (not has_text and all(map(_could_be_rows, columns))):
+            return []
     return [dict(zip(value, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
@@ -174,9 +172,8 @@ def _by_label(value: Row, names: Names) -> list[Row]:
     keys = [_keys_of(rows) for rows in lists if rows]
     if any(each != keys[0] for each in keys) or any(map(names.is_label, keys[0])):
         return []
-    if len(keys[0]) > 1:  # Another field may be the label, under a name of its own.
-        return []
-    return [row | {"label": label} for label, rows in value.items() for row in rows]
+    column = "label" if len(keys[0]) == 1 else "key"  # Another field may be the label.
+    return [row | {column: label} for label, rows in value.items() for row in rows]
 
 
 def _are_splits(keys: Iterable[str]) -> bool:
@@ -201,9 +198,13 @@ def text_list_key(rows: list[Row], names: Names) -> str | None:
     keys = _keys_of(rows)
     labels = [key for key in keys if names.is_label(key) or key == "key"]
     lists = [key for key in keys if key not in labels and _lists_texts(rows, key)]
-    if any(names.is_surely_text(key) and key not in lists for key in keys):
+    others = [key for key in keys if key not in lists]
+    if any(map(names.is_surely_text, others)):
         return None
-    found = [*filter(names.is_surely_text, lists), *filter(names.is_text, lists)]
+    others = [key for key in others if key != "description"]  # It may describe the label.
+    found = [*filter(names.is_surely_text, lists)]
+    if not found and not any(map(names.is_text, others)):
+        found = [*filter(names.is_text, lists)]
     if not found:
         return None
     for label in labels:

@@ -36,6 +36,7 @@ _ABSENT = object()
 _START_BYTES = 1024
 _DOCUMENT_START = re.compile(r"\ufeff?\s*(\[|\{[ \t]*[\r\n])")
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
+_ARRAY_OF_OBJECTS = re.compile(r"\[\s*\{")
 _ARRAY_OF_ROWS = re.compile(r"\[\s*(?:[\[\]{]|\Z)")  # Any other array is a row itself.
 # The group is a lone surrogate. What comes before it only passes over backslashes and pairs.
 _ESCAPES = re.compile(r"\\(?:\\|u(?i:d[89ab]..)\\u(?i:d[c-f]..)|(u(?i:d[89a-f][0-9a-f]{2})))")
@@ -82,7 +83,8 @@ def read_json(stream: io.BufferedReader, origin: str, reading: ReadOptions) -> T
     names = Names(reading)
     key, batches = _unwrapped((batch for batch in batches if batch.rows), origin, names)
     table = object_table(_as_objects(batches, origin, names), origin)
-    return replace(table, syntax="json", key=key, hint=FORMATS_READ)
+    hint = "" if any(map(names.is_text, table.names)) else FORMATS_READ
+    return replace(table, syntax="json", key=key, hint=hint)
 
 
 def _unwrapped(batches: Iterator[Rows], origin: str, names: Names) -> tuple[str, Iterator[Rows]]:
@@ -185,7 +187,7 @@ def _read_document(stream: io.BufferedReader, origin: str, encoding: str) -> Ite
                     in_array = not in_array
                     at += 1
                     continue
-                if text[at] != "[":
+                if text[at] != "[" or _ARRAY_OF_OBJECTS.match(text, at):
                     raise invalid(f"{text[at : at + 20]!r} is not an object of the array", line)
             try:
                 row, end = _DECODER.raw_decode(text, at)

@@ -17,7 +17,7 @@ from fasttext_app.io.streams import Block, read_blocks
 from fasttext_app.native.characters import LABEL_PREFIX
 
 _SAMPLE_LINES = 50
-_LINES_OF_PROOF = 3  # How many rows under unusual names show that these are a header.
+_LINES_OF_PROOF = 3  # This many lines of JSON, or rows of one width, are not chance.
 _SIGNATURES = {
     b"PAR1\x15": "parquet",
     b"ARROW1\0": "arrow",
@@ -31,6 +31,7 @@ _UNREAD_EXTENSIONS = re.compile(
     r"(\.(gz|bz2|xz|zstd?))?$",
     re.IGNORECASE,
 )
+_IF_LINES = " If each of its lines is a text, pass --input-format fasttext."
 _NAME = re.compile(r"[\w.-]*", re.ASCII)
 _LABEL = re.compile(rf"(^|\s){LABEL_PREFIX}")
 
@@ -38,61 +39,54 @@ _LABEL = re.compile(rf"(^|\s){LABEL_PREFIX}")
 def read_plain_blocks(
     stream: BufferedReader, path: PurePath, origin: str, reading: ReadOptions
 ) -> Iterator[Block]:
-    """As `read_blocks`. Unless `--input-format` says that these are lines, the first are checked."""
+    """As `read_blocks`. The first lines are checked, unless `--input-format` was given."""
     blocks = read_blocks(stream, origin, reading.encoding)
     if not reading.input_format:
         start = stream.peek(32) if hasattr(stream, "peek") else b""
         _check_kind(start, path, origin)
-        first = next(blocks)
-        lines = [line.decode() for line in first.data.split(b"\n", _SAMPLE_LINES)[:-1]]
-        lines = [line for line in lines if line.strip()]
+        head = [next(blocks)]
+        if head[0].line_count < _SAMPLE_LINES and not head[0].awaited:
+            head.extend(islice(blocks, 1))  # A last line with no line end comes by itself.
+        data = b"".join(block.data for block in head)
+        lines = [line.decode() for line in data.split(b"\n", _SAMPLE_LINES)[:-1] if line.strip()]
         if lines and (form := "jsonl" if _is_json(lines) else _table_format(lines, reading)):
-            raise _looks_like(form, f"{origin} starts with {lines[0].strip()[:80]!r}, and")
-        yield first
+            problem = f"{origin} starts with {lines[0].strip()[:80]!r}, and seems to have columns."
+            raise _needs_format(form, problem, _IF_LINES)
+        yield from head
     yield from blocks
 
 
 def _check_kind(start: bytes, path: PurePath, origin: str) -> None:
     if start.startswith(_UNREAD_SIGNATURES) or _UNREAD_EXTENSIONS.search(path.name):
-        raise UserError(
-            f"{origin} is in a format that is not read. {FORMATS_READ} "
-            "If each of its lines is a text, pass --input-format fasttext."
-        )
+        raise UserError(f"{origin} is in a format that is not read. {FORMATS_READ}{_IF_LINES}")
     for signature, form in _SIGNATURES.items():
         if start.startswith(signature):
-            error = MissingFlags(
-                f"{origin} is not text. If it is a zip, give a file whose name ends in .zip. "
-                f"Otherwise pass --input-format {form}."
-                if signature.startswith(b"PK")
-                else f"{origin} is not text. Pass --input-format {form}."
-            )
-            error.flags = ("--input-format", form)
-            raise error
+            zipped = " If it is a zip, name it *.zip instead." if start.startswith(b"PK") else ""
+            raise _needs_format(form, f"{origin} is not text.", zipped)
 
 
-def _looks_like(form: str, subject: str) -> MissingFlags:
-    error = MissingFlags(
-        f"{subject} looks like {'JSON' if form == 'jsonl' else form.upper()}. Pass --input-format "
-        f"{form}. If each of its lines is a text, pass --input-format fasttext."
-    )
+def _needs_format(form: str, problem: str, otherwise: str) -> MissingFlags:
+    error = MissingFlags(f"{problem} Pass --input-format {form}.{otherwise}")
     error.flags = ("--input-format", form)
     return error
 
 
 def _is_json(lines: list[str]) -> bool:
-    """Whether the lines are objects and arrays with strings in them, of which the last may be cut."""
+    """Whether the lines are objects and arrays that hold strings. The last may be cut short."""
     text = "\n".join(lines).strip()
-    if not text.startswith(("{", "[")) or '"' not in text:
+    if not text.startswith(("{", "[")) or '"' not in "".join(lines[:_LINES_OF_PROOF]):
         return False
     decoder = json.JSONDecoder()
-    while text.startswith(("{", "[")):
+    for _ in range(_LINES_OF_PROOF):
+        if not text.startswith(("{", "[")):
+            return not text
         try:
             text = text[decoder.raw_decode(text)[1] :].lstrip()
         except json.JSONDecodeError as error:
             return error.pos >= len(text)
         except (ValueError, RecursionError):
             return False
-    return not text
+    return True
 
 
 def _table_format(lines: list[str], reading: ReadOptions) -> str | None:

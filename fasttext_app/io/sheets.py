@@ -33,7 +33,7 @@ def read_workbook(stream: BinaryIO, origin: str, reading: ReadOptions) -> Table:
         return rows_to_table(iter(()), origin, reading)
     main = next((sheet for sheet in sheets if sheet.names_text), sheets[0])
     others = [sheet for sheet in sheets if sheet is not main]
-    _check_comparable(main, others, origin, reading)
+    _check_headers(main, others, origin, reading)
 
     def read(wanted: list[int]) -> Iterator[Chunk]:
         places = {sheet.name: _places(sheet.table, main.table, wanted) for sheet in others}
@@ -55,12 +55,12 @@ def read_workbook(stream: BinaryIO, origin: str, reading: ReadOptions) -> Table:
     return replace(main.table, origin=origin, read=read)
 
 
-def _check_comparable(
+def _check_headers(
     main: _Sheet, others: list[_Sheet], origin: str, reading: ReadOptions
 ) -> None:
     """Without a header, nothing shows whether a sheet of the same width has more of the rows."""
     for sheet in others:
-        has_no_header = reading.no_header or (sheet.table.header_is_data and not sheet.names_text)
+        has_no_header = reading.no_header or sheet.table.header_is_data
         if has_no_header and len(sheet.table.names) == len(main.table.names) > 1:
             raise UserError(
                 f"{origin}: the sheet {sheet.name!r} has no header, but as many columns as "
@@ -109,10 +109,8 @@ def _sheets(stream: BinaryIO, origin: str, reading: ReadOptions) -> list[_Sheet]
 
 def _as_table(sheet: Any, merged: list[_Range], origin: str, reading: ReadOptions) -> _Sheet:
     header = header_of(list(islice(sheet.iter_rows(), SAMPLE_ROWS)), reading)
-    if reading.no_header:
-        first_row = 0
-    else:
-        first_row = 1 + (sheet.start[0] if header is None else header)
+    header_row = sheet.start[0] if header is None else header
+    first_row = 0 if reading.no_header else header_row + 1
 
     def batches() -> Iterator[Rows]:
         rows = _unmerged_rows(sheet, [cells for cells in merged if cells[0][0] >= first_row])
@@ -120,7 +118,9 @@ def _as_table(sheet: Any, merged: list[_Range], origin: str, reading: ReadOption
         while cells := list(islice(rows, ROWS_AT_ONCE)):
             yield Rows(cells, list(islice(lines, len(cells))))
 
-    return _Sheet(sheet.name, rows_to_table(batches(), origin, reading), header is not None)
+    table = rows_to_table(batches(), origin, reading)
+    names_text = header is not None and not (reading.no_header or table.header_is_data)
+    return _Sheet(sheet.name, table, names_text)
 
 
 def _unmerged_rows(sheet: Any, merged: list[_Range]) -> Iterator[list[Any]]:

@@ -137,7 +137,9 @@ def test_a_workbooks_sheets_title_and_numbers(tmp_path, caplog):
     for row in (["text", "label"], [12, "007"]):
         (book["More"] if "More" in book else book.create_sheet("More")).append(row)
     book.save(path := tmp_path / "a.xlsx")
-    assert examples(path) == [("a", ["1"])] and "starting at line 5" in caplog.text
+    assert examples(path, skip_empty=True) == [("a", ["1"]), ("12", ["007"])]
+    with pytest.raises(UserError, match=r"sheet 'Sheet'.*line 5"):
+        examples(path)
     assert examples(path, sheet="more") == examples(path, sheet=2) == [("12", ["007"])]
     with pytest.raises(UserError, match="one of 'Sheet', 'More'"):
         examples(path, sheet="absent")

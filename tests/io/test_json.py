@@ -85,8 +85,7 @@ def test_a_bad_array_is_named(tmp_path, content, message):
 @pytest.mark.parametrize("indent", [None, 2])
 def test_an_object_of_columns_is_not_taken_for_one_row(tmp_path, indent):
     content = json.dumps({"text": ["a", "b"], "label": ["x", "y"]}, indent=indent) + "\n"
-    with pytest.raises(UserError, match="one object of columns"):
-        examples(written(tmp_path / "a.json", content))
+    assert examples(written(tmp_path / "a.json", content)) == [("a", ["x"]), ("b", ["y"])]
     assert examples(written(tmp_path / "a.json", content * 2)) == [("a b", ["x", "y"])] * 2
 
 

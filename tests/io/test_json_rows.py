@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fasttext_app.io import json_rows
 from fasttext_app.io.json_rows import JsonRows, json_numbers, quoted
-from fasttext_app.io.jsonl import parse_object
+from fasttext_app.io.jsonl import parse_object, value_at
 from fasttext_app.io.outputs import to_json
 from fasttext_app.native import arrow
 
@@ -37,12 +37,6 @@ def containers(values):
 values = st.recursive(strings | st.sampled_from(SCALARS), containers, max_leaves=6)
 starts = st.sampled_from(["", "", " ", "\ufeff"])
 lines = st.tuples(starts, objects(values), spaces).map(lambda parts: "".join(parts).encode())
-
-
-def value_at(row, field, default):
-    for key in field:
-        row = row.get(key, default) if isinstance(row, dict) else default
-    return row
 
 
 def assert_read_as_python_reads(data):

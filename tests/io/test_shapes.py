@@ -284,7 +284,7 @@ def test_lines_that_only_look_like_a_table_pass(tmp_path, lines):
     ],
 )
 def test_a_format_that_is_not_read_gets_the_list_of_those_that_are(tmp_path, name, content):
-    with pytest.raises(UserError, match="formats that are read are .*CSV"):
+    with pytest.raises(UserError, match=r"formats that are read are .*CSV"):
         texts(written(tmp_path / name, content))
 
 
