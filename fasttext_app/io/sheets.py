@@ -55,9 +55,7 @@ def read_workbook(stream: BinaryIO, origin: str, reading: ReadOptions) -> Table:
     return replace(main.table, origin=origin, read=read)
 
 
-def _check_headers(
-    main: _Sheet, others: list[_Sheet], origin: str, reading: ReadOptions
-) -> None:
+def _check_headers(main: _Sheet, others: list[_Sheet], origin: str, reading: ReadOptions) -> None:
     """Without a header, nothing shows whether a sheet of the same width has more of the rows."""
     for sheet in others:
         has_no_header = reading.no_header or sheet.table.header_is_data

@@ -111,7 +111,7 @@ def test_a_document_on_one_line_may_be_longer_than_a_text(tmp_path):
     "row",
     [
         {"text": "a b", "label": "x", "entities": [{"text": "a", "label": "NAME"}]},
-        {"content": "a b", "category": "x", "comments": [{"text": "nice"}]},
+        {"content": "a b", "category": "x", "replies": [{"text": "nice"}]},
         {"text": ["a", "b"], "label": "x"},
     ],
 )
