@@ -1,4 +1,4 @@
-"""Hold-out and folds: stratified by label, and with each text's copies on one side.
+"""Hold-out and folds: stratified by label, and with copies and near copies on one side.
 
 A split depends on the examples and the seed. It does not depend on their order, so it is the same
 whether the data set is in memory or shuffled on disk.
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
+from fasttext_app.data.near_copies import LARGEST_GROUP, Sketcher, groups_of
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import COLUMNS
 from fasttext_app.native.arrow import offsets_of
@@ -22,6 +23,12 @@ from fasttext_app.tasks import true_labels
 FOLDS = 5
 MAX_HELD_OUT = 1_000_000  # Examples. More would slow each epoch, and tell no more.
 _MAX_CANDIDATES = 2 * MAX_HELD_OUT  # A larger data set is sampled by hash before it is stratified.
+
+_NEAR = 0.45  # The similarity from which two texts stay on one side of a split.
+_SAME = 0.85  # From this similarity, a training text is a copy of a validation text.
+_GROUP_SHARE = 0.1  # Of the texts. A larger group would leave the folds too uneven.
+_SMALL_GROUP = 5  # So many near copies stay together, however small the data is.
+_TEXTS_AT_ONCE = 200_000  # Of the training data, that are compared with the validation data.
 
 Keys = NDArray[np.uint64]
 
@@ -41,27 +48,39 @@ class HoldOut(NamedTuple):
 
 
 class Stratifier:
-    """Gives each example a position from 0 to 1, spread evenly in each label. Copies share one."""
+    """Gives each example a position from 0 to 1, spread evenly in each label.
 
-    def __init__(self, keys: Keys, targets: Ragged, seed: int) -> None:
+    The examples of one group share a position. By default a group is the copies of a text.
+    """
+
+    def __init__(
+        self, keys: Keys, targets: Ragged, seed: int, groups: np.ndarray | None = None
+    ) -> None:
         random = np.random.default_rng([seed, 2**32])  # A stream apart from those of the epochs.
-        _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
-        labels, counts = take(targets, firsts), np.bincount(targets.values)
+        groups = keys if groups is None else groups
+        _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
+        texts = np.bincount(groups[np.unique(keys, return_index=True)[1]])  # In each group.
+        labels = take(targets, firsts)
+        counts = np.bincount(targets.values)
         rarity = counts[labels.values] * len(counts) + labels.values
         strata = np.minimum.reduceat(rarity, labels.offsets[:-1]) % len(counts)  # The rarest label.
 
         order = np.lexsort((random.random(len(strata)), strata))
-        sizes = np.bincount(strata)
-        ranks = np.argsort(order) - offsets_of(sizes)[strata]
-        self.positions = ((ranks + random.random(len(sizes))[strata]) / sizes[strata])[groups]
-        self._keys, self._targets = keys, targets
+        sizes = np.bincount(strata, texts).astype(np.int64)
+        texts_before = offsets_of(texts[order])[np.argsort(order)] - offsets_of(sizes)[strata]
+        shifts = random.random(len(sizes))[strata]
+        self.positions = ((texts_before + shifts * texts) / sizes[strata])[groups]
+        self._keys = keys
+        self._targets = targets
 
     @classmethod
     def of(cls, dataset: EncodedDataset, seed: int, sampled: float = 1) -> "Stratifier":
         """Of the `sampled` share of the texts, sorted so that their order cannot matter."""
-        keys, targets = _keys_and_targets(dataset, sampled, seed)
+        keys, targets, sketches = _described(dataset, sampled, seed)
         order = np.lexsort((row_keys(targets), keys))
-        return cls(keys[order], take(targets, order), seed)
+        _, firsts, texts = np.unique(keys[order], return_index=True, return_inverse=True)
+        groups = _near_copies(sketches, order[firsts])[texts]
+        return cls(keys[order], take(targets, order), seed, groups)
 
     def between(self, start: float, stop: float, keeps_labels: bool = True) -> HoldOut:
         """The examples from `start` to `stop`. With `keeps_labels`, never all of one label's."""
@@ -88,7 +107,7 @@ def hold_out(dataset: EncodedDataset, share: float, seed: int) -> HoldOut:
 
 def hold_out_in_order(dataset: EncodedDataset, share: float, seed: int) -> HoldOut:
     """The split of a version 1 checkpoint, which broke ties by the examples' order."""
-    return Stratifier(*_keys_and_targets(dataset, 1, seed), seed).between(0, share)
+    return Stratifier(*_described(dataset, 1, seed)[:2], seed).between(0, share)
 
 
 def folds(
@@ -107,8 +126,19 @@ def folds(
 
 
 def copies_of(validation: EncodedDataset, dataset: EncodedDataset) -> HoldOut:
-    """The examples of `dataset` that repeat a text of `validation`, which has the same encoder."""
-    return HoldOut(np.intersect1d(dataset_keys(validation), dataset_keys(dataset)))
+    """The examples of `dataset` that repeat a text of `validation`, which has the same encoder.
+
+    A copy may differ by a number. A text that is only alike is kept, as new texts have such too.
+    """
+    sketcher = Sketcher(dataset)
+    found = [np.empty(0, np.uint64)]
+    for held_keys, held in _sketched(validation, sketcher, len(validation)):
+        for keys, sketches in _sketched(dataset, sketcher, max(len(held), _TEXTS_AT_ONCE)):
+            order = np.append(np.argsort(held_keys), len(held) + np.argsort(keys))
+            groups = groups_of(concatenate([held, sketches]), order, _SAME, len(order))
+            found.append(np.sort(keys)[groups[len(held) :] < len(held)])
+            found.append(np.intersect1d(keys, held_keys))
+    return HoldOut(np.unique(np.concatenate(found)))
 
 
 def text_keys(ids: Ragged) -> Keys:
@@ -128,14 +158,42 @@ def row_keys(rows: Ragged, per: int = 1, counts: np.ndarray | None = None) -> Ke
     return keys.view(np.uint64)
 
 
-def _keys_and_targets(dataset: EncodedDataset, sampled: float, seed: int) -> tuple[Keys, Ragged]:
-    keys, targets, offset = [], [], np.random.default_rng(seed).random()
+def _described(dataset: EncodedDataset, sampled: float, seed: int) -> tuple[Keys, Ragged, Ragged]:
+    """The keys, labels and sketches of the `sampled` share of the texts."""
+    sketcher = Sketcher(dataset)
+    offset = np.random.default_rng(seed).random()
+    keys, targets, sketches = [], [], []
     for batch in dataset.batches():
         batch_keys = text_keys(batch.ids)
-        chosen = (batch_keys / 2.0**64 + offset) % 1 < sampled
+        batch_sketches = sketcher(batch.ids)
+        chosen = np.ones(len(batch), np.bool_)
+        if sampled < 1:
+            chosen = (sketcher.draws(batch_sketches, batch_keys) + offset) % 1 < sampled
         keys.append(batch_keys[chosen])
         targets.append(true_labels(select(batch.targets, chosen), at_least_one=True))
-    return np.concatenate(keys), concatenate(targets)
+        sketches.append(select(batch_sketches, chosen))
+    return np.concatenate(keys), concatenate(targets), concatenate(sketches)
+
+
+def _near_copies(sketches: Ragged, distinct: NDArray[np.int64]) -> NDArray[np.int32]:
+    """The group of each of the `distinct` texts."""
+    largest = min(max(int(_GROUP_SHARE * len(distinct)), _SMALL_GROUP), LARGEST_GROUP)
+    return groups_of(sketches, distinct, _NEAR, largest)
+
+
+def _sketched(
+    dataset: EncodedDataset, sketcher: Sketcher, count: int
+) -> Iterator[tuple[Keys, Ragged]]:
+    """The texts' keys and sketches, about `count` at a time."""
+    keys, sketches = [], []
+    for batch in dataset.batches():
+        keys.append(text_keys(batch.ids))
+        sketches.append(sketcher(batch.ids))
+        if sum(map(len, keys)) >= count:
+            yield np.concatenate(keys), concatenate(sketches)
+            keys, sketches = [], []
+    if keys:
+        yield np.concatenate(keys), concatenate(sketches)
 
 
 @kernel

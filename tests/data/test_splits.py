@@ -37,7 +37,8 @@ def test_a_split_keeps_copies_together_and_every_label_in_training(rows):
 
 
 def test_a_split_takes_its_share_of_each_label():
-    dataset = dataset_of(TEXTS, LABELS)
+    unlike = [f"first{n} second{n}" for n in range(len(LABELS))]  # Near copies move together.
+    dataset = dataset_of(unlike, LABELS)
     _, held = dataset.split(hold_out(dataset, 0.25, 0).marks, 1)
     assert held.stats.label_counts.tolist() == [8] * 8
 

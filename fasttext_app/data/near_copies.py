@@ -1,0 +1,242 @@
+"""Finding near copies: texts that differ by a ticket number, a date, a name or a signature.
+
+A text's sketch holds its rarest words and word n-grams. Two texts are near copies if their sketches
+have a high Jaccard similarity, with each id weighted by its idf. So a footer that many texts have
+counts for little. So do numbers and very rare words, which are masked: no n-gram with one is used.
+MinHash proposes the pairs to compare, so the time is linear in the data.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.data.dataset import EncodedDataset
+from fasttext_app.features.encoder import CHARS, COLUMNS, NGRAMS
+from fasttext_app.native import arrow
+from fasttext_app.native.jit import In, Out, inline, kernel
+from fasttext_app.ragged import Ragged
+
+SKETCH_IDS = 24
+LARGEST_GROUP = 200  # A text with more near copies is so common that new data will have it too.
+_MIN_TEXTS = 3  # A word in fewer texts is masked.
+_BANDS = 12  # Each is one chance for a pair to be proposed.
+_HASHES_PER_BAND = 2
+_COMPARISONS = 4  # In each band, a text is compared with at most so many earlier ones.
+# Two large groups need a closer pair to join. Otherwise paraphrases would chain into one group.
+_LARGE_GROUP = 6
+_LARGE_GROUP_SIMILARITY = 0.7
+
+# A sketch is a row of int32. It has a code for each id, in rising order.
+# A code has the id's commonness in its high bits, and its hash in the low bits.
+_LEVELS = 127  # Commonness runs from 0 to this, as the logarithm of the id's frequency.
+_MASKED_LEVEL = 115  # A masked word weighs about a tenth of the rarest ids.
+_HASH_BITS = 24
+
+
+class Sketcher:
+    """Makes sketches by the frequencies of a data set's ids."""
+
+    def __init__(self, dataset: EncodedDataset) -> None:
+        frequencies, encoder = dataset.frequencies, dataset.encoder
+        shared = np.flatnonzero(frequencies > 1)
+        shared = shared[(shared >= encoder.first_bucket) | (frequencies[shared] >= _MIN_TEXTS)]
+        levels = _LEVELS * np.log(frequencies[shared]) / math.log(max(len(dataset), 2))
+        self._levels = np.zeros(len(frequencies), np.uint8)  # Level 0 marks what is masked.
+        self._levels[shared] = levels.round().clip(1, _LEVELS - 1)
+        letters, offsets = arrow.to_bytes(encoder.vocabulary.words)
+        initials = np.append(letters, np.uint8(0))[offsets[:-1]]
+        self._levels[np.flatnonzero((initials >= ord("0")) & (initials <= ord("9")))] = 0
+        self._longest = encoder.settings.word_ngrams
+        self._common_level = _LEVELS * math.log(LARGEST_GROUP) / math.log(max(len(dataset), 2))
+
+    def __call__(self, ids: Ragged) -> Ragged:
+        count = len(ids) // COLUMNS
+        sizes = ids.offsets[CHARS::COLUMNS] - ids.offsets[:-1:COLUMNS]
+        values = np.empty(int(sizes.clip(max=SKETCH_IDS).sum()), np.int32)
+        offsets = np.zeros(count + 1, np.int64)
+        _sketch(ids.values, ids.offsets, self._levels, self._longest, values, offsets)
+        return Ragged(values[: offsets[-1]], offsets)
+
+    def draws(self, sketches: Ragged, keys: NDArray[np.uint64]) -> NDArray[np.float64]:
+        """A number from 0 to 1 for each text, to sample by. Near copies are likely to share it.
+
+        A text with no rare id may have any number of near copies, so its own key gives its number.
+        """
+        rarest = np.append(sketches.values, 0)[sketches.offsets[:-1]] >> _HASH_BITS
+        has_rare_id = (sketches.lengths() > 0) & (rarest <= self._common_level)
+        return np.where(has_rare_id, _buckets(sketches, 0) / 2.0**31, keys / 2.0**64)
+
+
+def groups_of(
+    sketches: Ragged, order: NDArray[np.int64], similarity: float, largest: int
+) -> NDArray[np.int32]:
+    """For each sketch in `order`, the place in `order` of the first sketch of its group.
+
+    Near copies of near copies are in one group, which stops growing at `largest` members.
+    """
+    parents = np.arange(len(order), dtype=np.int32)
+    sizes = np.ones(len(order), np.int32)
+    latest = np.empty(1 << (2 * len(order)).bit_length(), np.int32)
+    previous = np.empty(len(order), np.int32)
+    rows = sketches.values, sketches.offsets, order
+    for band in range(_BANDS):
+        buckets = _buckets(sketches, band)[order]
+        latest.fill(-1)
+        _join(*rows, buckets, similarity, largest, latest, previous, parents, sizes)
+    while not np.array_equal(parents, roots := parents[parents]):
+        parents = roots
+    return parents
+
+
+def _buckets(sketches: Ragged, band: int) -> NDArray[np.int32]:
+    """A hash of 31 bits for each sketch. Near copies are likely to share it."""
+    buckets = np.empty(len(sketches), np.int32)
+    _hash_bands(sketches.values, sketches.offsets, band, buckets)
+    return buckets
+
+
+@inline
+def _mixed(value: int, seed: int) -> int:
+    """A hash of 31 bits."""
+    mixed = np.uint64(np.int64(value) + (seed << 32) + 1) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return np.int64(mixed >> np.uint64(33))
+
+
+@inline
+def _weight(code: int) -> int:
+    return _LEVELS - (code >> _HASH_BITS)
+
+
+@inline
+def _insert(sketch: Out[np.int32], size: int, level: int, id_: int) -> int:
+    """Keep the lowest distinct codes, in rising order. Return how many there now are."""
+    code = np.int64(level) << _HASH_BITS | _mixed(id_, 0) & (1 << _HASH_BITS) - 1
+    if not level or (size == SKETCH_IDS and code >= sketch[size - 1]):
+        return size
+    at = size
+    while at and sketch[at - 1] > code:
+        at -= 1
+    if at and sketch[at - 1] == code:
+        return size
+    size = min(size + 1, SKETCH_IDS)
+    for i in range(size - 1, at, -1):
+        sketch[i] = sketch[i - 1]
+    sketch[at] = code
+    return size
+
+
+@kernel
+def _sketch(
+    ids: In[np.int32],
+    id_offsets: In[np.int64],
+    levels: In[np.uint8],
+    longest: int,
+    values: Out[np.int32],
+    offsets: Out[np.int64],
+) -> None:
+    for text in range(len(offsets) - 1):
+        row = COLUMNS * text
+        words = ids[id_offsets[row] : id_offsets[row + NGRAMS]]
+        ngrams = ids[id_offsets[row + NGRAMS] : id_offsets[row + CHARS]]
+        sketch = values[offsets[text] :]
+        size = expected = 0
+        for i, word in enumerate(words):
+            size = _insert(sketch, size, levels[word] if levels[word] else _MASKED_LEVEL, word)
+            expected += min(longest, len(words) - i) - 1
+        if expected == len(ngrams):  # They are listed by first word, and then by length.
+            at = 0
+            for first in range(len(words)):
+                is_whole = levels[words[first]] > 0
+                for last in range(first + 1, min(first + longest, len(words))):
+                    is_whole &= levels[words[last]] > 0
+                    if is_whole:
+                        size = _insert(sketch, size, levels[ngrams[at]], ngrams[at])
+                    at += 1
+        else:  # Some words have no id, so the n-grams cannot be matched to theirs.
+            for ngram in ngrams:
+                size = _insert(sketch, size, levels[ngram], ngram)
+        offsets[text + 1] = offsets[text] + size
+
+
+@kernel
+def _hash_bands(
+    values: In[np.int32], offsets: In[np.int64], band: int, buckets: Out[np.int32]
+) -> None:
+    """A bucket is a hash of the band's MinHashes. Rare ids are the likeliest to be the minimum."""
+    for text in range(len(buckets)):
+        bucket = 0
+        for seed in range(band * _HASHES_PER_BAND, (band + 1) * _HASHES_PER_BAND):
+            factor = np.uint32(2 * _mixed(seed, 1) + 1)
+            least = np.uint32(2**32 - 1)
+            for i in range(np.uint64(offsets[text]), np.uint64(offsets[text + 1])):
+                if values[i] >> _HASH_BITS == _MASKED_LEVEL:
+                    continue
+                hashed = np.uint32(np.uint32(values[i]) * factor) >> np.uint32(8)
+                least = min(least, np.uint32(hashed * np.uint32(values[i] >> _HASH_BITS)))
+            bucket = _mixed(least, bucket)
+        buckets[text] = bucket
+
+
+@inline
+def _similarity(values: In[np.int32], offsets: In[np.int64], one: int, other: int) -> float:
+    """A full sketch says nothing of commoner ids, so the comparison ends where it does."""
+    i, i_stop = offsets[one], offsets[one + 1]
+    j, j_stop = offsets[other], offsets[other + 1]
+    i_is_full, j_is_full = i_stop - i == SKETCH_IDS, j_stop - j == SKETCH_IDS
+    both = either = 0
+    while i < i_stop and j < j_stop:
+        first, second = values[i], values[j]
+        weight = _weight(min(first, second))
+        either += weight
+        both += weight if first == second else 0
+        i += first <= second
+        j += second <= first
+    if not (i == i_stop and i_is_full) and not (j == j_stop and j_is_full):
+        for code in values[i:i_stop]:
+            either += _weight(code)
+        for code in values[j:j_stop]:
+            either += _weight(code)
+    return both / max(either, 1)
+
+
+@inline
+def _root(parents: Out[np.int32], place: int) -> int:
+    while parents[place] != place:
+        parents[place] = parents[parents[place]]
+        place = parents[place]
+    return place
+
+
+@kernel
+def _join(
+    values: In[np.int32],
+    offsets: In[np.int64],
+    order: In[np.int64],
+    buckets: In[np.int32],
+    similarity: float,
+    largest: int,
+    latest: Out[np.int32],
+    previous: Out[np.int32],
+    parents: Out[np.int32],
+    sizes: Out[np.int32],
+) -> None:
+    """Union-find. `latest` is a hash table of buckets, and `previous` chains each one's texts."""
+    for place, text in enumerate(order):
+        slot = buckets[place] & (len(latest) - 1)
+        earlier = previous[place] = latest[slot]
+        latest[slot] = place
+        for _ in range(_COMPARISONS):
+            if earlier < 0:
+                break
+            if buckets[earlier] == buckets[place]:
+                one, other = _root(parents, place), _root(parents, earlier)
+                may_join = one != other and sizes[one] + sizes[other] <= largest
+                needed = similarity
+                if min(sizes[one], sizes[other]) >= _LARGE_GROUP:
+                    needed = max(similarity, _LARGE_GROUP_SIMILARITY)
+                if may_join and _similarity(values, offsets, text, order[earlier]) >= needed:
+                    parents[max(one, other)] = min(one, other)
+                    sizes[min(one, other)] += sizes[max(one, other)]
+            earlier = previous[earlier]
