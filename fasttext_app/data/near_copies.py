@@ -33,6 +33,10 @@ _LEVELS = 127  # Commonness runs from 0 to this, as the logarithm of the id's fr
 _MASKED_LEVEL = 115  # A masked word weighs about a tenth of the rarest ids.
 _HASH_BITS = 24
 
+# Two texts can share a word or two by chance. That counts only if they have little else.
+_ENOUGH_SHARED = 1.5 * _LEVELS
+_LITTLE_ELSE = 0.75
+
 
 class Sketcher:
     """Makes sketches by the frequencies of a data set's ids."""
@@ -198,6 +202,8 @@ def _similarity(values: In[np.int32], offsets: In[np.int64], one: int, other: in
             either += _weight(code)
         for code in values[j:j_stop]:
             either += _weight(code)
+    if both < _ENOUGH_SHARED and both < _LITTLE_ELSE * either:
+        return 0.0
     return both / max(either, 1)
 
 

@@ -1,6 +1,7 @@
 """What a run starts from: its data set, its table's rows and its first weights."""
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fasttext_app.config import Bags, Config, Training
@@ -27,8 +28,15 @@ class Initializer:
     label_prefix = LABEL_PREFIX
     min_width = 0  # The columns that must be trained, whatever the number of labels.
 
-    def read(self, data: DataSource, config: Config, budget: int) -> EncodedDataset:
-        return training_dataset(data, config, budget)
+    def read(
+        self,
+        data: DataSource,
+        config: Config,
+        budget: int,
+        public: pa.LargeStringArray | None = None,
+    ) -> EncodedDataset:
+        """`public` words are spelled in the model, however rare they are."""
+        return training_dataset(data, config, budget, public)
 
     def read_validation(
         self, data: DataSource, dataset: EncodedDataset, config: Config
@@ -72,12 +80,6 @@ class Initializer:
         if settings.prune:
             ids = trained_ids(ids, frequencies, dataset.stats, width)
         return np.union1d(ids, inherited) if len(inherited := self.inherited_ids(dataset)) else ids
-
-    def commonest_ids(self, dataset: EncodedDataset, count: int) -> NDArray[np.int32]:
-        """The rows of a version 1 checkpoint, which stored only how many there are."""
-        frequencies = dataset.frequencies.copy()
-        frequencies[self.inherited_ids(dataset)] = len(dataset) + 1
-        return np.sort(np.argsort(-frequencies, kind="stable")[:count]).astype(np.int32)
 
     def tfidf(self, dataset: EncodedDataset, bags: Bags, row_ids: np.ndarray) -> TfidfTransform:
         idf, rare_idf = np.empty(0, np.float32), 1.0

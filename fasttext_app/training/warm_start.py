@@ -22,7 +22,7 @@ from fasttext_app.features.tfidf import TfidfTransform, inverse_frequency
 from fasttext_app.features.tokens import keys_of
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.losses import SOFTMAX, TREE, loss_named
-from fasttext_app.model import container, file
+from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.tree import with_rarer_labels
 from fasttext_app.native import arrow
@@ -35,7 +35,6 @@ log = logging.getLogger(__name__)
 
 _INHERITED = ("bias", "init", "negatives", "prune", "precision")
 _OF_THE_LOSS = ("loss", "margin", "output_lr_scale")
-_VOCABULARY_SETTINGS = ("max_words", "min_word_count", "vocab_size")  # They shape no other id.
 _ROWS_AT_ONCE, _SCORES_AT_ONCE = 2**16, 2**22
 _SAMPLE = 5000  # The examples that show how the model does on the new data.
 _UNUSUAL = 3  # Standard errors above its held-out accuracy, which is stored one lower.
@@ -79,10 +78,16 @@ class WarmStart(Initializer):
         kept["relevance"] = bool(config.training.relevance)  # The new data alone would decide it.
         return config.changed(**kept, **asdict(model.tfidf.settings))
 
-    def read(self, data: DataSource, config: Config, budget: int) -> EncodedDataset:
+    def read(
+        self,
+        data: DataSource,
+        config: Config,
+        budget: int,
+        public: pa.LargeStringArray | None = None,
+    ) -> EncodedDataset:
         if isinstance(data, PreparedFolder):
             self._check_folder(data)
-        dataset, origin = read_dataset(data, config, budget, self._model.encoder)
+        dataset, origin = read_dataset(data, config, budget, self._model.encoder, public)
         dataset = self._renumbered(dataset)
         counts, names = dataset.stats.label_counts, dataset.label_names
         check_trainable(dataset, origin, config.training.numeric, self._known)
@@ -190,7 +195,7 @@ class WarmStart(Initializer):
         return f"{self._path} seems to have been trained on these rows" if seen else None
 
     def checksum(self) -> int | None:
-        return container.checksum(*file.pack(self._model))
+        return file.fingerprint(self._model)
 
     @property
     def _known(self) -> int:
@@ -245,9 +250,7 @@ class WarmStart(Initializer):
         )
 
     def _check_folder(self, data: PreparedFolder) -> None:
-        ours, theirs = self._model.encoder, data.encoder
-        alike = {name: getattr(ours.settings, name) for name in _VOCABULARY_SETTINGS}
-        if (replace(theirs.settings, **alike), theirs.pieces) != (ours.settings, ours.pieces):
+        if not data.encoder.hashes_like(self._model.encoder):
             raise UserError(
                 f"{data.path} was prepared with other features than {self._path} has. Give the "
                 f"raw text, or prepare it with --init {self._path}."
@@ -255,15 +258,22 @@ class WarmStart(Initializer):
 
     def _renumbered(self, dataset: EncodedDataset) -> EncodedDataset:
         """The same examples, with the model's numbers for its words and its labels."""
-        old, words = self._model.encoder, dataset.encoder.vocabulary.words
-        numbers = old.vocabulary.index.find(keys_of(words))
-        new = numbers < 0
+        old = self._model.encoder
+        words = dataset.encoder.vocabulary.words
+        numbers = old.word_ids(keys_of(words))
+        is_hashed = numbers >= len(old.vocabulary)
+        # A hidden word that has a row stays in its bucket, so the model keeps what it learned of it.
+        stays_hashed = is_hashed & np.isin(numbers, self._model.tfidf.row_ids)
+        stays_hashed &= bool(old.settings.hide_rare_words)
+        new = (numbers < 0) | (is_hashed & ~stays_hashed)
         numbers[new] = len(old.vocabulary) + np.arange(new.sum())
+        numbers[stays_hashed] += new.sum()
         joined = pa.concat_arrays([old.vocabulary.words, words.filter(arrow.from_numpy(new))])
-        encoder = Encoder(old.settings, Vocabulary(joined), old.pieces)
+        features = replace(old.settings, hide_rare_words=dataset.encoder.settings.hide_rare_words)
+        encoder = Encoder(features, Vocabulary(joined), old.pieces)
         moved = np.append(numbers, np.arange(len(joined), encoder.id_count, dtype=np.int32))
         frequencies = np.zeros(encoder.id_count, np.int64)
-        frequencies[moved] = dataset.frequencies
+        np.add.at(frequencies, moved, dataset.frequencies)
         index = LabelIndex(self._model.labels)
         labels = index.number(dataset.label_names)
         log.info(
