@@ -1,6 +1,7 @@
-"""The unlabelled texts: kept on disk if need be, and labelled a random sample at a time."""
+"""The unlabelled texts: kept on disk, and labelled a random sample at a time."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -11,10 +12,11 @@ from fasttext_app.data.shuffle import RUN_BYTES, Shuffler, Texts
 from fasttext_app.data.splits import Keys, text_keys
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import Encoder
-from fasttext_app.features.vocabulary import Vocabulary
+from fasttext_app.features.vocabulary import KeyIndex, Vocabulary
 from fasttext_app.io.batch import Batch, sized
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
+from fasttext_app.storage.spool import Spool
 from fasttext_app.tasks import Task
 from fasttext_app.teaching.labellers import Labeller
 from fasttext_app.teaching.teachers import Advance, Floats, Teacher
@@ -22,33 +24,60 @@ from fasttext_app.teaching.teachers import Advance, Floats, Teacher
 log = logging.getLogger(__name__)
 
 SAMPLE_TEXTS = 16_000  # The search for neighbours takes time in proportion to its square.
-MAX_LABELS_A_TEXT, MIN_PROBABILITY = 16, 0.01  # The soft targets that are kept.
+MAX_LABELS_A_TEXT = 16  # A text keeps at most this many soft targets.
+MIN_PROBABILITY = 0.01  # A less likely label is dropped from its targets.
 SHARPENING = 3  # The power that probabilities are raised to, before they are normalised again.
 _SAMPLE_BYTES = 2**27
 _ORIGIN = "the pool"
 
 
 class Pool:
+    """Distinct texts, shuffled and cut into samples. Copies of a text count once."""
+
     def __init__(self, batches: Iterable[Batch], excluded: Keys, seed: int) -> None:
         """Blank texts, and those whose key is `excluded`, are left out."""
-        self._texts, self.size, copies, origin = Shuffler(RUN_BYTES, seed), 0, 0, _ORIGIN
+        shuffler = Shuffler(RUN_BYTES, seed)
+        seen = KeyIndex()
+        seen.add(excluded.view(np.int64))
+        excluded_count = seen.size
+        origin = _ORIGIN
+        read = labelled_copies = 0
         for batch in batches:
-            batch, origin = batch.select(~batch.blank()), batch.origin
-            is_copy = np.isin(copy_keys(batch), excluded)
-            if len(strings := batch.select(~is_copy).texts):
-                no_labels = Ragged(np.empty(0, np.int32), np.zeros(len(strings) + 1, np.int64))
-                self._texts.add(Texts(strings, no_labels))
-            self.size, copies = self.size + len(strings), copies + int(is_copy.sum())
+            origin = batch.origin
+            batch = batch.select(~batch.blank())
+            numbers, firsts = seen.add(copy_keys(batch).view(np.int64))
+            read += len(batch)
+            labelled_copies += int((numbers < excluded_count).sum())
+            if len(firsts):
+                no_labels = Ragged(np.empty(0, np.int32), np.zeros(len(firsts) + 1, np.int64))
+                shuffler.add(Texts(batch.texts.take(arrow.from_numpy(firsts)), no_labels))
+        self.size = seen.size - excluded_count
         if not self.size:
-            reason = "only copies of labelled or validation texts" if copies else "no texts"
+            reason = "only copies of labelled or validation texts" if read else "no texts"
             raise UserError(f"The pool, {origin}, has {reason}. Give --unlabelled other texts.")
-        left_out = f", without {copies:,} copies of labelled or validation texts" if copies else ""
-        log.info(f"The pool has {self.size:,} texts{left_out}.")
+        _log_size(self.size, labelled_copies, read - labelled_copies - self.size)
 
-    def labelled(self, teacher: Teacher, labeller: Labeller, advance: Advance) -> Iterator[Batch]:
-        """The texts with soft targets. It can be called once."""
+        self._samples: Spool[pa.LargeStringArray] = Spool()
+        self._sizes: list[int] = []
+        for sample in _even_samples(shuffler, self.size):
+            # A slice of an Arrow array would be stored with all that it was cut from.
+            self._samples.append(pa.concat_arrays([sample]))
+            self._sizes.append(len(sample))
+
+    def size_of(self, samples: int | None) -> int:
+        """The number of texts in the first `samples` samples, or in all."""
+        return sum(self._sizes[:samples])
+
+    def labelled(
+        self, teacher: Teacher, labeller: Labeller, advance: Advance, samples: int | None = None
+    ) -> Iterator[Batch]:
+        """The texts of the first `samples` samples, or of all, with soft targets.
+
+        Every call gives them in the same order.
+        """
         names = arrow.strings(labeller.labels)
-        for strings in self._samples():
+        for number in range(len(self._samples))[:samples]:
+            strings = self._samples[number]
             texts = strings.to_pylist()
             probabilities = labeller.label_pool(texts, teacher.outputs(texts, advance))
             targets = _soft_targets(probabilities, labeller.task)
@@ -56,16 +85,28 @@ class Pool:
             lines = np.arange(len(texts)) + 1
             yield from sized(Batch(strings, labels, _ORIGIN, lines, probabilities=targets.weights))
 
-    def _samples(self) -> Iterator[pa.LargeStringArray]:
-        """Of about equal sizes, so that the last has as many neighbours to offer as the first."""
-        wanted, held = -(-self.size // -(-self.size // SAMPLE_TEXTS)), arrow.strings([])
-        for gather in self._texts.shuffled():
-            held = pa.concat_arrays([held, gather().strings])
-            while len(held) >= wanted or held.nbytes > _SAMPLE_BYTES:
-                yield held[:wanted]
-                held = held[wanted:]
-        if len(held):
-            yield held
+
+def _log_size(size: int, labelled_copies: int, repeats: int) -> None:
+    left_out = []
+    if labelled_copies:
+        left_out.append(f"{labelled_copies:,} copies of labelled or validation texts")
+    if repeats:
+        left_out.append(f"{repeats:,} repeats")
+    without = f", without {' and '.join(left_out)}" if left_out else ""
+    log.info(f"The pool has {size:,} texts{without}.")
+
+
+def _even_samples(shuffler: Shuffler, total: int) -> Iterator[pa.LargeStringArray]:
+    """Of about equal sizes, so that the last has as many neighbours to offer as the first."""
+    wanted = math.ceil(total / math.ceil(total / SAMPLE_TEXTS))
+    held = arrow.strings([])
+    for gather in shuffler.shuffled():
+        held = pa.concat_arrays([held, gather().strings])
+        while len(held) >= wanted or held.nbytes > _SAMPLE_BYTES:
+            yield held[:wanted]
+            held = held[wanted:]
+    if len(held):
+        yield held
 
 
 def copy_keys(batch: Batch) -> Keys:

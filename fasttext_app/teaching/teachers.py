@@ -1,7 +1,7 @@
 """The kinds of teacher. Each turns texts into vectors: embeddings, or a classifier's logits."""
 
 import importlib.util
-import json
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -27,10 +27,13 @@ from fasttext_app.model.vectors import unit, word_vectors
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
 from fasttext_app.storage.downloads import model_on_disk
+from fasttext_app.teaching import folders
 from fasttext_app.teaching.cache import OutputCache
 
-_MAX_CHARACTERS = 10_000  # A transformer reads 512 tokens or so, and tokenizing more is wasted.
+_MAX_CHARACTERS = 10_000  # Enough for `_MAX_TOKENS`. Tokenizing more is wasted.
+_MAX_TOKENS = 512
 _TOKENS_A_BATCH = {"cpu": 2**11, "cuda": 2**15}
+_LOCAL = {"trust_remote_code": False, "local_files_only": True}
 
 Floats = NDArray[np.float32]
 Advance = Callable[[int], None]  # Is told how many more texts are done.
@@ -89,7 +92,7 @@ class WordVectorTeacher(Teacher):
 class Model2VecTeacher(Teacher):
     def __init__(self, folder: Path) -> None:
         library = require("model2vec", "A model2vec teacher")
-        with _loading(folder):
+        with folders.loading(folder):
             self._model = library.StaticModel.from_pretrained(str(folder))
 
     def outputs(self, texts: list[str], advance: Advance) -> Floats:
@@ -97,14 +100,17 @@ class Model2VecTeacher(Teacher):
         return self._model.encode(texts, use_multiprocessing=False).astype(np.float32)
 
     def words(self) -> list[str]:
-        return _whole_words(self._model.tokenizer)
+        return _words_of_tokenizer(self._model.tokenizer.to_str())
 
 
 class _Transformer(Teacher):
     """The model is loaded only if a text is not in the cache."""
 
-    def __init__(self, folder: Path, runtime: Runtime) -> None:
-        self._folder, self._runtime, self._cache = folder, runtime, OutputCache(folder)
+    def __init__(self, folder: Path, runtime: Runtime, cell_type: str) -> None:
+        self._folder = folder
+        self._runtime = runtime
+        self._cache = OutputCache(folders.fingerprint(folder), cell_type)
+        self._missing_weights: list[str] = []
 
     def outputs(self, texts: list[str], advance: Advance) -> Floats:
         return self._cache.outputs([text[:_MAX_CHARACTERS] for text in texts], self._run, advance)
@@ -113,17 +119,59 @@ class _Transformer(Teacher):
         """The texts are sorted by length."""
         import torch
 
-        tokens = min(512, 4 + len(texts[-1]) // 4)
+        tokens = min(_MAX_TOKENS, 4 + len(texts[-1]) // 4)
         usual = torch.get_num_threads()
         torch.set_num_threads(self._runtime.threads or usual)
         try:
             with torch.inference_mode():
-                return self._forward(texts, _TOKENS_A_BATCH[self._device] // tokens)
+                outputs = self._forward(texts, _TOKENS_A_BATCH[self._device] // tokens)
+        except UserError:
+            raise
+        except Exception as error:  # Each library has its own kinds.
+            raise UserError(
+                f"The teacher in {self._folder} failed on {self._device}: {first_line(error)}. "
+                "Name another teacher or, if a GPU is at fault, pass --device cpu."
+            ) from error
         finally:
             torch.set_num_threads(usual)
+        self._check_finite(outputs)
+        return outputs
 
     def _forward(self, texts: list[str], batch_size: int) -> np.ndarray:
         raise NotImplementedError
+
+    def _void_missing_weights(self, model: Any, loading_info: dict[str, Any]) -> None:
+        """transformers makes up the weights that a model's files lack. Set those to NaN.
+
+        One that is used then shows in the outputs. An unused one, as in a pooler, does no harm.
+        """
+        names = set(loading_info["missing_keys"])
+        for mismatch in loading_info["mismatched_keys"]:  # From version 5, with the two shapes.
+            names.add(mismatch if isinstance(mismatch, str) else mismatch[0])
+        for name, weights in model.state_dict().items():
+            if name in names and weights.is_floating_point():
+                weights.fill_(math.nan)
+                self._missing_weights.append(name)
+
+    def _check_finite(self, outputs: np.ndarray) -> None:
+        if np.isfinite(outputs).all():
+            return
+        if missing := self._missing_weights:
+            fault = f"lacks weights that it uses ({len(missing)} are missing, from {missing[0]} on)"
+        else:
+            fault = "gives numbers that are not finite"
+        raise UserError(
+            f"The teacher in {self._folder} {fault}. Download it again, or name another."
+        )
+
+    def _check_vocabulary(self, tokenizer: Any) -> None:
+        """Without its files, transformers makes a tokenizer that knows no word."""
+        ordinary = tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()
+        if not any(map(str.isalpha, ordinary)):
+            raise UserError(
+                f"The teacher in {self._folder} lacks its tokenizer's vocabulary. Save the "
+                "tokenizer there too, or download the model again."
+            )
 
     @cached_property
     def _device(self) -> str:
@@ -131,13 +179,20 @@ class _Transformer(Teacher):
 
 
 class SentenceEncoder(_Transformer):
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        super().__init__(folder, runtime, "<f2")  # Enough for unit vectors, at half the size.
+
     def words(self) -> list[str]:
-        if (path := self._folder / "tokenizer.json").exists():  # This needs no torch.
-            with _loading(self._folder):
-                return _whole_words(
-                    require("tokenizers", "--teacher").Tokenizer.from_file(str(path))
-                )
-        return _whole_words(self._model.tokenizer.backend_tokenizer)
+        path = self._folder / "tokenizer.json"
+        if path.exists():  # This needs no torch, whose import takes seconds.
+            with folders.loading(self._folder):
+                if words := _words_of_tokenizer(path.read_text("utf-8")):
+                    return words
+        tokenizer = self._model.tokenizer
+        return _whole_words(
+            tokenizer.batch_decode([[number] for number in range(len(tokenizer))]),
+            lambda texts: tokenizer(texts, add_special_tokens=False)["input_ids"],
+        )
 
     def _forward(self, texts: list[str], batch_size: int) -> np.ndarray:
         options = {"normalize_embeddings": True, "show_progress_bar": False}
@@ -146,35 +201,71 @@ class SentenceEncoder(_Transformer):
     @cached_property
     def _model(self) -> Any:
         library = require("sentence_transformers", "--teacher", extra="teacher")
-        with _loading(self._folder), _quiet():
-            options = {"device": self._device, "trust_remote_code": False, "local_files_only": True}
-            return library.SentenceTransformer(str(self._folder), **options)
+        with folders.loading(self._folder), _quiet():
+            encoder = library.SentenceTransformer(str(self._folder), device=self._device, **_LOCAL)
+            # sentence-transformers does not say what was missing, so transformers is asked.
+            for module, folder in zip(encoder, folders.module_folders(self._folder), strict=False):
+                if (model := getattr(module, "auto_model", None)) is not None:
+                    _, info = type(model).from_pretrained(
+                        folder, config=model.config, output_loading_info=True, **_LOCAL
+                    )
+                    self._void_missing_weights(model, info)
+                    self._check_vocabulary(module.tokenizer)
+        return encoder
 
 
 class SequenceClassifier(_Transformer):
-    def __init__(self, folder: Path, runtime: Runtime, config: dict[str, Any]) -> None:
-        super().__init__(folder, runtime)
-        names = config.get("id2label") or {0: "LABEL_0", 1: "LABEL_1"}
-        self.labels = tuple(str(names[number]) for number in sorted(names, key=int))
-        self.multi_label = config.get("problem_type") == "multi_label_classification"
+    """Its outputs are read as the text-classification pipeline of transformers reads them."""
+
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        super().__init__(folder, runtime, "<f4")
+        self._library = require("transformers", "--teacher", extra="teacher")
+        with folders.loading(folder), _quiet():
+            config = self._library.AutoConfig.from_pretrained(folder, **_LOCAL)
+            self.labels = tuple(str(config.id2label[n]) for n in range(config.num_labels))
+        gives_values = config.problem_type == "regression"
+        if gives_values and len(self.labels) > 1:
+            raise UserError(
+                f"The teacher in {folder} is a regression with {len(self.labels)} outputs, and a "
+                "model learns one. Score the texts with it yourself, and train on one column with "
+                "--loss regression."
+            )
+        if len(set(self.labels)) < len(self.labels):
+            raise UserError(
+                f"Two outputs of the teacher in {folder} have the same name. Give each its own in "
+                "the id2label of its config.json."
+            )
+        self.multi_label = config.problem_type == "multi_label_classification"
+        self._gives_one_logit = len(self.labels) == 1 and not gives_values
 
     def _forward(self, texts: list[str], batch_size: int) -> np.ndarray:
-        (tokenizer, model), parts = self._model, []
-        longest = min(tokenizer.model_max_length, 512)
+        import torch
+
+        tokenizer, model = self._model
+        if not _can_pad(tokenizer, model.config):
+            batch_size = 1
+        options = {
+            "padding": batch_size > 1,
+            "truncation": True,
+            "max_length": _max_tokens(tokenizer, model.config),
+            "return_tensors": "pt",
+        }
+        parts = []
         for start in range(0, len(texts), batch_size):
-            options = {"padding": True, "truncation": True, "max_length": longest}
-            inputs = tokenizer(texts[start : start + batch_size], return_tensors="pt", **options)
-            parts.append(model(**inputs.to(self._device)).logits.float().cpu().numpy())
-        return np.concatenate(parts)
+            inputs = tokenizer(texts[start : start + batch_size], **options)
+            parts.append(model(**inputs.to(self._device)).logits.float().cpu())
+        logits = torch.cat(parts)
+        return (logits.sigmoid() if self._gives_one_logit else logits).numpy()
 
     @cached_property
     def _model(self) -> tuple[Any, Any]:
-        library = require("transformers", "--teacher", extra="teacher")
-        with _loading(self._folder), _quiet():
-            tokenizer, model = (
-                kind.from_pretrained(self._folder, trust_remote_code=False, local_files_only=True)
-                for kind in (library.AutoTokenizer, library.AutoModelForSequenceClassification)
+        with folders.loading(self._folder), _quiet():
+            tokenizer = self._library.AutoTokenizer.from_pretrained(self._folder, **_LOCAL)
+            model, info = self._library.AutoModelForSequenceClassification.from_pretrained(
+                self._folder, output_loading_info=True, ignore_mismatched_sizes=True, **_LOCAL
             )
+            self._void_missing_weights(model, info)
+            self._check_vocabulary(tokenizer)
             return tokenizer, model.to(self._device).eval()
 
 
@@ -188,99 +279,70 @@ def open_teacher(name: str, runtime: Runtime) -> Teacher:
                     "folder, or a model on the Hugging Face hub."
                 )
             return WordVectorTeacher(path)
-    folder = path if path.is_dir() else _downloaded(name)
-    with _loading(folder):
-        config, modules = _json(folder / "config.json") or {}, _json(folder / "modules.json") or []
-        _refuse_custom_code(folder, modules)
-        is_static = any("StaticEmbedding" in module["type"] for module in modules)
-        is_static |= config.get("model_type") == "model2vec"
-    if not config and not modules:
-        raise UserError(f"{name} has no config.json, so it is not a model. Check --teacher.")
-    if is_static:
+    folder = path if path.is_dir() else folders.downloaded(name)
+    with folders.loading(folder):
+        kind = folders.checked_kind(folder)
+    if kind == "static":
         return Model2VecTeacher(folder)
     if importlib.util.find_spec("sentence_transformers") is None:  # Importing it takes seconds.
         require("sentence_transformers", "--teacher", extra="teacher")
-    if any(
-        kind.endswith("ForSequenceClassification") for kind in config.get("architectures") or ()
-    ):
-        return SequenceClassifier(folder, runtime, config)
+    if kind == "classifier":
+        return SequenceClassifier(folder, runtime)
     return SentenceEncoder(folder, runtime)
 
 
-def _downloaded(name: str) -> Path:
-    """Only weights, configuration and tokenizers are fetched: never code."""
-    if name.startswith((".", "/", "~")) or Path(name).suffix in (".vec", ".bin", ".ftz"):
-        raise UserError(f"The teacher {name} does not exist. Check the path.")
-    hub = require("huggingface_hub", "--teacher", extra="teacher")
-    wanted = ["*.json", "*.txt", "*.model", "*.safetensors"]
-    options = {"ignore_patterns": ["onnx/*", "openvino/*", "coreml/*"]}
-    try:
-        folder = Path(hub.snapshot_download(name, allow_patterns=wanted, **options))
-        if not any(folder.rglob("*.safetensors")):
-            hub.snapshot_download(name, allow_patterns=["*pytorch_model*.bin"], **options)
-    except Exception as error:  # The hub's client and its HTTP library each have their own kinds.
-        reason = first_line(error)
-        raise UserError(
-            f"The teacher {name} is not a folder here, and the Hugging Face hub did not give it "
-            f"({reason}). Check the name and the network, or name a folder that holds the model."
-        ) from error
-    return folder
+def _can_pad(tokenizer: Any, config: Any) -> bool:
+    """Whether a text scores the same in a padded batch as by itself."""
+    pad = tokenizer.pad_token_id
+    is_known = pad is not None and pad == getattr(config, "pad_token_id", None)
+    return is_known and tokenizer.padding_side == "right"
 
 
-def _refuse_custom_code(folder: Path, modules: list[dict[str, Any]]) -> None:
-    """sentence-transformers imports the classes that a model's files name."""
-    for module in modules:
-        config = _json(folder / module["path"] / "config.json") or {}
-        activation = (
-            str(config.get("activation_function", "torch.")) if module["path"] else "torch."
-        )
-        if not module["type"].startswith("sentence_transformers.") or not activation.startswith(
-            "torch."
-        ):
-            raise UserError(
-                f"The teacher in {folder} needs code of its own, which is never run. Name a model "
-                "that sentence-transformers loads without trust_remote_code."
-            )
+def _max_tokens(tokenizer: Any, config: Any) -> int:
+    limit = tokenizer.model_max_length
+    positions = getattr(config, "max_position_embeddings", 0)
+    if 0 < positions < limit:  # The tokenizer was saved without its limit.
+        limit = positions - 2  # RoBERTa's first two positions are not used.
+    return min(limit, _MAX_TOKENS)
 
 
-def _whole_words(tokenizer: Any) -> list[str]:
-    """The tokens that are a word by themselves, which a piece such as `##ing` is not."""
-    numbers = range(tokenizer.get_vocab_size())
-    spelled = (word.strip() for word in tokenizer.decode_batch([[number] for number in numbers]))
-    pairs = [(number, word) for number, word in enumerate(spelled) if word.isalpha()]
-    again = tokenizer.encode_batch([word for _, word in pairs], add_special_tokens=False)
+def _words_of_tokenizer(content: str) -> list[str]:
+    """The whole words of a `tokenizer.json`."""
+    tokenizer = require("tokenizers", "--teacher").Tokenizer.from_str(content)
+    tokenizer.no_padding()
+    return _whole_words(
+        tokenizer.decode_batch([[number] for number in range(tokenizer.get_vocab_size())]),
+        lambda texts: [own.ids for own in tokenizer.encode_batch(texts, add_special_tokens=False)],
+    )
+
+
+def _whole_words(tokens: list[str], encode: Callable[[list[str]], list[list[int]]]) -> list[str]:
+    """The tokens that are a word by themselves, which a piece such as `##ing` is not.
+
+    Each is tried after another word, because RoBERTa's whole words begin with their space.
+    """
+    stripped = (token.strip() for token in tokens)
+    words = {number: word for number, word in enumerate(stripped) if word.isalpha()}
+    before, *encoded = encode(["a", *(f"a {word}" for word in words.values())])
     return [
-        word for (number, word), own in zip(pairs, again, strict=True) if own.ids[:1] == [number]
+        word
+        for (number, word), ids in zip(words.items(), encoded, strict=True)
+        if ids == [*before, number]
     ]
-
-
-def _json(path: Path) -> Any:
-    return json.loads(path.read_bytes()) if path.is_file() else None
-
-
-@contextmanager
-def _loading(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:  # Each library has its own kinds.
-        reason = first_line(error)
-        raise UserError(
-            f"Cannot load the teacher in {folder}: {reason}. Download it again, or name another. "
-            "Code that comes with a model is never run."
-        ) from error
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Without the progress bar that transformers draws while it loads weights."""
+    """Without the progress bar and the report that transformers prints while it loads weights."""
     from transformers.utils import logging
 
-    was_on = logging.is_progress_bar_enabled()
+    had_bar = logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
     logging.disable_progress_bar()
+    logging.set_verbosity_error()
     try:
         yield
     finally:
-        if was_on:
+        logging.set_verbosity(verbosity)
+        if had_bar:
             logging.enable_progress_bar()

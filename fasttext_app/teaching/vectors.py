@@ -4,6 +4,7 @@ import zlib
 
 import numpy as np
 
+from fasttext_app.errors import UserError
 from fasttext_app.model.vectors import unit
 from fasttext_app.native import arrow
 from fasttext_app.teaching.teachers import Floats, Teacher
@@ -17,15 +18,19 @@ class TeacherVectors:
     """Each word is passed through the teacher as a text of its own, as model2vec does."""
 
     def __init__(self, teacher: Teacher, observe: Observer | None) -> None:
-        self._teacher, self._observe = teacher, observe
+        self._teacher = teacher
+        self._observe = observe
         words = list(dict.fromkeys(word.lower() for word in teacher.words()))[:MAX_WORDS]
-        self.words, self._known = arrow.strings(words), dict[str, np.ndarray]()
+        if not words:
+            raise UserError("The teacher's vocabulary has no whole word. Name another teacher.")
+        self.words = arrow.strings(words)
         vectors = self._outputs(words)
         self._mean = vectors.mean(axis=0)
         centred = vectors - self._mean
         self._basis = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :COMPONENTS]
-        self._known.update(zip(words, self._reduced(vectors), strict=True))
-        self.checksum, self.width = zlib.crc32(vectors.tobytes()), self._basis.shape[1]
+        self._known = dict(zip(words, self._reduced(vectors), strict=True))
+        self.checksum = zlib.crc32(vectors.tobytes())
+        self.width = self._basis.shape[1]
 
     def __call__(self, words: list[str]) -> Floats:
         if new := [word for word in words if word not in self._known]:
