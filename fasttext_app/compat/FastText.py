@@ -346,7 +346,8 @@ def train_supervised(*values: Any, **named: Any) -> _FastText:
     classifier, stored, arguments = train_or_tune(Arguments(*values, **named), given)
     model = _FastText.__new__(_FastText)
     model._set_model(classifier, stored, arguments.label)
-    model._readers = readers_of([arguments.input, arguments.autotuneValidationFile])
+    inputs = arguments.input, arguments.pretrainedVectors, arguments.autotuneValidationFile
+    model._readers = readers_of(inputs)
     vars(model).update(asdict(arguments), bucket=arguments.header().bucket)
     return model
 

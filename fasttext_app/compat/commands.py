@@ -52,7 +52,7 @@ def supervised(flags: CommandLine, observe: "Observer | None") -> None:
     for path in paths[1:]:
         WORD_VECTORS.check(path)
     model, stored, _ = train_or_tune(arguments, flags.given, flags.quantization.dsub, observe)
-    model = replace(model, readers=readers_of([arguments.input, arguments.autotuneValidationFile]))
+    model = replace(model, readers=readers_of(inputs))
     codec.write(stored, paths[0], model.readers)
     write_word_vectors(model, paths[1], arguments.threads)
     if flags.save_output:
