@@ -16,7 +16,6 @@ EXPECTED = json.loads((FIXTURES / "expected.json").read_text("utf-8"))
 IMPORTED = json.loads((FIXTURES / "imported.json").read_text("utf-8"))
 COMPRESSED = json.loads((FIXTURES / "compressed.json").read_text("utf-8"))
 RUNS = json.loads((FIXTURES / "runs-v1/expected.json").read_text("utf-8"))
-FIRST_DEFAULTS = dict.fromkeys(["margin", "relevance", "hide_rare_words", "calibrate"], False)
 PICKLED = json.loads((FIXTURES / "pickled.json").read_text("utf-8"))
 
 
@@ -111,10 +110,8 @@ def test_a_stored_checkpoint_carries_on(tmp_path):
     settings["calibrate"] = False
     model = fasttext_app.train(folder, checkpoint=saved, progress=reports.append, **settings)
     assert reports[0].epoch == 3
-    # Its defaults. It keeps its last epoch.
-    whole = fasttext_app.train(folder, threads=1, **FIRST_DEFAULTS)
-    texts = EXPECTED["texts"]
-    np.testing.assert_allclose(model.probabilities(texts), whole.probabilities(texts), atol=1e-3)
+    expected = json.loads((FIXTURES / "checkpoint-v1.json").read_text("utf-8"))["probabilities"]
+    np.testing.assert_allclose(model.probabilities(EXPECTED["texts"]), expected, atol=1e-3)
 
 
 def test_a_stored_folder_with_statistics_streams():
