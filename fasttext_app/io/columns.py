@@ -1,25 +1,17 @@
-"""Finding a table's text and labels, and turning its rows into batches."""
+"""Finding a table's text and label columns, and advising on flags where they are not plain."""
 
-import logging
 import re
 import shlex
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from fasttext_app.errors import ArgumentTypeError, MissingFlags, UserError, printable
-from fasttext_app.io.annotations import Export, export_of
-from fasttext_app.io.batch import Batch, no_labels, sized
+from fasttext_app.errors import MissingFlags, UserError, printable
+from fasttext_app.io.annotations import export_of
 from fasttext_app.io.indicators import read_columns
-from fasttext_app.io.label_cells import LabelReader
-from fasttext_app.io.label_columns import LabelColumns
 from fasttext_app.io.options import ColumnName, ReadOptions
-from fasttext_app.io.table import Chunk, Column, Table, joined_text
-
-log = logging.getLogger(__name__)
+from fasttext_app.io.table import Table, joined_text
 
 # The first name, or its plural, wins. Among the others there must be only one.
 TEXT_NAMES = (
@@ -49,12 +41,12 @@ def find_column(table: Table, wanted: ColumnName, flag: str) -> int:
     for same in (str, plain):
         found = [at for at, name in enumerate(table.names) if same(name) == same(wanted)]
         if len(found) > 1:
-            raise _column_error(table, f"has several columns called {wanted!r}", f"{flag} POSITION")
+            raise column_error(table, f"has several columns called {wanted!r}", f"{flag} POSITION")
         if found and isinstance(wanted, str):
             return found[0]
     if str(wanted).isdecimal() and 1 <= int(wanted) <= len(table.names):
         return int(wanted) - 1
-    raise _column_error(table, f"has no column {wanted!r}", f"{flag} and one of them")
+    raise column_error(table, f"has no column {wanted!r}", f"{flag} and one of them")
 
 
 def text_columns(table: Table, reading: ReadOptions, labelled: bool = False) -> list[int]:
@@ -72,8 +64,8 @@ def text_columns(table: Table, reading: ReadOptions, labelled: bool = False) -> 
     else:
         labels = [at for at, name in enumerate(table.names) if _is_label(name, reading)]
         text = _usual_column(table, TEXT_NAMES, "text", export_of(table).texts, labels)
-        if text is None:
-            raise _unclear_columns(table, reading, [], labelled)
+        if text is None or (table.header_is_data and len(table.names) > 1):
+            raise unclear_columns(table, reading, [], labelled)
         texts = [text]
     return texts + [at for at in _ngram_columns(table, reading) if at not in texts]
 
@@ -96,7 +88,7 @@ def _has_model_columns(table: Table, trained_on: Sequence[str]) -> bool:
     if len(absent) == len(trained_on) and ("text" in present or len(present) == 1):
         return False
     needed = " and ".join(map(repr, trained_on))
-    raise _column_error(
+    raise column_error(
         table,
         f"has no {absent[0]!r}, but the model was trained on {needed}",
         "--text-column for each column that holds the text, or give them those names",
@@ -112,54 +104,6 @@ def _check_header(table: Table, reading: ReadOptions) -> None:
             "--no-header.",
             ["--no-header"],
         )
-
-
-def with_text_fields(
-    chunks: Iterator[Chunk], table: Table, texts: list[int], reading: ReadOptions
-) -> Iterator[Chunk]:
-    """The same chunks. Refuses a text field that most rows lack, as they would be read as blank.
-
-    Fields that the user names may each be rare, so long as most rows have one of them.
-    """
-    groups = [texts] if reading.text_column or not reading.model_columns else [[at] for at in texts]
-    rows = 0
-    lacking = [0] * len(groups)
-    first_line = 0
-    held: list[Chunk] = []  # One chunk waits while in doubt, so a small file gives no output.
-    for chunk in chunks:
-        yield from held
-        rows += len(chunk.lines)
-        for number, group in enumerate(groups):
-            if chunk.absent and chunk.absent.keys() >= set(group):
-                absent = np.logical_and.reduce([chunk.absent[at] for at in group])
-                lacking[number] += int(absent.sum())
-                first_line = first_line or int(chunk.lines[absent][:1].sum())
-        held = [chunk] if 2 * max(lacking) > rows and not chunk.awaited else []
-        if not held:
-            yield chunk
-    if count := max(lacking):
-        names = " or ".join(repr(table.names[at]) for at in groups[lacking.index(count)])
-        problem = f"has no {names} in {count:,} of its {rows:,} rows, from line {first_line}"
-        if 2 * count > rows:
-            remedy = "--text-column for each field that holds the text, or remove those rows"
-            raise _column_error(table, problem, remedy)
-        log.warning(f"{table.origin} {problem}.")
-    yield from held
-
-
-@contextmanager
-def naming_inner_fields(table: Table, columns: list[int], flag: str) -> Iterator[None]:
-    """Where a cell proves to hold objects, the error names their fields."""
-    try:
-        yield
-    except ArgumentTypeError as error:
-        parents = tuple(f"{table.names[at]}." for at in columns)
-        inner = [name for name in table.names if name.startswith(parents)]
-        leaves = [name for name in inner if not any(it.startswith(f"{name}.") for it in inner)]
-        if not leaves:
-            raise
-        choices = " or ".join(shlex.join([flag, name]) for name in leaves[:_NAMES_SHOWN])
-        raise ArgumentTypeError(f"{error} Pass {printable(choices)}.") from None
 
 
 def _is_label(name: str, reading: ReadOptions) -> bool:
@@ -178,11 +122,11 @@ def label_columns(table: Table, reading: ReadOptions, texts: list[int]) -> list[
         return [] if usual is None else [usual]
     labels = [find_column(table, name, "--label-column") for name in reading.label_column]
     if set(labels) & set(texts):
-        raise _column_error(table, "would have its label in its text", "another --label-column")
+        raise column_error(table, "would have its label in its text", "another --label-column")
     return list(dict.fromkeys(labels))
 
 
-def _unclear_columns(
+def unclear_columns(
     table: Table, reading: ReadOptions, texts: list[int], labelled: bool
 ) -> UserError:
     """The error for a table with no plain text or label. It offers what the first rows suggest."""
@@ -206,19 +150,18 @@ def _unclear_columns(
         labels = _likely_labels(others, reading.model_numeric)
         if not labels:
             wanted = "--text-column NAME and " if shown or not texts else ""
-            return _column_error(table, problem, f"{wanted}--label-column NAME")
+            return column_error(table, problem, f"{wanted}--label-column NAME")
         for at in labels:
             offer("--label-column", at)
         if len(labels) > 1:
-            problem += f", but {len(labels)} columns of 0 and 1 or of shares"
-            label = "a label for each of those columns"
+            label = f"the labels from those {len(labels)} columns"
         else:
             label = f"the label {max(sample[labels[0]][:5], key=bool)[:60]!r}"
         shown = f"{shown} with {label}" if shown else label
     if not shown:
-        return _column_error(table, problem, "--text-column NAME")
+        return column_error(table, problem, "--text-column NAME")
     advice = f"{printable(shlex.join(flags))} to read {shown}, or name other columns"
-    return _missing_flags(str(_column_error(table, problem, advice)), flags)
+    return _missing_flags(str(column_error(table, problem, advice)), flags)
 
 
 def _sample(table: Table) -> dict[int, list[str]]:
@@ -236,7 +179,10 @@ def _sample(table: Table) -> dict[int, list[str]]:
 
 
 def _likely_labels(sample: dict[int, list[str]], numeric: bool) -> list[int]:
-    """Several columns of 0 and 1 or of shares, else the first column whose values repeat."""
+    """Several columns of 0 and 1 or of shares, else the first column whose values repeat.
+
+    Further columns that share its values are further labels, as `label2` is beside `label1`.
+    """
     if numeric:
         return list(sample) if len(sample) == 1 else []
     binary, shares = [], []
@@ -248,11 +194,9 @@ def _likely_labels(sample: dict[int, list[str]], numeric: bool) -> list[int]:
     indicators = binary if len(binary) > max(1, len(shares)) else sorted(binary + shares)
     if len(indicators) > 1:
         return indicators
-    return [at for at, cells in sample.items() if 1 < len(set(cells)) <= len(cells) / 2][:1]
-
-
-def no_label_column(table: Table, reading: ReadOptions, texts: list[int]) -> UserError:
-    return _unclear_columns(table, reading, texts, labelled=True)
+    values = {at: set(cells) - {""} for at, cells in sample.items()}
+    repeating = [at for at in sample if 1 < len(set(sample[at])) <= len(sample[at]) / 2]
+    return [at for at in repeating if values[at] & values[repeating[0]]]
 
 
 def _missing_flags(message: str, flags: list[str]) -> MissingFlags:
@@ -277,95 +221,13 @@ def _usual_column(
         found = list(free)
     if len(found) > 1:
         choices = " or ".join(repr(table.names[at]) for at in found)
-        raise _column_error(table, f"could have its {role} in {choices}", f"--{role}-column NAME")
+        raise column_error(table, f"could have its {role} in {choices}", f"--{role}-column NAME")
     return found[0] if found else None
 
 
-def _weighted(batch: Batch, cells: Column) -> Batch:
-    weights = np.zeros(len(batch), np.float32)
-    texts = joined_text([cells], batch.origin, batch.lines)
-    for row, (text, blank) in enumerate(zip(texts.to_pylist(), batch.blank(), strict=True)):
-        try:
-            weight = 0 if blank else float(text)
-        except ValueError:
-            weight = -1
-        if not 0 <= weight < 1e30:
-            raise UserError(
-                f"{batch.origin}, line {batch.lines[row]}: the weight {text!r} is not a number of "
-                "0 or more. Write it like 2 or 0.5."
-            )
-        weights[row] = weight
-    return replace(batch, weights=weights)
-
-
-def _column_error(table: Table, problem: str, flag: str) -> UserError:
+def column_error(table: Table, problem: str, flag: str) -> UserError:
     shown = [f"{at} {name[:40]!r}" for at, name in enumerate(table.names[:_NAMES_SHOWN], 1)]
     columns = ", ".join(shown if len(table.names) <= _NAMES_SHOWN else [*shown, "…"])
     return UserError(
         f"{table.origin} {problem}. Its columns are {columns}. Pass {flag}. {table.hint}".strip()
     )
-
-
-@dataclass
-class TableReader:
-    """Reads any number of tables with one set of options, and logs each message only once."""
-
-    reading: ReadOptions
-    quiet: bool = False
-    _said: set[str] = field(default_factory=set)
-
-    @cached_property
-    def labels(self) -> LabelReader:
-        return LabelReader(self.reading, self.say)
-
-    def batches(self, table: Table, labels: bool, fallback: bool = False) -> Iterator[Batch]:
-        """With `fallback`, a table with no label column gives rows that have no labels."""
-        reading, origin = self.reading, table.origin
-        if not table.names:
-            return
-        texts = text_columns(table, reading, labelled=labels and not fallback)
-        targets = label_columns(table, reading, texts) if labels else []
-        if labels and not targets and not fallback:
-            raise no_label_column(table, reading, texts)
-        names = [table.names[at] for at in targets]
-        kept = [find_column(table, name, "--keep") for name in reading.keep]
-        weight = answer = None
-        if reading.weight_column is not None:
-            weight = find_column(table, reading.weight_column, "--weight-column")
-        export = export_of(table) if targets else Export()
-        if export.answer and export.answer not in names:
-            answer = table.names.index(export.answer)
-        used = tuple(table.names[at] for at in texts)
-        choice = "text from " + " and ".join(map(repr, used))
-        if targets:
-            role = "values" if reading.model_numeric else "labels"
-            choice += f", {role} from {', '.join(map(repr, names))}"
-        self.say(logging.INFO, origin, f"taking {choice}.")
-        if not all(used) or used[0].isdecimal():  # A position means nothing in another file.
-            used = ()
-
-        wanted = sorted(at for at in {*texts, *kept, *targets, weight, answer} if at is not None)
-        labeller = LabelColumns(self.labels, names, export)
-        for chunk in with_text_fields(table.read(wanted), table, texts, reading):
-            lines, origin = chunk.lines, chunk.origin or table.origin
-            cells = dict(zip(wanted, chunk.columns, strict=True))
-            with naming_inner_fields(table, texts, "--text-column"):
-                text = joined_text([cells[at] for at in texts], origin, lines)
-            carried = {table.names[at]: cells[at] for at in kept}
-            batch = Batch(text, no_labels(len(lines)), origin, lines, chunk.awaited, carried)
-            batch = replace(batch, has_labels=bool(targets), text_columns=used)
-            if weight is not None:
-                batch = _weighted(batch, cells[weight])
-            if targets:
-                answers = None if answer is None else cells[answer]
-                with naming_inner_fields(table, targets, "--label-column"):
-                    batch = labeller.attach(batch, [cells[at] for at in targets], answers)
-            yield from sized(batch)
-
-    def warn_of_missing_model_columns(self, table: Table) -> None:
-        text_columns(table, self.reading)
-
-    def say(self, level: int, origin: str, message: str, detail: str = "") -> None:
-        if message not in self._said and not self.quiet:
-            self._said.add(message)
-            log.log(level, f"{origin}: {message}{detail}")

@@ -11,7 +11,6 @@ import numpy as np
 
 from fasttext_app.errors import UserError
 from fasttext_app.io.batch import Batch, RowLabels, empty_batch
-from fasttext_app.io.columns import TableReader
 from fasttext_app.io.examples import labelled
 from fasttext_app.io.formats import FORMATS, format_of
 from fasttext_app.io.lines import read_lines
@@ -21,6 +20,7 @@ from fasttext_app.io.paths import Source, locate, read_documents
 from fasttext_app.io.plain_text import read_plain_blocks
 from fasttext_app.io.streams import read_blocks
 from fasttext_app.io.table import Chunk, Table
+from fasttext_app.io.table_reader import TableReader
 from fasttext_app.native import arrow
 from fasttext_app.storage.files import PathLike
 from fasttext_app.storage.input_file import InputFile

@@ -4,10 +4,13 @@ import csv
 import logging
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from fasttext_app.errors import UserError, printable
+from fasttext_app.io.formats import format_of
+from fasttext_app.io.streams import read_blocks
 from fasttext_app.native.characters import LABEL_PREFIX
+from fasttext_app.storage.files import PathLike
+from fasttext_app.storage.listing import one_file
 
 log = logging.getLogger(__name__)
 
@@ -18,17 +21,16 @@ _LABEL_HEADINGS = ("label", "labels", "class", "category", "intent", "topic", "t
 _TEXT_HEADINGS = ("description", "definition", "meaning", "text")
 
 
-def read_label_names(path: Path, encoding: str | None) -> dict[str, str]:
+def read_label_names(path: PathLike, encoding: str | None) -> dict[str, str]:
     """A line is a label, then optionally a tab, `: ` or ` - ` and its description. Or it is CSV."""
-    try:
-        lines = path.read_text(encoding or "utf-8-sig").splitlines()
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", None) or "it is not UTF-8, so pass --encoding"
-        raise UserError(f"Cannot read the label names {path}: {reason}.") from error
+    file = one_file(path)
+    with file.opened() as stream:
+        blocks = read_blocks(stream, file.origin, encoding or "utf-8")
+        lines = b"".join(block.data for block in blocks).decode().splitlines()
     lines = [line for line in lines if line.strip(",; \t") and not line.startswith(("# ", "sep="))]
     mark = max("\t;,", key=lambda mark: sum(mark in line for line in lines))
     is_listing = any(_SEPARATOR.search(line.split(mark)[0]) for line in lines[-2:])
-    if mark == "\t" or (path.suffix.lower() == ".csv" and not is_listing):
+    if mark == "\t" or (format_of(file.path) == "csv" and not is_listing):
         rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=mark)]
     else:
         rows = [[line] for line in lines]
@@ -36,9 +38,9 @@ def read_label_names(path: Path, encoding: str | None) -> dict[str, str]:
         rows = [
             row if row[1:] else _SEPARATOR.split(_BULLET.sub("", row[0]).strip(), 1) for row in rows
         ]
-    names = described(_without_header(rows), str(path))
+    names = described(_without_header(rows), file.origin)
     shown = printable(", ".join([*names][:20])) + (", …" if len(names) > 20 else ".")
-    log.info(f"{path} names {len(names):,} labels: {shown}")
+    log.info(f"{file.origin} names {len(names):,} labels: {shown}")
     return names
 
 

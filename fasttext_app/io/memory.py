@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from fasttext_app.errors import ArgumentTypeError, UserError, wrong_type
 from fasttext_app.io.batch import Batch, empty_batch, no_labels, sized
-from fasttext_app.io.columns import TableReader
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.table import (
     ROWS_AT_ONCE,
@@ -19,6 +18,7 @@ from fasttext_app.io.table import (
     joined_text,
     numbered,
 )
+from fasttext_app.io.table_reader import TableReader
 
 _PLAIN = ReadOptions()
 _TABLE = "the table"  # What messages call a data frame.

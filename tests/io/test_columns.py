@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 import fasttext_app
 from fasttext_app import UserError
 from fasttext_app.errors import ArgumentTypeError
-from fasttext_app.io.columns import TableReader
 from fasttext_app.io.inputs import read_examples
 from fasttext_app.io.memory import _as_table
 from fasttext_app.io.options import ReadOptions
+from fasttext_app.io.table_reader import TableReader
 from tests.io.rows import examples, pairs_of, texts, written
 
 
@@ -51,12 +51,12 @@ def test_lists_that_pandas_saved_in_a_csv(tmp_path, separator):
     assert examples(tmp_path / "a.csv", label_separator=separator) == rows
 
 
-def test_ranges_can_stay_whole(tmp_path, caplog):
+def test_ranges_can_stay_whole(tmp_path):
     ranges = ["[0, 10]", "[10, 20]"]
     frame = pd.DataFrame({"text": ["red apple", "blue sky"] * 10, "label": ranges * 10})
     frame.to_csv(path := tmp_path / "a.csv")
-    assert examples(path)[0] == ("red apple", ["0", "10"])
-    assert "pass a --label-separator that none has, such as '|'" in caplog.text
+    with pytest.raises(UserError, match="ends of a range"):
+        examples(path)
     assert examples(path, label_separator="|")[0] == ("red apple", ["[0, 10]"])
     assert labels_of(ranges, "['a']") == [ranges, ["a"]]
     model = fasttext_app.train(list(frame.text), list(frame.label))
@@ -65,17 +65,18 @@ def test_ranges_can_stay_whole(tmp_path, caplog):
     assert fasttext_app.train(path, init=tmp_path / "model").labels == ranges
 
 
-def test_one_label_joined_to_its_text_warns_and_two_are_refused(tmp_path, caplog):
+def test_a_label_joined_to_its_text_is_refused(tmp_path):
     lines = "__label__a red\n__label__b blue\n__label__a,I paid\n"
-    fasttext_app.train(written(tmp_path / "a.txt", lines))
-    assert "separator inside, such as 'a,I'" in caplog.text
+    with pytest.raises(UserError, match="Start each label with __label__"):
+        fasttext_app.train(written(tmp_path / "a.txt", lines))
     with pytest.raises(UserError, match="line 3: the text is joined to its label"):
         examples(written(tmp_path / "a.txt", lines + "__label__a,my fee\n"))
 
 
 def test_lists_as_spark_prints_them(tmp_path):
     path = written(tmp_path / "a.csv", 'text,label\na,"[x, y z]"\nb,[x]\nc,[]\nd,\n')
-    assert examples(path, label_separator=",") == [("a", ["x", "y z"]), ("b", ["x"]), ("c", [])]
+    found = examples(path, label_separator=",", skip_empty=True)
+    assert found == [("a", ["x", "y z"]), ("b", ["x"]), ("c", [])]
     path = written(tmp_path / "a.csv", 'text,label\na,"x,y"\nb,[deleted]\n')
     assert examples(path, label_separator=",") == [("a", ["x", "y"]), ("b", ["[deleted]"])]
 

@@ -1,0 +1,157 @@
+"""Turning a table's rows into batches."""
+
+import logging
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from fasttext_app.errors import ArgumentTypeError, UserError, printable
+from fasttext_app.io.annotations import Export, export_of
+from fasttext_app.io.batch import Batch, no_labels, sized
+from fasttext_app.io.columns import (
+    column_error,
+    find_column,
+    label_columns,
+    text_columns,
+    unclear_columns,
+)
+from fasttext_app.io.label_cells import LabelReader
+from fasttext_app.io.label_columns import LabelColumns
+from fasttext_app.io.options import ReadOptions
+from fasttext_app.io.table import Chunk, Column, Table, joined_text
+
+log = logging.getLogger(__name__)
+
+_FIELDS_SHOWN = 10
+
+
+@dataclass
+class TableReader:
+    """Reads any number of tables with one set of options, and logs each message only once."""
+
+    reading: ReadOptions
+    quiet: bool = False
+    _said: set[str] = field(default_factory=set)
+
+    @cached_property
+    def labels(self) -> LabelReader:
+        return LabelReader(self.reading, self.say)
+
+    def batches(self, table: Table, labels: bool, fallback: bool = False) -> Iterator[Batch]:
+        """With `fallback`, a table with no label column gives rows that have no labels."""
+        reading = self.reading
+        if not table.names:
+            return
+        texts = text_columns(table, reading, labelled=labels and not fallback)
+        targets = label_columns(table, reading, texts) if labels else []
+        if labels and not targets and not fallback:
+            raise unclear_columns(table, reading, texts, labelled=True)
+        names = [table.names[at] for at in targets]
+        kept = [find_column(table, name, "--keep") for name in reading.keep]
+        weight = answer = None
+        if reading.weight_column is not None:
+            weight = find_column(table, reading.weight_column, "--weight-column")
+        export = export_of(table) if targets else Export()
+        if export.answer and export.answer not in names:
+            answer = table.names.index(export.answer)
+        used = tuple(table.names[at] for at in texts)
+        choice = "text from " + " and ".join(map(repr, used))
+        if targets:
+            role = "values" if reading.model_numeric else "labels"
+            choice += f", {role} from {', '.join(map(repr, names))}"
+        self.say(logging.INFO, table.origin, f"taking {choice}.")
+        if not all(used) or used[0].isdecimal():  # A position means nothing in another file.
+            used = ()
+
+        wanted = sorted(at for at in {*texts, *kept, *targets, weight, answer} if at is not None)
+        labeller = LabelColumns(self.labels, names, export)
+        for chunk in _with_text_fields(table.read(wanted), table, texts, reading):
+            lines = chunk.lines
+            origin = chunk.origin or table.origin
+            cells = dict(zip(wanted, chunk.columns, strict=True))
+            with _naming_inner_fields(table, texts, "--text-column"):
+                text = joined_text([cells[at] for at in texts], origin, lines)
+            carried = {table.names[at]: cells[at] for at in kept}
+            batch = Batch(text, no_labels(len(lines)), origin, lines, chunk.awaited, carried)
+            batch = replace(batch, has_labels=bool(targets), text_columns=used)
+            if weight is not None:
+                batch = _weighted(batch, cells[weight])
+            if targets:
+                answers = None if answer is None else cells[answer]
+                with _naming_inner_fields(table, targets, "--label-column"):
+                    batch = labeller.attach(batch, [cells[at] for at in targets], answers)
+            yield from sized(batch)
+
+    def say(self, level: int, origin: str, message: str, detail: str = "") -> None:
+        if message not in self._said and not self.quiet:
+            self._said.add(message)
+            log.log(level, f"{origin}: {message}{detail}")
+
+
+def _with_text_fields(
+    chunks: Iterator[Chunk], table: Table, texts: list[int], reading: ReadOptions
+) -> Iterator[Chunk]:
+    """The same chunks. Refuses a text field that most rows lack, as they would be read as blank.
+
+    Fields that the user names may each be rare, so long as most rows have one of them.
+    """
+    groups = [texts] if reading.text_column or not reading.model_columns else [[at] for at in texts]
+    rows = 0
+    lacking = [0] * len(groups)
+    first_line = 0
+    held: list[Chunk] = []  # One chunk waits while in doubt, so a small file gives no output.
+    for chunk in chunks:
+        yield from held
+        rows += len(chunk.lines)
+        for number, group in enumerate(groups):
+            if chunk.absent and chunk.absent.keys() >= set(group):
+                absent = np.logical_and.reduce([chunk.absent[at] for at in group])
+                lacking[number] += int(absent.sum())
+                first_line = first_line or int(chunk.lines[absent][:1].sum())
+        held = [chunk] if 2 * max(lacking) > rows and not chunk.awaited else []
+        if not held:
+            yield chunk
+    if count := max(lacking):
+        names = " or ".join(repr(table.names[at]) for at in groups[lacking.index(count)])
+        problem = f"has no {names} in {count:,} of its {rows:,} rows, from line {first_line}"
+        if 2 * count > rows:
+            remedy = "--text-column for each field that holds the text, or remove those rows"
+            raise column_error(table, problem, remedy)
+        log.warning(f"{table.origin} {problem}.")
+    yield from held
+
+
+@contextmanager
+def _naming_inner_fields(table: Table, columns: list[int], flag: str) -> Iterator[None]:
+    """Where a cell proves to hold objects, the error names their fields."""
+    try:
+        yield
+    except ArgumentTypeError as error:
+        parents = tuple(f"{table.names[at]}." for at in columns)
+        inner = [name for name in table.names if name.startswith(parents)]
+        leaves = [name for name in inner if not any(it.startswith(f"{name}.") for it in inner)]
+        if not leaves:
+            raise
+        choices = " or ".join(shlex.join([flag, name]) for name in leaves[:_FIELDS_SHOWN])
+        raise ArgumentTypeError(f"{error} Pass {printable(choices)}.") from None
+
+
+def _weighted(batch: Batch, cells: Column) -> Batch:
+    weights = np.zeros(len(batch), np.float32)
+    texts = joined_text([cells], batch.origin, batch.lines)
+    for row, (text, blank) in enumerate(zip(texts.to_pylist(), batch.blank(), strict=True)):
+        try:
+            weight = 0 if blank else float(text)
+        except ValueError:
+            weight = -1
+        if not 0 <= weight < 1e30:
+            raise UserError(
+                f"{batch.origin}, line {batch.lines[row]}: the weight {text!r} is not a number of "
+                "0 or more. Write it like 2 or 0.5."
+            )
+        weights[row] = weight
+    return replace(batch, weights=weights)
