@@ -132,13 +132,14 @@ class Model:
     ) -> Prediction | list[Prediction]:
         """Label texts. By default each gets its best label, and any that pass fitted thresholds.
 
-        A model that learned from texts with no label gives only those that pass. A regression
-        gives a `value`.
+        A model that learned from texts with no label gives only those that pass. A text in which
+        the model knows nothing gets no label, unless `k` alone is given. A regression gives a
+        `value`.
 
         Args:
             texts: A string gives one `Prediction`, and the rest a list. A blank text gets no label.
             k: The most labels to give a text, or -1 for all.
-            threshold: Leave out labels less likely than this.
+            threshold: The least probability. A multi-label model gives all labels that reach it.
             precision: Answer only where held-out examples reached this precision.
             label: Choose only among these labels.
 
@@ -152,12 +153,8 @@ class Model:
         )
         predictor = Predictor(classifier, k, threshold, precision, among)
         make = _ValuePrediction.of if classifier.task.numeric else Prediction
-        if (
-            isinstance(texts, str)
-            and predictor.fitted_thresholds is None
-            and not (reading or among)
-        ):
-            best, values = classifier.predict_one(texts, predictor.k, predictor.threshold)
+        if isinstance(texts, str) and not reading:
+            best, values = predictor.predict_one(texts)
             return make([classifier.labels[number] for number in best], values)
         for ranked in self._map(predictor.predict, texts, threads, reading):
             names = [classifier.labels[number] for number in ranked.values.tolist()]
@@ -189,8 +186,8 @@ class Model:
         data: Data,
         labels: Iterable[Any] | None = None,
         *,
-        k: int = 1,
-        threshold: float = 0.0,
+        k: int | None = None,
+        threshold: float | None = None,
         report: PathLike | None = None,
         against: "Model | PathLike | None" = None,
         threads: int | None = None,
@@ -202,7 +199,7 @@ class Model:
             data: Paths, a prepared folder, a table, or texts.
             labels: With texts, each one's label or list of labels.
             k: The most labels to give a text, or -1 for all.
-            threshold: Leave out labels less likely than this.
+            threshold: The least probability, as in `predict`.
             report: Also write an HTML page here, with plots and the surest mistakes.
             against: An older model, or its path or URL, to compare with.
 

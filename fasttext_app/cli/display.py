@@ -30,6 +30,8 @@ def print_evaluation(evaluation: Evaluation) -> None:
     print(f"{'examples':<{width}}{evaluation.examples}")
     for name, value in figures.items():
         print(f"{name:<{width}}{tables.written(value)}")
+    if unknown := evaluation.unknown_texts:
+        print(f"\nTexts in which the model knows nothing, so predict gives no label: {unknown:,}")
     for table in (
         tables.fitted(evaluation),
         tables.labels(evaluation, _ROWS),

@@ -12,8 +12,8 @@ from fasttext_app.storage.outputs import check_outputs
 def evaluate(
     model: options.ModelFile,
     inputs: options.Labelled,
-    k: Annotated[int, options.K] = 1,
-    threshold: Annotated[float, options.THRESHOLD] = 0.0,
+    k: Annotated[int | None, options.K] = None,
+    threshold: Annotated[float | None, options.THRESHOLD] = None,
     against: Annotated[
         Path | None,
         Option(

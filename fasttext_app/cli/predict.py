@@ -1,4 +1,3 @@
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +7,6 @@ from fasttext_app.cli import console, groups, options
 from fasttext_app.errors import UserError
 from fasttext_app.storage.outputs import check_outputs, readers_of
 from fasttext_app.storage.permissions import EVERYONE
-
-log = logging.getLogger(__name__)
 
 
 @groups.takes(reading=groups.TEXTS)
@@ -67,11 +64,6 @@ def predict(
     how = reading_of({**reading, "keep": keep}, classifier.text_columns)
     batches = read_memory(text) if text else read_texts(inputs, how)
     predictor = Predictor(classifier, k, threshold, precision, label or ())
-    if threshold is not None and k is None and classifier.task.max_labels > 1:
-        log.warning(
-            "This is a multi-label model, but --k is 1, so each text gets one label at most. "
-            "Pass --k -1 for every label that reaches --threshold."
-        )
     readers = readers_of(inputs) if out and not text else EVERYONE
     with console.results(out, readers) as stream:
         predictor.write(batches, stream, form, threads)

@@ -46,10 +46,9 @@ class ErrorAnalysis:
         warn_of_unseen_labels(scores)
         is_limited = scores.threshold or not scores.fitted_thresholds
         if scores.k == 1 and self.task.max_labels > 1 and is_limited:
-            log.log(
-                logging.WARNING if scores.threshold else logging.INFO,
-                "The data is multi-label, but --k is 1, so each text gets one label at most. "
-                "Pass --k -1 with --threshold to measure every label that reaches it.",
+            log.info(
+                "The data is multi-label, but these scores are for one label a text. "
+                "Pass --k -1 with --threshold to measure every label that reaches it."
             )
 
 

@@ -1,6 +1,5 @@
 """The one evaluation: metrics and error analysis, for a model and any older one, in one pass."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -30,22 +29,25 @@ from fasttext_app.io.batch import Batch
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.predictor import Predictor
 from fasttext_app.native.threads import ordered_map
-from fasttext_app.ragged import Ragged, weights_of
+from fasttext_app.ragged import Ragged, emptied, weights_of
 from fasttext_app.tasks import multi_label_rows, task_of_data, true_labels
-
-log = logging.getLogger(__name__)
 
 
 def evaluate(
     model: Classifier,
     data: DataSource | EncodedDataset,
     threads: int,
-    k: int = 1,
-    threshold: float = 0.0,
+    k: int | None = None,
+    threshold: float | None = None,
     against: Classifier | None = None,
     for_report: bool = False,
 ) -> ErrorAnalysis:
-    """An `EncodedDataset` must have the features of the models."""
+    """An `EncodedDataset` must have the features of the models.
+
+    `k` and `threshold` are `Predictor`'s. With neither, P@1 measures the ranking, as `k=1` does.
+    """
+    if k is None and threshold is None:
+        k = 1
     models = [each for each in (model, against) if each]
     if isinstance(data, PreparedFolder):
         for each in models:
@@ -82,6 +84,7 @@ class _Predictions(NamedTuple):
     best: Ragged
     by_default: Ragged  # What `predict` gives with no arguments.
     ranked: Ragged  # For a report, as many labels as the model may give.
+    unknown: int  # The texts in which the model knows nothing.
 
 
 def _best(ranked: Ragged) -> Ragged:
@@ -103,16 +106,19 @@ class _Evaluator:
         self._reliability, self._confusions = Reliability(), ConfusionMatrix()
         self._mistakes: list[Mistake] = []
         self._multi_label = self._label_free = self._flagged = self._flagged_at_k = 0
+        self._unknown = 0
         self._details = DetailCounts() if for_report else None
 
     def predict(self, batch: Batch | EncodedBatch) -> _Predictions:
         ids = self._model.encoder.encode(batch.texts) if isinstance(batch, Batch) else batch.ids
         at_k = self._predictor.rank(ids)
         best = _best(at_k if at_k.lengths().all() else self._model.rank(ids, 1, 0.0))
-        has_fitted = self._default.fitted_thresholds is not None
+        known = self._model.knows(ids)
+        has_thresholds = self._model.thresholds is not None
+        by_default = self._default.rank(ids) if has_thresholds else emptied(best, ~known)
         most = self._model.task.max_labels if self._details else 1
         ranked = self._model.rank(ids, most, 0.0) if most > 1 else best
-        return _Predictions(at_k, best, self._default.rank(ids) if has_fitted else best, ranked)
+        return _Predictions(at_k, best, by_default, ranked, int((~known).sum()))
 
     def add(self, batch: Batch | EncodedBatch, predictions: _Predictions) -> NDArray[np.bool_]:
         """Count the predictions, and say for each text whether the best answer is right."""
@@ -121,7 +127,8 @@ class _Evaluator:
         else:
             targets = batch.renumbered(self._numbers).targets
         true = true_labels(targets)
-        at_k, best, by_default, ranked = predictions
+        at_k, best, by_default, ranked, unknown = predictions
+        self._unknown += unknown
         correct = is_correct(best, true)
         self._multi_label += multi_label_rows(targets)
         self._at_k.add(at_k, true)
@@ -145,10 +152,10 @@ class _Evaluator:
         cells, fitted, predicted = self._confusions.cells(names), None, None
         scores = self._by_default.evaluation(names, known, self._default.k, 0.0)
         figures = scores.precision_at_k, scores.recall_at_k, scores.micro_f1, scores.macro_f1
-        task = task_of_data(scores.examples, self._multi_label, self._label_free)
-        if self._default.fitted_thresholds is not None:
+        task = task_of_data(scores.examples, self._multi_label, self._label_free, known)
+        if self._model.thresholds is not None:
             fitted = dict(zip(("precision", "recall", "f1", "macro_f1"), figures, strict=True))
-        if fitted or task.max_labels > 1:
+        if fitted or task.has_thresholds:
             flagged = share(self._flagged, self._label_free)
             predicted = PredictedScores(*figures, self._label_free, flagged, scores.labels)
         evaluation = replace(
@@ -159,6 +166,7 @@ class _Evaluator:
             fitted_thresholds=fitted,
             predicted=predicted,
             flagged=self._flagged_at_k / self._label_free if self._label_free else None,
+            unknown_texts=self._unknown or None,
         )
         correct = {cell.true: cell.count for cell in cells if cell.true == cell.predicted}
         bins = self._reliability.bins()

@@ -137,6 +137,8 @@ class Evaluation:
     spearman: float | None = None
     # Of the examples with no label, if there are any, the share given one at `k` and `threshold`.
     flagged: float | None = field(default=None, compare=False)
+    # The texts in which the model knows nothing, if there are any. `predict` gives them no label.
+    unknown_texts: int | None = field(default=None, compare=False)
 
     @property
     def micro_f1(self) -> float:

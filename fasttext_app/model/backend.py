@@ -35,7 +35,7 @@ class Backend(Protocol):
 
     def probabilities(self, ids: Ragged) -> Floats: ...
 
-    def top_k(self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None) -> Ragged: ...
+    def top_k(self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None, keeps_best: bool) -> Ragged: ...
 
 
 BackendFactory = Callable[[TfidfTransform, Tables, Head], Backend]
@@ -52,11 +52,12 @@ class CpuBackend:
     def probabilities(self, ids: Ragged) -> Floats:
         return _joined([self._head.probabilities(hidden) for hidden in self._hidden(ids)])
 
-    def top_k(self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None) -> Ragged:
+    def top_k(self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None, keeps_best: bool) -> Ragged:
         head, scored = self._head, 0
         if head.shortlist and head.shortlist.holds_best(k, among):
             scored = head.shortlist.usual_length
-        parts = [head.top_k(hidden, k, threshold, among) for hidden in self._hidden(ids, scored)]
+        rule = k, threshold, among, keeps_best
+        parts = [head.top_k(hidden, *rule) for hidden in self._hidden(ids, scored)]
         return parts[0] if len(parts) == 1 else concatenate(parts)
 
     def _hidden(self, ids: Ragged, scored: int = 0) -> Iterator[Floats]:

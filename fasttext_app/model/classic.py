@@ -1,10 +1,11 @@
 """The settings under which a model computes what fastText computes."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Protocol
 
 from fasttext_app.config import Bags, Features, Training
-from fasttext_app.model.classifier import Classifier
+from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.tfidf import TfidfTransform
 
 CLASSIC: dict[str, Any] = {
     "tokenizer": "fasttext",
@@ -20,7 +21,16 @@ CLASSIC: dict[str, Any] = {
 }
 
 
-def departures(model: Classifier) -> dict[str, Any]:
+class HasSettings(Protocol):
+    @property
+    def encoder(self) -> Encoder: ...
+    @property
+    def tfidf(self) -> TfidfTransform: ...
+    @property
+    def training(self) -> Training: ...
+
+
+def departures(model: HasSettings) -> dict[str, Any]:
     """The model's settings that fastText has no counterpart of."""
     return departs(model.encoder.settings, model.tfidf.settings, model.training)
 

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fasttext_app.config import Training
 from fasttext_app.errors import UserError
-from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.encoder import COLUMNS, Encoder
 from fasttext_app.features.normalization import CLEANERS
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.io.batch import Batch
@@ -22,6 +23,8 @@ from fasttext_app.model.backend import (
     hidden_limit,
     pooled,
 )
+from fasttext_app.model.classic import departures
+from fasttext_app.model.familiarity import Familiarity
 from fasttext_app.model.head import Floats, Head
 from fasttext_app.model.tables import largest_cell, scaled
 from fasttext_app.native.characters import LABEL_PREFIX
@@ -83,7 +86,7 @@ class Classifier:
     backend_factory: BackendFactory = CpuBackend
     origin: str = "The model"  # What to call it in a message: its file, if it has one.
     product_codes: ProductCodes | None = None  # They keep an ONNX file as small as the `.ftz`.
-    abstains: bool = True  # Whether a text in which it knows nothing gets no label.
+    abstains: bool = True  # False if it was stored before models abstained: see `familiarity`.
     readers: Readers = EVERYONE  # Who may read its data, and so any file that it is written to.
 
     @property
@@ -97,6 +100,19 @@ class Classifier:
         if self.calibration and self.calibration.thresholds:
             return np.array(self.calibration.thresholds, np.float32)
         return None if self.task.min_labels else np.full(len(self.labels), 0.5, np.float32)
+
+    @cached_property
+    def threshold_range(self) -> tuple[float, float]:
+        """The lowest and the highest of `thresholds`."""
+        assert self.thresholds is not None
+        return float(self.thresholds.min()), float(self.thresholds.max())
+
+    @cached_property
+    def familiarity(self) -> Familiarity | None:
+        """`None` if it answers every text, as a regression and a model like fastText's do."""
+        if not self.abstains or self.task.numeric or not departures(self):
+            return None
+        return Familiarity(self.encoder, self.tfidf)
 
     @cached_property
     def backend(self) -> Backend:
@@ -126,30 +142,60 @@ class Classifier:
         """Texts × labels."""
         return self._finite(self.backend.probabilities, ids)
 
+    def knows(self, ids: Ragged) -> NDArray[np.bool_]:
+        """For each text, whether the model knows enough of it to give it a label."""
+        if self.familiarity is None:
+            return np.ones(len(ids) // COLUMNS, np.bool_)
+        return self.familiarity.knows(ids)
+
     def rank(
-        self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None = None
+        self,
+        ids: Ragged,
+        k: int,
+        threshold: float,
+        among: np.ndarray | None = None,
+        keeps_best: bool = False,
+        abstains: bool = False,
     ) -> Ragged:
-        """Each text's likeliest labels, of all or of those `among`, weighted by probability."""
-        return self._finite(self.backend.top_k, ids, self._limit(k), threshold, among)
+        """Each text's likeliest labels, of all or of those `among`, weighted by probability.
+
+        With `keeps_best`, a text gets its best label even if that is under the threshold.
+        With `abstains`, a text in which the model knows nothing gets none.
+        """
+        ranked = self._finite(self.backend.top_k, ids, self._limit(k), threshold, among, keeps_best)
+        return emptied(ranked, ~self.knows(ids)) if abstains else ranked
 
     def predict(
-        self, batch: Batch, k: int, threshold: float, among: np.ndarray | None = None
+        self,
+        batch: Batch,
+        k: int,
+        threshold: float,
+        among: np.ndarray | None = None,
+        keeps_best: bool = False,
+        abstains: bool = False,
     ) -> Ragged:
         """`rank` for texts. A blank text gets no labels."""
         batch = replace(batch, texts=self.encoder.clean(batch.texts))
-        ranked = self.rank(self.encoder.encode_cleaned(batch.texts), k, threshold, among)
-        return emptied(ranked, batch.blank())
+        ids = self.encoder.encode_cleaned(batch.texts)
+        return emptied(self.rank(ids, k, threshold, among, keeps_best, abstains), batch.blank())
 
-    def predict_one(self, text: str, k: int, threshold: float) -> tuple[list[int], list[float]]:
+    def predict_one(
+        self,
+        text: str,
+        k: int,
+        threshold: float,
+        among: np.ndarray | None = None,
+        keeps_best: bool = False,
+        abstains: bool = False,
+    ) -> tuple[list[int], list[float]]:
         """`predict` for one text, with little overhead: label numbers and their probabilities."""
-        is_plain = self.head.clusters is None and not self.head.odds
-        answer = self._single.predict(text, self._limit(k), threshold) if is_plain else None
-        # Scores that are not numbers give no label at any threshold. The bulk path reports them.
-        if answer and (answer[0] or not text.strip() or self._single.predict(text, 1, 0) != answer):
-            return answer
+        if among is None and self.head.clusters is None and not self.head.odds:
+            answer = self._single.predict(text, self._limit(k), threshold, keeps_best, abstains)
+            if answer is not None:
+                return answer
         from fasttext_app.io.memory import read_memory
 
-        ranked = self.predict(next(read_memory([text])), k, threshold)
+        ranked = self.predict(next(read_memory([text])), k, threshold, among, keeps_best, abstains)
         return ranked.values.tolist(), weights_of(ranked).tolist()
 
     def check_weights(self) -> None:
@@ -186,7 +232,7 @@ class Classifier:
     def _single(self) -> "SingleText":
         from fasttext_app.model.single import SingleText
 
-        return SingleText(self.encoder, self.tfidf, *self.layers())
+        return SingleText(self.encoder, self.tfidf, *self.layers(), self.familiarity)
 
     def _finite(self, compute: Callable[..., Result], *arguments: Any) -> Result:
         try:

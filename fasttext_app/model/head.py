@@ -1,5 +1,6 @@
 """The output layer: from a text's vector to scores, probabilities and the best labels."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -82,22 +83,36 @@ class Head:
         probabilities = self._forward(hidden, self.activation)
         return with_odds(probabilities, *self.odds) if self.odds else probabilities
 
-    def top_k(self, hidden: Floats, k: int, threshold: float, among: np.ndarray | None) -> Ragged:
-        """Each text's likeliest labels, of all or of those `among`, weighted by probability."""
-        if not self.odds:
-            return self._ranked(hidden, k, threshold, among)
-        best = self._ranked(hidden, k, 0, among)
-        best = Ragged(best.values, best.offsets, with_odds(weights_of(best), *self.odds))
-        return compress(best, weights_of(best) >= np.float32(threshold))
+    def top_k(
+        self,
+        hidden: Floats,
+        k: int,
+        threshold: float,
+        among: np.ndarray | None,
+        keeps_best: bool = False,
+    ) -> Ragged:
+        """Each text's likeliest labels, of all or of those `among`, weighted by probability.
 
-    def _ranked(self, hidden: Floats, k: int, threshold: float, among: np.ndarray | None) -> Ragged:
+        With `keeps_best`, a text gets its best label even if that is under the threshold.
+        """
+        if not self.odds:
+            return self._ranked(hidden, k, threshold, among, keeps_best)
+        # Slightly fewer labels reach the threshold than reach this share.
+        share = 0.999 * _share_at(threshold, *self.odds)
+        best = self._ranked(hidden, k, share, among, keeps_best)
+        best = Ragged(best.values, best.offsets, with_odds(weights_of(best), *self.odds))
+        return reaching(best, np.float32(threshold), keeps_best)
+
+    def _ranked(
+        self, hidden: Floats, k: int, threshold: float, among: np.ndarray | None, keeps_best: bool
+    ) -> Ragged:
         if self.shortlist and self.shortlist.holds_best(k, among):
-            return _top_of_each(self.shortlist.probabilities(hidden), k, threshold)
+            return _top_of_each(self.shortlist.probabilities(hidden), k, threshold, keeps_best)
         probabilities = self._forward(hidden, self.activation)
         last_wins = self.activation == STEPPED_SIGMOID  # Steps tie often: do as fastText does.
         if among is None:
-            return _top_k(probabilities, k, threshold, last_wins)
-        best = _top_k(probabilities.take(among, axis=1), k, threshold, last_wins)
+            return _top_k(probabilities, k, threshold, keeps_best, last_wins)
+        best = _top_k(probabilities.take(among, axis=1), k, threshold, keeps_best, last_wins)
         return Ragged(among[best.values], best.offsets, best.weights)
 
     def _forward(self, hidden: Floats, activation: int) -> Floats:
@@ -120,27 +135,51 @@ def with_odds(shares: Any, power: float, factor: float) -> Any:
     return odds / (1 + odds)
 
 
-def _top_k(probabilities: Floats, k: int, threshold: float, last_wins: bool) -> Ragged:
+def _share_at(probability: float, power: float, factor: float) -> float:
+    """The inverse of `with_odds`. Near 1, where that rounds, it errs low."""
+    probability = min(max(probability, 0.0), 0.999)
+    if not probability:
+        return 0.0
+    log_ratio = math.log(probability / (1 - probability) / factor) / power
+    return ODDS_CEILING / (1 + math.exp(min(-log_ratio, 700)))
+
+
+def reaching(ranked: Ragged, thresholds: Floats | np.float32, keeps_best: bool) -> Ragged:
+    """The labels that reach their thresholds. With `keeps_best`, also each text's first."""
+    kept = weights_of(ranked) >= thresholds
+    if keeps_best:
+        kept[ranked.offsets[:-1][ranked.lengths() > 0]] = True
+    return compress(ranked, kept)
+
+
+def _top_k(
+    probabilities: Floats, k: int, threshold: float, keeps_best: bool, last_wins: bool
+) -> Ragged:
     """Of equally likely labels the first comes first, or with `last_wins` the last."""
     texts, count = probabilities.shape
+    if k > _LARGEST_INSERTION_K and threshold > 0:  # No text needs more places than this.
+        passing = (probabilities >= np.float32(threshold)).sum(axis=1)
+        k = min(k, int(passing.max(initial=1)))
     if k > _LARGEST_INSERTION_K:
         order = np.arange(count, dtype=np.int32)[:: -1 if last_wins else 1]
         labels = order[np.argsort(-probabilities[:, order], kind="stable")[:, :k]]
         values = np.take_along_axis(probabilities, labels, axis=1)
         kept = values >= np.float32(threshold)
+        kept[:, 0] |= keeps_best
         return Ragged(labels[kept], offsets_of(kept.sum(axis=1)), values[kept])
     labels, values = np.empty(texts * k, np.int32), np.empty(texts * k, np.float32)
     offsets = np.zeros(texts + 1, np.int64)
-    insert_best(probabilities.reshape(-1), count, k, threshold, last_wins, labels, values, offsets)
+    rule = k, threshold, keeps_best, last_wins
+    insert_best(probabilities.reshape(-1), count, *rule, labels, values, offsets)
     return Ragged(labels[: offsets[-1]], offsets, values[: offsets[-1]])
 
 
-def _top_of_each(labels: Ragged, k: int, threshold: float) -> Ragged:
+def _top_of_each(labels: Ragged, k: int, threshold: float, keeps_best: bool) -> Ragged:
     """`_top_k` for texts that each have their own labels, weighted by probability."""
     best, values = np.empty(len(labels) * k, np.int32), np.empty(len(labels) * k, np.float32)
     offsets = np.zeros(len(labels) + 1, np.int64)
     given = labels.values, weights_of(labels), labels.offsets
-    _insert_best_of_each(*given, k, threshold, best, values, offsets)
+    _insert_best_of_each(*given, k, threshold, keeps_best, best, values, offsets)
     return Ragged(best[: offsets[-1]], offsets, values[: offsets[-1]])
 
 
@@ -217,6 +256,7 @@ def insert_best(
     count: int,
     k: int,
     threshold: float,
+    keeps_best: bool,
     last_wins: bool,
     labels: Out[np.int32],
     values: Out[np.float32],
@@ -234,6 +274,13 @@ def insert_best(
                     labels[at], values[at] = labels[at - 1], values[at - 1]
                     at -= 1
                 labels[at], values[at] = label, value
+        if keeps_best and end == first:
+            for turn in range(count):
+                label = count - 1 - turn if last_wins else turn
+                value = probabilities[text * count + label]
+                if value >= 0 and (end == first or value > values[first]):
+                    labels[first], values[first] = label, value
+                    end = first + 1
         offsets[text + 1] = end
 
 
@@ -247,12 +294,14 @@ def _insert_best_of_each(
     starts: In[np.int64],
     k: int,
     threshold: float,
+    keeps_best: bool,
     best: Out[np.int32],
     values: Out[np.float32],
     offsets: Out[np.int64],
 ) -> None:
     for text in range(len(starts) - 1):
         own = probabilities[starts[text] : starts[text + 1]]
-        _insert_best(own, len(own), k, threshold, False, best, values, offsets[text : text + 2])
+        ends = offsets[text : text + 2]
+        _insert_best(own, len(own), k, threshold, keeps_best, False, best, values, ends)
         for i in range(offsets[text], offsets[text + 1]):
             best[i] = labels[starts[text] + best[i]]

@@ -12,6 +12,7 @@ from fasttext_app.features.tfidf import TfidfTransform, write_weights
 from fasttext_app.features.tokens import END_OF_TEXT, split_at_spaces, write_tokens
 from fasttext_app.features.vocabulary import find_keys
 from fasttext_app.losses import STEPPED_SIGMOID
+from fasttext_app.model.familiarity import Familiarity, mark_known
 from fasttext_app.model.head import Head, classify, complete, insert_best
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import character_classes
@@ -30,16 +31,18 @@ _LAYOUT_A_TABLE = 6
 _tokenize, _find_keys, _write_ids = nested(write_tokens), nested(find_keys), nested(write_ids)
 _split_at_spaces, _write_weights = nested(split_at_spaces), nested(write_weights)
 _classify, _complete, _insert_best = nested(classify), nested(complete), nested(insert_best)
+_mark_known = nested(mark_known)
 
 
 class SingleText:
     """A model as `_predict`'s arguments. Each call has its own scratch, so threads may share it."""
 
     def __init__(
-        self, encoder: Encoder, tfidf: TfidfTransform, tables: tuple[np.ndarray, ...], head: Head
+        self, encoder: Encoder, tfidf: TfidfTransform, tables: tuple[np.ndarray, ...], head: Head, familiarity: Familiarity | None
     ) -> None:
         classic = encoder.settings.tokenizer == "fasttext"
-        self._encoder, self._ending = encoder, f" {END_OF_TEXT}" * classic
+        self._encoder = encoder
+        self._ending = f" {END_OF_TEXT}" if classic else ""
         self._ids_a_byte = encoder.most_ids(1, 1)
         folded = not head.weight.size
         width = len(head.bias) if folded else head.weight.shape[1]
@@ -70,10 +73,12 @@ class SingleText:
             head.bias,
             *head.bend,
             head.children,
+            familiarity.punctuation if familiarity else np.empty(0, np.int32),
+            familiarity.limits if familiarity else np.empty(0, np.float32),
         )
 
-    def predict(self, text: str, k: int, threshold: float) -> tuple[list[int], list[float]] | None:
-        """`k` is from 1 to the number of labels. `None` leaves the text to the bulk path."""
+    def predict(self, text: str, k: int, threshold: float, keeps_best: bool, abstains: bool) -> tuple[list[int], list[float]] | None:
+        """As `Classifier.rank`, with `k` at least 1. `None` leaves the text to the bulk path."""
         encoder = self._encoder
         if len(text) > _LONGEST_TEXT or k > _LARGEST_K or encoder.pieces or encoder.cleaners:
             return None
@@ -87,7 +92,9 @@ class SingleText:
         cells = self._fixed_cells + _CELLS_A_BYTE * len(data) + _CELLS_AN_ID * most_ids
         scratch = np.empty(cells, np.int32)
         text_bytes = np.frombuffer(data, np.uint8)
-        count = self._predict(text_bytes, k, threshold, most_ids, scratch)
+        count = self._predict(text_bytes, k, threshold, keeps_best, abstains, most_ids, scratch)
+        if count < 0:
+            return None
         return scratch[:count].tolist(), scratch[k : k + count].view(np.float32).tolist()
 
 
@@ -102,6 +109,8 @@ def _predict(
     data: In[np.uint8],
     k: int,
     threshold: float,
+    keeps_best: bool,
+    abstains: bool,
     most_ids: int,
     scratch: Out[np.int32],
     layout: In[np.int64],
@@ -119,8 +128,13 @@ def _predict(
     knee: float,
     slope: float,
     children: In[np.int32],
+    punctuation: In[np.int32],
+    limits: In[np.float32],
 ) -> int:
-    """Return the number of labels, which start `scratch`. Their probabilities start at `k`."""
+    """Return the number of labels, which start `scratch`. Their probabilities start at `k`.
+
+    Return -1 if the scores are not numbers, which the bulk path reports.
+    """
     words, oov_buckets, word_ngrams, shortest, longest, buckets = layout[:6]
     unicode, classic, tfidf, shift, ids_are_rows, width, activation = layout[6:13]
     answer, scratch = _carve(scratch, 2 * k)
@@ -145,6 +159,12 @@ def _predict(
     tokens = data, starts, stops, keys, joined, ends, word_ids
     shape = words, oov_buckets, word_ngrams, shortest, longest, buckets
     _write_ids(*tokens, *shape, characters.view(np.uint32), ids, id_offsets)
+    if abstains and len(limits):
+        known, finding_rows = joined[:1], (entries, shift, tfidf != 0)
+        ranges = words, words + oov_buckets
+        _mark_known(ids, id_offsets, *ranges, *finding_rows, punctuation, limits, known)
+        if not known[0]:
+            return 0
 
     count, slot_count = id_offsets[COLUMNS], 16
     while slot_count < 4 * count:
@@ -170,5 +190,5 @@ def _predict(
     _complete(activation, children, reach, probabilities)
     labels, values = answer[:k], answer[k:].view(np.float32)
     last_wins = activation == STEPPED_SIGMOID
-    _insert_best(probabilities, len(bias), k, threshold, last_wins, labels, values, ends)
-    return ends[1]
+    _insert_best(probabilities, len(bias), k, threshold, keeps_best, last_wins, labels, values, ends)
+    return ends[1] if ends[1] or probabilities[0] >= 0 else -1

@@ -44,12 +44,13 @@ class GpuBackend:
         with self._on_device():
             return np.concatenate([part.cpu().numpy() for part in self._probabilities(ids)])
 
-    def top_k(self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None) -> Ragged:
+    def top_k(self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None, keeps_best: bool) -> Ragged:
         with self._on_device():
             parts = self._probabilities(ids)
             if among is None:
-                return concatenate([_best(part, k, threshold) for part in parts])
-            best = concatenate([_best(part[:, among.tolist()], k, threshold) for part in parts])
+                return concatenate([_best(part, k, threshold, keeps_best) for part in parts])
+            chosen = (part[:, among.tolist()] for part in parts)
+            best = concatenate([_best(part, k, threshold, keeps_best) for part in chosen])
         return Ragged(among[best.values], best.offsets, best.weights)
 
     def _on_device(self) -> AbstractContextManager:
@@ -91,7 +92,7 @@ def _shortlisted(
     return torch.where(chosen[:, clusters], scores, rough[:, clusters])
 
 
-def _best(probabilities: Tensor, k: int, threshold: float) -> Ragged:
+def _best(probabilities: Tensor, k: int, threshold: float, keeps_best: bool) -> Ragged:
     """Only these leave the device. Of equally likely labels the first wins, as on the CPU."""
     count = probabilities.shape[1]
     if k == 1:
@@ -103,4 +104,5 @@ def _best(probabilities: Tensor, k: int, threshold: float) -> Ragged:
         ranked = probabilities.gather(1, best), best
     values, labels = (each.cpu().numpy() for each in ranked)
     kept = values >= np.float32(threshold)
+    kept[:, 0] |= keeps_best
     return Ragged(labels[kept].astype(np.int32), offsets_of(kept.sum(axis=1)), values[kept])

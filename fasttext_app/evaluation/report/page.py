@@ -27,8 +27,8 @@ _ROWS, _ROWS_WITHOUT_SCRIPT = 15, 100
 _BEST_ONLY = "<p>These count each text's best label alone, whatever its probability.</p>"
 _ONE_OF_SEVERAL = (
     " So a text's other labels count as missed. To score every label above a threshold, evaluate "
-    "with <code>--k -1 --threshold 0.3</code>. Training with <code>--valid 0.1</code> fits a "
-    "threshold for each label, under any loss but softmax. <code>predict</code> then uses those."
+    "with <code>--k -1 --threshold 0.3</code>. Training on multi-label data fits thresholds when "
+    "it calibrates. <code>predict</code> then uses those."
 )
 _MEANINGS = {  # By the start of a figure's name.
     "P@": "of the top labels are right",

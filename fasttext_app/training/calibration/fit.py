@@ -1,6 +1,5 @@
 """Fitting a model's probabilities, thresholds and precisions to examples that it has not seen."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,15 +14,15 @@ from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.head import Floats, with_odds
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, row_numbers
-from fasttext_app.tasks import MULTI_LABEL, OPTIONAL_LABELS, SINGLE_LABEL, Task, true_labels
+from fasttext_app.tasks import true_labels
 from fasttext_app.training.calibration.scaling import Scaling, fit_odds, fit_platt, fit_temperature
-
-log = logging.getLogger(__name__)
 
 TOO_FEW = f"Calibrating needs {MIN_EXAMPLES} held-out examples with a label, so it is left out."
 _MAX_SCORES = 2**23  # Texts × labels. A larger validation set is sampled.
 _MAX_RANKED = 4000  # The texts whose scores are kept by rank, under a sampled softmax.
 _BEST_RANKS, _RUNS, _ODDS_RANKS = 64, 128, 16
+_HALF_TRUSTED_ROWS = 40  # With no evidence, a model of so many rows has its scores halved.
+_MIN_FITTED = 8  # Fewer held-out examples are no evidence at all.
 _FITS = {SOFTMAX: fit_temperature, SIGMOID: fit_platt}
 
 
@@ -47,27 +46,23 @@ class Fit:
 
     def applied_to(self, model: Classifier) -> Classifier:
         """The model may be another than the fitted one, if it was trained in the same way."""
-        calibration, task = self.calibration, model.task
+        calibration = self.calibration
         if calibration.thresholds:
             own = dict(zip(self.labels, calibration.thresholds, strict=True))
             usual = float(np.median(calibration.thresholds))
             calibration = replace(calibration, thresholds=[own.get(n, usual) for n in model.labels])
-            task = task if task.max_labels > 1 else MULTI_LABEL
         if self.scaling:
             (scale, shift, knee, slope), before = self.scaling, model.head.rescaling
             model = model.rescaled(scale, shift)
             rescaling = before[0] * scale, before[1] * scale + shift
             head = replace(model.head, rescaling=rescaling, bend=(knee, slope), odds=self.odds)
             model = replace(model, head=head)
-        return replace(model, calibration=calibration, task=task)
+        return replace(model, calibration=calibration)
 
 
 def calibrated(model: Classifier, validation: EncodedDataset, points: int = 1000) -> Classifier:
     parts = [held_out_scores(model, validation)]
-    if fit := fit_calibration(model, parts, validation.stats.task, points):
-        return fit.applied_to(model)
-    log.warning(TOO_FEW)
-    return model
+    return fit_calibration(model, parts, points=points).applied_to(model)
 
 
 def held_out_scores(
@@ -95,42 +90,83 @@ def held_out_scores(
 def fit_calibration(
     model: Classifier,
     parts: Sequence[HeldOutScores],
-    task: Task = SINGLE_LABEL,
+    _unused: object = None,
+    *,
     points: int = 1000,
     keeps_scores: bool = False,
-) -> Fit | None:
-    """`None` if there are too few examples. The curve of precisions has so many `points`.
+) -> Fit:
+    """Fit the probabilities, and the thresholds if the model's task has them.
 
-    There are thresholds if `task` is multi-label, or if the model may give no label.
+    Args:
+        parts: There may be none. With too few examples, the probabilities shrink towards even odds,
+            any thresholds are 0.5, and there is no curve of precisions.
+        points: The length of that curve.
+        keeps_scores: Leave the probabilities as they are, since the model learned soft targets.
     """
     if sum(int(part.truth.any(axis=1).sum()) for part in parts) < MIN_EXAMPLES:
-        return None
-    (probabilities, truth, spans), scaling, odds = _joined(parts), None, None
-    if spans is not None:
-        scaling = Scaling() if keeps_scores else fit_temperature(probabilities, truth, spans)
-        powers = np.exp((probabilities - probabilities[:, :1]) * np.float32(scaling.scale))
-        probabilities = powers / (powers * spans).sum(axis=1, keepdims=True)
-        # fastText has no such step, so a model that it could run keeps a plain softmax.
-        if not (keeps_scores or model.head.stepped):
-            odds = fit_odds(probabilities[:, :_ODDS_RANKS], truth[:, :_ODDS_RANKS])
-            probabilities = with_odds(probabilities, *odds) if odds else probabilities
-    elif fit := _FITS.get(model.head.activation):
-        scaling = Scaling() if keeps_scores else fit(probabilities, truth)
-        bias = np.full(truth.shape[1], scaling.shift, np.float32)
-        head = replace(model.head.without_weight(), bias=bias, bend=scaling[2:])
-        probabilities = head.probabilities(probabilities * np.float32(scaling.scale))
+        return _thin_fit(model, parts, keeps_scores)
+    held_out = _joined(parts)
+    truth = held_out.truth
+    if held_out.spans is None:
+        scaling, probabilities = _fit_scaling(model, held_out, keeps_scores)
+        odds = None
+        for_each_label = model.task.metric(model.training).name == "macro F1"
+        thresholds = model.task.fit_thresholds(probabilities, truth, for_each_label)
+    else:
+        scaling, odds, probabilities = _fit_by_rank(model, held_out, keeps_scores)
+        thresholds = model.task.fit_thresholds(probabilities, truth)[:1] * len(model.labels)
     reliability = Reliability()
     best = np.arange(len(truth)), probabilities.argmax(axis=1)
     reliability.add(probabilities[best], truth[best])
     curve = reliability.precision_coverage(points, MIN_EXAMPLES)
-    cuts, precisions = [at.threshold for at in curve], [_cautious(at, len(truth)) for at in curve]
-    task = task if model.task.min_labels else model.task
-    # Under softmax, labels compete for one unit of probability, so none has its own threshold.
-    competing = model.head.activation == SOFTMAX
-    thresholds = [] if competing else task.fit_thresholds(probabilities, truth)
-    if spans is not None and task.max_labels > 1:
-        thresholds = [_shared_threshold(probabilities, truth)] * len(model.labels)
+    cuts = [point.threshold for point in curve]
+    precisions = [_cautious(point, len(truth)) for point in curve]
     return Fit(scaling, Calibration(len(truth), cuts, precisions, thresholds), model.labels, odds)
+
+
+def _fit_scaling(
+    model: Classifier, held_out: HeldOutScores, keeps_scores: bool
+) -> tuple[Scaling | None, Floats]:
+    """The scaling, if the activation has one, and the held-out probabilities under it."""
+    if (fit := _FITS.get(model.head.activation)) is None:
+        return None, held_out.outputs
+    scaling = Scaling() if keeps_scores else fit(held_out.outputs, held_out.truth)
+    bias = np.full(held_out.truth.shape[1], scaling.shift, np.float32)
+    head = replace(model.head.without_weight(), bias=bias, bend=(scaling.knee, scaling.slope))
+    return scaling, head.probabilities(held_out.outputs * np.float32(scaling.scale))
+
+
+def _fit_by_rank(
+    model: Classifier, held_out: HeldOutScores, keeps_scores: bool
+) -> tuple[Scaling, tuple[float, float] | None, Floats]:
+    """`_fit_scaling` for a sampled softmax, with its `Head.odds` too."""
+    scores, truth, spans = held_out
+    scaling = Scaling() if keeps_scores else fit_temperature(scores, truth, spans)
+    powers = np.exp((scores - scores[:, :1]) * np.float32(scaling.scale))
+    shares = powers / (powers * spans).sum(axis=1, keepdims=True)
+    # With one label a text, the probabilities must sum to 1. And fastText has no such step.
+    if model.task.max_labels == 1 or keeps_scores or model.head.stepped:
+        return scaling, None, shares
+    odds = fit_odds(shares[:, :_ODDS_RANKS], truth[:, :_ODDS_RANKS])
+    return scaling, odds, with_odds(shares, *odds) if odds else shares
+
+
+def _thin_fit(model: Classifier, parts: Sequence[HeldOutScores], keeps_scores: bool) -> Fit:
+    """Scores shrink more the fewer rows the model has seen. Held-out rows can only shrink them more.
+
+    Nothing is added to them, so every text keeps the labels that it had at a threshold of 0.5.
+    """
+    examples = sum(len(part.truth) for part in parts)
+    thresholds = [0.5] * len(model.labels) if model.task.has_thresholds else []
+    calibration = Calibration(examples, [], [], thresholds)
+    if keeps_scores or model.head.activation not in _FITS:
+        return Fit(None, calibration, model.labels)
+    counts = model.head.label_counts
+    rows = examples if counts is None else int(counts.sum())
+    scale = (rows + 1) / (rows + 1 + _HALF_TRUSTED_ROWS)
+    if examples >= _MIN_FITTED and model.head.activation == SOFTMAX:
+        scale = min(scale, fit_temperature(*_joined(parts)).scale)
+    return Fit(Scaling(scale), calibration, model.labels)
 
 
 def _by_rank(scores: Floats, targets: Ragged) -> HeldOutScores:
@@ -146,12 +182,6 @@ def _by_rank(scores: Floats, targets: Ragged) -> HeldOutScores:
     truth[texts, (falling[:, edges[1:-1]][texts] >= own[:, None]).sum(axis=1)] = True
     middles = falling[:, (edges[:-1] + edges[1:]) // 2]
     return HeldOutScores(middles, truth, np.diff(edges).astype(np.float32))
-
-
-def _shared_threshold(by_rank: Floats, truth: NDArray[np.bool_]) -> float:
-    """One for all labels, since most are rare. A text's best label is given whatever it is."""
-    given = np.where(np.arange(by_rank.shape[1]) == 0, 1, by_rank)
-    return OPTIONAL_LABELS.fit_thresholds(given, truth)[0]
 
 
 def _cautious(point: CoveragePoint, examples: int) -> float:

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from fasttext_app.model.head import MOST_ODDS, ODDS_CEILING
 
 _BINS = 1000
+_GUESSES = 2
+_LEAST_SCALE, _MOST_SCALE = 0.02, 50.0
 _BEST_LABEL_WEIGHT = 6  # People act on a text's best label, which the others would outnumber.
 _KNEES = 0, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5  # As quantiles of the best labels' scores.
 _BEND_GAIN = 5 * _BEST_LABEL_WEIGHT  # The log-likelihood that a bend must add.
@@ -31,8 +33,10 @@ def fit_temperature(
     """
     gaps = scores - scores.max(axis=1, keepdims=True)
     correct = np.take_along_axis(truth, scores.argmax(axis=1)[:, None], 1).sum()
-    accuracy = (correct + 1) / (len(scores) + 2)  # Never quite 1, however few the examples.
-    low, high = 0.02, 50.0
+    # As if a few more texts had been guessed at random, so few examples never give certainty.
+    chance = 1 / (scores.shape[1] if spans is None else spans.sum())
+    accuracy = (correct + _GUESSES * chance) / (len(scores) + _GUESSES)
+    low, high = _LEAST_SCALE, _MOST_SCALE
     for _ in range(16):
         scale = (low * high) ** 0.5
         powers = np.exp(gaps * np.float32(scale))
@@ -59,7 +63,10 @@ def fit_platt(scores: NDArray[np.float32], truth: NDArray[np.bool_]) -> Scaling:
     targets = true * (yes + 1) / (yes + 2) + (all_ - true) / (no + 2)
     middles, ones = (edges[1:] + edges[:-1]).astype(float) / 2, np.ones(_BINS)
     (scale, shift), loss = _logistic_regression(np.stack([middles, ones], axis=1), all_, targets)
-    found = Scaling(scale, shift) if scale > 0 else Scaling()  # Never reverse the order.
+    found = Scaling(scale, shift)
+    if scale <= 0:  # The scores say nothing. They keep their order, near the base rate.
+        base_rate = np.log((yes + 1) / (no + 1))
+        found = Scaling(_LEAST_SCALE, float(base_rate - _LEAST_SCALE * scores.mean()))
     loss -= _BEND_GAIN
     for knee in np.quantile(scores[best], _KNEES).tolist():
         inputs = np.stack([middles, ones, np.minimum(middles - knee, 0)], axis=1)

@@ -1,0 +1,122 @@
+"""Whether a model knows anything in a text, beyond punctuation and hash collisions.
+
+A word of the vocabulary settles it. Otherwise the evidence is in the hashed ids of the text's words
+and character n-grams. A foreign text's ids fall on buckets at random, and a familiar text's fall on
+those that were common in training. So each id has a likelihood ratio:
+
+    ratio = its bucket's frequency in training / the mean frequency of a bucket
+
+A text with `n` ids is known if the product of `1 + ratio / n` passes a bar. Chance alone keeps the
+mean of that product under `e`, however long the text and however full the buckets.
+"""
+
+import math
+import string
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.features.encoder import CHARS, COLUMNS, NGRAMS, WORDS, Encoder
+from fasttext_app.features.tfidf import TfidfTransform, search_entries
+from fasttext_app.native import arrow, simd
+from fasttext_app.native.jit import In, Out, inline, kernel
+from fasttext_app.ragged import Ragged
+
+BAR = 100.0  # For a text with few ids it is lower: 1 + n².
+# A model of many scripts spreads its n-grams thinly, so a word that it knows gives weak evidence.
+THIN_BAR = 3.0
+_WEAK_RATIO = 10
+_THIN_SHARE = 1 / 3  # Of the n-grams in training, those with a weak ratio.
+
+_GENERAL_PUNCTUATION = [chr(point) for point in (*range(0x2010, 0x2028), *range(0x2030, 0x205F))]
+_PUNCTUATION = [*string.punctuation, *_GENERAL_PUNCTUATION, *"¡¿«»·、。〈〉《》「」『』【】〜・،؛؟।॥"]
+
+
+class Familiarity:
+    """An id's ratio is `exp(-idf)` times the scale of its kind. With no row it is 0."""
+
+    def __init__(self, encoder: Encoder, tfidf: TfidfTransform) -> None:
+        settings, row_ids = encoder.settings, tfidf.row_ids
+        has_idf = len(tfidf.idf) > 0
+        frequencies = np.exp(-tfidf.idf) if has_idf else np.ones(len(row_ids), np.float32)
+        is_ngram = row_ids >= encoder.first_bucket
+        ngrams = frequencies[is_ngram]
+        words = frequencies[~is_ngram & (row_ids >= len(encoder.vocabulary))]
+        self.word_scale = settings.oov_buckets / float(words.sum() or 1)
+        self.ngram_scale = settings.buckets / float(ngrams.sum() or 1)
+        weak = ngrams @ (ngrams < _WEAK_RATIO / self.ngram_scale)
+        is_thin = any(settings.char_ngrams or ()) and weak > _THIN_SHARE * ngrams.sum()
+        self.bar = THIN_BAR if is_thin else BAR
+        self.punctuation = _punctuation_ids(encoder)
+        self.limits = np.array([self.word_scale, self.ngram_scale, self.bar], np.float32)
+        self._ranges = len(encoder.vocabulary), encoder.first_bucket
+        self._rows = tfidf.entries, tfidf.shift, has_idf
+
+    def knows(self, ids: Ragged) -> NDArray[np.bool_]:
+        """For each text."""
+        known = np.empty(len(ids) // COLUMNS, np.bool_)
+        model = *self._ranges, *self._rows, self.punctuation, self.limits
+        mark_known(ids.values, ids.offsets, *model, known)
+        return known
+
+
+def _punctuation_ids(encoder: Encoder) -> NDArray[np.int32]:
+    """The ids of punctuation marks and of their character n-grams, in rising order."""
+    marks = list(_PUNCTUATION)
+    if encoder.pieces:  # A mark is another piece after a space than after anything else.
+        marks += [mark * 2 for mark in marks]
+    ids = encoder.encode_cleaned(arrow.strings([" ".join(marks)]))
+    words, _, chars = np.split(ids.values, ids.offsets[1:-1])
+    return np.sort(np.concatenate([words, chars]))
+
+
+@inline
+def _is_among(rising: In[np.int32], identity: int) -> bool:
+    low, high = 0, len(rising)
+    while low < high:
+        middle = (low + high) >> 1
+        if rising[middle] < identity:
+            low = middle + 1
+        else:
+            high = middle
+    return low < len(rising) and rising[low] == identity
+
+
+@kernel
+def mark_known(
+    ids: In[np.int32],
+    offsets: In[np.int64],
+    word_count: int,
+    first_bucket: int,
+    entries: In[np.int32],
+    shift: int,
+    has_idf: bool,
+    punctuation: In[np.int32],
+    limits: In[np.float32],
+    known: Out[np.bool_],
+) -> None:
+    """Most texts are settled by their first word. Word n-grams add nothing to their words."""
+    for text in range(len(known)):
+        bounds = offsets[COLUMNS * text : COLUMNS * text + COLUMNS + 1]
+        word_ids = bounds[NGRAMS] - bounds[WORDS]
+        count = word_ids + bounds[COLUMNS] - bounds[CHARS]
+        bar = min(1 + float(count) * count, float(limits[2]))
+        evidence = 1.0
+        for i in range(count):
+            identity = ids[bounds[WORDS] + i if i < word_ids else bounds[CHARS] + i - word_ids]
+            if shift:
+                row, idf_at = search_entries(entries, shift, identity)
+            else:
+                row, idf_at = entries[2 * identity] - 1, 2 * identity + 1
+            if row < 0 or _is_among(punctuation, identity):
+                continue
+            if identity < word_count:
+                evidence = math.inf
+            else:
+                ratio = float(limits[0] if identity < first_bucket else limits[1])
+                if has_idf:
+                    ratio *= math.exp(-simd.read_float(entries, idf_at))
+                evidence *= 1 + ratio / count
+            if evidence > bar:
+                break
+        known[text] = evidence > bar
