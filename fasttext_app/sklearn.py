@@ -13,16 +13,21 @@ from fasttext_app.api.arguments import Data
 from fasttext_app.api.keywords import Auto, ClassWeights, Lengths
 from fasttext_app.api.teaching import LabelNames
 from fasttext_app.errors import UserError, checked, require
+from fasttext_app.model.predictor import Predictor
+from fasttext_app.ragged import concatenate, row_numbers
 from fasttext_app.storage.files import PathLike
 from fasttext_app.tasks import MULTI_LABEL
 
 require("sklearn", "FastTextClassifier", extra="sklearn")
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.utils.metaestimators import available_if  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets, type_of_target  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, column_or_1d  # noqa: E402
 
 __all__ = ["FastTextClassifier", "FastTextRegressor"]
+
+_TINY = np.finfo(np.float64).tiny
 
 
 class FastTextClassifier(ClassifierMixin, BaseEstimator):
@@ -38,7 +43,8 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: The sorted classes, or the column indices of a multi-label `y`.
-        model_: The `Model`. Its labels are indices into `classes_`: `#0`, `#1` and so on.
+        model_: The `Model`. Its labels are the classes as strings. For a multi-label `y` they are
+            the names of a data frame's columns, or else their indices.
 
     Example:
         >>> texts, classes = ["late parcel", "charged twice"], ["delivery", "billing"]
@@ -99,43 +105,76 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
         else:
             self.classes_, indices = np.unique(column_or_1d(y), return_inverse=True)
             labels = [[f"#{index}"] for index in indices]
-        self.model_ = _trained(texts, labels, sample_weight, settings)
+        names = getattr(y, "columns", self.classes_) if self.multilabel_ else self.classes_
+        self._keep(_trained(texts, labels, sample_weight, settings), names)
         return self
+
+    def _keep(self, model: api.Model, names: Iterable[Any]) -> None:
+        """Name the labels of a model that learned `#0`, `#1` and so on.
+
+        Earlier releases gave a text with no class the label `#-1`, which keeps its name.
+        """
+        self._columns = np.array([int(label.removeprefix("#")) for label in model.labels])
+        written = [str(name) for name in names]
+        if len(set(written)) < len(written):
+            raise UserError("Two columns of y have the same name. Rename one.")
+        labels = [written[column] if column >= 0 else "#-1" for column in self._columns]
+        self.model_ = api.Model(replace(model._classifier, labels=labels))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "model_" in state and "_columns" not in state:  # Pickled by an earlier release.
+            self._keep(self.model_, self.classes_)
 
     def _fit_unlabelled(self, X: Any) -> "FastTextClassifier":
         if self.unlabelled is not None:
             raise UserError("Without y, X is the unlabelled text. Leave out unlabelled.")
         pool = pa.table({"text": pa.array(_texts(X), from_pandas=True)})
-        model = api.train(**self.get_params() | {"unlabelled": pool})._classifier
+        model = api.train(**self.get_params() | {"unlabelled": pool})
         named = (
             {str(name): name for name in self.label_names}
             if isinstance(self.label_names, dict)
             else {}
         )
         classes = [named.get(label, label) for label in model.labels]
-        self.classes_, indices = np.unique(classes, return_inverse=True)
-        self.model_ = api.Model(replace(model, labels=[f"#{index}" for index in indices]))
-        self.multilabel_ = model.task.max_labels > 1
+        self.classes_, self._columns = np.unique(classes, return_inverse=True)
+        self.model_ = model
+        self.multilabel_ = model._classifier.task.has_thresholds
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """A row of probabilities for each text in `X`, in the order of `classes_`."""
         check_is_fitted(self)
         probabilities = self.model_.probabilities(_texts(X), threads=self.threads)
-        # Earlier releases gave a text with no class the label `#-1`, so there is a spare column.
-        result = np.zeros((len(probabilities), len(self.classes_) + 1))
-        result[:, [int(label.removeprefix("#")) for label in self.model_.labels]] = probabilities
-        result = result[:, :-1]
+        result = np.zeros((len(probabilities), len(self.classes_)))
+        is_class = self._columns >= 0
+        result[:, self._columns[is_class]] = probabilities[:, is_class]
         return result if self.multilabel_ else result / result.sum(axis=1, keepdims=True)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each text in `X`, or for multi-label data a row of 0 and 1."""
+    # scikit-learn's scorers would take two columns of probabilities for those of two classes.
+    @available_if(lambda self: getattr(self, "multilabel_", False))
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        """After fitting a multi-label `y`, the log-odds of each label for each text in `X`."""
         probabilities = self.predict_proba(X)
-        if self.multilabel_:
-            model = self.model_._classifier
-            fitted = None if model.task.min_labels else model.thresholds  # One for all labels.
-            return (probabilities >= (0.5 if fitted is None else fitted[0])).astype(int)
-        return self.classes_[probabilities.argmax(axis=1)]
+        return np.log(probabilities.clip(_TINY)) - np.log((1 - probabilities).clip(_TINY))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each text in `X`, or for multi-label data a row of 0 and 1.
+
+        A row has the labels that `model_.predict` gives. If a multi-label model has no fitted
+        thresholds, they are those that reach 0.5.
+        """
+        check_is_fitted(self)
+        if not self.multilabel_:
+            return self.classes_[self.predict_proba(X).argmax(axis=1)]
+        model = self.model_._classifier
+        lacks_thresholds = model.task.has_thresholds and model.thresholds is None
+        predictor = Predictor(model, threshold=0.5 if lacks_thresholds else None)
+        given = concatenate(list(self.model_._map(predictor.predict, _texts(X), self.threads, {})))
+        rows, columns = row_numbers(given), self._columns[given.values]
+        result = np.zeros((len(given), len(self.classes_)), int)
+        result[rows[columns >= 0], columns[columns >= 0]] = 1
+        return result
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -206,7 +245,8 @@ def _trained(texts: list[str], labels: Any, sample_weight: Any, settings: Any) -
     if not len(texts) == len(labels) == len(weights):
         raise UserError("X, y and sample_weight must have the same length.")
     table = pa.table({"text": pa.array(texts, from_pandas=True), "label": labels, "w": weights})
-    return api.train(table, weight_column=None if sample_weight is None else "w", **settings)
+    weight_column = None if sample_weight is None else "w"
+    return api.train(table, weight_column=weight_column, labels_as_written=True, **settings)
 
 
 def _texts(X: Any) -> list[str]:

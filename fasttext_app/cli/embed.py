@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from fasttext_app.cli import groups, options
-from fasttext_app.storage.files import check_outputs
+from fasttext_app.storage.outputs import check_outputs, readers_of
 
 
 @groups.takes(reading=groups.TEXTS)
@@ -29,4 +29,6 @@ def embed(
     check_outputs([out], [model, *inputs])
     classifier = load_classifier(model, verify, clean=clean)
     batches = read_texts(inputs, reading_of(reading, classifier.text_columns))
-    write_vectors(batch_vectors(classifier, batches, threads), classifier.width, out)
+    write_vectors(
+        batch_vectors(classifier, batches, threads), classifier.width, out, readers_of(inputs)
+    )

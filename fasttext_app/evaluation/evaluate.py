@@ -1,7 +1,7 @@
 """The one evaluation: metrics and error analysis, for a model and any older one, in one pass."""
 
-from collections.abc import Iterable
 from dataclasses import replace
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.prepared import PreparedFolder
-from fasttext_app.data.sources import DataSource, check_encoder
+from fasttext_app.data.sources import DataSource
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.analysis import LONGEST_MISTAKE, MAX_MISTAKES, ErrorAnalysis, Mistake
 from fasttext_app.evaluation.details import DetailCounts
@@ -49,11 +49,11 @@ def evaluate(
     if k is None and threshold is None:
         k = 1
     models = [each for each in (model, against) if each]
-    if isinstance(data, PreparedFolder):
-        for each in models:
-            check_encoder(data, each.encoder)
-        data = data.open(threads)
-    names = data.label_names if isinstance(data, EncodedDataset) else []
+    sources: list[Any] = [data]
+    if isinstance(data, PreparedFolder):  # Each model may give the folder's words other ids.
+        sources = [data.like(each.encoder).open(threads) for each in models]
+    is_encoded = isinstance(sources[0], EncodedDataset)
+    names = sources[0].label_names if is_encoded else []
     if against and against.task.numeric != model.task.numeric:
         raise UserError("One model gives labels and the other a number. Compare two of a kind.")
     kind = ValueEvaluator if model.task.numeric else _Evaluator
@@ -61,13 +61,15 @@ def evaluate(
     if against:
         evaluators.append(kind(Predictor(against, k, threshold), names, False))
 
-    def predict(batch: Batch | EncodedBatch) -> tuple[Batch | EncodedBatch, list[Any]]:
-        return batch, [evaluator.predict(batch) for evaluator in evaluators]
+    def predict(batches: tuple[Any, ...]) -> list[tuple[Any, Any]]:
+        """There is a batch for each model, or one for both."""
+        own = zip(evaluators, cycle(batches))
+        return [(batch, evaluator.predict(batch)) for evaluator, batch in own]
 
     fixed = broken = 0
-    batches: Iterable[Any] = data.batches() if isinstance(data, EncodedDataset) else data
-    for batch, predictions in ordered_map(predict, batches, threads):
-        merits = [each.add(batch, p) for each, p in zip(evaluators, predictions, strict=True)]
+    streams = [source.batches() if is_encoded else source for source in sources]
+    for predicted in ordered_map(predict, zip(*streams, strict=True), threads):
+        merits = [each.add(*pair) for each, pair in zip(evaluators, predicted, strict=True)]
         fixed += int((merits[0] > merits[-1]).sum())
         broken += int((merits[0] < merits[-1]).sum())
 

@@ -35,7 +35,9 @@ class Backend(Protocol):
 
     def probabilities(self, ids: Ragged) -> Floats: ...
 
-    def top_k(self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None, keeps_best: bool) -> Ragged: ...
+    def top_k(
+        self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None, keeps_best: bool
+    ) -> Ragged: ...
 
 
 BackendFactory = Callable[[TfidfTransform, Tables, Head], Backend]
@@ -52,7 +54,9 @@ class CpuBackend:
     def probabilities(self, ids: Ragged) -> Floats:
         return _joined([self._head.probabilities(hidden) for hidden in self._hidden(ids)])
 
-    def top_k(self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None, keeps_best: bool) -> Ragged:
+    def top_k(
+        self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None, keeps_best: bool
+    ) -> Ragged:
         head, scored = self._head, 0
         if head.shortlist and head.shortlist.holds_best(k, among):
             scored = head.shortlist.usual_length

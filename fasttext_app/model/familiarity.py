@@ -29,7 +29,11 @@ _WEAK_RATIO = 10
 _THIN_SHARE = 1 / 3  # Of the n-grams in training, those with a weak ratio.
 
 _GENERAL_PUNCTUATION = [chr(point) for point in (*range(0x2010, 0x2028), *range(0x2030, 0x205F))]
-_PUNCTUATION = [*string.punctuation, *_GENERAL_PUNCTUATION, *"¡¿«»·、。〈〉《》「」『』【】〜・،؛؟।॥"]
+_PUNCTUATION = [
+    *string.punctuation,
+    *_GENERAL_PUNCTUATION,
+    *"¡¿«»·、。〈〉《》「」『』【】〜・،؛؟।॥",
+]
 
 
 class Familiarity:
@@ -47,7 +51,8 @@ class Familiarity:
         weak = ngrams @ (ngrams < _WEAK_RATIO / self.ngram_scale)
         is_thin = any(settings.char_ngrams or ()) and weak > _THIN_SHARE * ngrams.sum()
         self.bar = THIN_BAR if is_thin else BAR
-        self.punctuation = _punctuation_ids(encoder)
+        marks = _punctuation_ids(encoder)
+        self.punctuation = marks[tfidf.rows_of(marks) >= 0]
         self.limits = np.array([self.word_scale, self.ngram_scale, self.bar], np.float32)
         self._ranges = len(encoder.vocabulary), encoder.first_bucket
         self._rows = tfidf.entries, tfidf.shift, has_idf
@@ -67,7 +72,7 @@ def _punctuation_ids(encoder: Encoder) -> NDArray[np.int32]:
         marks += [mark * 2 for mark in marks]
     ids = encoder.encode_cleaned(arrow.strings([" ".join(marks)]))
     words, _, chars = np.split(ids.values, ids.offsets[1:-1])
-    return np.sort(np.concatenate([words, chars]))
+    return np.array(sorted({*words.tolist(), *chars.tolist()}), np.int32)
 
 
 @inline

@@ -38,7 +38,12 @@ class SingleText:
     """A model as `_predict`'s arguments. Each call has its own scratch, so threads may share it."""
 
     def __init__(
-        self, encoder: Encoder, tfidf: TfidfTransform, tables: tuple[np.ndarray, ...], head: Head, familiarity: Familiarity | None
+        self,
+        encoder: Encoder,
+        tfidf: TfidfTransform,
+        tables: tuple[np.ndarray, ...],
+        head: Head,
+        familiarity: Familiarity | None,
     ) -> None:
         classic = encoder.settings.tokenizer == "fasttext"
         self._encoder = encoder
@@ -77,7 +82,9 @@ class SingleText:
             familiarity.limits if familiarity else np.empty(0, np.float32),
         )
 
-    def predict(self, text: str, k: int, threshold: float, keeps_best: bool, abstains: bool) -> tuple[list[int], list[float]] | None:
+    def predict(
+        self, text: str, k: int, threshold: float, keeps_best: bool, abstains: bool
+    ) -> tuple[list[int], list[float]] | None:
         """As `Classifier.rank`, with `k` at least 1. `None` leaves the text to the bulk path."""
         encoder = self._encoder
         if len(text) > _LONGEST_TEXT or k > _LARGEST_K or encoder.pieces or encoder.cleaners:
@@ -190,5 +197,7 @@ def _predict(
     _complete(activation, children, reach, probabilities)
     labels, values = answer[:k], answer[k:].view(np.float32)
     last_wins = activation == STEPPED_SIGMOID
-    _insert_best(probabilities, len(bias), k, threshold, keeps_best, last_wins, labels, values, ends)
+    _insert_best(
+        probabilities, len(bias), k, threshold, keeps_best, last_wins, labels, values, ends
+    )
     return ends[1] if ends[1] or probabilities[0] >= 0 else -1

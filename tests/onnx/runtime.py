@@ -41,8 +41,7 @@ def padded(rows):
     return np.frombuffer(data, np.uint8).reshape(len(rows), width)
 
 
-def outputs_of(session, texts):
+def outputs_of(session, texts, number=0):
     if metadata_of(session)["normalize"]:
         texts = [unicodedata.normalize("NFKC", text) for text in texts]
-    (result,) = session.run(None, {"text": padded([text.encode() for text in texts])})
-    return result
+    return session.run(None, {"text": padded([text.encode() for text in texts])})[number]

@@ -44,7 +44,9 @@ class GpuBackend:
         with self._on_device():
             return np.concatenate([part.cpu().numpy() for part in self._probabilities(ids)])
 
-    def top_k(self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None, keeps_best: bool) -> Ragged:
+    def top_k(
+        self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None, keeps_best: bool
+    ) -> Ragged:
         with self._on_device():
             parts = self._probabilities(ids)
             if among is None:

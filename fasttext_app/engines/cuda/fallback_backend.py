@@ -35,7 +35,9 @@ class GpuOrCpuBackend:
     def probabilities(self, ids: Ragged) -> Floats:
         return self._run(lambda backend: backend.probabilities(ids))
 
-    def top_k(self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None, keeps_best: bool) -> Ragged:
+    def top_k(
+        self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None, keeps_best: bool
+    ) -> Ragged:
         return self._run(lambda backend: backend.top_k(ids, k, threshold, among, keeps_best))
 
     @cached_property

@@ -35,15 +35,26 @@ def _graph_of(model: Classifier) -> Graph:
     tokenizer = Tokenizer(graph, encoder.settings)
 
     def vector(number: Value) -> Value:
-        sums = pooled(graph, model, tables, text_ids(tokenizer, encoder, texts[number]))
-        return graph.concat(*sums, axis=1) if head.weight.size else reduce(Value.__add__, sums)
+        """If the model abstains, one more cell says whether it knows the text."""
+        sums, known = pooled(graph, model, tables, text_ids(tokenizer, encoder, texts[number]))
+        hidden = graph.concat(*sums, axis=1) if head.weight.size else reduce(Value.__add__, sums)
+        if known is None:
+            return hidden
+        return graph.concat(hidden, known.cast(np.float32).reshape(1, 1), axis=1)
 
-    hidden = graph.for_each(texts.op("Shape")[0], vector)
-    result = probabilities(head, hidden.reshape(-1, head.weight.shape[1] or len(head.bias)))
+    width = head.weight.shape[1] or len(head.bias)
+    rows = graph.for_each(texts.op("Shape")[0], vector)
+    if model.familiarity:
+        hidden, known = graph.ops("Split", 2, rows.reshape(-1, width + 1), [width, 1], axis=1)
+    else:
+        hidden = rows.reshape(-1, width)
+    result = probabilities(head, hidden)
     if model.task.numeric:
         graph.output("value", result.reshape(-1), np.float32, ["texts"])
     else:
         graph.output("probabilities", result, np.float32, ["texts", len(model.labels)])
+    if model.familiarity:
+        graph.output("known", known.reshape(-1) > 0.0, np.bool_, ["texts"])
     for key, value in _metadata(model).items():
         graph.model.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))
     return graph

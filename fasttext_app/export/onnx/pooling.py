@@ -1,57 +1,116 @@
 """From a text's ids to its vector, as operators: `features/tfidf.py`, and the sums of rows."""
 
 from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.export.onnx.graph import Graph, Value
+from fasttext_app.features.encoder import CHARS, WORDS
 from fasttext_app.features.tfidf import TableSpec, TfidfTransform, table_specs
 from fasttext_app.model import packing
 from fasttext_app.model.classifier import Classifier, ProductCodes
 
 _IDS_A_ROW = 3  # With fewer, an array of every id's row is smaller than a hash table.
 _TINY = np.finfo(np.float32).tiny
+_CERTAIN = 100.0  # The log of the evidence that a word of the vocabulary gives.
+
+
+class _Lookup(NamedTuple):
+    """The distinct ids of each of a table's bags, one bag after another."""
+
+    ids: Value
+    counts: Value
+    rows: Value  # Or -1.
+    has_row: Value
+    idf: Value | None  # Any number, for an id with no row.
+    sizes: list[Value]  # Of each bag.
+    places: list[Value]  # For each bag, which of its distinct ids each of its ids is.
 
 
 def pooled(
     graph: Graph, model: Classifier, tables: Sequence[np.ndarray], ids: Sequence[Value | None]
-) -> list[Value]:
-    """For each table, the text's weighted sum of its rows, as a matrix of one row."""
+) -> tuple[list[Value], Value | None]:
+    """For each table, the text's weighted sum of its rows, as a matrix of one row.
+
+    If the model abstains, also whether it knows the text: a vector of one truth value.
+    """
     tfidf, sums = model.tfidf, []
+    count = _evidence_count(ids) if model.familiarity else None
+    evidence = graph.constant([0.0]) if count else None
     for number, (spec, table) in enumerate(zip(table_specs(tfidf.settings), tables, strict=True)):
-        bags = [[each for each in ids[bag.start : bag.stop] if each] for bag in spec.sources]
-        if not any(bags) or not len(table):
+        bags = [columns for bag in spec.sources if (columns := {n: ids[n] for n in bag if ids[n]})]
+        if not bags or not len(table):
             sums.append(graph.constant(np.zeros((1, table.shape[1]), np.float32)))
             continue
         span = slice(*tfidf.row_bounds[number : number + 2])
-        rows, weights = _weighted_rows(tfidf, spec, span, [graph.concat(*b) for b in bags if b])
+        found = _looked_up(tfidf, span, [graph.concat(*bag.values()) for bag in bags])
+        rows, weights = _weighted_rows(tfidf, spec, found)
         # Some runtimes leave a product of empty matrices undefined, so there is always a row.
         rows, weights = graph.concat(rows, [0]), graph.concat(weights, [0.0])
         sums.append(weights.reshape(1, -1) @ _cells(model, table, rows))
-    return sums
+        if evidence and count:
+            evidence += _log_evidence(model, found, bags, count)
+    if not (model.familiarity and evidence and count):
+        return sums, None
+    bar = (count * count + 1.0).op("Min", model.familiarity.bar)
+    return sums, evidence > bar.op("Log")
 
 
-def _weighted_rows(
-    tfidf: TfidfTransform, spec: TableSpec, span: slice, bags: list[Value]
-) -> tuple[Value, Value]:
-    """The distinct rows of each bag of ids, and their weights. `span` is the table's rows."""
+def _looked_up(tfidf: TfidfTransform, span: slice, bags: list[Value]) -> _Lookup:
+    """`span` is the table's rows."""
     graph = bags[0].graph
-    uniques = [graph.ops("Unique", 4, bag, sorted=0) for bag in bags]
-    ids, counts = (graph.concat(*(each[output] for each in uniques)) for output in (0, 3))
-    rows, weights = _rows_of(ids, tfidf.row_ids[span], tfidf.id_count), counts.cast(np.float32)
-    has_row = rows > -1
-    if tfidf.settings.weighting == "tfidf":
-        idf = has_row.where(_gathered(tfidf.idf[span], rows), float(tfidf.rare_idf))
-        weights = (weights.op("Log") + 1.0) * idf
+    distinct, _, places, counts = zip(
+        *(graph.ops("Unique", 4, bag, sorted=0) for bag in bags), strict=True
+    )
+    ids = graph.concat(*distinct)
+    rows = _rows_of(ids, tfidf.row_ids[span], tfidf.id_count)
+    idf = _gathered(tfidf.idf[span], rows) if tfidf.settings.weighting == "tfidf" else None
+    sizes = [each.op("Shape") for each in distinct]
+    return _Lookup(ids, graph.concat(*counts), rows, rows > -1, idf, sizes, list(places))
+
+
+def _weighted_rows(tfidf: TfidfTransform, spec: TableSpec, found: _Lookup) -> tuple[Value, Value]:
+    """The rows of the ids that have one, and their weights."""
+    graph, has_row = found.ids.graph, found.has_row
+    weights = found.counts.cast(np.float32)
+    if found.idf:
+        weights = (weights.op("Log") + 1.0) * has_row.where(found.idf, float(tfidf.rare_idf))
     else:
         weights = weights * has_row.where(1.0, float(tfidf.rare_idf))
     if spec.combiner != "sum":
-        sizes = graph.concat(*(each[0].op("Shape") for each in uniques))
         norm = "ReduceSum" if spec.combiner == "mean" else "ReduceL2"
-        parts = graph.ops("Split", len(bags), weights, sizes)
+        parts = graph.ops("Split", len(found.sizes), weights, graph.concat(*found.sizes))
         weights = graph.concat(*(part / part.op(norm).op("Max", _TINY) for part in parts))
-    return rows.compress(has_row), weights.compress(has_row)
+    return found.rows.compress(has_row), weights.compress(has_row)
+
+
+def _evidence_count(ids: Sequence[Value | None]) -> Value:
+    """How many ids of words and of character n-grams a text has, and at least 1."""
+    sizes = [each.op("Shape") for each in (ids[WORDS], ids[CHARS]) if each]
+    return reduce(Value.__add__, sizes).cast(np.float32).op("Max", 1.0)
+
+
+def _log_evidence(model: Classifier, found: _Lookup, bags: list[Any], count: Value) -> Value:
+    """One table's part of the product in `model/familiarity.py`. A bag maps columns to ids."""
+    graph, encoder, familiarity = count.graph, model.encoder, model.familiarity
+    assert familiarity
+    ids, marks = found.ids, familiarity.punctuation
+    ratios = (ids < encoder.first_bucket).where(familiarity.word_scale, familiarity.ngram_scale)
+    if found.idf:
+        ratios = ratios / found.idf.op("Exp")
+    terms = (ids < len(encoder.vocabulary)).where(_CERTAIN, (ratios / count + 1.0).op("Log"))
+    terms = found.has_row.op("And", ids.mapped(marks, np.zeros_like(marks)) < 0).where(terms, 0.0)
+    chosen = [graph.constant([0.0])]
+    parts = graph.ops("Split", len(bags), terms, graph.concat(*found.sizes))
+    for bag, own_terms, places in zip(bags, parts, found.places, strict=True):
+        if WORDS in bag:  # Word n-grams lie between these two kinds, and are left out.
+            chosen.append(own_terms[places[: bag[WORDS].op("Shape")]])
+        if CHARS in bag:
+            chosen.append(own_terms[places[places.op("Shape") - bag[CHARS].op("Shape") :]])
+    return graph.concat(*chosen).op("ReduceSum")
 
 
 def _rows_of(ids: Value, row_ids: NDArray[np.int32], id_count: int) -> Value:
