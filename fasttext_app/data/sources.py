@@ -124,10 +124,6 @@ def encode_like(
     return replace(dataset, texts=texts_kept(data))
 
 
-def check_encoder(folder: PreparedFolder, encoder: Encoder) -> None:
-    folder.like(encoder)
-
-
 def check_features(config: Config, fixed: Encoder, origin: PathLike) -> None:
     """Refuse feature settings that differ from those that made `origin`."""
     config.check_fixed(fixed.settings, origin)

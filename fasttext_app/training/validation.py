@@ -75,8 +75,7 @@ def split(
 def measure(model: Classifier, validation: EncodedDataset, job: TrainingJob) -> Evaluation:
     """Of a model that is not yet calibrated. One that may give no label gets a threshold first."""
     if not model.task.min_labels and job.config.runtime.calibrate is not False:
-        fit = fit_calibration(model, [held_out_scores(model, validation)])
-        model = fit.applied_to(model) if fit else model
+        model = fit_calibration(model, [held_out_scores(model, validation)]).applied_to(model)
     return evaluate(model, validation, job.threads).evaluation
 
 

@@ -11,7 +11,7 @@ import pytest
 import fasttext_app
 from fasttext_app import UserError
 from fasttext_app.sklearn import FastTextClassifier
-from fasttext_app.teaching import cache, teachers
+from fasttext_app.teaching import cache, folders, teachers
 from tests.helpers import TEST, TRAIN, examples_of, python, run, succeeds
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -334,7 +334,7 @@ def test_no_network_and_no_extra_are_named(tmp_path, monkeypatch):
 def test_a_models_own_code_is_never_run(tmp_path):
     folder = tmp_path / "teacher"
     shutil.copytree(
-        teachers._downloaded(MINILM), folder, ignore=shutil.ignore_patterns("*.safetensors")
+        folders.downloaded(MINILM), folder, ignore=shutil.ignore_patterns("*.safetensors")
     )
     (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     modules = json.loads((folder / "modules.json").read_text())

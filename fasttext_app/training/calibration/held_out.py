@@ -81,7 +81,7 @@ class Assessor:
             return None
         outputs = [part.outputs for part in parts if part.outputs]
         fit = fit_calibration(self.model, outputs, keeps_scores=is_soft)
-        if fit and fit.calibration.cuts and not self.job.quiet:
+        if fit.calibration.cuts and not self.job.quiet:
             log.info(f"Calibrated on {fit.calibration.examples:,} held-out examples.")
         return fit
 
