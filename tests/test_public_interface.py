@@ -149,7 +149,9 @@ def python_facts():
 
 def flag_facts(command):
     def parsed(*words):
-        needed = [word for each in flags if each.required for word in (each.opts[0], "1")]
+        given = [word.partition("=")[0] for word in words]
+        missing = [each for each in flags if each.required and each.opts[0] not in given]
+        needed = [word for each in missing for word in (each.opts[0], "1")]
         return command.make_context(command.name, [*needed, *words, *["1"] * fewest]).params
 
     arguments = [each for each in command.params if each.param_type_name == "argument"]
@@ -311,7 +313,7 @@ def test_fasttexts_commands_are_accepted(tmp_path):
     flags += ["-autotune-validation", "", "-autotune-duration", 9, "-autotune-metric", "f1"]
     flags += ["-autotune-predictions", 1, "-autotune-modelsize", "", "-saveOutput"]
     prefix = tmp_path / "m"
-    invoke("classic", "supervised", *flags, "-output", prefix, "-verbose", 1)
+    invoke("classic", "supervised", *flags, "-output", prefix)
     shrinking = "-cutoff", 300, "-dsub", 2, "-qnorm", "-retrain", "-epoch", 1, "-lr", 0.1
     invoke("classic", "quantize", "-input", TRAIN, "-output", prefix, *shrinking)
     assert {path.suffix for path in tmp_path.iterdir()} == {".bin", ".vec", ".output", ".ftz"}

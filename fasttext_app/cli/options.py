@@ -168,7 +168,11 @@ K = Option(
     "the model's thresholds.",
     show_default=False,
 )
-THRESHOLD = Option(metavar="P", help="Leave out labels less likely than this.", show_default=False)
+THRESHOLD = Option(
+    metavar="P",
+    help="The least probability. A multi-label model gives every label that reaches it.",
+    show_default=False,
+)
 Verify = Annotated[
     bool,
     Option(

@@ -18,14 +18,15 @@ from fasttext_app.serving.limits import Quotas
 from fasttext_app.serving.schemas import ExplainRequest, PredictRequest
 
 _BEST_ONLY = (
-    '<p class="note">This model has no thresholds, so it gives only its best label. Training '
-    "with <code>--valid 0.1</code> fits them, under any loss but softmax.</p>"
+    '<p class="note">This model has no thresholds, so it gives only its best label. Train it '
+    "again with the default settings to fit them.</p>"
 )
 
 
 def create_app(model: Model, pool: Executor, checksum: str | None = None) -> FastAPI:
     """Slow work goes to `pool`, which leaves the event loop free for other requests."""
-    handler, quotas = Handler(model), Quotas()
+    handler = Handler(model)
+    quotas = Quotas()
     predicting = Endpoint(PredictRequest, handler.predict, pool, quotas, handler.is_quick)
     explaining = Endpoint(ExplainRequest, handler.explain, pool, quotas)
     about = schemas.Info(task=model.info()["task"], labels=model.labels, checksum=checksum)

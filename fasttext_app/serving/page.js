@@ -105,7 +105,7 @@ function showAnswer(given) {
     const names = given.flatMap((label) => [", ", labelName(label)]).slice(1);
     answer.append(given.length > 1 ? "Labels: " : "Label: ", ...names);
   } else {
-    const reason = "No label reaches its threshold, so the model gives none.";
+    const reason = "No label reaches its threshold, or the model knows none of these words.";
     answer.append("No label ", element("span", { className: "note" }, reason));
   }
 }

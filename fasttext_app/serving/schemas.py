@@ -46,7 +46,9 @@ class Predictions(BaseModel):
 
 
 class Info(BaseModel):
-    task: str = Field(description="single_label, multi_label, optional_labels or regression.")
+    task: str = Field(
+        description="single_label, optional_label, multi_label, optional_labels or regression."
+    )
     labels: list[str]
     checksum: str | None = Field(description="The SHA-256 of the model's file when it was loaded.")
 

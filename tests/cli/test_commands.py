@@ -1,5 +1,6 @@
 import gzip
 import json
+import shutil
 import sys
 
 import pytest
@@ -57,22 +58,22 @@ def test_help_is_light():
     ],
     ids=["missing", "empty", "one label", "setting", "config", "cuda", "diverged"],
 )
-def test_a_refused_run_leaves_the_old_model(tmp_path, content, flags, message):
+def test_a_refused_run_leaves_the_old_model(tmp_path, model_file, content, flags, message):
     if content is not None:
         (tmp_path / "in.txt").write_text(content)
-    (tmp_path / "model").write_text("old")
+    shutil.copy(model_file, tmp_path / "model")
     no_gpu = {"CUDA_VISIBLE_DEVICES": ""}
     result = run("train", "in.txt", "--out", "model", *flags, cwd=tmp_path, env=no_gpu)
     assert result.returncode == 1 and message in result.stderr and "Traceback" not in result.stderr
-    assert (tmp_path / "model").read_text() == "old"
+    assert (tmp_path / "model").read_bytes() == model_file.read_bytes()
 
 
-def test_a_full_disk_leaves_the_old_model(tmp_path, model):
+def test_a_full_disk_leaves_the_old_model(tmp_path, model_file):
     limited = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999))" + LOADED
-    (tmp_path / "model").write_text("old")
+    shutil.copy(model_file, tmp_path / "model")
     result = run("train", TRAIN, "--out", tmp_path / "model", app=[sys.executable, "-c", limited])
     assert result.returncode == 1 and "Could not write" in result.stderr
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [model_file.read_bytes()]
 
 
 def test_a_table_through_every_command(tmp_path):

@@ -1,4 +1,5 @@
 import select
+import shutil
 import signal
 from subprocess import PIPE, Popen
 
@@ -34,12 +35,12 @@ def test_a_closed_reader_ends_prediction_quietly(model_file, tmp_path):
         assert process.wait() == 0
 
 
-def test_ctrl_c_leaves_the_old_model(tmp_path):
-    (tmp_path / "model").write_text("old")
+def test_ctrl_c_leaves_the_old_model(tmp_path, model_file):
+    shutil.copy(model_file, tmp_path / "model")
     flags = "--out", tmp_path / "model", "--epochs", 1_000_000, "--threads", 2
     with started("train", TRAIN, *flags) as process:
         assert any(b"Training on" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         errors = process.communicate(timeout=120)[1]
     assert process.returncode == 130 and b"Traceback" not in errors
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [model_file.read_bytes()]

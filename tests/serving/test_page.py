@@ -177,6 +177,7 @@ def test_a_regression_shows_its_value(page, client_for, rater):
 
 
 def test_a_model_of_several_labels_says_when_it_lacks_thresholds(client_for, tagger):
-    plain = fasttext_app.train(["red blue", "red", "blue"] * 9, [["r", "b"], ["r"], ["b"]] * 9)
-    assert "--valid 0.1" in client_for(plain).get("/").text
-    assert "--valid 0.1" not in client_for(tagger).get("/").text
+    data = ["red blue", "red", "blue"] * 9, [["r", "b"], ["r"], ["b"]] * 9
+    assert "no thresholds" in client_for(fasttext_app.train(*data, calibrate=False)).get("/").text
+    for model in (fasttext_app.train(*data), tagger):
+        assert "no thresholds" not in client_for(model).get("/").text
