@@ -1,11 +1,11 @@
 import logging
-from pathlib import Path
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Option
 
 from fasttext_app.cli import console, groups, options
-from fasttext_app.storage.files import check_outputs
+from fasttext_app.storage.outputs import MODEL, check_outputs, readers_of
 
 log = logging.getLogger(__name__)
 
@@ -19,9 +19,13 @@ def compress(
         Option("--size", metavar="SIZE", help="The most that the file may take, such as 1MB."),
     ] = None,
     valid: Annotated[
-        Path | None,
-        Option(metavar="INPUT", help="Labelled text, to compare and calibrate the models on."),
+        list[str] | None,
+        Option(metavar="INPUT", help="Labelled text, to compare and calibrate on. Repeatable."),
     ] = None,
+    max_loss: Annotated[
+        float,
+        Option(metavar="POINTS", help="Refuse to lose more accuracy than this, out of 100."),
+    ] = 5.0,
     threads: options.Threads = None,
     verify: options.Verify = True,
     *,
@@ -35,14 +39,19 @@ def compress(
     from fasttext_app.model.file import save
     from fasttext_app.native.threads import thread_count
 
-    check_outputs([out], [model, valid, *reading.values()])
+    inputs = [*(valid or ()), reading["labels_file"]]
+    check_outputs([out], [model, *inputs])
+    MODEL.check(out)
     classifier = load_classifier(model, verify)
     data = source_of(valid, None, examples_for(classifier, reading)) if valid else None
-    small, before, after = compression.compress(classifier, size, data, thread_count(threads))
-    save(small, out)
+    small, loss, before, after = compression.compress(
+        classifier, size, data, thread_count(threads), max_loss
+    )
+    save(replace(small, readers=small.readers & readers_of(inputs)), out)
     rows = [("", "before", "after"), ("bytes", *(f"{f.stat().st_size:,}" for f in (model, out)))]
     if before and after:
         old, new = before.headline(), after.headline()
         rows += [(name, written(old[name]), written(new[name])) for name in old if name in new]
     console.print_table(rows, "left", "right", "right")
-    log.info(f"Wrote {out}.")
+    estimate = "" if valid else f" It loses an estimated {loss:.1f} points of accuracy."
+    log.info(f"Wrote {out}.{estimate}")

@@ -1,19 +1,22 @@
 """Folding, pruning and quantising a model to a size, and calibrating the result."""
 
-import logging
+import math
+import numbers
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.config import bytes_in
+from fasttext_app.config import Features, bytes_in
 from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource, encode_like
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, checked
 from fasttext_app.evaluation.analysis import warn_of_unseen_labels
 from fasttext_app.evaluation.evaluate import evaluate
-from fasttext_app.evaluation.metrics import Evaluation
+from fasttext_app.evaluation.metrics import MIN_EXAMPLES, Evaluation
+from fasttext_app.export.compression.damage import CURVE_POINTS, DamageEstimator
 from fasttext_app.export.compression.importance import (
     MEMORY_FACTOR,
     Importance,
@@ -22,91 +25,107 @@ from fasttext_app.export.compression.importance import (
     cautious_plan,
     frequencies,
 )
+from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.tfidf import TfidfTransform
-from fasttext_app.features.vocabulary import Vocabulary
-from fasttext_app.model.classifier import Calibration, Classifier
+from fasttext_app.features.vocabulary import MIN_TEXTS, Vocabulary
+from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.file import size_of
 from fasttext_app.model.packing import IDF_LEVELS, rounded
 from fasttext_app.native import arrow
 from fasttext_app.training.calibration.fit import calibrated
 
-log = logging.getLogger(__name__)
-
-_DROPPED = "Compressing dropped the model's calibration. Give --valid to fit it again."
-_KEPT = "The thresholds are those of the whole model. Give --valid to fit them again."
-_CURVE_POINTS = 100  # A whole curve of precisions would take the room of hundreds of rows.
+MAX_LOSS = 5.0  # In points out of 100.
+_COMPARED = ("P@1", "micro F1", "Pearson")  # With validation data, none may fall by more.
 _LARGEST_CELL = 1024  # Leaves 16-bit floats room for rows that are millions of times smaller.
 
 
 class Compressed(NamedTuple):
     model: Classifier
+    loss: float  # In points. It is measured on the validation data, or else estimated.
     before: Evaluation | None = None  # On the validation data, if there is any.
     after: Evaluation | None = None
 
 
 def compress(
-    model: Classifier, size: int | str | None, valid: DataSource | None, threads: int
+    model: Classifier,
+    size: int | str | None,
+    valid: DataSource | None,
+    threads: int,
+    max_loss: float = MAX_LOSS,
 ) -> Compressed:
+    """The best model that fits in `size`. It is refused if it loses over `max_loss` points.
+
+    With `valid` it is calibrated anew. Otherwise it keeps the whole model's calibration.
+    """
     limit = None if size is None else bytes_in(size)
+    if not checked("max_loss", max_loss, numbers.Real, "a number of points") >= 0:
+        raise UserError(f"max_loss must be 0 or more, not {max_loss!r}.")
     if isinstance(valid, PreparedFolder):
         raise UserError(f"Compressing changes the ids that {valid.path} holds. Give raw text.")
-    batches = None if valid is None else list(valid)
+    batches = [] if valid is None else list(valid)
     model.check_weights()
-    importance = Importance(model)
+    importance = Importance(_hiding_rare_words(model))
+    estimator = DamageEstimator(model)
 
     def build(plan: Plan) -> Classifier:
         small = _shrunk(importance, plan)
-        if batches is None or model.task.numeric:
+        if model.task.numeric:
             return small
+        if sum(map(len, batches)) < MIN_EXAMPLES:
+            return replace(small, calibration=estimator.calibration(small))
         validation = encode_like(iter(batches), small.encoder, small.labels, threads)
         if not model.task.min_labels and not validation.stats.label_free:
             raise UserError(
                 "The model may give no label, but every row of --valid has one. Add rows that "
                 "have none, or pass --empty-means-none if they are unlabelled lines."
             )
-        return calibrated(small, validation, _CURVE_POINTS)
+        return calibrated(replace(small, calibration=None), validation, CURVE_POINTS)
 
-    if limit is None:
-        small = build(cautious_plan(importance))
+    small = build(cautious_plan(importance)) if limit is None else _fitted(build, importance, limit)
+    before = after = None
+    if batches:
+        before, after = (
+            evaluate(each, iter(batches), threads).evaluation for each in (model, small)
+        )
+        warn_of_unseen_labels(before)
+    if before and after and before.examples >= MIN_EXAMPLES:
+        old, new = before.headline(), after.headline()
+        loss = 100 * max(old[name] - new[name] for name in _COMPARED if name in old and name in new)
+        evidence = "on the validation data"
     else:
-        budget = limit - size_of(_shrunk(importance, Plan(0, 1, 8)))
-        while plan := best_plan(importance, budget, MEMORY_FACTOR * limit):
-            if (excess := size_of(small := build(plan)) - limit) <= 0:
-                break
-            budget -= excess + limit // 200
-        else:
-            small = build(Plan(1, 1, 8))
-            if (least := size_of(small)) > limit:
-                raise UserError(
-                    f"The model cannot fit in {limit:,} bytes: with its labels, its settings and "
-                    f"one row it takes {least:,}. Ask for a size well above that."
-                )
-    if batches is not None:
-        before, after = (evaluate(each, iter(batches), threads) for each in (model, small))
-        warn_of_unseen_labels(before.evaluation)
-        return Compressed(small, before.evaluation, after.evaluation)
-    if model.calibration and model.calibration.cuts:
-        loses_labels = model.thresholds is not None and small.thresholds is None
-        level = logging.WARNING if loses_labels else logging.INFO
-        log.log(level, _DROPPED if model.task.min_labels else _KEPT)
-    return Compressed(small)
+        loss = 100 * estimator.loss(small)
+        evidence = "by an estimate that --valid would replace with a measurement"
+    if round(loss, 6) > max_loss:
+        raise UserError(
+            f"In {size_of(small):,} bytes the model would lose {loss:.1f} points of accuracy, "
+            f"{evidence}. Give a larger --size, or accept that with --max-loss {math.ceil(loss)}."
+        )
+    return Compressed(small, loss, before, after)
+
+
+def _fitted(build: Callable[[Plan], Classifier], importance: Importance, limit: int) -> Classifier:
+    """The best model whose file takes at most `limit` bytes."""
+    smallest = build(Plan(1, 1, 8))
+    if (least := size_of(smallest)) > limit:
+        raise UserError(
+            f"The model cannot fit in {limit:,} bytes: with its labels, its settings and "
+            f"one row it takes {least:,}. Ask for a size well above that."
+        )
+    budget = limit - size_of(replace(_shrunk(importance, Plan(0, 1, 8)), calibration=None))
+    while plan := best_plan(importance, budget, MEMORY_FACTOR * limit):
+        small = build(plan)
+        if (excess := size_of(small) - limit) <= 0:
+            return small
+        budget -= excess + limit // 200
+    return smallest
 
 
 def _shrunk(importance: Importance, plan: Plan) -> Classifier:
-    model, old = importance.model, importance.model.tfidf
-    rows, word_count = np.sort(importance.order[: plan.rows]), len(model.encoder.vocabulary)
-    ids = old.row_ids[rows]
-    words = np.sort(ids[ids < word_count])
-    if len(words) < word_count:  # A dropped word is now unknown, and must not take others' rows.
-        rows = rows[(ids < word_count) | (ids >= model.encoder.first_bucket)]
-    table, output = importance.factors(rows, plan.rank)
-    order = np.argsort(old.row_ids[rows])
-    rows, table = rows[order], table[order]
-
-    vocabulary = Vocabulary(model.encoder.vocabulary.words.take(arrow.from_numpy(words)))
-    encoder = replace(model.encoder, vocabulary=vocabulary)
-    ids = old.row_ids[rows] - np.int32(word_count - len(words))
-    ids[: len(words)] = np.arange(len(words))
+    model = importance.model
+    old = model.tfidf
+    encoder, rows, ids = _renumbered(model, importance.order[: plan.rows])
+    table, output = importance.factors(np.sort(rows), plan.rank)
+    table = table[np.argsort(np.argsort(rows))]
     bags = replace(old.settings, ngram_dim=old.settings.ngram_dim and plan.rank)
     idf = _in_levels(old.idf[rows]) if len(old.idf) else old.idf
     tfidf = TfidfTransform(bags, ids, idf, _rare_idf(old, rows), encoder, compact=True)
@@ -122,16 +141,55 @@ def _shrunk(importance: Importance, plan: Plan) -> Classifier:
         tables=(*tables,),
         head=replace(model.head, weight=weight),
         folded=(),
-        calibration=_thresholds_alone(model),
         code_bits=plan.bits,
     )
 
 
-def _thresholds_alone(model: Classifier) -> Calibration | None:
-    """A model that may give no label needs its thresholds. Precisions would no longer hold."""
-    if model.task.min_labels or not model.calibration:
-        return None
-    return replace(model.calibration, cuts=[], precisions=[])
+def _renumbered(
+    model: Classifier, rows: NDArray[np.int64]
+) -> tuple[Encoder, NDArray[np.int64], NDArray[np.int32]]:
+    """An encoder that spells only these rows' words, the rows that it can reach, and their ids.
+
+    The ids rise. Of two rows with one id, the earlier stays.
+    """
+    vocabulary = model.encoder.vocabulary
+    ids = model.tfidf.row_ids[rows]
+    is_word = ids < len(vocabulary)
+    words = np.sort(ids[is_word])
+    spelled = Vocabulary(vocabulary.words.take(arrow.from_numpy(words)))
+    encoder = replace(model.encoder, vocabulary=spelled)
+    moved = ids - (len(vocabulary) - len(words))
+    ids = np.where(is_word, np.searchsorted(words, ids), moved).astype(np.int32)
+    ids, firsts = np.unique(ids, return_index=True)
+    # A dropped word now falls in a bucket, and must not take the row of a word that is hashed.
+    is_free = ~np.isin(ids, encoder.word_ids(np.delete(vocabulary.keys, words)))
+    return encoder, rows[firsts[is_free]], ids[is_free]
+
+
+def _hiding_rare_words(model: Classifier) -> Classifier:
+    """A model that spells its rare words, as earlier releases' do, with those words hashed.
+
+    Only idf tells which they are. Two rows may then have one id, which `_renumbered` settles.
+    """
+    old, tfidf = model.encoder, model.tfidf
+    if old.settings.hide_rare_words or not old.settings.oov_buckets or not len(tfidf.idf):
+        return model
+    count = len(old.vocabulary)
+    idf = np.append(tfidf.idf, np.inf)[tfidf.rows_of(np.arange(count, dtype=np.int32))]
+    texts = np.rint(2 * np.exp(tfidf.rare_idf - idf) - 1)  # `rare_idf` is that of one text.
+    is_teachers = (texts == 0) & (not model.code_bits)
+    words = np.lexsort((old.vocabulary.keys, idf))
+    words = words[((texts >= MIN_TEXTS) | is_teachers)[words]]
+    settings = old.settings
+    if not ((tfidf.row_ids >= count) & (tfidf.row_ids < old.first_bucket)).any():
+        settings = replace(settings, oov_buckets=max(settings.oov_buckets, Features().oov_buckets))
+    spelled = Vocabulary(old.vocabulary.words.take(arrow.from_numpy(words)))
+    encoder = replace(old, settings=settings, vocabulary=spelled)
+    ids = tfidf.row_ids + np.int32(encoder.id_count - old.id_count)
+    is_word = tfidf.row_ids < count
+    ids[is_word] = encoder.word_ids(old.vocabulary.keys[tfidf.row_ids[is_word]])
+    hashed = TfidfTransform(tfidf.settings, ids, tfidf.idf, tfidf.rare_idf, encoder)
+    return replace(model, encoder=encoder, tfidf=hashed)
 
 
 def _in_levels(idf: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -1,0 +1,83 @@
+"""What compressing costs a model, estimated with no data.
+
+Both models answer made-up texts, and the whole model's probabilities stand in for the truth.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.export.compression.probes import probes_for
+from fasttext_app.model.classifier import Calibration, Classifier
+from fasttext_app.ragged import row_numbers, weights_of
+
+CURVE_POINTS = 100  # A whole curve of precisions would take the room of hundreds of rows.
+RANKS = 32  # A label that the whole model ranks lower counts as wrong.
+# Real texts hinge on fewer words than made-up ones do. On validation sets, P@1 falls by up to
+# about this share of the fall in the best label's probability.
+LOSS_PER_CONFIDENCE = 0.5
+USUAL_CORRELATION = 0.5  # Of a regression's values with the true ones, which it does not store.
+
+
+class Answers(NamedTuple):
+    """A model's best label for each made-up text."""
+
+    confidence: NDArray[np.float32]  # The label's probability, by that model.
+    merit: NDArray[np.float64]  # Its probability by the whole model: the chance that it is right.
+
+    def precisions(self, cuts: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The mean merit of the answers at or above each cut."""
+        order = np.argsort(-self.confidence)
+        counts = np.searchsorted(-self.confidence[order], -cuts, "right").clip(1)
+        return np.cumsum(self.merit[order])[counts - 1] / counts
+
+
+class DamageEstimator:
+    """Compares a model's compressed forms with it."""
+
+    def __init__(self, model: Classifier) -> None:
+        self._model = model
+        self._probes = probes_for(model)
+        self._ids = self._probes.encode(model.encoder)
+        self._truth = model.rank(self._ids, RANKS, -np.inf)
+
+    def loss(self, small: Classifier) -> float:
+        """The likely fall in P@1, or in a regression's correlation, as a fraction."""
+        if self._model.task.numeric:
+            before = self._model.scores(self._ids)[:, 0]
+            after = small.scores(self._probes.encode(small.encoder))[:, 0]
+            if not before.std():
+                return 0.0
+            agreement = np.corrcoef(before, after)[0, 1] if after.std() else 0
+            return float(USUAL_CORRELATION * (1 - agreement))
+        whole, answers = self._answers(self._model), self._answers(small)
+        doubt = whole.confidence.mean() - answers.confidence.mean()
+        return float(max(0, whole.merit.mean() - answers.merit.mean(), LOSS_PER_CONFIDENCE * doubt))
+
+    def calibration(self, small: Classifier) -> Calibration | None:
+        """The whole model's, with precisions lowered so that `small` should reach them too."""
+        calibration = self._model.calibration
+        if calibration is None or not calibration.cuts:
+            return calibration
+        kept = np.unique(np.linspace(0, len(calibration.cuts) - 1, CURVE_POINTS).round()).astype(
+            int
+        )
+        cuts = np.array(calibration.cuts)[kept]
+        seen = self._answers(self._model).precisions(cuts) - self._answers(small).precisions(cuts)
+        # New mistakes are mostly unsure answers, so a high cut keeps them out.
+        fall = np.maximum(seen, self.loss(small) * (1 - cuts))
+        precisions = (np.array(calibration.precisions)[kept] - fall).clip(0, 1)
+        return replace(
+            calibration,
+            cuts=(np.ceil(cuts * 1e5) / 1e5).tolist(),
+            precisions=precisions.round(4).tolist(),
+        )
+
+    def _answers(self, model: Classifier) -> Answers:
+        best = model.rank(self._probes.encode(model.encoder), 1, -np.inf)
+        texts = row_numbers(self._truth)
+        is_chosen = self._truth.values == best.values[texts]
+        merit = np.bincount(texts, weights_of(self._truth) * is_chosen, len(best))
+        return Answers(weights_of(best), merit.astype(np.float64))
