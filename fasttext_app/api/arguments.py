@@ -50,14 +50,14 @@ def listed(argument: str, value: Any, kinds: Any, wanted: str) -> Any:
     return [checked(argument, item, kinds, wanted) for item in ([value] if single else value)]
 
 
-def input_paths(data: Data, labels: Any, keywords: Mapping[str, Any], *others: Any) -> list[Path]:
+def input_paths(data: Data, labels: Any, keywords: Mapping[str, Any], *others: Any) -> list[str]:
     """Every path that a call reads, so that no output overwrites one."""
     files = keywords.get("labels_file"), keywords.get("tokenizer_model")
     arguments = data if labels is None else None, *files, *others
     lists: Iterable[Any] = (
         each if isinstance(each, list | tuple) else [each] for each in arguments
     )
-    return [Path(item) for items in lists for item in items if is_path(item)]
+    return [os.fspath(item) for items in lists for item in items if is_path(item)]
 
 
 def source_of(data: Any, labels: Any, reading: ReadOptions, argument: str = "data") -> "DataSource":
@@ -72,7 +72,7 @@ def source_of(data: Any, labels: Any, reading: ReadOptions, argument: str = "dat
         prose = len(paths) > 1 and any(isinstance(path, str) and " " in path for path in paths)
         if prose and not any(map(os.path.exists, paths)):
             raise UserError(f"Give {_DATA}.")
-        return open_source([Path(path) for path in paths], reading)
+        return open_source(paths, reading)
     if is_path(data) or is_path(labels):
         raise UserError("Give paths alone, or a list of texts and a list of labels.")
     return labelled(read_memory(data, labels, reading, argument), reading)
@@ -87,8 +87,8 @@ def texts_of(data: Data, reading: ReadOptions, argument: str) -> Iterator[Batch]
     is_paths = is_path(data) or any(isinstance(item, os.PathLike) for item in items)
     if not is_paths and not (items and all(map(_names_a_file, items))):
         return read_memory(data, None, reading, argument)
-    paths = [path_of(argument, item) for item in items]
-    for folder in filter(is_prepared, paths):
+    paths = [checked(argument, item, str | os.PathLike, "a path") for item in items]
+    for folder in filter(is_prepared, map(Path, paths)):
         raise UserError(f"{folder} is a prepared folder, which has no texts. Give the raw data.")
     return read_texts(paths, reading)
 
@@ -116,4 +116,9 @@ def reading_of(keywords: Mapping[str, Any], columns: Sequence[str] = ()) -> Read
 def examples_for(model: "Classifier", keywords: Mapping[str, Any]) -> ReadOptions:
     """`reading_of`, for labelled data that a model is measured on."""
     reading = reading_of(keywords, model.text_columns)
-    return replace(reading, model_labels=frozenset(model.labels), model_numeric=model.task.numeric)
+    return replace(
+        reading,
+        model_labels=frozenset(model.labels),
+        model_numeric=model.task.numeric,
+        model_may_give_none=not model.task.numeric and not model.task.min_labels,
+    )

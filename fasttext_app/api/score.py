@@ -24,12 +24,18 @@ def score(
     label: str | float | Sequence[str | float] | None = None,
     keep_above: float | None = None,
     keep_top: float | None = None,
+    any_label: bool = False,
     by_line: bool = False,
     keep: str | Sequence[str] = (),
     prefix: str = "",
     on_error: str = "stop",
     seed: int = 0,
     clean: str | Sequence[str] = (),
+    no_header: bool = False,
+    delimiter: str | None = None,
+    quote: str | None = None,
+    escape: str | None = None,
+    encoding: str | None = None,
     threads: int | None = None,
     part: tuple[int, int] | None = None,
     ray: bool | str = False,
@@ -43,13 +49,15 @@ def score(
 
     Args:
         model: The path or URL of a model file, ours or fastText's.
-        inputs: JSON Lines or Parquet, as files, folders, zips, globs or URLs.
+        inputs: JSON Lines, Parquet, CSV or TSV, as files, folders, zips, globs or URLs.
         out: The folder or URL that gets one shard for each input shard.
         text_column: The text's fields. By default those that the model was trained on, or else
             the one with a usual name.
         label: The labels to choose the likeliest from. By default, all.
         keep_above: Keep only the rows with this probability or value, or more.
         keep_top: Keep only about this share of the rows, such as 0.1, likeliest first.
+        any_label: Lets `keep_above` or `keep_top` keep the sure rows of every label. Without it,
+            they need a `label`.
         by_line: Apply `keep_above` or `keep_top` to each line of a text, and remove the lines that
             fail. A row is dropped if none passes, and otherwise has the scores of what is left.
         keep: The fields to write with the scores. By default, all.
@@ -57,9 +65,15 @@ def score(
         on_error: "skip" sets malformed rows and damaged shards aside in `out/_rejected`.
         seed: Seeds the sample from which `keep_top` finds its threshold.
         clean: "lowercase", "links" or both, for a model that does no cleaning of its own.
+        no_header: A CSV's first row is data. Its output then has no header either.
+        delimiter: What separates a CSV's cells. By default it is found.
+        quote: What encloses a CSV's cells, or "none".
+        escape: What comes before a quote inside a CSV's cell.
+        encoding: That of a CSV or TSV. The output is UTF-8.
         threads: The threads to use. With `ray`, the shards to score at once.
         part: `(i, n)` scores every nth shard, as task `i` of a job array. `i` counts from 0.
         ray: `True` runs the job on Ray, as does an address: "HOST:PORT", "auto" or "local".
+            After `ray.init`, `True` uses that Ray.
         verify: Check the whole model for damage first.
         progress: Is called with the input bytes that are done, and their total.
 
@@ -77,17 +91,26 @@ def score(
     checked("progress", progress, Callable | None, "a function")
     if part is not None and len(part := listed("part", part, Integral, "two integers")) != 2:
         raise ArgumentTypeError("part must be two integers, such as (0, 8) for the first of eight.")
+    dialect = {
+        "no_header": no_header or None,
+        "delimiter": delimiter,
+        "quote": quote,
+        "escape": escape,
+        "encoding": encoding,
+    }
     options = ScoreOptions(
         text_column=listed("text_column", text_column, str | int, "names"),
         label=[str(name) for name in listed("label", label, str | Real, "labels")],
         keep_above=checked("keep_above", keep_above, int | float | None, "a number"),
         keep_top=checked("keep_top", keep_top, int | float | None, "a share such as 0.1"),
+        any_label=checked("any_label", any_label, bool, "True or False"),
         by_line=checked("by_line", by_line, bool, "True or False"),
         keep=listed("keep", keep, str | int, "names"),
         prefix=checked("prefix", prefix, str, "a string"),
         on_error=on_error,
         seed=int(checked("seed", seed, Integral, "a whole number")),
         clean=listed("clean", clean, str, "names"),
+        dialect={name: value for name, value in dialect.items() if value is not None},
     )
     paths = listed("inputs", inputs, _PATH, "paths or URLs")
     if part is not None:

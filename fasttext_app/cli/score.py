@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fasttext_app.cli import console, options
+from fasttext_app.cli import console, groups, options
 from fasttext_app.errors import UserError
 
 _ADDRESS = re.compile(r"auto|local|ray://.+|(https?://)?[^/]+:\d+")
+_DIALECT = ("no_header", "delimiter", "quote", "escape", "encoding")
 
 
 class ScoreCommand(options.Command):
@@ -28,6 +29,7 @@ def with_ray_address(words: list[str]) -> list[str]:
     ]
 
 
+@groups.takes(dialect={name: groups.TEXTS[name] for name in _DIALECT})
 def score(
     model: Annotated[
         str,
@@ -35,11 +37,15 @@ def score(
     ],
     inputs: Annotated[
         list[str],
-        Argument(metavar="INPUT...", help="JSON Lines or Parquet: files, folders, globs or URLs."),
+        Argument(
+            metavar="INPUT...",
+            help="JSON Lines, Parquet, CSV or TSV: files, folders, globs or URLs.",
+        ),
     ],
     out: Annotated[
         str, Option(metavar="DIR|URL", help="Where to write a shard for each input shard.")
     ],
+    dialect: groups.Values,
     text_column: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="A field such as meta.text. Repeatable.")
     ] = None,
@@ -54,6 +60,9 @@ def score(
     keep_top: Annotated[
         str | None, Option(metavar="SHARE", help="Keep only the likeliest share, such as 10%.")
     ] = None,
+    any_label: Annotated[
+        bool, Option("--any-label", help="Keep the sure rows of every label, in place of --label.")
+    ] = False,
     by_line: Annotated[
         bool, Option("--by-line", help="Judge each line of a text, and keep those that pass.")
     ] = False,
@@ -91,6 +100,7 @@ def score(
             label=label or (),
             keep_above=keep_above,
             keep_top=None if keep_top is None else _share(keep_top),
+            any_label=any_label,
             by_line=by_line,
             keep=keep or (),
             prefix=prefix,
@@ -102,6 +112,7 @@ def score(
             ray=ray or ray is not None,
             verify=verify,
             progress=progress,
+            **dialect,
         )
     print(f"kept {counts.kept}, dropped {counts.dropped}")
     if counts.rejected or counts.damaged:

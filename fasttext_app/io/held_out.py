@@ -34,7 +34,7 @@ def check_one_split(origin: str, named: list[tuple[InputFile, PurePath]], prefix
         split, top = splits[name]
         found.setdefault(split, {}).setdefault(top, file)
     held_out = [*found.get("valid", ()), *found.get("test", ())]
-    has_bare_name = any(_split_named(top.name.partition(".")[0].lower()) for top in held_out)
+    has_bare_name = any(_split_of_word(top.name.partition(".")[0].lower()) for top in held_out)
     if not held_out or not ("train" in found or (None in found and has_bare_name)):
         return
 
@@ -64,18 +64,24 @@ def check_one_split(origin: str, named: list[tuple[InputFile, PurePath]], prefix
     )
 
 
-def _split_named(word: str) -> str | None:
+def split_named(name: str) -> str | None:
+    """One of train, valid and test, if a word of the name says so. `train_test_split` is none."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
+    splits = {_split_of_word(word.lower()) for word in words}
+    if splits >= {"train", "test"}:
+        return None
+    return next((split for split in _SPLIT_WORDS if split in splits), None)
+
+
+def _split_of_word(word: str) -> str | None:
     return next((split for split, words in _SPLIT_WORDS.items() if words.fullmatch(word)), None)
 
 
 def _split_of(name: PurePath, start: int) -> tuple[str | None, PurePath]:
     """The split that the first telling step from `start` names, and the path up to that step."""
     for depth in range(start, len(name.parts)):
-        words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name.parts[depth])
-        splits = {_split_named(word.lower()) for word in words} - {None}
-        if splits and not splits >= {"train", "test"}:  # As in `train_test_split`.
-            first = next(split for split in _SPLIT_WORDS if split in splits)
-            return first, PurePath(*name.parts[: depth + 1])
+        if split := split_named(name.parts[depth]):
+            return split, PurePath(*name.parts[: depth + 1])
     return None, name
 
 

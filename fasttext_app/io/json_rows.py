@@ -1,167 +1,94 @@
-"""A block of JSON Lines as columns of Arrow strings, with no Python object for a usual row."""
+"""A block of JSON Lines as Arrow columns, and the places of values in a line's own bytes."""
 
-import math
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+import json
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.json
 from numpy.typing import NDArray
 
-from fasttext_app.io import json_syntax as syntax
-from fasttext_app.io.jsonl import parse_object, parse_value
-from fasttext_app.io.outputs import concat, to_json
-from fasttext_app.io.table import Field
+from fasttext_app.io.table import Field, column_at
 from fasttext_app.native import arrow
 
-_TOP, _MISSING = -1, -2  # In place of a member's number.
+_BEFORE_KEY = re.compile(r'[\s\ufeff]*[{,]\s*(?=")')
+_BEFORE_VALUE = re.compile(r"\s*:\s*")
+_DECODER = json.JSONDecoder()
 
 
-class Spans(NamedTuple):
-    """Parts of `data` in rising order. Each is a JSON value, or is empty where there is none."""
-
-    data: NDArray[np.uint8]
-    starts: NDArray[np.int32]
-    stops: NDArray[np.int32]
-
-    def only(self, which: np.ndarray) -> "Spans":
-        return Spans(self.data, self.starts[which], self.stops[which])
-
-    def present(self) -> NDArray[np.bool_]:
-        return self.starts < self.stops
-
-    def is_string(self) -> NDArray[np.bool_]:
-        return self.present() & (self.data[self.starts] == ord('"'))
-
-    def source(self) -> pa.LargeStringArray:
-        return arrow.substrings(*self)
-
-    def value(self, at: int) -> Any:
-        return parse_value(self.data[self.starts[at] : self.stops[at]].tobytes())
-
-    def strings(self) -> pa.LargeStringArray:
-        """The values that are strings, decoded. The others are empty."""
-        starts = np.ascontiguousarray(self.starts)
-        stops = np.where(self.is_string(), self.stops, starts)
-        out, offsets = np.empty((stops - starts).sum(), np.uint8), np.zeros(len(stops) + 1, "i8")
-        syntax.unquote(self.data, starts, stops, out, offsets)
-        return arrow.from_bytes(out, offsets)
-
-    def as_json(self, default: Any) -> pa.LargeStringArray:
-        """Each value as it was written, or `default` where there is none."""
-        present = arrow.from_numpy(self.present())
-        return pc.if_else(present, self.source(), arrow.string(to_json(default)))
+class JsonLines(NamedTuple):
+    data: bytes  # The whole block.
+    lines: pa.LargeStringArray  # Those that are not blank, with no space at their ends. Unchecked.
+    numbers: NDArray[np.int64]
 
 
-class JsonRows:
-    """The lines that are not blank. Their fields can be found to `depth` levels.
+def split_lines(data: bytes, first_line: int) -> JsonLines:
+    """Every line of `data` must end with a line feed."""
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
+    lines = pc.ascii_rtrim_whitespace(arrow.from_bytes(data, np.append(0, ends)))
+    is_filled = np.diff(arrow.to_bytes(lines)[1]) > 0
+    if not is_filled.all():
+        lines = lines.filter(arrow.from_numpy(is_filled))
+    return JsonLines(data, lines, np.flatnonzero(is_filled) + first_line)
 
-    Every line must end with a line feed. `problems` has the rows that are not JSON objects.
+
+def typed_columns(
+    block: JsonLines, types: Mapping[Field, pa.DataType]
+) -> dict[Field, pa.Array] | None:
+    """These fields of each line, read by pyarrow. A field that a line lacks is null.
+
+    It gives `None` unless every line is one valid object whose fields have those types. pyarrow
+    does not say which line is at fault, so the caller must then parse the lines one by one.
     """
-
-    def __init__(self, lines: bytes | NDArray[np.uint8], depth: int, first_line: int = 1) -> None:
-        self._data = data = np.frombuffer(lines, np.uint8)
-        rows = np.empty(syntax.ROW_CELLS * (len(data) // 2), np.int32)
-        members = np.empty(syntax.MEMBER_CELLS * (len(data) // 4), np.int32)  # As in `{"":{"":`.
-        counts = syntax.scan(data, depth, np.empty(2 * len(data), np.int32), rows, members)
-        numbers, verdicts, *edges = _columns(rows, counts[0], syntax.ROW_CELLS)
-        self.lines = numbers.astype(np.int64) + first_line
-        self.objects = Spans(data, *edges)  # Each starts where its line does.
-        self._rows, self._parents, *edges = _columns(members, counts[1], syntax.MEMBER_CELLS)
-        self._keys, self._values = Spans(data, *edges[:2]).strings(), edges[2:]
-
-        self.problems: dict[int, str] = {}
-        doubtful = np.flatnonzero((verdicts != syntax.VALID) | (not _is_utf8(data)))
-        for row in doubtful.tolist():
-            try:
-                parse_object(self.line(row))
-            except ValueError as error:
-                self.problems[row] = str(error)
-            else:
-                assert verdicts[row] != syntax.INVALID
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def line(self, row: int) -> bytes:
-        """Without its line feed."""
-        following = self.objects.starts[row + 1] if row + 1 < len(self) else None
-        return self._data[self.objects.starts[row] : following].tobytes().partition(b"\n")[0]
-
-    def field(self, field: Field) -> Spans:
-        """Each row's value. Of a key that is repeated, the last counts."""
-        found = np.full(len(self), _TOP)
-        for key in field:
-            name = arrow.raw_strings([key.encode(errors="surrogatepass")])[0]
-            named = np.flatnonzero(arrow.to_numpy(pc.equal(self._keys, name)))
-            named = named[self._parents[named] == found[self._rows[named]]]
-            found = np.full(len(self), _MISSING)
-            found[self._rows[named]] = named
-        starts, stops, present = self.objects.starts.copy(), self.objects.starts.copy(), found >= 0
-        starts[present], stops[present] = (edges[found[present]] for edges in self._values)
-        return Spans(self._data, starts, stops)
-
-    def with_values(self, field: Field, rows: np.ndarray, values: pa.Array) -> pa.Array:
-        """The lines of these rows, with a new value for the field in each where it is not null."""
-        old, (data, starts, stops) = self.field(field).only(rows), self.objects.only(rows)
-        before, after = Spans(data, starts, old.starts), Spans(data, old.stops, stops)
-        return concat(before.source(), pc.coalesce(values, old.source()), after.source(), "\n")
-
-    def openings(self, rows: np.ndarray) -> list[pa.Array]:
-        """What another member can follow: each row up to its last brace, and any comma."""
-        data, starts, stops = self.objects.only(rows)
-        has_members = np.bincount(self._rows, minlength=len(self))[rows] > 0
-        commas = arrow.strings(["", ", "]).take(arrow.from_numpy(has_members.view(np.int8)))
-        return [Spans(data, starts, stops - 1).source(), commas]
-
-    def first_rows(self, among: NDArray[np.bool_]) -> dict[str, int]:
-        """The top-level keys of these rows, each with the first row that has it."""
-        chosen = (self._parents == _TOP) & among[self._rows]
-        keys = self._keys.filter(arrow.from_numpy(chosen)).dictionary_encode()
-        numbers = np.maximum.accumulate(arrow.to_numpy(keys.indices))  # They count up from 0.
-        firsts = self._rows[chosen][np.searchsorted(numbers, np.arange(len(keys.dictionary)))]
-        return dict(zip(keys.dictionary.to_pylist(), firsts.tolist(), strict=True))
+    # With a brace at both ends of each line, no object can span lines. Equal counts then show
+    # that no line has two.
+    has_braces = pc.and_(pc.starts_with(block.lines, "{"), pc.ends_with(block.lines, "}"))
+    members = _members(types)
+    if members is None or not pc.all(has_braces).as_py():
+        return None
+    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1)
+    parsing = pyarrow.json.ParseOptions(pa.schema(members), unexpected_field_behavior="ignore")
+    try:
+        block.lines.validate(full=True)
+        table = pyarrow.json.read_json(pa.BufferReader(block.data), reading, parsing)
+        table.validate(full=True)  # A lone surrogate would be invalid UTF-8.
+    except (pa.ArrowInvalid, UnicodeError):
+        return None
+    if len(table) != len(block.lines):
+        return None
+    return {field: column_at(table, field) for field in types}
 
 
-def quoted(texts: pa.LargeStringArray) -> pa.LargeStringArray:
-    """`to_json` for each text."""
-    data, offsets = arrow.to_bytes(texts)
-    out = np.empty(syntax.MOST_GROWTH * len(data) + 2 * len(texts), np.uint8)
-    syntax.quote(data, offsets, out, new_offsets := np.zeros_like(offsets))
-    return arrow.from_bytes(out, new_offsets)
+def _members(types: Mapping[Field, pa.DataType]) -> list[pa.Field] | None:
+    """The schema with these nested fields, or `None` if one of them is inside another."""
+    members = []
+    for key in dict.fromkeys(field[0] for field in types):
+        inner = {field[1:]: kind for field, kind in types.items() if field[0] == key}
+        if list(inner) == [()]:
+            members.append(pa.field(key, inner[()]))
+        elif () in inner or (nested := _members(inner)) is None:
+            return None
+        else:
+            members.append(pa.field(key, pa.struct(nested)))
+    return members
 
 
-def json_numbers(numbers: pa.DoubleArray) -> pa.LargeStringArray:
-    """`to_json` for each number. Arrow spells only whole and extreme ones another way."""
-    spelled = numbers.cast(pa.large_string())
-    sizes = abs(arrow.to_numpy(pc.coalesce(numbers, arrow.from_numpy(np.zeros(1))[0])))
-    others = ~((sizes >= 1e-4) & (sizes < 1e9) & (sizes != np.floor(sizes)))
-    if not others.any():
-        return spelled
-    distinct = numbers.filter(arrow.from_numpy(others)).dictionary_encode("encode")
-    values = distinct.dictionary.to_pylist()
-    words = arrow.strings([repr(x) if x and math.isfinite(x) else to_json(x) for x in values])
-    return replaced(spelled, others, words.take(distinct.indices))
-
-
-def replaced(
-    texts: pa.LargeStringArray, rows: NDArray[np.bool_], new: pa.LargeStringArray | Sequence[str]
-) -> pa.LargeStringArray:
-    """The texts, with one of `new` in each of the marked rows."""
-    if not len(new):
-        return texts
-    new = new if isinstance(new, pa.Array) else arrow.strings(new)
-    return pc.replace_with_mask(texts, arrow.from_numpy(rows), new)
-
-
-def _columns(cells: NDArray[np.int32], count: int, width: int) -> NDArray[np.int32]:
-    return cells[: count * width].reshape(count, width).T.copy()
-
-
-def _is_utf8(data: NDArray[np.uint8]) -> bool:
-    with suppress(ValueError):
-        arrow.from_bytes(data, np.array([0, len(data)], np.int64)).validate(full=True)
-        return True
-    return False
+def value_span(line: str, field: Field) -> slice | None:
+    """Where a valid line spells this field's value. Of a key that is repeated, the last counts."""
+    span = slice(0, len(line))
+    for wanted in field:
+        at = span.start
+        found = None
+        while before := _BEFORE_KEY.match(line, at, span.stop):
+            key, at = _DECODER.raw_decode(line, before.end())
+            start = _BEFORE_VALUE.match(line, at).end()  # type: ignore[union-attr]
+            at = _DECODER.raw_decode(line, start)[1]
+            if key == wanted:
+                found = slice(start, at)
+        if found is None:
+            return None
+        span = found
+    return span

@@ -7,6 +7,7 @@ time, with no Python object per row unless columns are kept.
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from json.encoder import encode_basestring
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -50,15 +51,11 @@ class Formatter:
             return pa.table([*columns, *predicted], self._names(kept))
         if self._form == "jsonl":
             values = [arrow.strings(list(map(to_json, _as_list(cells)))) for cells in kept.values()]
-            pairs = zip(self._names(kept), values + predicted, strict=True)
-            parts = [part for name, value in pairs for part in (", ", f"{to_json(name)}: ", value)]
-            rows = concat("{", *parts[1:], "}\n")
-        else:
-            texts = (list(map(_text, _as_list(column))) for column in kept.values())
-            cells = [self._cells(arrow.strings(column)) for column in texts]
-            parts = [part for cell in cells for part in (cell, self._separator)]
-            rows = concat(*parts, *predicted, "\n")
-        return arrow.to_bytes(rows)[0].data
+            members = dict(zip(self._names(kept), values + predicted, strict=True))
+            return arrow.to_bytes(concat("{", *json_members(members), "}\n"))[0].data
+        texts = (list(map(_text, _as_list(column))) for column in kept.values())
+        cells = [self._cells(arrow.strings(column)) for column in texts]
+        return delimited_rows([*cells, *predicted], self._separator)
 
     def write(self, parts: Iterable[tuple[Any, Sequence[str]]], stream: BinaryIO) -> None:
         """Write what `format` made, each with the names of its kept columns."""
@@ -91,11 +88,12 @@ class Formatter:
         numbers, separator = rounded.cast(pa.large_string()), self._separator
         if self._form == "jsonl":
             return [concat("[", joined(items, ", "), "]") for items in (labels, numbers)]
-        cells = [joined(concat(labels, separator, numbers), separator)]
+        cells = joined(concat(labels, separator, numbers), separator)
         if self._has_header(kept):  # Every row then has every column.
             missing = 2 * self._k - np.maximum(2 * predictions.lengths(), 1)
-            cells.append(pc.binary_repeat(arrow.string(separator), arrow.from_numpy(missing)))
-        return cells
+            padding = pc.binary_repeat(arrow.string(separator), arrow.from_numpy(missing))
+            cells = concat(cells, padding)
+        return [cells]
 
     def _added_names(self) -> list[str]:
         if self._form not in ("csv", "tsv"):
@@ -117,13 +115,7 @@ class Formatter:
         return names + added
 
     def _cells(self, texts: pa.Array) -> pa.Array:
-        """Texts that each stay one cell, and stay text, when a spreadsheet opens them."""
-        formula = pc.match_substring_regex(texts, r"^(\s*[=+\-@]|[\t\r])")
-        number = pc.match_substring_regex(texts, r"^(-\d+|\+\d{1,3})(\.\d+)?([eE][+-]?\d+)?$")
-        texts = pc.if_else(pc.and_not(formula, number), concat("'", texts), texts)
-        marks = '[\t\r\n",;]' if self._form == "csv" else '[\t\r\n"]'
-        awkward = pc.match_substring_regex(texts, marks)
-        return pc.if_else(awkward, concat('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
+        return spreadsheet_cells(texts, self._separator)
 
 
 class ValueFormatter(Formatter):
@@ -140,6 +132,50 @@ class ValueFormatter(Formatter):
 
     def _added_names(self) -> list[str]:
         return ["value"]
+
+
+def spreadsheet_cells(texts: pa.Array, delimiter: str) -> pa.Array:
+    """Texts that each stay one cell, and stay text, when a spreadsheet opens them."""
+    formula = pc.match_substring_regex(texts, r"^(\s*[=+\-@]|[\t\r])")
+    number = pc.match_substring_regex(texts, r"^(-\d+|\+\d{1,3})(\.\d+)?([eE][+-]?\d+)?$")
+    texts = pc.if_else(pc.and_not(formula, number), concat("'", texts), texts)
+    marks = '[\t\r\n"]' if delimiter == "\t" else f'[\t\r\n",;\\x{{{ord(delimiter):x}}}]'
+    awkward = pc.match_substring_regex(texts, marks)
+    return pc.if_else(awkward, concat('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
+
+
+def delimited_rows(columns: Sequence[pa.Array], delimiter: str) -> memoryview:
+    """The lines of a CSV or TSV, from cells that are already quoted."""
+    parts = [part for cells in columns for part in (delimiter, cells)]
+    return arrow.to_bytes(concat(*parts[1:], "\n"))[0].data
+
+
+def json_members(values: Mapping[str, pa.Array]) -> list[str | pa.Array]:
+    """The parts for `concat` that spell these keys, each with a column of JSON values."""
+    parts = [part for key, column in values.items() for part in (", ", f"{to_json(key)}: ", column)]
+    return parts[1:]
+
+
+def json_strings(texts: pa.LargeStringArray) -> pa.LargeStringArray:
+    """`to_json` for each text that is not null. Only those with an escape pass through Python."""
+    has_escape = pc.match_substring_regex(texts, r'["\\\x00-\x1f]')
+    has_escape = pc.and_kleene(has_escape, texts.is_valid())
+    escaped = list(map(encode_basestring, texts.filter(has_escape).to_pylist()))
+    return _replaced(concat('"', texts, '"'), has_escape, arrow.strings(escaped))
+
+
+def json_numbers(numbers: pa.DoubleArray) -> pa.LargeStringArray:
+    """`to_json` for each number. Arrow spells only whole and extreme ones another way."""
+    sizes = abs(arrow.to_numpy(pc.coalesce(numbers, arrow.from_numpy(np.zeros(1))[0])))
+    others = arrow.from_numpy(~((sizes >= 1e-4) & (sizes < 1e9) & (sizes != np.floor(sizes))))
+    distinct = numbers.filter(others).dictionary_encode("encode")
+    values = distinct.dictionary.to_pylist()
+    words = arrow.strings([repr(x) if x and math.isfinite(x) else to_json(x) for x in values])
+    return _replaced(numbers.cast(pa.large_string()), others, words.take(distinct.indices))
+
+
+def _replaced(texts: pa.Array, rows: pa.BooleanArray, new: pa.Array) -> pa.Array:
+    return pc.replace_with_mask(texts, rows, new) if len(new) else texts
 
 
 def to_json(value: Any) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -12,6 +13,8 @@ from fasttext_app.errors import UserError
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.table import ROWS_AT_ONCE, Table, arrow_table, with_leaf_types
 
+_BATCH_BYTES = 2**22
+_GROWTH = 16  # A read takes at most this many times the rows that have been seen.
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 _SCHEMA_KEYS = (_SPARK_SCHEMA, b"pandas", b"huggingface", b".schema", b".descriptor")  # Endings.
 
@@ -36,13 +39,54 @@ class ParquetReader:
         self._has_int96 = self.schema != marked
 
     def batches(self, rows: int, names: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
-        """Up to `rows` rows at a time, of the named top-level columns or of all."""
-        for batch in self._file.iter_batches(rows, columns=names, use_threads=False):
+        """Up to `rows` rows and a few MB at a time, of the named top-level columns or of all."""
+        for batch in self._sized_batches(rows, names):
             if self._has_int96:
                 schema = pa.schema(map(self.schema.field, batch.schema.names))
                 columns = [batch[field.name].view(field.type) for field in schema]
                 batch = pa.RecordBatch.from_arrays(columns, schema=schema)
             yield batch
+
+    def _sized_batches(self, rows: int, names: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
+        """Arrow counts rows, not bytes. So a batch is read in parts, each sized by the one before.
+
+        The footer's sizes are only a lower bound, because a repeated value is stored once. They
+        warn of a row group with long rows.
+        """
+        footer = self._file.metadata
+        groups = [footer.row_group(at) for at in range(footer.num_row_groups)]
+        ends = np.cumsum([group.num_rows for group in groups])
+        stored = np.array([group.total_byte_size / max(group.num_rows, 1) for group in groups])
+        parts: list[pa.RecordBatch] = []
+        done = size = 0
+        for part in self._file.iter_batches(1, columns=names, use_threads=False):
+            parts.append(part)
+            done += len(part)
+            part_size = sum(map(_bytes_of, part.columns))
+            size += part_size
+            if sum(map(len, parts)) >= rows or size >= _BATCH_BYTES / 2:
+                yield from _batches_of(parts, size)
+                parts = []
+                size = 0
+            first, last = np.searchsorted(ends, [done + 1, done + rows])
+            row_bytes = stored[first : last + 1].max(initial=1 + part_size / max(len(part), 1))
+            count = min(rows - sum(map(len, parts)), _GROWTH * done, _BATCH_BYTES // row_bytes)
+            self._file.reader.set_batch_size(max(int(count), 1))
+        if parts:
+            yield from _batches_of(parts, size)
+
+
+def _bytes_of(column: pa.Array) -> int:
+    """With its values spelled out. Every batch of a dictionary column has the whole dictionary."""
+    if pa.types.is_dictionary(column.type):
+        return len(column) * _bytes_of(column.dictionary) // max(len(column.dictionary), 1)
+    return column.get_total_buffer_size()
+
+
+def _batches_of(parts: list[pa.RecordBatch], size: int) -> list[pa.RecordBatch]:
+    """One batch, unless the rows proved much longer than those before them."""
+    table = pa.Table.from_batches(parts).combine_chunks()
+    return table.to_batches(max(1, len(table) // max(size // _BATCH_BYTES, 1)))
 
 
 def read_parquet(stream: BinaryIO, origin: str, reading: ReadOptions) -> Table:

@@ -6,7 +6,7 @@ import os
 import pickle
 import socket
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from logging.handlers import BufferingHandler
 from typing import Any
@@ -53,11 +53,39 @@ class RayCluster:
 
     @contextmanager
     def _connected(self) -> Iterator[Any]:
+        """A Ray that this process has started already is used, and is left running."""
         import ray.data
 
+        with ExitStack() as undo:
+            logger = logging.getLogger("ray.data")
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+            context = ray.data.DataContext.get_current()
+            undo.callback(setattr, context, "enable_progress_bars", context.enable_progress_bars)
+            context.enable_progress_bars = False
+            if not ray.is_initialized():
+                self._start(ray)
+                undo.callback(ray.shutdown)
+            elif self.address not in (
+                None,
+                "auto",
+                running := ray.get_runtime_context().gcs_address,
+            ):
+                raise UserError(
+                    f"This process is connected to the Ray at {running}, not {self.address}. "
+                    "Pass ray=True to use that one, or call ray.shutdown() first."
+                )
+            try:
+                yield ray
+            except ray.exceptions.RayError as error:
+                reason = str(error).strip().splitlines()[-1]
+                raise UserError(
+                    f"A Ray worker failed ({reason}). Check that every machine has this version "
+                    "of fasttext-app and enough memory, then run this again."
+                ) from error
+
+    def _start(self, ray: Any) -> None:
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-        ray.data.DataContext.get_current().enable_progress_bars = False
         try:
             ray.init(
                 self.address,
@@ -67,15 +95,6 @@ class RayCluster:
             )
         except (OSError, RuntimeError, ValueError) as error:
             raise UserError(f"Cannot connect to Ray ({error}). {_REMEDY}") from error
-        try:
-            yield ray
-        except ray.exceptions.RayError as error:
-            raise UserError(
-                f"A Ray worker failed ({str(error).strip().splitlines()[-1]}). Check that every "
-                "machine has this version of fasttext-app and enough memory, then run this again."
-            ) from error
-        finally:
-            ray.shutdown()
 
 
 def _check_listening(address: str) -> None:

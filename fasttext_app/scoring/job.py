@@ -1,10 +1,11 @@
 """Scoring one shard, which is the same here and on a cluster."""
 
 import json
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -18,6 +19,7 @@ from fasttext_app.model.file import Arrays, Description, pack, unpack
 from fasttext_app.model.predictor import Predictor
 from fasttext_app.native import arrow
 from fasttext_app.ragged import concatenate, weights_of
+from fasttext_app.scoring.delimited import DelimitedCodec
 from fasttext_app.scoring.jsonl import JsonLinesCodec
 from fasttext_app.scoring.lines import Lines
 from fasttext_app.scoring.parquet import ParquetCodec
@@ -25,12 +27,21 @@ from fasttext_app.scoring.plan import InputShard, ScoreOptions
 from fasttext_app.scoring.record import LOWEST_VALUE, JobRecord, ScoreCounts
 from fasttext_app.scoring.shards import BLOCKS_AT_ONCE, Rejection, Scores, ShardBatch, ShardCodec
 
+_CODECS = {
+    "jsonl": JsonLinesCodec,
+    "parquet": ParquetCodec,
+    "csv": DelimitedCodec,
+    "tsv": DelimitedCodec,
+}
+_ROWS_AT_ONCE = 2**14  # Each row needs a vector and scores, however short its text is.
+
+Filter = Callable[[np.ndarray, np.ndarray], np.ndarray]  # From scores and lines, which are kept.
+
 
 def open_shard(
     shard: InputShard, options: ScoreOptions, report: Callable[[Rejection], None]
 ) -> ShardCodec:
-    kind = ParquetCodec if format_of(shard.name) == "parquet" else JsonLinesCodec
-    return kind(shard, options, report)
+    return _CODECS[format_of(shard.name)](shard, options, report)
 
 
 class BatchScorer:
@@ -51,7 +62,7 @@ class BatchScorer:
         """Label numbers and probabilities, or values. A blank text has -1 and the lowest."""
         has_chars = any(self._classifier.encoder.settings.char_ngrams or ())  # Many ids a byte.
         is_light = not has_chars and batch.texts.nbytes < (BLOCKS_AT_ONCE + 1) * BATCH_BYTES
-        parts = [batch] if is_light else sized(batch)
+        parts = _few_rows([batch] if is_light else sized(batch))
         if self._labels:  # Then even a blank text gets a probability.
             encode = self._classifier.encoder.encode
             ranked = concatenate([self._predictor.rank(encode(part.texts)) for part in parts])
@@ -64,21 +75,21 @@ class BatchScorer:
         shortest = arrow.from_numpy(values.astype(np.float32)).cast(pa.string())
         return labels, arrow.to_numpy(shortest.cast(pa.float64()))
 
-    def scores(self, batch: Batch, threshold: float | None) -> Scores:
+    def scores(self, batch: Batch, passes: Filter | None) -> Scores:
         labels, values = self.best(batch)
         has_label = labels >= 0
-        if self._least is not None and threshold is None:
+        if self._least is not None and passes is None:
             has_label &= values.astype(np.float32) >= self._least[labels]
         answered = arrow.from_numpy(has_label)
         names = self._strings.take(arrow.from_numpy(labels.clip(0)))
-        kept = values >= (-np.inf if threshold is None else threshold)
+        kept = passes(values, batch.lines) if passes else np.ones(len(batch), np.bool_)
         columns = [arrow.only_where(each, answered) for each in (names, arrow.from_numpy(values))]
         return Scores(columns[0], columns[1], kept)
 
-    def scores_by_line(self, batch: Batch, threshold: float | None) -> Scores:
+    def scores_by_line(self, batch: Batch, passes: Filter | None) -> Scores:
         """The threshold is for the lines. The scores are those of what is left of each text."""
         lines = Lines(batch)
-        texts, kept = lines.passing(self.scores(lines.batch, threshold).kept)
+        texts, kept = lines.passing(self.scores(lines.batch, passes).kept)
         scores = self.scores(replace(batch, texts=pc.coalesce(texts, batch.texts)), None)
         return scores._replace(kept=kept, texts=texts)
 
@@ -86,6 +97,13 @@ class BatchScorer:
         """It pickles with the whole model, for a machine that lacks the file."""
         model = self._classifier
         return _unpickle, (pack(model), model.encoder.cleaners, self._labels)
+
+
+def _few_rows(batches: Iterable[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        for start in range(0, max(len(batch), 1), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            yield Batch(batch.texts[rows], batch.labels[rows], batch.origin, batch.lines[rows])
 
 
 def _unpickle(
@@ -124,7 +142,11 @@ class ScoringJob:
         self, shard: InputShard, threads: int, progress: Callable[[int], None]
     ) -> Iterator[ScoreCounts]:
         """Entering this scores the shard. Leaving it makes the output appear."""
-        counts, target = ScoreCounts(), self.record.out / shard.name
+        counts = ScoreCounts()
+        target = self.record.out / shard.name
+        readers = self.record.readers
+        cutoff = self.record.cutoff
+        passes = partial(cutoff.passes, shard=shard.name) if cutoff else None
         rejects: BinaryIO | None = None
 
         def report(rejection: Rejection) -> None:
@@ -132,24 +154,28 @@ class ScoringJob:
             counts.rejected += rejection.content is not None
             counts.damaged += rejection.content is None
             if rejects is None:
-                rejects = stack.enter_context(self.record.rejects(shard).writing())
+                rejects = stack.enter_context(self.record.rejects(shard).writing(readers))
             entry = json.dumps({"file": shard.source.origin, **rejection._asdict()})
             rejects.write(f"{entry}\n".encode())
 
-        def scored(rows: ShardBatch) -> tuple[Any, np.ndarray]:
+        def scored(rows: ShardBatch) -> tuple[Any, np.ndarray, int]:
             judge = self.scorer.scores_by_line if self.options.by_line else self.scorer.scores
-            scores = judge(rows.batch, self.record.threshold)
-            return codec.format(rows, scores), scores.kept
+            scores = judge(rows.batch, passes)
+            return codec.format(rows, scores), scores.kept, int(rows.batch.blank().sum())
 
         def parts() -> Iterator[Any]:
-            for (part, kept), position in stack.enter_context(closing(codec.map(scored, threads))):
+            results = stack.enter_context(closing(codec.map(scored, threads)))
+            all_blank = 0
+            for (part, kept, blank), position in results:
                 counts.kept += int(kept.sum())
                 counts.dropped += int((~kept).sum())
+                all_blank += blank
                 progress(position)
                 yield part
+            codec.check_has_texts(all_blank, counts.kept + counts.dropped)
 
         codec = open_shard(shard, self.options, report)
-        with ExitStack() as stack, target.writing() as file:
+        with ExitStack() as stack, target.writing(readers) as file:
             codec.write(parts(), file)
             yield counts
             self.record.confirm()

@@ -1,40 +1,53 @@
-"""Shards of JSON Lines. New fields are spliced into each line, so the others keep their bytes."""
+"""Shards of JSON Lines. New fields are spliced into each line, so the others keep their bytes.
 
-import logging
-from collections.abc import Iterable, Iterator
+pyarrow reads a block whose rows are all as expected. Any other block is read a line at a time by
+Python's `json`, which can say what is wrong with each.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fasttext_app.errors import UserError, printable
 from fasttext_app.io.columns import TEXT_NAMES, is_usual, plain
-from fasttext_app.io.json_rows import JsonRows, json_numbers, quoted, replaced
-from fasttext_app.io.jsonl import fields_of, parse_object
-from fasttext_app.io.outputs import concat, to_json
+from fasttext_app.io.formats import format_of
+from fasttext_app.io.json_rows import JsonLines, split_lines, typed_columns, value_span
+from fasttext_app.io.jsonl import fields_of, parse_object, value_at
+from fasttext_app.io.outputs import concat, json_members, json_numbers, json_strings, to_json
 from fasttext_app.io.partitions import partitions_of
 from fasttext_app.io.streams import read_blocks
 from fasttext_app.io.table import Field, strings_of
 from fasttext_app.native import arrow
+from fasttext_app.scoring.plan import InputShard, ScoreOptions
 from fasttext_app.scoring.shards import BLOCKS_AT_ONCE, Rejection, Scores, ShardBatch, ShardCodec
 from fasttext_app.storage.compression import through_compression
+from fasttext_app.storage.places import StoreError
 
-log = logging.getLogger(__name__)
+_ABSENT = object()
+_ARROW_TYPES = {str: pa.large_string(), int: pa.int64(), bool: pa.bool_()}
+_SHARDS_SEARCHED = 32  # How far a field that was asked for is looked for.
+_BLOCKS_SEARCHED = 16
 
-_PROBLEMS: dict[type, str] = {
-    UnicodeEncodeError: "the text is not valid Unicode.",
-    RecursionError: "the text is a list that is nested too deeply.",
-}
+
+class _Originals(NamedTuple):
+    lines: pa.LargeStringArray  # Each ends with its object's last brace.
+    kept: list[pa.LargeStringArray]  # The JSON of each field of `--keep`.
 
 
 class JsonLinesCodec(ShardCodec):
+    _types: dict[Field, pa.DataType] | None = None  # For pyarrow, if it can read these fields.
+
     def _read(self, file: BinaryIO) -> Iterator[tuple[bytes, int]]:
         blocks = read_blocks(file, self._origin, check=False)
         for block in blocks:
             if not self._texts and (objects := list(_objects(block.data))):
                 self._choose(self._expected(fields_of(objects)))
+                self._types = self._types_in(objects)
                 yield block.data, block.line_count
                 continue
             group = [block]
@@ -45,98 +58,188 @@ class JsonLinesCodec(ShardCodec):
 
     def _expected(self, fields: list[Field]) -> list[Field]:
         """The first rows may lack a field that was asked for. With `skip`, even the text."""
-        names, options = [plain(".".join(field)) for field in fields], self.options
-        names += map(plain, partitions_of(self.shard.source.location))
+        options = self.options
+        names = _plain_names(fields, self.shard)
         asked = [*options.keep]
         if options.on_error == "skip":
             asked += options.text_column
             if not options.text_column and not any(is_usual(name, TEXT_NAMES) for name in names):
                 asked += options.model_columns or ["text"]
-        absent = [name for name in asked if plain(name) not in names and not name.isdecimal()]
-        for name in absent:
-            log.warning(f"{self._origin}: its first rows have no {name!r}. Check the spelling.")
+        absent = [name for name in _named(asked) if plain(name) not in names]
         return fields + [tuple(name.split(".")) for name in dict.fromkeys(absent)]
 
-    def _rows(self, lines: Any, first_line: int = 1) -> JsonRows:
-        return JsonRows(lines, max(map(len, self._texts + self._kept), default=1), first_line)
+    def _types_in(self, objects: list[dict[str, Any]]) -> dict[Field, pa.DataType] | None:
+        """The type of each field to read, from the first rows.
+
+        A kept field must have one whose values pyarrow cannot change, as it might a decimal's.
+        The new fields' names get the type null, so that a row which has one is noticed.
+        """
+        types = dict.fromkeys(self._texts, pa.large_string())
+        for field in self._kept:
+            kinds = {type(value_at(row, field, None)) for row in objects} - {type(None)} or {str}
+            if len(kinds) > 1 or (kind := kinds.pop()) not in _ARROW_TYPES:
+                return None
+            if types.setdefault(field, _ARROW_TYPES[kind]) != _ARROW_TYPES[kind]:
+                return None
+        if not self._kept:
+            if self.options.clash(set().union(*objects), "field"):
+                return None
+            for name in self.options.new_fields:
+                for spelling in (name, name.lower(), name.title(), name.upper()):
+                    types.setdefault((spelling,), pa.null())
+        return types
 
     def _parse(self, content: bytes, first_line: int) -> tuple[ShardBatch, list[Rejection]]:
-        rows = self._rows(content, first_line)
-        problems = dict(rows.problems)
-        texts = self._text(rows, problems) if len(problems) < len(rows) else arrow.strings([])
-        good = np.ones(len(rows), np.bool_)
-        good[list(problems)] = False
-        if problems and len(texts):
-            texts = texts.filter(arrow.from_numpy(good))
-        if len(texts):
-            keys = {".".join(field): good.argmax() for field in self._kept} or rows.first_rows(good)
-            self._check_free({key: rows.lines[row] for key, row in keys.items()})
-        faults = [
-            Rejection(
-                int(rows.lines[row]), problem, rows.line(row).decode(errors="surrogateescape")
-            )
-            for row, problem in sorted(problems.items())
-        ]
-        return ShardBatch(self._batch(texts, rows.lines[good]), rows), faults
+        self._check_free(dict.fromkeys(map(".".join, self._kept), first_line))
+        block = split_lines(content, first_line)
+        columns = self._types and typed_columns(block, self._types)
+        if not columns or any(columns[field].null_count for field in self._texts):
+            return self._parse_by_line(block, first_line)
+        parts = [part for field in self._texts for part in (" ", columns[field])]
+        texts = concat(*parts[1:]) if len(self._texts) > 1 else parts[1]
+        kept = [self._as_json(field, columns[field]) for field in self._kept]
+        return ShardBatch(self._batch(texts, block.numbers), _Originals(block.lines, kept)), []
 
-    def _text(self, rows: JsonRows, problems: dict[int, str]) -> pa.Array:
-        """Each row's fields, joined by spaces. A row whose text is unusable joins `problems`."""
-        columns = [(field, rows.field(field)) for field in self._texts]
-        for field, values in columns:
-            if field[0] not in self._partitions:
-                for row in np.flatnonzero(~values.present()).tolist():
-                    problems.setdefault(row, f"the row has no {'.'.join(field)!r}.")
+    def _as_json(self, field: Field, values: pa.Array) -> pa.LargeStringArray:
+        is_text = values.type == pa.large_string()
+        spelled = json_strings(values) if is_text else values.cast(pa.large_string())
+        return pc.coalesce(spelled, arrow.string(to_json(self._partitions.get(field[0]))))
 
-        unusual, texts = ~np.all([values.is_string() for _, values in columns], axis=0), []
-        unusual[list(problems)] = False
-        present = [values.present() for _, values in columns]
-        for row in np.flatnonzero(unusual).tolist():
+    def _parse_by_line(
+        self, block: JsonLines, first_line: int
+    ) -> tuple[ShardBatch, list[Rejection]]:
+        lines = block.data.split(b"\n")
+        is_good = np.ones(len(block.numbers), np.bool_)
+        texts, faults = [], []
+        kept: list[list[str]] = [[] for _ in self._kept]
+        first_lines: dict[str, int] = {}  # Of each key that is written.
+        for at, number in enumerate(block.numbers.tolist()):
+            line = lines[number - first_line]
             try:
-                cells = [
-                    values.value(row) if has[row] else self._partitions[field[0]]
-                    for (field, values), has in zip(columns, present, strict=True)
-                ]
-                if self.options.by_line and cells[0] is not None:
-                    raise TypeError("the text is not a string, so --by-line cannot rewrite it.")
-                texts.append(" ".join(strings_of(cells)).encode())
-            except (TypeError, UnicodeError, RecursionError) as error:
-                problems[row], unusual[row] = _PROBLEMS.get(type(error), str(error)), False
-        parts = [part for _, values in columns for part in (" ", values.strings())]
-        joined = concat(*parts[1:]) if len(columns) > 1 else parts[1]
-        return replaced(joined, unusual, arrow.raw_strings(texts))
+                row = parse_object(line)
+                texts.append(self._text_of(row))
+            except (ValueError, TypeError) as error:
+                faults.append(Rejection(number, str(error), line.decode(errors="surrogateescape")))
+                is_good[at] = False
+                continue
+            for cells, field in zip(kept, self._kept, strict=True):
+                cells.append(self._spelling(line, row, field))
+            if not self._kept and not row.keys() <= first_lines.keys():
+                first_lines = dict.fromkeys(row, number) | first_lines
+        self._check_free(first_lines)
+        good_lines = block.lines.filter(arrow.from_numpy(is_good))
+        batch = self._batch(arrow.strings(texts), block.numbers[is_good])
+        return ShardBatch(batch, _Originals(good_lines, list(map(arrow.strings, kept)))), faults
+
+    def _text_of(self, row: dict[str, Any]) -> str:
+        """The text's fields, joined by spaces. Raises `ValueError` or `TypeError`."""
+        cells = []
+        try:
+            for field in self._texts:
+                cells.append(value_at(row, field, self._partitions.get(field[0], _ABSENT)))
+                if cells[-1] is _ABSENT:
+                    raise ValueError(f"the row has no {'.'.join(field)!r}.")
+            if self.options.by_line and not isinstance(cells[0], str | None):
+                raise TypeError("the text is not a string, so --by-line cannot rewrite it.")
+            return " ".join(strings_of(cells))
+        except RecursionError:
+            raise ValueError("the text is a list that is nested too deeply.") from None
+
+    def _spelling(self, line: bytes, row: dict[str, Any], field: Field) -> str:
+        """The field's value as the line has it, so that no number loses a digit."""
+        text = line.decode()
+        if span := value_span(text, field):
+            return text[span]
+        return to_json(value_at(row, field, self._partitions.get(field[0])))
 
     def format(self, rows: ShardBatch, scores: Scores) -> memoryview:
-        originals, kept = rows.originals, arrow.from_numpy(scores.kept)
-        places = np.searchsorted(originals.lines, rows.batch.lines[scores.kept])
-        if scores.texts is not None:
-            texts = scores.texts.filter(kept)
-            values = arrow.only_where(quoted(texts), texts.is_valid())
-            lines = originals.with_values(self._texts[0], places, values)
-            originals, places = self._rows(arrow.to_bytes(lines)[0]), np.arange(len(places))
-
-        labels = scores.labels.filter(kept)
-        new_values = (
-            pc.if_else(labels.is_valid(), quoted(labels), arrow.string("null")),
-            json_numbers(scores.probabilities.filter(kept)),
-        )
-        members = {
-            ".".join(field): originals.field(field)
-            .only(places)
-            .as_json(self._partitions.get(field[0]))
-            for field in self._kept
-        }
+        kept = arrow.from_numpy(scores.kept)
+        values = [column.filter(kept) for column in rows.originals.kept]
+        texts = None if scores.texts is None else json_strings(scores.texts.filter(kept))
+        members = {}
+        for field, column in zip(self._kept, values, strict=True):
+            members[".".join(field)] = self._with_texts(column, field, texts)
+        labels = pc.coalesce(json_strings(scores.labels.filter(kept)), arrow.string("null"))
+        new_values = labels, json_numbers(scores.probabilities.filter(kept))
         names = self.options.new_fields  # A regression has no label.
         members.update(zip(names, new_values[-len(names) :], strict=True))
-        parts = [
-            part for key, value in members.items() for part in (", ", f"{to_json(key)}: ", value)
-        ]
-        opening = ["{"] if self._kept else originals.openings(places)
-        return arrow.to_bytes(concat(*opening, *parts[1:], "}\n"))[0].data
+        if self._kept:
+            opening = ["{"]
+        else:
+            opening = self._opened(self._with_texts(rows.originals.lines.filter(kept), (), texts))
+        return arrow.to_bytes(concat(*opening, *json_members(members), "}\n"))[0].data
+
+    def _with_texts(self, values: pa.Array, field: Field, texts: pa.Array | None) -> pa.Array:
+        """The JSON of a field, or of the whole row, with each new text that is not null in it."""
+        if texts is None or self._texts[0][: len(field)] != field:
+            return values
+        inner = self._texts[0][len(field) :]
+        changed = []
+        is_changed = texts.is_valid()
+        pairs = zip(
+            values.filter(is_changed).to_pylist(), texts.drop_null().to_pylist(), strict=True
+        )
+        for value, text in pairs:
+            span = value_span(value, inner)
+            changed.append(value[: span.start] + text + value[span.stop :] if span else value)
+        return pc.replace_with_mask(values, is_changed, arrow.strings(changed))
+
+    def _opened(self, lines: pa.LargeStringArray) -> list[str | pa.Array]:
+        """What another member can follow: each row up to its last brace, and any comma."""
+        data, offsets = arrow.to_bytes(lines)
+        starts = arrow.substrings(data, offsets[:-1], offsets[1:] - 1)
+        if any(field[0] not in self._partitions for field in self._texts):
+            return [starts, ", "]
+        has_members = pc.match_substring(starts, '"')
+        return [starts, pc.if_else(has_members, arrow.string(", "), arrow.string(""))]
 
     def write(self, parts: Iterable[memoryview], file: BinaryIO) -> None:
         with through_compression(file, self.shard.name, "wb") as stream:
             for part in parts:
                 stream.write(part)
+
+
+def check_fields_exist(shards: Sequence[InputShard], options: ScoreOptions) -> None:
+    """Refuse a misspelt field. One shard of JSON Lines cannot, as its rows may all lack a field."""
+    asked = [*options.keep, *(options.text_column if options.on_error == "skip" else ())]
+    unseen = {plain(name): name for name in _named(asked)}
+    seen: dict[str, None] = {}
+    for shard in shards[:_SHARDS_SEARCHED]:
+        if not unseen or format_of(shard.name) != "jsonl":  # A header or a schema checks itself.
+            return
+        for fields in _first_fields(shard):
+            seen |= dict.fromkeys(map(".".join, fields))
+            for name in _plain_names(fields, shard):
+                unseen.pop(name, None)
+            if not unseen:
+                return
+    if unseen and seen:
+        raise UserError(
+            f"None of the shards' first rows has the field {next(iter(unseen.values()))!r}. "
+            f"Their fields are {printable(', '.join(seen)):.500}. Check --keep and --text-column."
+        )
+
+
+def _first_fields(shard: InputShard) -> Iterator[list[Field]]:
+    """The fields in each of a shard's first blocks. Scoring it is what reports any damage."""
+    try:
+        with shard.source.opened() as stream:
+            for block in islice(read_blocks(stream, "", check=False), _BLOCKS_SEARCHED):
+                yield fields_of(list(_objects(block.data)))
+    except StoreError:
+        raise
+    except UserError:
+        return
+
+
+def _named(columns: Iterable[str | int]) -> list[str]:
+    """Without those that are positions."""
+    return [name for name in map(str, columns) if not name.isdecimal()]
+
+
+def _plain_names(fields: list[Field], shard: InputShard) -> set[str]:
+    names = [*map(".".join, fields), *partitions_of(shard.source.location)]
+    return set(map(plain, names))
 
 
 def _objects(lines: bytes) -> Iterator[dict[str, Any]]:

@@ -2,19 +2,26 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from fasttext_app.errors import UserError
 from fasttext_app.io.formats import format_of
+from fasttext_app.io.options import ReadOptions
 from fasttext_app.storage.files import check_writable
 from fasttext_app.storage.input_file import InputFile
 from fasttext_app.storage.listing import list_input
 from fasttext_app.storage.places import Place
 
 RECORD, REJECTED = ".score", "_rejected"  # Folders of the output that are not shards.
+_GOLDEN_RATIO = (5**0.5 - 1) / 2  # The fractions of its multiples are spread most evenly.
+_FORMATS = ("jsonl", "parquet", "csv", "tsv")
 
 
 @dataclass(frozen=True)
@@ -23,12 +30,14 @@ class ScoreOptions:
     label: Sequence[str] = ()
     keep_above: float | None = None
     keep_top: float | None = None  # A fraction.
+    any_label: bool = False
     by_line: bool = False
     keep: Sequence[str] = ()
     prefix: str = ""
     on_error: str = "stop"
     seed: int = 0
     clean: Sequence[str] = ()
+    dialect: Mapping[str, Any] = field(default_factory=dict)  # The reading options of a CSV.
     model_columns: Sequence[str] = ()  # The text columns that the model was trained on.
     clash_in_any_case: bool = True  # Spark ignores the letter case of column names.
     numeric: bool | None = None  # Whether the model is a regression, once that is known.
@@ -42,12 +51,23 @@ class ScoreOptions:
             raise UserError(f"--keep-above must be from 0 to 1, not {self.keep_above}.")
         if self.keep_top is not None and not 0 < self.keep_top <= 1:
             raise UserError("--keep-top must be a share such as 10% or 0.1.")
-        if self.by_line and self.keep_above is None and self.keep_top is None:
+        if self.any_label and self.label:
+            raise UserError("Give --label or --any-label, not both.")
+        if self.by_line and not self.filters:
             raise UserError("--by-line keeps the lines that pass. Give --keep-above or --keep-top.")
         if self.on_error not in ("stop", "skip"):
             raise UserError(f"--on-error must be stop or skip, not {self.on_error!r}.")
         if self.seed < 0:
             raise UserError(f"--seed must be 0 or more, not {self.seed}.")
+        self.reading()  # It checks the dialect.
+
+    def reading(self) -> ReadOptions:
+        columns = {"text_column": self.text_column, "keep": self.keep}
+        return ReadOptions(**columns, **self.dialect, model_columns=self.model_columns)
+
+    @property
+    def filters(self) -> bool:
+        return self.keep_above is not None or self.keep_top is not None
 
     @property
     def new_fields(self) -> tuple[str, ...]:
@@ -75,6 +95,18 @@ class InputShard:
     version: int  # It changes when the file does.
 
 
+class Cutoff(NamedTuple):
+    """Which scores are kept: those over the threshold, and a share of those equal to it."""
+
+    threshold: float
+    tie_share: float = 1.0
+
+    def passes(self, values: np.ndarray, lines: np.ndarray, shard: PurePath) -> np.ndarray:
+        """Ties are spread evenly over the lines, and fall the same way in every run."""
+        draws = (lines + zlib.crc32(os.fsencode(shard.as_posix()))) * _GOLDEN_RATIO % 1
+        return (values > self.threshold) | ((values == self.threshold) & (draws < self.tie_share))
+
+
 def check_part(index: int, count: int) -> None:
     if count < 1:
         raise UserError(f"--part {index}/{count} has no parts. N must be 1 or more.")
@@ -99,10 +131,10 @@ def plan_shards(inputs: Sequence[Place], out: Place) -> list[InputShard]:
     named: dict[PurePath, InputFile] = {}
     for source in sources:
         name = source.location.relative_to(root)
-        if format_of(name) not in ("jsonl", "parquet"):
+        if format_of(name) not in _FORMATS:
             raise UserError(
-                f"{source.origin} is not named as JSON Lines or Parquet, which `score` reads. "
-                "Leave it out, or use `predict`."
+                f"{source.origin} is not named as JSON Lines, Parquet, CSV or TSV, which `score` "
+                "reads. Leave it out, or use `predict`."
             )
         if (out / name).identity() in identities:
             raise UserError(f"{out / name} is an input, and would be lost. Change --out.")

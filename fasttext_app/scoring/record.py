@@ -4,25 +4,28 @@ import json
 import logging
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from itertools import islice
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import PARSING_ERRORS, UserError
 from fasttext_app.native.crc import crc32c
-from fasttext_app.scoring.plan import RECORD, REJECTED, InputShard, ScoreOptions
+from fasttext_app.scoring.plan import RECORD, REJECTED, Cutoff, InputShard, ScoreOptions
 from fasttext_app.storage.drafts import clear_draft, target_of
+from fasttext_app.storage.permissions import Readers
 from fasttext_app.storage.places import Place
 
 log = logging.getLogger(__name__)
 
-# Version 1 has no checksums and no stamps, and only the very same name clashed with a new field.
 VERSION = 2
 LOWEST_VALUE = -1e38  # What a blank text is ranked by, under a regression.
 _JOB = {"version": int, "model": int, "options": dict, "inputs": dict, "threshold": Real | None}
+_GIVEN = ("version", "model", "options", "inputs")  # The rest is found when a job starts.
 _COUNTS = dict.fromkeys(("kept", "dropped", "rejected", "damaged"), int)
 
 
@@ -48,46 +51,61 @@ class JobRecord:
     """
 
     def __init__(
-        self, out: Place, model: Path, shards: list[InputShard], options: ScoreOptions
+        self,
+        out: Place,
+        model: Path,
+        shards: list[InputShard],
+        options: ScoreOptions,
+        readers: Readers,
     ) -> None:
-        self.out, self.file, self._shards = out, out / RECORD / "job.json", shards
-        inputs = {str(shard.name): [shard.size, shard.version] for shard in shards}
-        job = {"model": _checksum(model), "options": _recorded(options), "inputs": inputs}
-        self._job = json.loads(json.dumps({"version": VERSION, **job}))
-        self.threshold, self._confirmed = options.keep_above, False
-        self._range = (LOWEST_VALUE, -LOWEST_VALUE) if options.numeric else (-1, 2)
-        self.labels = options.label  # Those that the job uses.
+        self.out = out
+        self.file = out / RECORD / "job.json"
+        self.readers = readers  # Who may read what the job writes.
+        self._shards = shards
+        self._confirmed = False
+        job = {
+            "version": VERSION,
+            "model": _checksum(model),
+            "options": _recorded(options),
+            "inputs": {str(shard.name): [shard.size, shard.version] for shard in shards},
+            "threshold": options.keep_above,
+        }
+        self._job = json.loads(json.dumps(job))
         self._load()
 
     @property
-    def version(self) -> int:
-        """A job that has finished a shard keeps the version that it started with."""
-        return self._job["version"]
+    def is_resumed(self) -> bool:
+        return self._earlier is not None
 
-    def start(self, find_threshold: Callable[[], float]) -> None:
-        """`find_threshold` is for `--keep-top`. One that is on record already comes first."""
+    @property
+    def cutoff(self) -> Cutoff | None:
+        threshold = self._job["threshold"]
+        return None if threshold is None else Cutoff(threshold, self._job.get("tie_share", 1.0))
+
+    @property
+    def clash_in_any_case(self) -> bool:
+        return self._job.get("clash_in_any_case", True)
+
+    def start(self, find_cutoff: Callable[[], Cutoff]) -> None:
+        """`find_cutoff` is for `--keep-top`. One that is on record already comes first."""
         if self._earlier is None and self._job["options"]["keep_top"]:
-            self.threshold = find_threshold()
+            self._job |= find_cutoff()._asdict()
             self._load()  # Another part may have started meanwhile.
-        if self._earlier and self._job["options"]["keep_top"]:
-            self.threshold = self._earlier["threshold"]
-            low, high = self._range  # Version 1 has no checksum.
-            if self.threshold is None or not low <= self.threshold <= high:
-                raise UserError(f"{self.file} is damaged. Name a new --out.")
-        if self._earlier != (record := {**self._job, "threshold": self.threshold}):
-            self._write(self.file, record)
+        if self._earlier != self._job:
+            self._write(self.file, self._job)
 
     def counts_of(self, shard: InputShard) -> ScoreCounts | None:
         """`None` if the shard is not complete, or if its output has changed since."""
         output = self.out / shard.name
         if not (self._has(self._done(shard)) and self._has(output)):
             return None
-        done = _read(self._done(shard), _COUNTS, self.version, "Delete it, or name a new --out.")
+        done = _read(self._done(shard), _COUNTS, "Delete it, or name a new --out.")
         if done is None:
             return None
-        counts, stamp = ScoreCounts(**{name: done[name] for name in _COUNTS}), output.stamp()
-        emptied = counts.kept and not stamp[0]  # All that version 1 can show.
-        if not emptied and done.get("output", [*stamp]) == [*stamp]:
+        counts = ScoreCounts(**{name: done[name] for name in _COUNTS})
+        stamp = list(output.stamp())
+        emptied = counts.kept and not stamp[0]  # All that a record with no stamp can show.
+        if not emptied and done.get("output", stamp) == stamp:
             return counts
         log.warning(f"{output} has changed since it was written, so its shard is scored again.")
         return None
@@ -107,8 +125,8 @@ class JobRecord:
     def confirm(self) -> None:
         """Call before a shard appears. Until the first does, another job can take the folder."""
         if not self._confirmed:
-            found, expected = self._read_job() or {}, {**self._job, "threshold": self.threshold}
-            if any(found.get(key) != expected[key] for key in ("model", "options", "threshold")):
+            found = self._read_job() or {}
+            if any(found.get(key) != self._job[key] for key in ("model", "options", "threshold")):
                 raise UserError(
                     f"Another job has started in {self.out}. Give every part the same model and "
                     "options, or name a new --out."
@@ -118,8 +136,9 @@ class JobRecord:
     def finish(self, shard: InputShard, counts: ScoreCounts) -> None:
         if not counts.rejected + counts.damaged and self._has(self.rejects(shard)):
             self.rejects(shard).remove()  # From before the shard was mended.
-        done, output = asdict(counts), self.out / shard.name
-        if self.version > 1 and output.exists():
+        done = asdict(counts)
+        output = self.out / shard.name
+        if output.exists():
             done["output"] = output.stamp()
         self._write(self._done(shard), done)
 
@@ -139,21 +158,24 @@ class JobRecord:
         self._listings: dict[Place, set[str]] = {}
         targets = [self.out / shard.name for shard in self._shards]
         targets += map(self.rejects, self._shards)
-        taken, finished = [*filter(self._has, targets)], self._names(self.out / RECORD / "done")
+        taken = list(filter(self._has, targets))
+        finished = self._names(self.out / RECORD / "done")
         self._earlier = self._read_job()
         if finished:
             self._compare()
-        elif self._earlier and any(self._earlier.get(key) != self._job[key] for key in self._job):
+        elif self._earlier and any(self._earlier.get(key) != self._job[key] for key in _GIVEN):
             self._earlier = None  # That job finished no shard, so it can be replaced.
         if taken and self._earlier is None:
             raise UserError(f"{taken[0]} exists, and is not from this job. Name a new --out.")
+        if self._earlier:  # What that job found for itself holds for the rest of it.
+            self._job = {**self._earlier, "inputs": self._job["inputs"]}
 
     def _read_job(self) -> Any:
-        return _read(self.file, _JOB, None, "Name a new --out.")
+        return _read(self.file, _JOB, "Name a new --out.")
 
     def _write(self, file: Place, content: dict[str, Any]) -> None:
-        with file.writing() as stream:
-            stream.write(_spelled(_with_checksum(content) if self.version > 1 else content) + b"\n")
+        with file.writing(self.readers) as stream:
+            stream.write(_spelled(_with_checksum(content)) + b"\n")
 
     def _has(self, file: Place) -> bool:
         return file.location.name in self._names(file.parent)
@@ -175,28 +197,20 @@ class JobRecord:
             raise UserError(
                 f"{self.out} holds a job, but {self.file} is missing. Name a new --out."
             )
-        earlier, now = self._earlier, self._job
+        earlier = self._earlier
+        now = self._job
         differences = []
-        if earlier.get("version") not in (1, VERSION):
+        if earlier["version"] != VERSION:
             differences.append("another version of fasttext-app")
         else:
-            now["version"] = earlier["version"]
-            last = self.labels[-1] if len(set(self.labels)) > 1 else None
-            if last and earlier["version"] == 1 and earlier["options"].get("label") == last:
-                log.warning(
-                    f"{self.out} holds a job from a version that used only the last --label, so "
-                    f"it carries on with {last!r} alone. To use them all, name a new --out."
-                )
-                now["options"]["label"], self.labels = last, [last]
             if earlier["model"] != now["model"]:
                 differences.append("another model")
             for name in _changed(earlier["options"], now["options"]):
                 value = earlier["options"].get(name)
                 shown = "none" if value in (None, [], "") else value
                 differences.append(f"another --{name.replace('_', '-')} ({shown})")
-            for name in [*filter(self._affects_output, _changed(earlier["inputs"], now["inputs"]))][
-                :3
-            ]:
+            changed = filter(self._affects_output, _changed(earlier["inputs"], now["inputs"]))
+            for name in islice(changed, 3):
                 differences.append(f"other input ({name} was added, removed or changed)")
         if differences:
             raise UserError(
@@ -206,7 +220,7 @@ class JobRecord:
 
 
 def _recorded(options: ScoreOptions) -> dict[str, Any]:
-    """The options that shape the output, spelled as in version 1 wherever that had them.
+    """The options that shape the output.
 
     `on_error` may change: the shards that a stopped job completed had no bad rows.
     """
@@ -218,7 +232,7 @@ def _recorded(options: ScoreOptions) -> dict[str, Any]:
         recorded["clean"] = sorted(set(options.clean))
     if options.by_line:
         recorded["by_line"] = True
-    return recorded
+    return recorded | dict(options.dialect)
 
 
 def _changed(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
@@ -233,27 +247,40 @@ def _checksum(path: Path) -> int:
     return crc
 
 
-def _read(file: Place, kinds: dict[str, Any], version: int | None, remedy: str) -> Any:
+def _read(file: Place, kinds: dict[str, Any], remedy: str) -> Any:
     """The file's fields, which must have these `kinds`, or `None` if there is no such file.
 
-    The job's own file gives the `version`. Of one that is unknown, only that number is returned.
+    Of a version that is unknown, only that number is returned.
     """
     if (source := file.read()) is None:
         return None
-    try:
+    with suppress(*PARSING_ERRORS, AttributeError):
         stored = json.loads(source)
-        version = version or stored["version"]
-        if version > VERSION:
-            return {"version": version}
+        if stored.get("version", 0) > VERSION:
+            return {"version": stored["version"]}
+        if stored.keys() == kinds.keys():  # It has no checksum.
+            stored = _from_version_1(stored)
         content = {key: value for key, value in stored.items() if key != "checksum"}
-        intact = (
-            stored == _with_checksum(content) if version != 1 else stored.keys() == kinds.keys()
-        )
-        if intact and all(isinstance(content[key], kind) for key, kind in kinds.items()):
+        has_kinds = all(isinstance(content[key], kind) for key, kind in kinds.items())
+        if has_kinds and stored == _with_checksum(content):
             return content
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        pass
     raise UserError(f"{file} is damaged. {remedy}")
+
+
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """A job's file or a finished shard's, in today's version. Raises `ValueError` for damage.
+
+    Version 1 had no checksums, no stamps of its outputs and no regressions. Only the very same
+    name clashed with a new field.
+    """
+    if "version" not in stored:
+        return _with_checksum(stored)
+    options = stored["options"]
+    threshold = stored["threshold"]
+    is_sound = -1 <= threshold <= 2 if options["keep_top"] else threshold == options["keep_above"]
+    if stored["version"] != 1 or not is_sound:
+        raise ValueError("not a record of version 1")
+    return _with_checksum({**stored, "version": VERSION, "clash_in_any_case": False})
 
 
 def _with_checksum(content: dict[str, Any]) -> dict[str, Any]:

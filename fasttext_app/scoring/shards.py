@@ -17,7 +17,6 @@ from fasttext_app.errors import UserError
 from fasttext_app.io.batch import MAX_TEXT_BYTES, Batch, no_labels, too_long
 from fasttext_app.io.columns import find_column, text_columns
 from fasttext_app.io.formats import FORMATS, format_of
-from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.partitions import partitions_of, with_partitions
 from fasttext_app.io.table import Field, Table
 from fasttext_app.native import arrow
@@ -27,6 +26,7 @@ from fasttext_app.storage.compression import READ_ERRORS
 from fasttext_app.storage.places import StoreError
 
 BLOCKS_AT_ONCE = 3  # With one, threads wait for the GIL for a tenth of their time.
+_ROWS_TO_JUDGE = 10  # A smaller shard may be mostly blank by chance.
 
 Result = TypeVar("Result")
 _DAMAGE = (UserError, *READ_ERRORS, pa.ArrowException)
@@ -71,6 +71,7 @@ class ShardCodec:
     def __post_init__(self) -> None:
         self._origin = self.shard.source.origin
         self._texts: list[Field] = []
+        self._text_names = ""
         self._kept: list[Field] = []
         self._partitions: dict[str, str | None] = {}  # Those that serve as fields.
 
@@ -125,6 +126,14 @@ class ShardCodec:
         except _DAMAGE as error:
             yield self._damage(error, line)
 
+    def check_has_texts(self, blank: int, rows: int) -> None:
+        """Refuse a shard whose text is mostly blank, as when it has moved to another field."""
+        if 2 * blank > rows >= _ROWS_TO_JUDGE and self.options.on_error == "stop":
+            raise JobError(
+                f"{self._origin}: {self._text_names} is blank in {blank:,} of its {rows:,} rows. "
+                "Name the text's fields with --text-column, or pass --on-error skip to go on."
+            )
+
     def _within_limit(
         self, rows: ShardBatch, faults: list[Rejection]
     ) -> tuple[ShardBatch, list[Rejection]]:
@@ -154,33 +163,35 @@ class ShardCodec:
             )
         self.report(fault)
 
-    def _choose(self, fields: list[Field]) -> None:
-        options, location = self.options, self.shard.source.location
-        reading = ReadOptions(
-            text_column=options.text_column, keep=options.keep, model_columns=options.model_columns
-        )
-        hint = "Each row needs its text in a field."
-        names = [".".join(field) for field in fields]
-        table = Table(self._origin, names, lambda _: iter(()), hint, lone_text=False)
+    def _choose(self, fields: list[Field], table: Table | None = None) -> None:
+        """Find the text and the kept fields. `table` has their names, if it is a file's own."""
+        options = self.options
+        location = self.shard.source.location
+        reading = options.reading()
+        if table is None:
+            names = [".".join(field) for field in fields]
+            hint = "Each row needs its text in a field."
+            table = Table(self._origin, names, lambda _: iter(()), hint, lone_text=False)
         table = with_partitions(table, location, reading)
-        added = table.names[len(names) :]
+        added = table.names[len(fields) :]
         self._partitions = {name: partitions_of(location)[name] for name in added}
         fields = fields + [(name,) for name in added]
         try:
-            self._texts = [fields[at] for at in text_columns(table, reading)]
+            texts = text_columns(table, reading)
             self._kept = [fields[find_column(table, name, "--keep")] for name in options.keep]
         except UserError as error:
             raise JobError(str(error)) from None
+        self._texts = [fields[at] for at in texts]
+        self._text_names = " and ".join(repr(table.names[at]) for at in texts)
         if options.by_line and (len(self._texts) > 1 or self._texts[0][0] in self._partitions):
-            found = " and ".join(repr(".".join(field)) for field in self._texts)
             raise JobError(
                 f"{self._origin}: --by-line rewrites one field of the rows, but the text is in "
-                f"{found}. Name one with --text-column."
+                f"{self._text_names}. Name one with --text-column."
             )
 
     def _check_free(self, first_lines: dict[str, int]) -> None:
         """Refuse a field that has a new one's name. Each comes with the first line that has it."""
-        for name, line in first_lines.items():
+        for name, line in sorted(first_lines.items(), key=lambda pair: pair[1]):
             if clash := self.options.clash([name], "field"):
                 raise JobError(f"{self._origin}, line {line}: {clash}")
 

@@ -19,6 +19,7 @@ from zipfile import BadZipFile
 
 from fasttext_app.errors import MissingPackage, UserError, require
 from fasttext_app.storage.files import PathLike, replacing
+from fasttext_app.storage.permissions import EVERYONE, Readers
 
 STDIN = "-"
 
@@ -152,13 +153,16 @@ class Place:
             yield copy
 
     @contextmanager
-    def writing(self) -> Iterator[BinaryIO]:
+    def writing(self, readers: Readers = EVERYONE) -> Iterator[BinaryIO]:
         """The file appears only if the block succeeds.
 
         A store gets it whole, since closing an open upload would publish even half a file.
         """
         if not self.protocol:
-            with replacing(Path(self.url), clear=False) as draft, draft.open("wb") as file:
+            with (
+                replacing(Path(self.url), clear=False, readers=readers) as draft,
+                draft.open("wb") as file,
+            ):
                 yield file
             return
         with tempfile.TemporaryDirectory() as folder:

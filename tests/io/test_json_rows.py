@@ -6,10 +6,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from fasttext_app.io import json_rows
-from fasttext_app.io.json_rows import JsonRows, json_numbers, quoted
 from fasttext_app.io.jsonl import parse_object, value_at
-from fasttext_app.io.outputs import to_json
+from fasttext_app.io.outputs import json_numbers, to_json
 from fasttext_app.native import arrow
 
 FIELDS = [("a",), ("é",), ("a", "b"), ("a", "b", "a")]

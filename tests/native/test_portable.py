@@ -6,7 +6,6 @@ KERNEL_TESTS = [
     "tests/native/test_arithmetic.py",
     "tests/test_embedding.py",
     "tests/features",
-    "tests/io/test_json_rows.py",
     "tests/io/test_lines.py",
     "tests/data/test_build.py",
     "tests/data/test_splits.py",

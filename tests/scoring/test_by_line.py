@@ -82,9 +82,9 @@ def test_the_command_keeps_a_share_of_the_lines(model_file, tmp_path, out):
 
 @pytest.mark.parametrize("by_line", [False, True])
 def test_a_job_cannot_mix_modes(score, by_line):
-    score(keep_above=0.5, by_line=by_line)
+    score(label="bug", keep_above=0.5, by_line=by_line)
     with pytest.raises(UserError, match="another --by-line"):
-        score(keep_above=0.5, by_line=not by_line)
+        score(label="bug", keep_above=0.5, by_line=not by_line)
 
 
 def test_what_cannot_be_filtered_is_refused(score, tmp_path, out):
@@ -96,5 +96,6 @@ def test_what_cannot_be_filtered_is_refused(score, tmp_path, out):
         write(tmp_path / name, [{"page": {"text": [LATE, BILL]}}])
         with pytest.raises(UserError, match=rf"{name}.* --by-line cannot rewrite it"):
             score(inputs=tmp_path / name, **OPTIONS)
+    write(tmp_path / "a.jsonl", [{"page": {"text": [LATE, BILL]}}, {"page": {"text": LATE}}])
     assert score(inputs=tmp_path / "a.jsonl", **OPTIONS, on_error="skip").rejected == 1
     assert json.loads((out / "_rejected/a.jsonl.jsonl").read_text())["line"] == 1

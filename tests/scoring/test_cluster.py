@@ -50,10 +50,12 @@ def ray_env():
 
 def test_ray_finishes_a_job_with_the_same_bytes(ray_env, score, model_file, corpus, out, tmp_path):
     write(corpus / NAMES[1], [{"id": 0}, {"text": "late parcel"}])
-    options = {"keep_top": 0.5, "on_error": "skip", "keep": ["text", "meta"]}
+    (corpus / "e.tsv").write_text('meta\ttext\n1\t"late\n2\tparcel\n3\tlost"\n')
+    options = {"label": "bug", "keep_top": 0.5, "on_error": "skip", "keep": ["text", "meta"]}
     score(part=(0, 4), **options)
     first = (out / NAMES[0]).stat().st_ino
     flags = ["--keep-top", "50%", "--on-error", "skip", "--keep", "text", "--keep", "meta"]
+    flags += ["--label", "bug"]
     arguments = ["--ray", ray_env["RAY_ADDRESS"], model_file, corpus, "--out", "out", *flags]
     result = succeeds("score", *arguments, env={**ray_env, "RAY_ADDRESS": ""}, cwd=tmp_path)
 
@@ -62,7 +64,7 @@ def test_ray_finishes_a_job_with_the_same_bytes(ray_env, score, model_file, corp
         f"kept {counts.kept}, dropped {counts.dropped}\n"
         "set aside in out/_rejected: malformed rows 1, damaged shards 0\n"
     )
-    assert f"Warning: {corpus / NAMES[1]}: its first rows have no 'meta'" in result.stderr
+    assert f"Warning: {corpus / 'e.tsv'}: from line 1, taking quotes as text" in result.stderr
     assert contents(out) == contents(tmp_path / "here") and score(**options) == counts
     assert (out / NAMES[0]).stat().st_ino == first
 
@@ -76,6 +78,22 @@ def test_a_workers_error_is_the_same_plain_message(ray_env, model_file, tmp_path
         "Error: in/a.jsonl, line 2: the row has no 'text'. Mend it, or pass --on-error skip to set "
         "it aside.\n"
     )
+
+
+def test_a_ray_that_the_caller_started_is_used_and_left_running(ray_env, model_file, corpus):
+    code = f"""
+import ray, fasttext_app
+ray.init(include_dashboard=False)
+job = {str(model_file)!r}, {str(corpus / NAMES[0])!r}, "out"
+try:
+    fasttext_app.score(*job, ray="local")
+    raise SystemExit("Another Ray was not refused.")
+except fasttext_app.UserError as error:
+    assert "ray=True" in str(error)
+assert fasttext_app.score(*job, ray=True).kept == {len(ROWS)}
+assert ray.is_initialized()
+"""
+    python(code, env=ray_env, cwd=corpus.parent)
 
 
 def test_the_manuals_ray_udf(ray_env, model, model_file, tmp_path):
@@ -106,7 +124,9 @@ def test_the_model_travels_without_its_file(name, tmp_path):
     classifier, batch = load_classifier(path), next(read_memory(TEXTS))
     scorer = BatchScorer(classifier, classifier.labels[-1:])
     path.unlink()
-    assert pickle.loads(pickle.dumps(scorer)).scores(batch, 0)[:2] == scorer.scores(batch, 0)[:2]
+    assert (
+        pickle.loads(pickle.dumps(scorer)).scores(batch, None)[:2] == scorer.scores(batch, None)[:2]
+    )
 
 
 @pytest.mark.parametrize("address", ["auto", "local", "head:6379", "[::1]:6379", "ray://head"])

@@ -5,16 +5,18 @@ import pytest
 
 from fasttext_app import UserError
 from fasttext_app.scoring import run
-from fasttext_app.scoring.plan import check_part
+from fasttext_app.scoring.plan import Cutoff, check_part
 from fasttext_app.scoring.record import ScoreCounts
 from tests import helpers
 from tests.scoring.corpus import NAMES, ROWS, contents, write
 
+TOP = {"keep_top": 0.3, "any_label": True}
+
 
 def test_parts_that_start_together_write_what_one_run_would(score, out, tmp_path):
     with ThreadPoolExecutor(5) as pool:
-        counts = list(pool.map(lambda at: score(keep_top=0.3, part=(at, 5)), range(5)))
-    assert sum(counts, ScoreCounts()) == score(keep_top=0.3, out=tmp_path / "whole")
+        counts = list(pool.map(lambda at: score(**TOP, part=(at, 5)), range(5)))
+    assert sum(counts, ScoreCounts()) == score(**TOP, out=tmp_path / "whole")
     assert contents(out) == contents(tmp_path / "whole") and counts[4] == ScoreCounts()
 
 
@@ -28,12 +30,12 @@ def test_a_job_may_be_finished_in_other_parts_or_whole(score, out):
 
 def test_a_part_takes_the_threshold_of_one_that_overtook_it(score, out, monkeypatch):
     def overtaken(*_):
-        monkeypatch.setattr(run, "top_threshold", lambda *_: 0.0)
-        score(keep_top=0.3, part=(1, 2))
-        return 1.0
+        monkeypatch.setattr(run, "top_cutoff", lambda *_: Cutoff(0.0))
+        score(**TOP, part=(1, 2))
+        return Cutoff(1.0)
 
-    monkeypatch.setattr(run, "top_threshold", overtaken)
-    assert score(keep_top=0.3, part=(0, 2)).kept == 2 * (len(ROWS) - 1)
+    monkeypatch.setattr(run, "top_cutoff", overtaken)
+    assert score(**TOP, part=(0, 2)).kept == 2 * (len(ROWS) - 1)
     assert json.loads((out / ".score/job.json").read_text())["threshold"] == 0
 
 

@@ -53,8 +53,8 @@ def outputs(store):
 @pytest.mark.parametrize("given", ["in", "in/**", "in/*"])
 def test_a_store_gives_what_a_disk_does(score, remote, store, model_file, out, given):
     store.put_file(str(model_file), "/model")
-    counts = remote(model=f"{URL}/model", inputs=[f"{URL}/{given}"], keep_top=0.5)
-    assert counts == score(keep_top=0.5) and outputs(store) == contents(out)
+    counts = remote(model=f"{URL}/model", inputs=[f"{URL}/{given}"], label="bug", keep_top=0.5)
+    assert counts == score(label="bug", keep_top=0.5) and outputs(store) == contents(out)
 
 
 def test_a_job_on_a_store_carries_on_and_refuses_what_a_disk_would(remote, store):

@@ -53,7 +53,9 @@ def test_chosen_fields_keep_their_spelling(score, tmp_path, out):
 
 
 def test_a_shard_with_nothing_kept_is_still_valid(score, out):
-    assert score(keep_above=1).kept == 0 and all(read(out / name) == [] for name in NAMES)
+    assert score(label="bug", keep_above=1).kept == 0 and all(
+        read(out / name) == [] for name in NAMES
+    )
 
 
 def test_the_top_share_comes_from_a_sample_of_whole_shards(score, corpus, model, monkeypatch):
@@ -65,16 +67,18 @@ def test_the_top_share_comes_from_a_sample_of_whole_shards(score, corpus, model,
 
 
 def test_a_killed_job_carries_on(score, corpus, out, tmp_path):
+    top = {"keep_top": 0.5, "any_label": True}
+
     def die_in_the_third_shard(done, total):
         if done > sum((corpus / name).stat().st_size for name in NAMES[:2]):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        score(keep_top=0.5, progress=die_in_the_third_shard)
+        score(**top, progress=die_in_the_third_shard)
     assert (out / NAMES[1]).exists() and not (out / NAMES[2]).exists()
     (out / "deep/.c.jsonl.zst.0123abcd.partial").touch()
     first = (out / NAMES[0]).stat().st_ino
-    assert score(keep_top=0.5) == score(keep_top=0.5, out=tmp_path / "unbroken")
+    assert score(**top) == score(**top, out=tmp_path / "unbroken")
     assert all(read(out / name) == read(tmp_path / "unbroken" / name) for name in NAMES)
     assert (out / NAMES[0]).stat().st_ino == first and not list(out.rglob("*.partial"))
 
@@ -206,7 +210,7 @@ def test_a_shard_without_texts_is_not_scored_by_another_field(score, corpus):
 @pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 21, reason="needs pyarrow 21")
 def test_parquet_string_views(score, corpus, out):
     pq.write_table(pa.table({"text": pa.array(TEXTS, pa.string_view())}), corpus / "v.parquet")
-    counts = score(inputs=[corpus / "v.parquet"], keep_above=0.5)
+    counts = score(inputs=[corpus / "v.parquet"], keep_above=0.5, any_label=True)
     assert 0 < len(read(out / "v.parquet")) == counts.kept < len(TEXTS)
 
 
@@ -248,11 +252,57 @@ def test_a_label_may_be_spelled_another_way(score, model, tmp_path, out, label):
     assert {row["label"] for row in read(out / "a.jsonl")} == {"1"}
 
 
-def test_keep_top_warns_only_without_a_label(score, tmp_path, caplog):
-    score(keep_top=0.5, label="bug")
-    assert "--label" not in caplog.text
-    score(keep_top=0.5, out=tmp_path / "unnamed")
-    assert "whatever their label" in caplog.text and "--label" in caplog.text
+@pytest.mark.parametrize("rule", [{"keep_top": 0.5}, {"keep_above": 0.5}])
+def test_a_filter_needs_a_label(score, out, rule):
+    with pytest.raises(UserError, match=r"--label, from account, billing.*--any-label"):
+        score(**rule)
+    assert not out.exists()
+    with pytest.raises(UserError, match="not both"):
+        score(**rule, label="bug", any_label=True)
+    assert score(**rule, any_label=True).dropped > 0
+    assert len({row["label"] for row in read(out / NAMES[0])}) > 1
+
+
+def test_rows_that_tie_do_not_swell_the_top_share(score, tmp_path, out):
+    for name in "ab":
+        write(tmp_path / f"same/{name}.jsonl", [{"text": "my parcel is late"}] * 500)
+    options = {"inputs": tmp_path / "same", "label": "delivery", "keep_top": 0.1}
+    score(**options, part=(0, 2))
+    assert score(**options).kept == pytest.approx(100, abs=4)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_a_text_that_is_blank_in_most_rows_is_refused(score, tmp_path, out, name):
+    rows = [{"text": "late", "body": None}] + [{"text": None, "body": "late"}] * 19
+    write(tmp_path / name, rows)
+    with pytest.raises(UserError, match=r"'text' is blank in 19 of its 20 rows.*--text-column"):
+        score(inputs=tmp_path / name)
+    assert not (out / name).exists()
+    score(inputs=tmp_path / name, text_column=["text", "body"])
+    assert all(row["label"] for row in read(out / name))
+
+
+def test_skipping_most_rows_is_refused(score, tmp_path):
+    write(tmp_path / "a.jsonl", [{"text": "late"}] + [{"body": "late"}] * 19)
+    for _ in range(2):
+        with pytest.raises(UserError, match="Most rows could not be scored: 19 of 20"):
+            score(inputs=tmp_path / "a.jsonl", on_error="skip")
+
+
+def test_a_misspelt_field_is_refused_but_a_rare_one_is_kept(score, tmp_path, out):
+    write(tmp_path / "rare/a.jsonl", [{"text": "late"}])
+    write(tmp_path / "rare/b.jsonl", [{"text": "late", "url": "u"}])
+    for wrong in ({"keep": "uri"}, {"text_column": "uri", "on_error": "skip"}):
+        with pytest.raises(UserError, match=r"the field 'uri'\. Their fields are text, url"):
+            score(inputs=tmp_path / "rare", **wrong)
+    score(inputs=tmp_path / "rare", keep="url")
+    assert [read(out / name)[0]["url"] for name in ("a.jsonl", "b.jsonl")] == [None, "u"]
+
+
+def test_the_output_is_as_private_as_the_input(score, corpus, out):
+    (corpus / NAMES[0]).chmod(0o600)
+    score()
+    assert {path.stat().st_mode & 0o077 for path in out.rglob("*") if path.is_file()} == {0}
 
 
 def test_cleaning_changes_the_scores_but_not_the_rows(score, tmp_path, out):
@@ -299,16 +349,16 @@ def test_an_argument_of_a_wrong_type_is_named(score, wrong):
 
 @pytest.mark.parametrize("on_error", ["stop", "skip"])
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
-def test_the_text_is_in_the_models_columns(score, model, tmp_path, out, caplog, name, on_error):
+def test_the_text_is_in_the_models_columns(score, model, tmp_path, out, name, on_error):
     file.save(replace(model._classifier, text_columns=("subject", "body")), tmp_path / "model")
     write(tmp_path / "mail" / name, [{"body": "hello", "subject": "my parcel is late"}])
-    write(tmp_path / "mail/bodies" / name, [{"body": "hello"}])
-    score(model=tmp_path / "model", inputs=tmp_path / "mail", on_error=on_error)
-    for path, text in ((name, "my parcel is late hello"), (f"bodies/{name}", "hello")):
-        expected = model.predict(text).probabilities[0]
-        assert read(out / path)[0]["probability"] == pytest.approx(expected, abs=1e-6)
-    (warning,) = caplog.messages
-    assert f"bodies/{name}" in warning and "there is no 'subject'" in warning
+    options = {"model": tmp_path / "model", "on_error": on_error}
+    score(**options, inputs=tmp_path / "mail")
+    expected = model.predict("my parcel is late hello").probabilities[0]
+    assert read(out / name)[0]["probability"] == pytest.approx(expected, abs=1e-6)
+    write(tmp_path / "renamed" / name, [{"body": "hello", "title": "my parcel is late"}])
+    with pytest.raises(UserError, match="has no 'subject', but the model was trained on"):
+        score(**options, inputs=tmp_path / "renamed", out=tmp_path / "never")
 
 
 def test_rows_keep_their_bytes_and_any_kind_of_text_is_read(score, model, corpus, out):

@@ -43,7 +43,7 @@ def predictions_keeping(columns, source, path):
 
 @pytest.mark.parametrize("keep_above", [None, 1])
 def test_sparks_schema_gains_the_new_columns(score, out, keep_above):
-    score(inputs=[TIMESTAMPS], prefix="q_", keep_above=keep_above)
+    score(inputs=[TIMESTAMPS], prefix="q_", keep_above=keep_above, any_label=True)
     *old, label, probability = footer(out / TIMESTAMPS.name, SPARK_SCHEMA)["fields"]
     assert old == footer(TIMESTAMPS, SPARK_SCHEMA)["fields"]
     assert label == {"name": "q_label", "type": "string", "nullable": True, "metadata": {}}
@@ -145,14 +145,11 @@ def test_a_partition_serves_as_a_field(score, tmp_path, out):
 
 
 @pytest.mark.parametrize("given", ["", "day=1", "*/*.parquet"])
-def test_markers_and_the_files_that_delta_removed_are_not_scored(score, tmp_path, out, given):
+def test_markers_are_not_scored(score, tmp_path, out, given):
     table = tmp_path / "table"
-    for name in ("day=1/old", "day=1/new", "_temporary/0/a", "day=1/_temporary/a"):
+    for name in ("day=1/new", "_temporary/0/a", "day=1/_temporary/a"):
         write(table / f"{name}.parquet", [{"text": name}])
     for name in ("_SUCCESS", "day=1/_committed_1", "day=1/_started_1"):
         (table / name).touch()
-    old, new = {"path": "day=1/old.parquet"}, {"path": "day=1/new.parquet"}
-    write(table / f"_delta_log/{0:020}.json", [{"add": old}])
-    write(table / f"_delta_log/{1:020}.json", [{"remove": old}, {"add": new}])
     score(inputs=table / given)
     assert [row["text"] for name in contents(out) for row in read(out / name)] == ["day=1/new"]
