@@ -13,8 +13,7 @@ import numpy as np
 from fasttext_app.errors import UserError
 from fasttext_app.io.batch import BATCH_BYTES, MAX_TEXT_BYTES, too_long
 from fasttext_app.native import arrow
-from fasttext_app.storage.compression import COMPRESSIONS, READ_ERRORS, through_compression  # noqa: F401
-from fasttext_app.storage.places import STDIN  # noqa: F401
+from fasttext_app.storage.compression import READ_ERRORS
 
 _PAUSE_SECONDS = 0.002  # How long a pipe may pause before what it has sent is answered.
 

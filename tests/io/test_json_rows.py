@@ -1,13 +1,12 @@
 import json
 
-import numpy as np
 import pyarrow as pa
-import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from fasttext_app.io.json_rows import split_lines, typed_columns, value_span
 from fasttext_app.io.jsonl import parse_object, value_at
-from fasttext_app.io.outputs import json_numbers, to_json
+from fasttext_app.io.outputs import json_numbers, json_strings, to_json
 from fasttext_app.native import arrow
 
 FIELDS = [("a",), ("é",), ("a", "b"), ("a", "b", "a")]
@@ -38,70 +37,63 @@ lines = st.tuples(starts, objects(values), spaces).map(lambda parts: "".join(par
 
 
 def assert_read_as_python_reads(data):
-    rows, expected, problems = JsonRows(data, 3, first_line=5), [], {}
-    numbered = [(n, line) for n, line in enumerate(data.split(b"\n"), 5) if line.strip()]
-    for row, (_, line) in enumerate(numbered):
-        try:
-            expected.append(parse_object(line))
-        except ValueError as error:
-            problems[row] = str(error)
-    assert [(n, rows.line(row)) for row, n in enumerate(rows.lines)] == numbered
-    assert rows.problems == problems
-    good = ~np.isin(np.arange(len(rows)), list(problems))
+    """Either pyarrow declines the block, or it gives what the `json` module does."""
+    block = split_lines(data, first_line=5)
+    numbered = {n: line for n, line in enumerate(data.split(b"\n"), 5) if line.strip()}
+    assert block.numbers.tolist() == list(numbered)
     for field in FIELDS:
-        found, cells = rows.field(field).only(good), [value_at(row, field, ()) for row in expected]
-        assert found.present().tolist() == [cell != () for cell in cells]
-        assert found.strings().to_pylist() == [x if isinstance(x, str) else "" for x in cells]
-        kept = [parse_object(f'{{"": {x}}}'.encode())[""] for x in found.as_json(()).to_pylist()]
-        assert list(map(to_json, kept)) == list(map(to_json, cells))
-    firsts = {}
-    for place, row in zip(np.flatnonzero(good), expected, strict=True):
-        firsts = dict.fromkeys(row, place) | firsts
-    assert rows.first_rows(good) == firsts
+        if columns := typed_columns(block, {field: pa.large_string()}):
+            cells = [value_at(parse_object(line), field, None) for line in numbered.values()]
+            assert columns[field].to_pylist() == cells
 
 
 @settings(max_examples=60)
 @given(st.lists(lines | spaces.map(str.encode), max_size=4))
 @example([b'{"a": {"b": {"a": "x"}}, "a": {"b": {"a": "y"}}}', b'{"a": {"b": 1}, "a": [{"b": 2}]}'])
+@example([b'{"x":', b'{"a": "b"}}{"a": "c"}'])
+@example([b'{"a": "b"} {"a": "c"}', b"null"])
 def test_valid_rows_match_the_json_module(lines):
     assert_read_as_python_reads(b"".join(line + b"\n" for line in lines))
 
 
 def test_every_small_change_to_a_row_is_judged_as_the_json_module_judges_it():
-    line = (
-        r'{"a": {"b": [-10.5e+3, {}, []], "é":null}, "\u00e9": "\ud83d\ude00\n", "": NaN}'.encode()
-    )
-    changed = [
-        line[:at] + debris + line[at + cut :]
-        for at in range(len(line) + 1)
-        for debris in DEBRIS
-        for cut in (0, 1)
-    ]
-    changed += [line[:at] for at in range(len(line))] + [b"\v", b"[]", b"\xef\xbb\xbf", b"1"]
-    is_text = [line.decode(errors="ignore").encode() == line for line in changed]
-    for wanted in (True, False):  # In a block that is not UTF-8, the module checks every row.
-        block = [line for line, found in zip(changed, is_text, strict=True) if found == wanted]
-        assert_read_as_python_reads(b"\n".join(block) + b"\n")
+    line = r'{"x": {"b": [-10.5e+3, {}, []], "é":null}, "\u00e9": "\ud83d\ude00\n"}'.encode()
+    for at in range(len(line) + 1):
+        assert_read_as_python_reads(line[:at] + b"\n")
+        for debris in DEBRIS:
+            for cut in (0, 1):
+                assert_read_as_python_reads(line[:at] + debris + line[at + cut :] + b"\n")
 
 
-@pytest.mark.parametrize("size", [300, 100_000])
-def test_pythons_limits_on_depth_and_digits_hold(size):
-    values = "[" * size + "]" * size, "[" * size, "9" * 3 * size, '{"":' * size
-    assert_read_as_python_reads("".join(f'{{"x": {x}, "a": "b"}}\n' for x in values).encode())
+def test_deep_rows_do_not_crash():
+    for value in ("[" * 100_000 + "]" * 100_000, "[" * 100_000, '{"":' * 100_000):
+        block = split_lines(f'{{"x": {value}, "a": "b"}}\n'.encode(), 1)
+        columns = typed_columns(block, {("a",): pa.large_string()})
+        assert columns is None or columns["a",].to_pylist() == ["b"]
 
 
-def test_usual_rows_make_no_python_objects(monkeypatch):
-    for name in ("parse_object", "parse_value"):
-        monkeypatch.delattr(json_rows, name)
+def test_usual_rows_are_read_by_pyarrow():
     row = {"id": 7, "a": {"b": 'é\n"😀' * 40, "c": [1.5, None, {"d": True}]}}
-    rows = JsonRows(f"{json.dumps(row)}\n{to_json(row)}\r\n".encode(), 2)
-    assert rows.field(("a", "b")).strings().to_pylist() == [row["a"]["b"]] * 2
-    assert rows.field(("id",)).as_json(None).to_pylist() == ["7", "7"]
+    block = split_lines(f"{json.dumps(row)}\n\n{to_json(row)}\r\n".encode(), 1)
+    columns = typed_columns(block, {("a", "b"): pa.large_string(), ("id",): pa.int64()})
+    assert [column.to_pylist() for column in columns.values()] == [[row["a"]["b"]] * 2, [7, 7]]
+
+
+@settings(max_examples=60)
+@given(lines)
+def test_a_values_span_spells_that_value(line):
+    row = json.loads(line.decode("utf-8-sig"))
+    for field in FIELDS:
+        expected = row
+        for key in field:
+            expected = expected.get(key, ()) if isinstance(expected, dict) else ()
+        span = value_span(line.decode(), field)
+        assert repr(json.loads(line.decode()[span]) if span else ()) == repr(expected)
 
 
 @given(st.lists(st.text() | st.text('a"\\/\0\b\x1f\n', min_size=60, max_size=70), max_size=4))
 def test_strings_are_spelled_as_the_json_module_spells_them(texts):
-    assert quoted(arrow.strings(texts)).to_pylist() == list(map(to_json, texts))
+    assert json_strings(arrow.strings(texts)).to_pylist() == list(map(to_json, texts))
 
 
 @given(st.lists(st.floats() | st.floats(0, 1e-3) | st.none()))
