@@ -41,7 +41,8 @@ def typed_columns(
     """These fields of each line, read by pyarrow. A field that a line lacks is null.
 
     It gives `None` unless every line is one valid object whose fields have those types. pyarrow
-    does not say which line is at fault, so the caller must then parse the lines one by one.
+    does not say which line is at fault, so the caller must then parse the lines one by one. In
+    the fields that it skips, it overlooks a misspelt `null` and a bad escape in a nested key.
     """
     # With a brace at both ends of each line, no object can span lines. Equal counts then show
     # that no line has two.

@@ -16,15 +16,14 @@ from fasttext_app.io.batch import BATCH_BYTES, Batch, sized
 from fasttext_app.io.formats import format_of
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.file import Arrays, Description, pack, unpack
-from fasttext_app.model.predictor import Predictor
+from fasttext_app.model.predictor import Best, Predictor
 from fasttext_app.native import arrow
-from fasttext_app.ragged import concatenate, weights_of
 from fasttext_app.scoring.delimited import DelimitedCodec
 from fasttext_app.scoring.jsonl import JsonLinesCodec
 from fasttext_app.scoring.lines import Lines
 from fasttext_app.scoring.parquet import ParquetCodec
 from fasttext_app.scoring.plan import InputShard, ScoreOptions
-from fasttext_app.scoring.record import LOWEST_VALUE, JobRecord, ScoreCounts
+from fasttext_app.scoring.record import JobRecord, ScoreCounts
 from fasttext_app.scoring.shards import BLOCKS_AT_ONCE, Rejection, Scores, ShardBatch, ShardCodec
 
 _CODECS = {
@@ -52,39 +51,28 @@ class BatchScorer:
     """
 
     def __init__(self, classifier: Classifier, labels: Sequence[str]) -> None:
-        self._classifier, self._labels = classifier, labels
-        self._predictor = Predictor(classifier, k=1, labels=labels)
+        self._classifier = classifier
+        self._labels = labels
+        self._predictor = Predictor(classifier, labels=labels)
         self._strings = arrow.strings(classifier.labels)
-        self._unanswered = LOWEST_VALUE if classifier.task.numeric else -1.0
-        self._least = None if labels or classifier.task.min_labels else classifier.thresholds
 
-    def best(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Label numbers and probabilities, or values. A blank text has -1 and the lowest."""
+    def best(self, batch: Batch) -> Best:
+        """Each value is the shortest decimal that tells 32-bit numbers apart, as it is written."""
         has_chars = any(self._classifier.encoder.settings.char_ngrams or ())  # Many ids a byte.
         is_light = not has_chars and batch.texts.nbytes < (BLOCKS_AT_ONCE + 1) * BATCH_BYTES
-        parts = _few_rows([batch] if is_light else sized(batch))
-        if self._labels:  # Then even a blank text gets a probability.
-            encode = self._classifier.encoder.encode
-            ranked = concatenate([self._predictor.rank(encode(part.texts)) for part in parts])
-        else:
-            ranked = concatenate([self._predictor.predict(part) for part in parts])
-        labels, values = np.full(len(batch), -1), np.full(len(batch), self._unanswered)
-        answered = ranked.lengths() > 0
-        labels[answered], values[answered] = ranked.values, weights_of(ranked)
-        # The shortest decimals that tell the 32-bit probabilities apart.
-        shortest = arrow.from_numpy(values.astype(np.float32)).cast(pa.string())
-        return labels, arrow.to_numpy(shortest.cast(pa.float64()))
+        parts = map(self._predictor.best, _few_rows([batch] if is_light else sized(batch)))
+        best = Best(*map(np.concatenate, zip(*parts, strict=True)))
+        shortest = arrow.from_numpy(best.values).cast(pa.string()).cast(pa.float64())
+        return best._replace(values=arrow.to_numpy(shortest))
 
     def scores(self, batch: Batch, passes: Filter | None) -> Scores:
-        labels, values = self.best(batch)
-        has_label = labels >= 0
-        if self._least is not None and passes is None:
-            has_label &= values.astype(np.float32) >= self._least[labels]
+        best = self.best(batch)
+        has_label = best.labels >= 0 if self._labels or passes else best.is_given
         answered = arrow.from_numpy(has_label)
-        names = self._strings.take(arrow.from_numpy(labels.clip(0)))
-        kept = passes(values, batch.lines) if passes else np.ones(len(batch), np.bool_)
-        columns = [arrow.only_where(each, answered) for each in (names, arrow.from_numpy(values))]
-        return Scores(columns[0], columns[1], kept)
+        names = self._strings.take(arrow.from_numpy(best.labels.clip(0)))
+        values = arrow.from_numpy(best.values)
+        kept = passes(best.values, batch.lines) if passes else np.ones(len(batch), np.bool_)
+        return Scores(arrow.only_where(names, answered), arrow.only_where(values, answered), kept)
 
     def scores_by_line(self, batch: Batch, passes: Filter | None) -> Scores:
         """The threshold is for the lines. The scores are those of what is left of each text."""

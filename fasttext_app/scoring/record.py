@@ -23,7 +23,6 @@ from fasttext_app.storage.places import Place
 log = logging.getLogger(__name__)
 
 VERSION = 2
-LOWEST_VALUE = -1e38  # What a blank text is ranked by, under a regression.
 _JOB = {"version": int, "model": int, "options": dict, "inputs": dict, "threshold": Real | None}
 _GIVEN = ("version", "model", "options", "inputs")  # The rest is found when a job starts.
 _COUNTS = dict.fromkeys(("kept", "dropped", "rejected", "damaged"), int)

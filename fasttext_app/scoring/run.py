@@ -144,7 +144,7 @@ def top_cutoff(
                 yield drawn[drawn <= largest_key], batch.select(drawn <= largest_key)
 
     def score(candidate: tuple[np.ndarray, Batch]) -> tuple[np.ndarray, np.ndarray]:
-        return candidate[0], scorer.best(candidate[1])[1]
+        return candidate[0], scorer.best(candidate[1]).values
 
     for drawn, found in ordered_map(score, candidates(), threads):
         keys, values = np.append(keys, drawn), np.append(values, found)
@@ -152,9 +152,11 @@ def top_cutoff(
             lowest = np.argpartition(keys, SAMPLE_ROWS)[:SAMPLE_ROWS]
             keys, values = keys[lowest], values[lowest]
             largest_key = keys.max()
+    wanted = max(1, round(len(values) * (options.keep_top or 1)))
+    values = values[np.isfinite(values)]  # A text with no answer counts, but is never kept.
     if not len(values):
         return Cutoff(0.0)
-    wanted = max(1, round(len(values) * (options.keep_top or 1)))
+    wanted = min(wanted, len(values))
     threshold = float(np.sort(values)[-wanted])
     above = int((values > threshold).sum())
     tied = int((values == threshold).sum())
