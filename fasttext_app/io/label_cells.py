@@ -6,6 +6,7 @@ import logging
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -70,7 +71,7 @@ class LabelReader:
         self, column: Column, origin: str, lines: NDArray[np.int64], spelled: bool
     ) -> pa.LargeListArray:
         """Expand lists, split at the separator, and drop outer spaces and any prefix."""
-        cells = string_lists(column, origin, lines, labels_in)
+        cells = _string_lists(column, origin, lines)
         separator = self.reading.label_separator
         if spelled:
             cells = self._expand_lists(cells, column)
@@ -116,6 +117,15 @@ class LabelReader:
         is_list = not isinstance(first, str) or first.lstrip().startswith("[")
         is_list = is_list or len(names[int(filled[0])]) > 1
         return self._vectors.read(names, origin, lines) if is_list else None
+
+
+def _string_lists(column: Column, origin: str, lines: NDArray[np.int64]) -> pa.LargeListArray:
+    """Lists of names, as multi-label JSON has them, need no look at each item."""
+    if isinstance(column, list) and set(map(type, column)) == {list}:
+        with suppress(AttributeError, UnicodeError):  # An item is not a valid string.
+            names = arrow.strings(list(chain.from_iterable(column)))
+            return arrow.lists(names, arrow.offsets_of(list(map(len, column))))
+    return string_lists(column, origin, lines, labels_in)
 
 
 def _cells_at(column: Column, rows: np.ndarray) -> list[Any]:

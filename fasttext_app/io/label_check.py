@@ -7,7 +7,7 @@ those that the model and the call's earlier inputs do not have.
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,11 +18,12 @@ MIN_FRACTIONS = 5  # Fewer may be classes, as 0, 0.5 and 1 are.
 MIN_IDS = 50  # Fewer labels with one row each may be a small list of questions and answers.
 
 _MISSING = {"nan", "null", "<na>", "nat", "\\n", "#n/a", "#ref!", "#value!", "#div/0!", "#name?"}
-_MISSING_NUMBER = {"na", "n/a", "none", "?", "-"}  # Among words, these are often classes.
+_MISSING_OR_CLASS = _MISSING | {"na", "n/a", "none", "?", "-"}  # Doubted only among numbers.
 _NUMBER = re.compile(r"[+-]?(\d*\.?\d+|\d+\.|0,\d+)([eE][+-]?\d+)?%?")
 _FRACTION = re.compile(r"[.,]0*[1-9]")
 _PROBABILITY = r"(?:0?\.\d+|1\.0+)(?:e-\d+)?"
 _WEIGHTED_NAME = re.compile(rf"[:=(] ?{_PROBABILITY}\)?$| 0?\.\d+$")
+_DECIMAL_POINT = re.compile(r"\.\d")
 _WEIGHT_IN_TEXT = re.compile(rf"{_PROBABILITY},?")
 _RANGE = re.compile(r"[\[(]-?[\d.]+, ?-?[\d.]+[\])]")
 _VECTOR = re.compile(r"[01](\.0*)?([ ,;|]+[01](\.0*)?){2,}")
@@ -80,7 +81,7 @@ def _weights(tally: Tally) -> Doubt | None:
     names = [name for name in tally.new if _WEIGHTED_NAME.search(name)] if tally.has(".") else []
     if len(names) > 1 and 2 * len(names) > len(tally.new):
         return Doubt("The labels seem to end in weights", tally.rows_of(names), _SOFT_TARGETS)
-    rows = list(filter(_has_weights, tally.sample))
+    rows = [row for row in tally.sample if _DECIMAL_POINT.search(row.text) and _has_weights(row)]
     if len(rows) > 2 and 2 * len(rows) > len(tally.sample):
         problem = "The numbers after the labels seem to be weights, but would be read as words"
         return Doubt(problem, rows, _SOFT_TARGETS)
@@ -89,16 +90,18 @@ def _weights(tally: Tally) -> Doubt | None:
 
 def _has_weights(row: Row) -> bool:
     """Whether the text starts or ends with a probability for each of the row's labels."""
-    words, count = row.text.split(), len(row.labels)
-    return any(all(map(_WEIGHT_IN_TEXT.fullmatch, end)) for end in (words[:count], words[-count:]))
+    count = len(row.labels)
+    ends = row.text.split(None, count)[:count], row.text.rsplit(None, count)[-count:]
+    return any(all(map(_WEIGHT_IN_TEXT.fullmatch, end)) for end in ends)
 
 
 def _missing_values(tally: Tally) -> Doubt | None:
-    names = [name for name in tally.new if name.lower() in _MISSING]
+    suspects = [name for name in tally.new if name.lower() in _MISSING_OR_CLASS]
+    names = [name for name in suspects if name.lower() in _MISSING]
     if tally.names == tally.new == ["-1"]:
         problem = "Every label is -1, which usually means unlabelled"
         return Doubt(problem, tally.rows_of(["-1"]), "Give a split that has labels.")
-    words = [name for name in tally.new if name.lower() in _MISSING_NUMBER]
+    words = [name for name in suspects if name not in names]
     if words and len(tally.all) > len(words) + 1:
         others = (name for name in tally.all if name not in words)
         names += words if all(map(_NUMBER.fullmatch, others)) else []
@@ -113,7 +116,7 @@ def _missing_values(tally: Tally) -> Doubt | None:
 
 
 def _fillers(tally: Tally) -> Doubt | None:
-    names = [name for name in tally.new if name in tally.beside_others]
+    names = [name for name in tally.beside_others if name in tally.new]
     if not names:
         return None
     return Doubt(
@@ -258,8 +261,9 @@ def _ids(tally: Tally) -> Doubt | None:
 
 
 def _alike(tally: Tally) -> Doubt | None:
-    new = set(tally.new)
-    for group in _groups(tally.all if new else [], folded):
+    groups = _groups(tally.all, folded(tally.all)) if tally.new else []
+    new = set(tally.new) if groups else set()
+    for group in groups:
         if not new.isdisjoint(group) and len(set(map(match_key, group))) > 1:
             return Doubt(
                 f"The labels {' and '.join(map(repr, group[:4]))} differ only in case, spacing or "
@@ -274,7 +278,8 @@ def _merged_codes(tally: Tally) -> Doubt | None:
     """`250` and `250.0` are one number. Beside `250.01`, they may be meant as two codes."""
     numbers = [name for name in tally.new if _NUMBER.fullmatch(name)] if tally.has(".") else []
     stems = {name.partition(".")[0] for name in numbers if re.search(r"\.\d[1-9]$", name)}
-    for group in _groups([name for name in numbers if name.partition(".")[0] in stems], match_key):
+    codes = [name for name in numbers if name.partition(".")[0] in stems]
+    for group in _groups(codes, list(map(match_key, codes))):
         return Doubt(
             f"The labels {' and '.join(map(repr, group))} look like codes, but are one number, "
             "and so would be one class",
@@ -284,11 +289,13 @@ def _merged_codes(tally: Tally) -> Doubt | None:
     return None
 
 
-def _groups(names: Iterable[str], key: Callable[[str], str]) -> list[list[str]]:
+def _groups(names: list[str], keys: list[str]) -> list[list[str]]:
     """The sets of several names that share a key."""
+    if len(set(keys)) == len(keys):
+        return []
     groups = defaultdict(list)
-    for name in names:
-        groups[key(name)].append(name)
+    for name, key in zip(names, keys, strict=True):
+        groups[key].append(name)
     return [group for group in groups.values() if len(group) > 1]
 
 

@@ -18,8 +18,8 @@ from fasttext_app.native import arrow
 ROWS_SHOWN = 3
 
 _FILLERS = ("NONE", "None", "none", "N/A", "n/a", "-")  # What people put in an unused place.
-_SAMPLE_ROWS = 256  # From each batch of fastText lines, until there are `_MAX_SAMPLE`.
-_MAX_SAMPLE = 1024
+_SAMPLE_ROWS = 200  # From each batch of fastText lines, until there are `_MAX_SAMPLE`.
+_MAX_SAMPLE = 600
 _MAX_RANGES = 200
 _TEXT_SHOWN = 60
 
@@ -90,7 +90,8 @@ class Tally:
         if not is_new.true_count:
             return
         coded = names.filter(is_new).dictionary_encode()
-        firsts = np.unique(arrow.to_numpy(coded.indices), return_index=True)[1]
+        highest = np.maximum.accumulate(arrow.to_numpy(coded.indices))  # It rises at a new name.
+        firsts = np.flatnonzero(np.diff(highest, prepend=-1))
         rows = pc.list_parent_indices(batch.labels).filter(is_new).take(arrow.from_numpy(firsts))
         texts = pc.utf8_slice_codeunits(batch.texts.take(rows), 0, _TEXT_SHOWN)
         lines = batch.lines[arrow.to_numpy(rows)]

@@ -77,29 +77,36 @@ def _faults(batch: Batch, labelled: bool) -> Iterator[tuple[pa.Array, str]]:
     def rows_with(labels: pa.Array) -> pa.Array:
         return pc.list_parent_indices(batch.labels).filter(labels)
 
+    # A glance at the bytes rules out most faults, and is quicker than a look at each string.
+    name_bytes, name_offsets = arrow.to_bytes(names)
+    spelled = name_bytes.tobytes()
+    has_joiner = any(mark.encode() in spelled for mark in _JOINERS)
     quoted = "a quote is joined to a label, as a CSV writer leaves it. Remove the quotes"
-    for quote in "\"'":
-        yield pc.indices_nonzero(pc.starts_with(texts, quote + LABEL_PREFIX)), quoted
-    if joined := _joined_to_text(names):
+    data, offsets = arrow.to_bytes(texts)
+    if len(data) and (data.take(offsets[:-1] + 1, mode="clip") == ord("_")).any():
+        for quote in "\"'":
+            yield pc.indices_nonzero(pc.starts_with(texts, quote + LABEL_PREFIX)), quoted
+    if has_joiner and (joined := _joined_to_text(names)):
         fault = "the text is joined to its label. Put a space after a label, and no , or ; in it"
         yield rows_with(pc.is_in(names, arrow.strings(joined))), fault
     if not labelled:
         return
-    if pc.match_substring_regex(names, "|".join(_LABEL_FAULTS)).true_count:
+    has_empty = not np.diff(name_offsets).all()
+    if has_joiner or has_empty or b"|" in spelled or LABEL_PREFIX.encode() in spelled:
         for pattern, fault in _LABEL_FAULTS.items():
             yield rows_with(pc.match_substring_regex(names, pattern)), fault
-    rows = rows_with(pc.ends_with(names, '"'))
-    yield rows.filter(pc.starts_with(texts.take(rows), '"')), quoted
-    rows = arrow.from_numpy(np.flatnonzero(np.diff(arrow.to_numpy(batch.labels.offsets)) == 0))
+    if b'"' in spelled:
+        rows = rows_with(pc.ends_with(names, '"'))
+        yield rows.filter(pc.starts_with(texts.take(rows), '"')), quoted
+    if batch.label_counts().all():
+        return
+    rows = arrow.from_numpy(np.flatnonzero(batch.label_counts() == 0))
     hidden = pc.match_substring_regex(texts.take(rows), rf'([,;|"]|\x1b\[[\d;]*m){LABEL_PREFIX}')
     yield rows.filter(hidden), "the label is joined to what precedes it. Put a space before it"
 
 
 def _joined_to_text(names: pa.Array) -> list[str]:
     """Names such as `billing,I` and `billing,my`, if most are so or `billing` is a label too."""
-    data = arrow.to_bytes(names)[0].tobytes()
-    if not any(mark.encode() in data for mark in _JOINERS):
-        return []
     distinct = set(names.unique().to_pylist())
     pattern = re.compile(f"(.+?)[{_JOINERS}][^_-]")
     stems = {name: found[1] for name in distinct if (found := pattern.match(name))}

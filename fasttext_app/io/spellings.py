@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -11,7 +12,8 @@ _FLOAT32_DIGITS = 9  # A float32 that is printed with more precision than it has
 _NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(\.[0-9]+)?([eE][+-][0-9]+)?")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
 _WORD_GAP = re.compile(r"[\s_-](?<=[^\W\d_].)[\s_-]*(?=[^\W\d_])")  # `1-2` is not `12`.
-_WRAPPING = " .,;'\"[]{}"
+_OPENING = " '\"[{"  # Not a full stop: `.NET` is not `NET`.
+_CLOSING = " '\"]}.,;"
 
 
 def normalized(form: Literal["NFC", "NFKC"], name: str) -> str:
@@ -41,18 +43,18 @@ def match_key(name: str) -> str:
     return np.format_float_positional(single if is_single and value % 1 else value, trim="-")
 
 
-def folded(name: str) -> str:
-    """The same string for labels that a person would take for one.
+def folded(names: Sequence[str]) -> list[str]:
+    """For each label, a string that it shares with those that a person would take it for.
 
     It ignores case, width, invisible characters, what joins words, and outer punctuation.
 
     Example:
-        >>> folded("Card_Arrival.") == folded("card arrival")
-        True
+        >>> folded(["Card_Arrival.", "card arrival"])
+        ['cardarrival', 'cardarrival']
     """
-    if not name.isascii():
-        name = _INVISIBLE.sub("", normalized("NFKC", name))
-    if len(name) <= _LONGEST_NORMALIZED:
-        name = _WORD_GAP.sub("", name)
-    bare = name.rstrip(_WRAPPING).lstrip(_WRAPPING.replace(".", ""))  # `.NET` is not `NET`.
-    return bare.casefold() or name
+    plain = (name if name.isascii() else normalized("NFKC", name) for name in names)
+    # There may be 100,000 labels, so they are changed as one string.
+    joined = "\0".join(name.replace("\0", "") for name in plain).casefold()
+    joined = _WORD_GAP.sub("", _INVISIBLE.sub("", joined))
+    parts = joined.split("\0") if names else []
+    return [part.lstrip(_OPENING).rstrip(_CLOSING) or part for part in parts]

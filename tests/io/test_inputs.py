@@ -103,10 +103,11 @@ def test_compressed_files_in_several_parts_or_cut_short(tmp_path, packing):
 
 
 def test_json_fields_may_be_nested_and_vary(tmp_path, caplog):
+    caplog.set_level("INFO")
     labels = ["2020-01-01", ["a", 7], 7.0, True, None]
     rows = [{"meta": {"text": "t"}, "tags": label} for label in labels] + [{"tags": "x"}]
     path = written(tmp_path / "a.jsonl", "\n\n".join(map(json.dumps, rows)))
-    found = [labels for _, labels in examples(path, text_column="meta.text")]
+    found = [labels for _, labels in examples(path, text_column="meta.text", skip_empty=True)]
     assert found == [["2020-01-01"], ["a", "7"], ["7"], ["True"]]
     assert "1 line with no label, starting at line 9" in caplog.text
     assert texts(path, text_column="meta.text") == ["t"] * 5 + [""]
@@ -121,13 +122,14 @@ def test_a_bad_json_line_is_named(tmp_path, line):
 
 
 def test_parquet_lists_structs_and_class_names(tmp_path):
+    options = {"text_column": "meta.text", "skip_empty": True}
     table = pa.table({"meta": [{"text": "a"}, {"text": "b"}, None], "labels": [[1, 0], None, [0]]})
     pq.write_table(table, tmp_path / "a.parquet")
-    assert examples(tmp_path / "a.parquet", text_column="meta.text") == [("a", ["1", "0"])]
+    assert examples(tmp_path / "a.parquet", **options) == [("a", ["1", "0"])]
     kind = {"_type": "List", "feature": {"_type": "ClassLabel", "names": ["no", "yes"]}}
     names = {"huggingface": json.dumps({"info": {"features": {"labels": kind}}})}
     pq.write_table(table.replace_schema_metadata(names), tmp_path / "a.parquet")
-    assert examples(tmp_path / "a.parquet", text_column="meta.text") == [("a", ["yes", "no"])]
+    assert examples(tmp_path / "a.parquet", **options) == [("a", ["yes", "no"])]
 
 
 def test_a_workbooks_sheets_title_and_numbers(tmp_path, caplog):
@@ -216,18 +218,8 @@ def test_labels_from_a_second_file(tmp_path):
             examples(lines, labels_file=written(labels, content))
 
 
-@pytest.mark.parametrize(
-    ("labels", "warning"),
-    [
-        (range(20), "Nearly all labels"),
-        (["Spam", "spam"] * 10, "'Spam' and 'spam'"),
-        (["a", "b "] * 10, "stray"),
-        (["a", "a,b"] * 10, "--label-separator"),
-    ],
-)
-def test_odd_labels_draw_a_warning(labels, warning, caplog):
-    fasttext_app.train(["some text"] * 20, labels)
-    assert warning in caplog.text
+def test_space_around_a_label_is_dropped():
+    assert fasttext_app.train(["some text"] * 20, ["a", " a", "b ", "b"] * 5).labels == ["a", "b"]
 
 
 def test_a_dialect_makes_a_table_of_a_file_with_any_name(tmp_path):

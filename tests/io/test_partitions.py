@@ -1,6 +1,5 @@
 """pyspark 4 wrote the fixtures with `partitionBy`."""
 
-
 import pytest
 
 from fasttext_app import UserError
@@ -16,16 +15,24 @@ BY_LANGUAGE = ["parquet", "csv", "text"]  # These have lang=X/label=Y, and `json
 
 @pytest.mark.parametrize("label_column", [None, "label"])
 @pytest.mark.parametrize("form", [*BY_LANGUAGE, "json"])
-def test_a_null_partition_is_no_label(form, label_column, caplog):
-    assert sorted(examples(TABLES / form, label_column=label_column)) == LABELLED
-    assert "skipped the rows with no label, 1 in all" in caplog.text
+def test_a_null_partition_is_no_label(form, label_column):
+    with pytest.raises(UserError, match="blank for 1 of 4 texts"):
+        examples(TABLES / form, label_column=label_column)
+    assert sorted(examples(TABLES / form, label_column=label_column, skip_empty=True)) == LABELLED
     assert sorted(texts(TABLES / form)) == ["late", "où", "spät", "unsure"]
+
+
+def test_a_small_null_partition_is_skipped(tmp_path, caplog):
+    written(tmp_path / "d/label=a/part-00000.csv", "text\n" + "t\n" * 9)
+    written(tmp_path / "d/label=__HIVE_DEFAULT_PARTITION__/part-00000.csv", "text\nu\n")
+    assert examples(tmp_path / "d") == [("t", ["a"])] * 9
+    assert "skipped 1 line with no label" in caplog.text
 
 
 @pytest.mark.parametrize("form", BY_LANGUAGE)
 def test_any_partition_serves_as_a_column(form):
     folder = TABLES / form
-    found = sorted(examples(folder, label_column="lang"))
+    found = sorted(examples(folder, label_column="lang", skip_empty=True))
     assert found == [("late", ["en"]), ("spät", ["de"]), ("unsure", ["en"])]
     assert "spät de" in texts(folder, text_column=["text", "lang"])
     assert "spät de" in texts(folder, model_columns=["text", "lang"])
