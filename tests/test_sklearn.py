@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import fasttext_app.sklearn
 from fasttext_app.sklearn import FastTextClassifier
-from tests.helpers import TRAIN, examples_of
+from tests.helpers import FIXTURES, TRAIN, examples_of
 
 TEXTS, LABELS = examples_of(TRAIN)
 
@@ -48,3 +49,22 @@ def test_several_labels():
         [[1, 1, 0], [1, 0, 0], [0, 1, 0], [0, 0, 0]] * 5,
     )
     assert FastTextClassifier().fit(texts, matrix).predict(texts).tolist() == matrix
+
+
+def test_the_saved_model_has_the_class_names(tmp_path):
+    fitted = FastTextClassifier().fit(TEXTS, LABELS)
+    fitted.model_.save(tmp_path / "m")
+    assert fasttext_app.load(tmp_path / "m").predict("late parcel").label == "delivery"
+    assert fitted.predict(["Где моя посылка"])[0] in LABELS
+    stored = pickle.loads((FIXTURES / "estimator-v2.pickle").read_bytes())
+    assert sorted(stored.model_.labels) == sorted(map(str, stored.classes_))
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc", "average_precision"])
+def test_scorers_take_two_label_columns(scoring):
+    texts = ["red car", "red", "car", "tea"] * 10
+    frame = pd.DataFrame([[1, 1], [1, 0], [0, 1], [0, 0]] * 10, columns=["colour", "thing"])
+    fitted = FastTextClassifier().fit(texts, frame)
+    assert get_scorer(scoring)(fitted, texts, frame) == 1
+    assert fitted.model_.predict("car").labels == ["thing"]
+    assert fitted.predict(["Где моя посылка", "car"]).tolist() == [[0, 0], [0, 1]]

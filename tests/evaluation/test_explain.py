@@ -141,7 +141,7 @@ def test_a_long_text_adds_up_and_a_longer_one_is_refused(model):
 
 
 def test_the_telling_word_gets_the_credit():
-    texts = [f"the {word} is here" for word in ("cat", "car")] * 20
+    texts = [f"the {word} is here {n}" for n in range(20) for word in ("cat", "car")]
     model = fasttext_app.train(texts, ["animal", "vehicle"] * 20)._classifier
     tokens = explain(model, "the CAT is here").tokens
     assert max(tokens, key=lambda token: token.contribution).text == "CAT"

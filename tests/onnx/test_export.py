@@ -14,6 +14,7 @@ from tests.onnx.runtime import TEXTS, metadata_of, outputs_of, session_of
 
 EXAMPLES = texts, labels = examples_of(TRAIN)
 STORED = sorted([*FIXTURES.glob("*.safetensors"), *FIXTURES.glob("*/model*.safetensors")])
+FOREIGN = ["Где моя посылка?!", "我的包裹在哪里。", "parcles", "zq", "... !"]
 
 
 @pytest.fixture
@@ -30,6 +31,9 @@ def assert_same(model, path):
     session = exported(model, path)
     np.testing.assert_allclose(outputs_of(session, TEXTS), model.probabilities(TEXTS), atol=2e-5)
     assert metadata_of(session)["labels"] == model.labels
+    if model._classifier.familiarity:
+        answered = [bool(each.labels) for each in model.predict(TEXTS + FOREIGN, threshold=0)]
+        assert outputs_of(session, TEXTS + FOREIGN, 1).tolist() == answered
     return session
 
 
@@ -49,6 +53,7 @@ def test_the_command_writes_a_valid_graph_of_standard_operators(model, model_fil
     assert ports == [
         ("text", "tensor(uint8)", ["texts", "bytes"]),
         ("probabilities", "tensor(float)", ["texts", len(model.labels)]),
+        ("known", "tensor(bool)", ["texts"]),
     ]
     assert metadata_of(session) == {
         "labels": model.labels,
@@ -115,10 +120,11 @@ def test_a_label_free_model_keeps_its_calibration_and_thresholds(path):
     assert abs(model.probabilities(TEXTS) - trained.probabilities(TEXTS)).max() > 0.01
     session, tested = assert_same(model, path), examples_of(TEST)[0]
     metadata = metadata_of(session)
-    passing = outputs_of(session, tested) >= metadata["thresholds"]
+    found = outputs_of(session, tested)
+    passing = (found >= metadata["thresholds"]) & (found == found.max(axis=1, keepdims=True))
     given = [sorted(np.array(metadata["labels"])[row]) for row in passing]
     assert given == [sorted(each.labels) for each in model.predict(tested)]
-    assert metadata["task"] == "optional_labels" and [] in given and any(given)
+    assert metadata["task"] == "optional_label" and [] in given and any(given)
 
 
 def test_a_model_of_many_labels_scores_the_same_shortlist(path):
@@ -161,8 +167,9 @@ def test_fasttexts_files_export(loss, shrinking, path):
 
 
 def test_a_tree_of_one_label_exports(path):
-    path.write_text("".join(f"__label__a {text}\n" for text in texts))
-    fit(path, loss="hs", epoch=1).save_model(str(path.with_suffix(".bin")))
+    lines = path.with_suffix(".txt")
+    lines.write_text("".join(f"__label__a {text}\n" for text in texts))
+    fit(lines, loss="hs", epoch=1).save_model(str(path.with_suffix(".bin")))
     assert_same(fasttext_app.load(path.with_suffix(".bin")), path)
 
 

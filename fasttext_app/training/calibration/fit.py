@@ -17,7 +17,6 @@ from fasttext_app.ragged import Ragged, row_numbers
 from fasttext_app.tasks import true_labels
 from fasttext_app.training.calibration.scaling import Scaling, fit_odds, fit_platt, fit_temperature
 
-TOO_FEW = f"Calibrating needs {MIN_EXAMPLES} held-out examples with a label, so it is left out."
 _MAX_SCORES = 2**23  # Texts × labels. A larger validation set is sampled.
 _MAX_RANKED = 4000  # The texts whose scores are kept by rank, under a sampled softmax.
 _BEST_RANKS, _RUNS, _ODDS_RANKS = 64, 128, 16
@@ -90,7 +89,6 @@ def held_out_scores(
 def fit_calibration(
     model: Classifier,
     parts: Sequence[HeldOutScores],
-    _unused: object = None,
     *,
     points: int = 1000,
     keeps_scores: bool = False,
@@ -152,9 +150,9 @@ def _fit_by_rank(
 
 
 def _thin_fit(model: Classifier, parts: Sequence[HeldOutScores], keeps_scores: bool) -> Fit:
-    """Scores shrink more the fewer rows the model has seen. Held-out rows can only shrink them more.
+    """The fewer rows the model has seen, the more its scores shrink. Held-out errors add to it.
 
-    Nothing is added to them, so every text keeps the labels that it had at a threshold of 0.5.
+    The scores are not shifted, so every text keeps the labels that it had at a threshold of 0.5.
     """
     examples = sum(len(part.truth) for part in parts)
     thresholds = [0.5] * len(model.labels) if model.task.has_thresholds else []
