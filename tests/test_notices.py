@@ -60,7 +60,8 @@ def test_one_label_a_text_on_multi_label_data_draws_a_notice(model, tmp_path, ca
         assert "--k -1" not in caplog.text
         model.evaluate(TEXTS, several)
         assert "--k -1" in caplog.text
-    assert "--k -1" in succeeds("predict", tmp_path / "m", "--text", "x", "--threshold", 0.1).stderr
+    given = succeeds("predict", tmp_path / "m", "--text", TEXTS[0], "--threshold", 0.001)
+    assert {LABELS[0], "urgent"} <= set(given.stdout.split()) and not given.stderr
 
 
 def test_cleaning_reaches_every_way_of_predicting(prepared, tmp_path):

@@ -6,8 +6,8 @@ those that were common in training. So each id has a likelihood ratio:
 
     ratio = its bucket's frequency in training / the mean frequency of a bucket
 
-A text with `n` ids is known if the product of `1 + ratio / n` passes a bar. Chance alone keeps the
-mean of that product under `e`, however long the text and however full the buckets.
+A text with `n` distinct such ids is known if the product of `1 + ratio / n` passes a bar. Chance
+alone keeps the mean of that product under `e`, however long the text and however full the buckets.
 """
 
 import math
@@ -61,7 +61,9 @@ class Familiarity:
         """For each text."""
         known = np.empty(len(ids) // COLUMNS, np.bool_)
         model = *self._ranges, *self._rows, self.punctuation, self.limits
-        mark_known(ids.values, ids.offsets, *model, known)
+        longest = int(np.diff(ids.offsets[::COLUMNS]).max(initial=1))
+        slots = np.empty(4 * longest, np.int32)
+        mark_known(ids.values, ids.offsets, *model, slots, known)
         return known
 
 
@@ -87,6 +89,29 @@ def _is_among(rising: In[np.int32], identity: int) -> bool:
     return low < len(rising) and rising[low] == identity
 
 
+@inline
+def _add_distinct(ids: In[np.int32], slots: Out[np.int32]) -> int:
+    """Add to a hash set whose size is a power of two. Return how many were new."""
+    added = 0
+    for identity in ids:
+        slot = (identity * 2654435761 >> 16) & (len(slots) - 1)
+        while slots[slot] >= 0 and slots[slot] != identity:
+            slot = (slot + 1) & (len(slots) - 1)
+        added += slots[slot] < 0
+        slots[slot] = identity
+    return added
+
+
+@inline
+def _idf_place(entries: In[np.int32], shift: int, punctuation: In[np.int32], identity: int) -> int:
+    """Where in `entries` the id's idf is, or -1 if it has no row or is punctuation's."""
+    if shift:
+        row, place = search_entries(entries, shift, identity)
+    else:
+        row, place = entries[2 * identity] - 1, 2 * identity + 1
+    return -1 if row < 0 or _is_among(punctuation, identity) else place
+
+
 @kernel
 def mark_known(
     ids: In[np.int32],
@@ -98,30 +123,42 @@ def mark_known(
     has_idf: bool,
     punctuation: In[np.int32],
     limits: In[np.float32],
+    slots: Out[np.int32],
     known: Out[np.bool_],
 ) -> None:
-    """Most texts are settled by their first word. Word n-grams add nothing to their words."""
+    """`slots` is scratch, with four cells for each id of the longest text.
+
+    Most texts are settled by their first word. Word n-grams add nothing to their words.
+    """
     for text in range(len(known)):
         bounds = offsets[COLUMNS * text : COLUMNS * text + COLUMNS + 1]
-        word_ids = bounds[NGRAMS] - bounds[WORDS]
-        count = word_ids + bounds[COLUMNS] - bounds[CHARS]
+        words = ids[bounds[WORDS] : bounds[NGRAMS]]
+        chars = ids[bounds[CHARS] : bounds[COLUMNS]]
+        known[text] = False
+        for identity in words:
+            if identity < word_count and _idf_place(entries, shift, punctuation, identity) >= 0:
+                known[text] = True
+                break
+        if known[text]:
+            continue
+
+        size = 1
+        while size < 2 * (len(words) + len(chars)):
+            size *= 2
+        distinct = slots[:size]
+        for slot in range(size):
+            distinct[slot] = -1
+        count = _add_distinct(words, distinct) + _add_distinct(chars, distinct)
         bar = min(1 + float(count) * count, float(limits[2]))
         evidence = 1.0
-        for i in range(count):
-            identity = ids[bounds[WORDS] + i if i < word_ids else bounds[CHARS] + i - word_ids]
-            if shift:
-                row, idf_at = search_entries(entries, shift, identity)
-            else:
-                row, idf_at = entries[2 * identity] - 1, 2 * identity + 1
-            if row < 0 or _is_among(punctuation, identity):
+        for identity in distinct:
+            place = _idf_place(entries, shift, punctuation, identity) if identity >= 0 else -1
+            if place < 0:
                 continue
-            if identity < word_count:
-                evidence = math.inf
-            else:
-                ratio = float(limits[0] if identity < first_bucket else limits[1])
-                if has_idf:
-                    ratio *= math.exp(-simd.read_float(entries, idf_at))
-                evidence *= 1 + ratio / count
+            ratio = float(limits[0] if identity < first_bucket else limits[1])
+            if has_idf:
+                ratio *= math.exp(-simd.read_float(entries, place))
+            evidence *= 1 + ratio / count
             if evidence > bar:
+                known[text] = True
                 break
-        known[text] = evidence > bar

@@ -166,17 +166,17 @@ def _predict(
     tokens = data, starts, stops, keys, joined, ends, word_ids
     shape = words, oov_buckets, word_ngrams, shortest, longest, buckets
     _write_ids(*tokens, *shape, characters.view(np.uint32), ids, id_offsets)
-    if abstains and len(limits):
-        known, finding_rows = joined[:1], (entries, shift, tfidf != 0)
-        ranges = words, words + oov_buckets
-        _mark_known(ids, id_offsets, *ranges, *finding_rows, punctuation, limits, known)
-        if not known[0]:
-            return 0
 
     count, slot_count = id_offsets[COLUMNS], 16
     while slot_count < 4 * count:
         slot_count *= 2
     slots, scratch = _carve(scratch, slot_count)
+    if abstains and len(limits):
+        model = words, words + oov_buckets, entries, shift, tfidf != 0, punctuation, limits
+        known = joined[:1]
+        _mark_known(ids, id_offsets, *model, slots, known)
+        if not known[0]:
+            return 0
     distinct, scratch = _carve(scratch, count)
     counts, scratch = _carve(scratch, count)
     rows, scratch = _carve(scratch, count)

@@ -96,7 +96,7 @@ def test_the_kernel_matches_the_formula(model, compressed):
 
     def knows(text):
         found = np.concatenate([columns[COLUMNS * text + kind] for kind in (WORDS, CHARS)])
-        evidence = 1
+        found, evidence = np.unique(found), 1
         for identity, row in zip(found, tfidf.rows_of(found), strict=True):
             if row >= 0 and identity not in own.punctuation:
                 if identity < len(encoder.vocabulary):

@@ -1,21 +1,20 @@
 """From a text's ids to its vector, as operators: `features/tfidf.py`, and the sums of rows."""
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.export.onnx.graph import Graph, Value
-from fasttext_app.features.encoder import CHARS, WORDS
+from fasttext_app.features.encoder import NGRAMS, WORDS
 from fasttext_app.features.tfidf import TableSpec, TfidfTransform, table_specs
 from fasttext_app.model import packing
 from fasttext_app.model.classifier import Classifier, ProductCodes
 
 _IDS_A_ROW = 3  # With fewer, an array of every id's row is smaller than a hash table.
 _TINY = np.finfo(np.float32).tiny
-_CERTAIN = 100.0  # The log of the evidence that a word of the vocabulary gives.
+_CERTAIN = 1e30  # The ratio of a word of the vocabulary.
 
 
 class _Lookup(NamedTuple):
@@ -38,8 +37,7 @@ def pooled(
     If the model abstains, also whether it knows the text: a vector of one truth value.
     """
     tfidf, sums = model.tfidf, []
-    count = _evidence_count(ids) if model.familiarity else None
-    evidence = graph.constant([0.0]) if count else None
+    ratios = [graph.constant(np.zeros(0, np.float32))]
     for number, (spec, table) in enumerate(zip(table_specs(tfidf.settings), tables, strict=True)):
         bags = [columns for bag in spec.sources if (columns := {n: ids[n] for n in bag if ids[n]})]
         if not bags or not len(table):
@@ -51,12 +49,11 @@ def pooled(
         # Some runtimes leave a product of empty matrices undefined, so there is always a row.
         rows, weights = graph.concat(rows, [0]), graph.concat(weights, [0.0])
         sums.append(weights.reshape(1, -1) @ _cells(model, table, rows))
-        if evidence and count:
-            evidence += _log_evidence(model, found, bags, count)
-    if not (model.familiarity and evidence and count):
+        if model.familiarity:
+            ratios += _ratios(model, found, bags)
+    if not model.familiarity:
         return sums, None
-    bar = (count * count + 1.0).op("Min", model.familiarity.bar)
-    return sums, evidence > bar.op("Log")
+    return sums, _passes(graph.concat(*ratios), model.familiarity.bar)
 
 
 def _looked_up(tfidf: TfidfTransform, span: slice, bags: list[Value]) -> _Lookup:
@@ -87,30 +84,33 @@ def _weighted_rows(tfidf: TfidfTransform, spec: TableSpec, found: _Lookup) -> tu
     return found.rows.compress(has_row), weights.compress(has_row)
 
 
-def _evidence_count(ids: Sequence[Value | None]) -> Value:
-    """How many ids of words and of character n-grams a text has, and at least 1."""
-    sizes = [each.op("Shape") for each in (ids[WORDS], ids[CHARS]) if each]
-    return reduce(Value.__add__, sizes).cast(np.float32).op("Max", 1.0)
-
-
-def _log_evidence(model: Classifier, found: _Lookup, bags: list[Any], count: Value) -> Value:
-    """One table's part of the product in `model/familiarity.py`. A bag maps columns to ids."""
-    graph, encoder, familiarity = count.graph, model.encoder, model.familiarity
+def _ratios(model: Classifier, found: _Lookup, bags: list[Any]) -> list[Value]:
+    """Those of `model/familiarity.py`, for one table. Each bag maps columns to their ids."""
+    graph, encoder, familiarity = found.ids.graph, model.encoder, model.familiarity
     assert familiarity
     ids, marks = found.ids, familiarity.punctuation
     ratios = (ids < encoder.first_bucket).where(familiarity.word_scale, familiarity.ngram_scale)
     if found.idf:
         ratios = ratios / found.idf.op("Exp")
-    terms = (ids < len(encoder.vocabulary)).where(_CERTAIN, (ratios / count + 1.0).op("Log"))
-    terms = found.has_row.op("And", ids.mapped(marks, np.zeros_like(marks)) < 0).where(terms, 0.0)
-    chosen = [graph.constant([0.0])]
-    parts = graph.ops("Split", len(bags), terms, graph.concat(*found.sizes))
-    for bag, own_terms, places in zip(bags, parts, found.places, strict=True):
-        if WORDS in bag:  # Word n-grams lie between these two kinds, and are left out.
-            chosen.append(own_terms[places[: bag[WORDS].op("Shape")]])
-        if CHARS in bag:
-            chosen.append(own_terms[places[places.op("Shape") - bag[CHARS].op("Shape") :]])
-    return graph.concat(*chosen).op("ReduceSum")
+    ratios = (ids < len(encoder.vocabulary)).where(_CERTAIN, ratios)
+    ratios = found.has_row.op("And", ids.mapped(marks, np.zeros_like(marks)) < 0).where(ratios, 0.0)
+    parts = graph.ops("Split", len(bags), ratios, graph.concat(*found.sizes))
+    chosen = []
+    for bag, own, places in zip(bags, parts, found.places, strict=True):
+        if NGRAMS not in bag:
+            chosen.append(own)
+            continue
+        # Word n-grams are left out. They come after any words, and before any character n-grams.
+        start = bag[WORDS].op("Shape") if WORDS in bag else graph.constant([0])
+        others = graph.concat(places[:start], places[start + bag[NGRAMS].op("Shape") :])
+        chosen.append(own[others.op("Unique", sorted=0)])
+    return chosen
+
+
+def _passes(ratios: Value, bar: float) -> Value:
+    count = ratios.op("Shape").cast(np.float32)
+    factors = ratios.graph.concat(ratios / count + 1.0, [1.0])  # Never empty.
+    return factors.op("Log").op("ReduceSum") > (count * count + 1.0).op("Min", bar).op("Log")
 
 
 def _rows_of(ids: Value, row_ids: NDArray[np.int32], id_count: int) -> Value:

@@ -101,7 +101,7 @@ def fit_calibration(
         points: The length of that curve.
         keeps_scores: Leave the probabilities as they are, since the model learned soft targets.
     """
-    if sum(int(part.truth.any(axis=1).sum()) for part in parts) < MIN_EXAMPLES:
+    if _distinct_examples(parts) < MIN_EXAMPLES:
         return _thin_fit(model, parts, keeps_scores)
     held_out = _joined(parts)
     truth = held_out.truth
@@ -120,6 +120,12 @@ def fit_calibration(
     cuts = [point.threshold for point in curve]
     precisions = [_cautious(point, len(truth)) for point in curve]
     return Fit(scaling, Calibration(len(truth), cuts, precisions, thresholds), model.labels, odds)
+
+
+def _distinct_examples(parts: Sequence[HeldOutScores]) -> int:
+    """Those with a label. Copies of a text have the same scores, and are no more evidence."""
+    best = [part.outputs.max(axis=1)[part.truth.any(axis=1)] for part in parts]
+    return sum(len(set(scores.tolist())) for scores in best)
 
 
 def _fit_scaling(
@@ -162,7 +168,7 @@ def _thin_fit(model: Classifier, parts: Sequence[HeldOutScores], keeps_scores: b
     counts = model.head.label_counts
     rows = examples if counts is None else int(counts.sum())
     scale = (rows + 1) / (rows + 1 + _HALF_TRUSTED_ROWS)
-    if examples >= _MIN_FITTED and model.head.activation == SOFTMAX:
+    if _distinct_examples(parts) >= _MIN_FITTED and model.head.activation == SOFTMAX:
         scale = min(scale, fit_temperature(*_joined(parts)).scale)
     return Fit(Scaling(scale), calibration, model.labels)
 
