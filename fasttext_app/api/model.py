@@ -255,6 +255,7 @@ class Model:
         self,
         size: int | str | None = None,
         valid: Data | None = None,
+        max_loss: float = 5.0,
         **reading: Unpack[ExampleKeywords],
     ) -> "Model":
         """A smaller model.
@@ -262,6 +263,8 @@ class Model:
         Args:
             size: The most that its file may take: bytes, or such as `"1MB"`.
             valid: Labelled data, or a pair of texts and labels, to calibrate it on.
+            max_loss: The most points of accuracy, out of 100, that it may lose. Without `valid`
+                that is estimated.
 
         Example:
             >>> model.compress("1MB", valid="valid.csv").save("small.safetensors")
@@ -270,7 +273,7 @@ class Model:
 
         model = self._classifier
         source = None if valid is None else validation_of(valid, examples_for(model, reading))
-        return Model(compress(model, size, source, thread_count(None)).model)
+        return Model(compress(model, size, source, thread_count(None), max_loss).model)
 
     def export(self, path: PathLike) -> None:
         """Write `.safetensors`, `.onnx`, fastText's `.bin` or `.vec`, by the extension."""

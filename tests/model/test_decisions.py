@@ -56,7 +56,8 @@ def test_unknown_texts_are_still_ranked(model):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"char_ngrams": 0}, {"ngram_dim": 8}, {"weighting": "count"}, {"buckets": 20_000}]
+    "settings",
+    [{"char_ngrams": 0}, {"ngram_dim": 8}, {"weighting": "count"}, {"separate_chars": False}],
 )
 def test_it_abstains_under_other_features(settings):
     model = fasttext_app.train(TRAIN, calibrate=False, **settings)
