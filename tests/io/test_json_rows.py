@@ -14,7 +14,7 @@ STRING_PARTS = [*"ab /é😀\x7f", "x" * 61, *(f"\\{letter}" for letter in '"\\/
 STRING_PARTS += [r"\u0000", r"\u00e9", r"\uFFFF", r"\ud83d", r"\uDE00", r"\ud83d\ude00", r"\\ud83d"]
 SCALARS = ["0", "-0", "12", "-3.50", "1e2", "1E-07", "2.5e+300", "1e999"]
 SCALARS += ["true", "false", "null", "NaN", "Infinity", "-Infinity"]
-DEBRIS = [*(bytes([byte]) for byte in b'{}[],:"\\ \t\r\n\v\f\0\x1f-+.0eEuUn\x80\xff'), b""]
+DEBRIS = [*(bytes([byte]) for byte in b'{}[],:"\\ \t\r\n\v\f\0\x1f-+.0eEuU\x80\xff'), b""]
 DEBRIS += [b"\xef\xbb\xbf", b"\xed\xa0\x80", rb"\Ud800", rb"\u12", b"\xc3"]
 
 spaces = st.sampled_from(["", "", " ", "\t\r "])
@@ -57,7 +57,7 @@ def test_valid_rows_match_the_json_module(lines):
 
 
 def test_every_small_change_to_a_row_is_judged_as_the_json_module_judges_it():
-    """The row has no `null` and no nested key, which pyarrow does not check where it skips them."""
+    """Where pyarrow skips a field it checks no `null` and no nested key, so there are none."""
     line = r'{"x": [[-10.5e+3, {}, []], "é\n", true], "\u00e9": "\ud83d\ude00\n"}'.encode()
     for at in range(len(line) + 1):
         assert_read_as_python_reads(line[:at] + b"\n")

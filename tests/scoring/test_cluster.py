@@ -50,7 +50,7 @@ def ray_env():
 
 def test_ray_finishes_a_job_with_the_same_bytes(ray_env, score, model_file, corpus, out, tmp_path):
     write(corpus / NAMES[1], [{"id": 0}, {"text": "late parcel"}])
-    (corpus / "e.tsv").write_text('meta\ttext\n1\t"late\n2\tparcel\n3\tlost"\n')
+    (corpus / "b.tsv").write_text('meta\ttext\n1\t"late\n2\tparcel\n3\tlost"\n')
     options = {"label": "bug", "keep_top": 0.5, "on_error": "skip", "keep": ["text", "meta"]}
     score(part=(0, 4), **options)
     first = (out / NAMES[0]).stat().st_ino
@@ -64,7 +64,7 @@ def test_ray_finishes_a_job_with_the_same_bytes(ray_env, score, model_file, corp
         f"kept {counts.kept}, dropped {counts.dropped}\n"
         "set aside in out/_rejected: malformed rows 1, damaged shards 0\n"
     )
-    assert f"Warning: {corpus / 'e.tsv'}: from line 1, taking quotes as text" in result.stderr
+    assert f"Warning: {corpus / 'b.tsv'}: from line 1, taking quotes as text" in result.stderr
     assert contents(out) == contents(tmp_path / "here") and score(**options) == counts
     assert (out / NAMES[0]).stat().st_ino == first
 

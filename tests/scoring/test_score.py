@@ -225,7 +225,7 @@ def test_the_command(model_file, corpus, out):
 def test_the_command_takes_several_labels_and_cleans(model_file, corpus, out):
     flags = ["--label", "delivery", "--label", "bug", "--clean", "links"]
     succeeds("score", model_file, corpus / "a.jsonl", "--out", out, *flags)
-    assert {row["label"] for row in read(out / "a.jsonl")} == {"bug", "delivery"}
+    assert {row["label"] for row in read(out / "a.jsonl") if row["text"]} == {"bug", "delivery"}
     assert json.loads((out / ".score/job.json").read_text())["options"]["clean"] == ["links"]
 
 
@@ -235,7 +235,7 @@ def test_a_row_gets_the_likeliest_of_the_named_labels(score, out, model):
     expected = [
         {"id": n, "label": named[row.argmax()], "probability": pytest.approx(row.max(), abs=1e-7)}
         for n, row in enumerate(values)
-        if row.max() >= 0.1
+        if row.max() >= 0.1 and TEXTS[n]
     ]
     counts = score(label=named, keep_above=0.1, keep="id")
     assert all(read(out / name) == expected for name in NAMES) and len(expected) < len(TEXTS)
@@ -249,7 +249,7 @@ def test_a_label_may_be_spelled_another_way(score, model, tmp_path, out, label):
     names = list(map(str, range(len(model.labels))))
     file.save(replace(model._classifier, labels=names), tmp_path / "numbered")
     score(model=tmp_path / "numbered", label=label)
-    assert {row["label"] for row in read(out / "a.jsonl")} == {"1"}
+    assert {row["label"] for row in read(out / "a.jsonl") if row["text"]} == {"1"}
 
 
 @pytest.mark.parametrize("rule", [{"keep_top": 0.5}, {"keep_above": 0.5}])
@@ -367,10 +367,11 @@ def test_rows_keep_their_bytes_and_any_kind_of_text_is_read(score, model, corpus
     lines = [f' {{"n":1.50,"text" : "other", "te\\u0078t":{cell}\t' for cell in cells]
     (corpus / "a.jsonl").write_text("".join(f"{line}}} \r\n\n" for line in lines))
     score(inputs=corpus / "a.jsonl", label="bug")
-    values = model.probabilities(texts)[:, model.labels.index("bug")]
+    values = model.probabilities(texts[:-1])[:, model.labels.index("bug")]
+    answers = [*(('"bug"', float(str(value))) for value in values), ("null", "null")]
     assert (out / "a.jsonl").read_text() == "".join(
-        f'{line}, "label": "bug", "probability": {float(str(value))}}}\n'
-        for line, value in zip(lines, values, strict=True)
+        f'{line}, "label": {label}, "probability": {value}}}\n'
+        for line, (label, value) in zip(lines, answers, strict=True)
     )
 
 
