@@ -14,7 +14,11 @@ Row = dict[str, Any]
 
 _MAX_DEPTH = 8  # How deep in a document its rows are looked for.
 _LISTS_SHOWN = 10
-_TEXT_LIST_NAMES = (*TEXT_NAMES, "queries", "pattern", "example", "phrase", "training_phrase")
+# Names for a list of separate examples. `sentences` is not one, as it may be a single text's.
+_EXAMPLE_LISTS = (
+    "examples", "patterns", "phrases", "training_phrases", "queries", "questions", "texts",
+    "utterances",
+)  # fmt: skip
 _SPLITS = {"train", "test", "val", "valid", "validation", "dev"}
 
 
@@ -30,7 +34,7 @@ class Names:
         return plain(key) in self._sure_texts
 
     def is_text(self, key: str) -> bool:
-        return self.is_surely_text(key) or is_usual(key, _TEXT_LIST_NAMES)
+        return self.is_surely_text(key) or is_usual(key, TEXT_NAMES + _EXAMPLE_LISTS)
 
     def is_label(self, key: str) -> bool:
         return plain(key) in self._labels if self._labels else is_usual(key, LABEL_NAMES)
@@ -207,10 +211,13 @@ def text_list_key(rows: list[Row], names: Names) -> str | None:
         found = [*filter(names.is_text, lists)]
     if not found:
         return None
+    is_named_so = plain(found[0]) in _EXAMPLE_LISTS
     for label in labels:
         values = [row.get(label) for row in rows]
-        if set(map(type, values)) <= {str, int} and len(rows) <= 2 * len(set(values)):
-            return found[0]
+        if set(map(type, values)) <= {str, int}:
+            distinct = len(set(values))
+            if 1 < distinct == len(rows) or (is_named_so and 2 * distinct >= len(rows)):
+                return found[0]
     return None
 
 
@@ -222,8 +229,7 @@ def _lists_texts(rows: list[Row], key: str) -> bool:
     texts = list(map(_text_of, chain.from_iterable(cells)))
     if set(map(type, texts)) != {str}:
         return False
-    is_plural = key.endswith("s") and is_usual(key, _TEXT_LIST_NAMES)
-    return is_plural or any(" " in text.strip() for text in texts)
+    return plain(key) in _EXAMPLE_LISTS or 2 * sum(" " in text for text in texts) > len(texts)
 
 
 def _text_of(item: Any) -> Any:
