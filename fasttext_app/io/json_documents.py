@@ -8,6 +8,7 @@ from typing import Any
 from fasttext_app.errors import UserError, printable
 from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual, plain
 from fasttext_app.io.header import SAMPLE_ROWS
+from fasttext_app.io.held_out import split_named
 from fasttext_app.io.options import ReadOptions
 
 Row = dict[str, Any]
@@ -19,7 +20,6 @@ _EXAMPLE_LISTS = (
     "examples", "patterns", "phrases", "training_phrases", "queries", "questions", "texts",
     "utterances",
 )  # fmt: skip
-_SPLITS = {"train", "test", "val", "valid", "validation", "dev"}
 
 
 class Names:
@@ -49,34 +49,37 @@ def _keys_of(rows: list[Row]) -> list[str]:
 
 
 def tables_in(document: Any, names: Names) -> dict[str, list[Row]]:
-    """Each set of rows in a file's only value, by its path. None if that value is itself a row."""
+    """Each set of rows in a file's only value, by its path. Empty if that value is itself a row."""
     if isinstance(document, list):
         return {"": _listed(document, None, names) or [{"text": item} for item in document]}
     own = [key for key, value in document.items() if isinstance(value, str)]
     if any(map(names.is_surely_text, own)):
         return {}
     tables = dict(_tables(document, (), names))
-    named = {
-        path: rows
-        for path, rows in tables.items()
-        if path and any(text.startswith(f"{path}.") for text in names.texts)
-    }
-    if named:
-        return named
-    with_text = {
-        path: rows
-        for path, rows in tables.items()
-        if any(names.is_text(key) or key == "1" for key in _keys_of(rows))
-    }
-    labelled = {
-        path: rows for path, rows in with_text.items() if any(map(names.is_label, _keys_of(rows)))
-    }
-    inner = [key for value in document.values() if isinstance(value, dict) for key in value]
-    if not labelled and "" not in tables and any(map(names.is_surely_text, inner)):
-        return {path: rows for path, rows in with_text.items() if path in document}
-    if not labelled and any(map(names.is_text, own)) and any(map(names.is_label, own)):
-        return {}
-    return labelled or with_text or tables
+    paths = [path for path in tables if any(text.startswith(f"{path}.") for text in names.texts)]
+    if not paths:
+        keys = {path: _keys_of(rows) for path, rows in tables.items()}
+        with_text = [path for path in tables if any(map(names.is_text, keys[path]))]
+        labelled = [path for path in with_text if any(map(names.is_label, keys[path]))]
+        # A description beside a list of texts is that of the data set.
+        own_texts = [key for key in own if key != "description" or not with_text]
+        if any(map(names.is_text, own_texts)) and (any(map(names.is_label, own)) or not labelled):
+            return {}
+        if not with_text and _has_nested_text(document, names):
+            return {}
+        paths = labelled or with_text or list(tables)
+    return {path: tables[path] for path in paths}
+
+
+def _has_nested_text(row: Row, names: Names) -> bool:
+    """Whether a path such as `meta.text` leads to a text, or `tokens` to a list of them."""
+    for path in names.texts:
+        value: Any = row
+        for key in path.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        if isinstance(value, str) or (isinstance(value, list) and str in map(type, value)):
+            return True
+    return False
 
 
 def chosen_table(tables: dict[str, list[Row]], origin: str, names: Names) -> str:
@@ -166,7 +169,7 @@ def _by_label(value: Row, names: Names) -> list[Row]:
     lists = list(value.values())
     if set(map(type, lists)) != {list} or len(lists) < 2 or any(map(names.is_surely_text, value)):
         return []
-    if _are_splits(value):
+    if all(map(split_named, value)):
         return []
     kinds = set(map(type, chain.from_iterable(lists)))
     if kinds == {str}:
@@ -180,14 +183,10 @@ def _by_label(value: Row, names: Names) -> list[Row]:
     return [row | {column: label} for label, rows in value.items() for row in rows]
 
 
-def _are_splits(keys: Iterable[str]) -> bool:
-    return len(_SPLITS & set(map(plain, keys))) > 1
-
-
 def _by_key(value: Row, names: Names) -> list[Row]:
     """An object of rows, each under its id or its label. That becomes the column `key`."""
     rows = list(value.values())
-    if set(map(type, rows)) != {dict} or len(rows) < 2 or _are_splits(value):
+    if set(map(type, rows)) != {dict} or len(rows) < 2 or all(map(split_named, value)):
         return []
     if not all(any(map(names.is_text, row)) for row in rows[:SAMPLE_ROWS]):
         return []

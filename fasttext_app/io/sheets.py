@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 from fasttext_app.errors import UserError, require
 from fasttext_app.io.columns import plain
 from fasttext_app.io.header import SAMPLE_ROWS, filled, header_of, rows_to_table
-from fasttext_app.io.json_documents import _are_splits as are_splits
+from fasttext_app.io.held_out import split_named
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.table import ROWS_AT_ONCE, Chunk, Rows, Table
 
@@ -40,7 +40,8 @@ def read_workbook(stream: BinaryIO, origin: str, reading: ReadOptions) -> Table:
         places[main.name] = wanted
         used = [sheet for sheet in sheets if places[sheet.name]]
         names = [sheet.name for sheet in used]
-        if are_splits(names):
+        splits = set(map(split_named, names))
+        if len(splits) > 1 and splits & {"valid", "test"}:
             raise UserError(
                 f"{origin} has training data and held-out data, in the sheets {_listed(names)}. "
                 "Read one at a time, with --sheet."

@@ -112,6 +112,8 @@ def test_a_document_on_one_line_may_be_longer_than_a_text(tmp_path):
     [
         {"text": "a b", "label": "x", "entities": [{"text": "a", "label": "NAME"}]},
         {"content": "a b", "category": "x", "replies": [{"text": "nice"}]},
+        {"content": "a b", "category": "x", "entities": [{"text": "a", "label": "NAME"}]},
+        {"description": "a b", "category": "x", "links": [{"id": 1}]},
         {"text": ["a", "b"], "label": "x"},
     ],
 )
