@@ -185,7 +185,8 @@ def _likely_labels(sample: dict[int, list[str]], numeric: bool) -> list[int]:
     """
     if numeric:
         return list(sample) if len(sample) == 1 else []
-    binary, shares = [], []
+    binary: list[int] = []
+    shares: list[int] = []
     for at, cells in sample.items():
         lines = np.arange(len(cells))
         with suppress(UserError):

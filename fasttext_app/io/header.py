@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -74,26 +75,33 @@ def rows_to_table(batches: Iterator[Rows], origin: str, reading: ReadOptions) ->
     body = chain([Rows(rows, first.lines[start:], first.awaited)], batches)
     first_cells = _spellings(header[: len(names)])
 
+    order: list[int] | None = None  # Where the columns stand, if a later header has moved them.
+
+    def mended(cells: list[Any], lines: list[int]) -> tuple[list[Any], list[int]]:
+        """Without empty lines and later headers, and with each row's cells in their places."""
+        nonlocal order
+        rows, numbers = [], []
+        for row, line in zip(cells, lines, strict=True):
+            if not row and len(names) > 1:
+                continue
+            if row and row[0] in first_cells and _is_header(row, names):
+                order = _order_of(row, names, f"{origin}, line {line}")
+                continue
+            if len(row) != width:
+                row = _fit(row, width, origin, line)
+            if order:
+                row = [*row[:skipped], *(row[skipped + at] for at in order)]
+            rows.append(row)
+            numbers.append(line)
+        return rows, numbers
+
     def read(wanted: list[int]) -> Iterator[Chunk]:
-        order = None  # Where each column stands, under a later header that has them rearranged.
-        for cells, lines, awaited in body:
-            rows, numbers = [], []
-            for row, line in zip(cells, lines, strict=True):
-                if not row:
-                    if len(names) > 1:
-                        continue
-                elif row[0] in first_cells and _is_header(row, names):
-                    order = _order_of(row, names, f"{origin}, line {line}")
-                    continue
-                if len(row) != width:
-                    row = _fit(row, width, origin, line)
-                rows.append(
-                    [*row[:skipped], *(row[skipped + at] for at in order)] if order else row
-                )
-                numbers.append(line)
-            places = [skipped + at for at in wanted]
-            columns = [[row[at] for row in rows] for at in places]
-            yield Chunk(columns, np.array(numbers, np.int64), awaited)
+        for rows, lines, awaited in body:
+            is_even = not order and set(map(len, rows)) == {width}
+            if not is_even or not first_cells.isdisjoint(map(itemgetter(0), rows)):
+                rows, lines = mended(rows, lines)
+            columns = [list(map(itemgetter(skipped + at), rows)) for at in wanted]
+            yield Chunk(columns, np.array(lines, np.int64), awaited)
 
     if reading.no_header:
         return Table(origin, names, read)

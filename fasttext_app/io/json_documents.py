@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from types import NoneType
 from typing import Any
 
 from fasttext_app.errors import UserError, printable
@@ -87,8 +88,7 @@ def chosen_table(tables: dict[str, list[Row]], origin: str, names: Names) -> str
     if len(tables) == 1:
         return next(iter(tables))
     first = max(tables, key=lambda path: len(tables[path]))
-    keys = _keys_of(tables[first]) or ["text"]
-    column = next(filter(names.is_text, keys), keys[0])
+    column = _longest_string(tables[first][0])[1]
     shown = ", ".join(map(repr, list(tables)[:_LISTS_SHOWN]))
     flag = printable(shlex.join(["--text-column", f"{first}.{column}"]))
     raise UserError(
@@ -97,16 +97,37 @@ def chosen_table(tables: dict[str, list[Row]], origin: str, names: Names) -> str
     )
 
 
+def _longest_string(row: Row) -> tuple[int, str]:
+    """Its length and its path."""
+    found = [(0, "text")]
+    for key, value in row.items():
+        if isinstance(value, str):
+            found.append((len(value), key))
+        elif isinstance(value, dict):
+            length, path = _longest_string(value)
+            found.append((length, f"{key}.{path}"))
+    return max(found)
+
+
 def _tables(value: Any, path: tuple[str, ...], names: Names) -> Iterator[tuple[str, list[Row]]]:
     if not isinstance(value, dict) or len(path) > _MAX_DEPTH:
         return
-    if rows := _columns(value, names) or _by_label(value, names) or _by_key(value, names):
+    data = _without_notes(value, names)
+    if rows := _columns(data, names) or _by_label(data, names) or _by_key(data, names):
         yield ".".join(path), rows
         return
     for key, inner in value.items():
         if isinstance(inner, list) and (rows := _listed(inner, value.get("columns"), names)):
             yield ".".join((*path, key)), rows
         yield from _tables(inner, (*path, key), names)
+
+
+def _without_notes(value: Row, names: Names) -> Row:
+    """Less any name or version that stands beside lists of texts, unless that is a row's label."""
+    data = {key: inner for key, inner in value.items() if isinstance(inner, list | dict)}
+    if any(map(names.is_label, value.keys() - data.keys())):
+        return value
+    return data if any(_lists_texts([data], key) for key in data) else value
 
 
 def _listed(items: list[Any], header: Any, names: Names) -> list[Row]:
@@ -151,7 +172,11 @@ def _columns(value: Row, names: Names) -> list[Row]:
     else:
         if set(map(type, columns)) != {list} or len(set(map(len, columns))) > 1:
             return []
-        if len(columns) < 2 or (not has_text and all(map(_could_be_rows, columns))):
+        if len(columns) == 1 and plain(next(iter(value))) not in _EXAMPLE_LISTS:
+            return []
+        if len(columns) == 1:
+            return [{"text": text} for text in columns[0] if not isinstance(text, list | dict)]
+        if not has_text and all(map(_could_be_rows, columns)):
             return []
     return [dict(zip(value, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
@@ -172,7 +197,7 @@ def _by_label(value: Row, names: Names) -> list[Row]:
     if all(map(split_named, value)):
         return []
     kinds = set(map(type, chain.from_iterable(lists)))
-    if kinds == {str}:
+    if kinds - {NoneType} == {str}:
         return [{"text": text, "label": label} for label, texts in value.items() for text in texts]
     if kinds != {dict} or any(text.startswith(f"{key}.") for text in names.texts for key in value):
         return []
@@ -225,7 +250,7 @@ def _lists_texts(rows: list[Row], key: str) -> bool:
     cells = [row[key] for row in rows[:SAMPLE_ROWS] if row.get(key) is not None]
     if set(map(type, cells)) != {list}:
         return False
-    texts = list(map(_text_of, chain.from_iterable(cells)))
+    texts = [_text_of(item) for cell in cells for item in cell[:SAMPLE_ROWS] if item is not None]
     if set(map(type, texts)) != {str}:
         return False
     return plain(key) in _EXAMPLE_LISTS or 2 * sum(" " in text for text in texts) > len(texts)

@@ -32,7 +32,7 @@ _UNREAD_EXTENSIONS = re.compile(
     re.IGNORECASE,
 )
 _IF_LINES = " If each of its lines is a text, pass --input-format fasttext."
-_NAME = re.compile(r"[\w.-]*", re.ASCII)
+_NAME = re.compile(r"([\w.-]{1,30}( [\w.-]{1,30}){0,2})?")  # Of a column: up to three words.
 _LABEL = re.compile(rf"(^|\s){LABEL_PREFIX}")
 
 
@@ -96,11 +96,14 @@ def _table_format(lines: list[str], reading: ReadOptions) -> str | None:
     sure = ["text", *map(plain, reading.model_columns)]
     if len(lines) > 1 and lines[0].strip().strip('"') in ("text", *reading.model_columns):
         return "csv"
+    for line in lines[1:_LINES_OF_PROOF]:  # A title may stand above the header.
+        if {"text", "label"} <= set(re.split(r"[\t,;|]", line.strip().lower())):
+            return "tsv" if "\t" in line else "csv"
     for delimiter in filter(lines[0].__contains__, "\t,;|"):
         rows: list[list[str]] = []
-        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+        quote = None if delimiter == "\t" else '"'
         with suppress(csv.Error):
-            reader = csv.reader(lines, delimiter=delimiter, quoting=quoting)
+            reader = csv.reader(lines, delimiter=delimiter, quotechar=quote)
             rows.extend(islice(reader, _SAMPLE_LINES))
         if not rows or len(rows[0]) < 2:
             continue
@@ -114,9 +117,11 @@ def _table_format(lines: list[str], reading: ReadOptions) -> str | None:
         elif has_text and (has_label or not is_prose):
             is_header = 2 * len(even) >= len(rows) - 1 and (bool(even) or not is_prose)
         else:
-            has_prose = any(not _NAME.fullmatch(cell) for row in even for cell in row)
+            longest = max(map(len, header))
+            has_prose = any(len(cell) > longest or " " in cell for row in even for cell in row)
             is_table = len(even) >= max(_LINES_OF_PROOF, 0.9 * (len(rows) - 1))
-            is_header = is_table and has_prose and all(map(_NAME.fullmatch, header))
+            are_names = all(_NAME.fullmatch(cell) and not cell.isdecimal() for cell in header)
+            is_header = is_table and has_prose and are_names
         if is_header:
             return "tsv" if delimiter == "\t" else "csv"
     return None

@@ -41,7 +41,7 @@ def read_workbook(stream: BinaryIO, origin: str, reading: ReadOptions) -> Table:
         used = [sheet for sheet in sheets if places[sheet.name]]
         names = [sheet.name for sheet in used]
         splits = set(map(split_named, names))
-        if len(splits) > 1 and splits & {"valid", "test"}:
+        if "train" in splits and splits & {"valid", "test"}:
             raise UserError(
                 f"{origin} has training data and held-out data, in the sheets {_listed(names)}. "
                 "Read one at a time, with --sheet."

@@ -66,6 +66,8 @@ def intents(label, key, item=str):
         {"intents": intents("intent", "examples", lambda text: {"text": text})},
         [["text", "label"], *PAIRS],
         FRAME.to_dict("list"),
+        {"name": "demo", "texts": TEXTS, "labels": list(FRAME.label)},
+        {"version": 1, **GROUPS},
         *(json.loads(FRAME.to_json(orient=it)) for it in ("columns", "index", "split", "table")),
     ],
 )
@@ -82,6 +84,7 @@ def test_json_documents_need_no_flags(tmp_path, document, indent):
         json.dumps({"train": PAIRS}),
         json.dumps({"val": PAIRS[:2], "train": PAIRS, "test": PAIRS[:3]}),
         json.dumps({"train": ROWS, "test": ROWS[:3]}),
+        json.dumps({"rows": [{"id": 1, "row": row} for row in ROWS], "features": [{"a": "b"}]}),
         json.dumps({"train": GROUPS, "test": {"a": ["b c"], "d": ["e f"]}}),
         "".join(json.dumps(pair) + "\n" for pair in PAIRS),
         json.dumps([{"sms": text, "kind": label} for text, label in PAIRS]),
@@ -129,6 +132,7 @@ def test_a_text_in_sentences_stays_one_text(tmp_path):
 
 def test_an_array_of_strings_is_texts(tmp_path):
     assert texts(written(tmp_path / "a.json", json.dumps(TEXTS))) == TEXTS
+    assert texts(written(tmp_path / "a.json", json.dumps({"texts": TEXTS}))) == TEXTS
 
 
 def test_a_path_goes_through_lists(tmp_path):
@@ -242,12 +246,13 @@ def test_sheets_with_no_header_are_not_passed_over(tmp_path):
         (CSV, "csv"),
         ("\ufeff" + CSV.replace(",", ";").replace("\n", "\r\n"), "csv"),
         (CSV.replace(",", ", "), "csv"),
-        (CSV.replace("text,label", "sms,kind"), "csv"),
+        (CSV.replace("text,label", "sms,Ticket type"), "csv"),
+        ("Export of March\n" + CSV, "csv"),
         (FRAME.text.to_csv(index=False), "csv"),
         (FRAME.to_csv(sep="\t"), "tsv"),
         (FRAME.to_parquet(), "parquet"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_table_is_not_taken_for_lines(tmp_path, monkeypatch, name, content, form):
     path = written(tmp_path / name, content)
@@ -271,6 +276,7 @@ def test_a_table_is_not_taken_for_lines(tmp_path, monkeypatch, name, content, fo
         ["hi,there", "where is it", "a,b,c", "thanks"],
         ["message", "is it late?"],
         ["text"],
+        ["1\tmy card", "2\tit is late", "3\tit is lost", "4\thelp me"],
     ],
 )
 def test_lines_that_only_look_like_a_table_pass(tmp_path, lines):
