@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from fasttext_app.errors import UserError
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.model import file, packing
 from fasttext_app.native import arrow
-from tests.helpers import FIXTURES, TEST, TRAIN, examples_of
+from tests.helpers import FIXTURES, TEST, TRAIN, examples_of, unpacked
 
 TEXTS = examples_of(TEST)[0]
 
@@ -59,8 +60,10 @@ def test_it_is_small_in_memory(small):
 
 
 def test_a_dropped_word_takes_no_other_row():
-    model = fasttext_app.train(TRAIN, min_word_count=3, oov_buckets=1, word_ngrams=1, char_ngrams=0)
-    small = model.compress(2_000)
+    model = fasttext_app.train(
+        TRAIN, min_word_count=3, oov_buckets=1, word_ngrams=1, char_ngrams=0, calibrate=False
+    )
+    small = model.compress(2_400, max_loss=100)
     assert 0 < small.info()["words"] == small.info()["tables"][0][0] < model.info()["words"]
     np.testing.assert_array_equal(small.probabilities("zzz"), small.probabilities(""))
 
@@ -92,10 +95,43 @@ def test_a_short_array_is_refused(small, name):
         file.unpack(description, arrays | {name: arrays[name][:-1]})
 
 
-def test_calibration_is_dropped_with_a_notice(caplog):
-    caplog.set_level("INFO", "fasttext_app")
-    assert not fasttext_app.train(TRAIN, valid=TEST).compress().info()["calibrated"]
-    assert "dropped the model's calibration" in caplog.text
+def test_it_keeps_thresholds_and_promises_no_more_precision():
+    texts, labels = examples_of(TRAIN)
+    model = fasttext_app.train(texts, [[own, "any"] for own in labels], threads=1)
+    whole, small = model._classifier.calibration, model.compress()._classifier.calibration
+    assert small.thresholds == whole.thresholds != []
+    assert 0.9 * whole.precisions[-1] < small.precisions[-1] <= whole.precisions[-1] + 1e-4
+
+
+@pytest.mark.parametrize("valid", [None, TEST])
+def test_heavy_damage_is_refused_unless_it_is_accepted(model, valid):
+    with pytest.raises(UserError, match=r"would lose [\d.]+ points.*max.loss") as caught:
+        model.compress(3_600, valid)
+    small = model.compress(3_600, valid, max_loss=int(re.findall(r"\d+", str(caught.value))[-1]))
+    assert small.evaluate(TEST).precision_at_k < model.evaluate(TEST).precision_at_k - 0.05
+
+
+def test_the_estimate_and_the_precision_hold_on_real_texts(tmp_path):
+    train, test = (unpacked(f"banking77/{name}.txt.xz", tmp_path) for name in ("train", "test"))
+    model = fasttext_app.train(train, threads=1)
+    with pytest.raises(UserError, match="would lose"):
+        model.compress("20KB")
+    texts, labels = examples_of(test)
+    for small in (model.compress("500KB"), model.compress("60KB", max_loss=100)):
+        answers = zip(small.predict(texts, precision=0.95), labels, strict=True)
+        assert np.mean([each.labels[0] == own for each, own in answers if each.labels]) > 0.94
+
+
+def test_it_hashes_the_rare_words_that_a_model_spells(tmp_path):
+    texts, labels = examples_of(TRAIN)
+    texts[0] += " hunter2xyzzy"
+    model = fasttext_app.train(texts, labels, hide_rare_words=False, oov_buckets=1000)
+    small = model.compress("10MB")
+    small.save(tmp_path / "small")
+    assert b"hunter2" not in (tmp_path / "small").read_bytes()
+    np.testing.assert_allclose(
+        small.probabilities("hunter2xyzzy"), model.probabilities("hunter2xyzzy"), atol=0.01
+    )
 
 
 @pytest.mark.parametrize(
@@ -118,6 +154,6 @@ def test_the_command_compares_the_models(model_file, tmp_path):
     assert lines[2].split() == ["P@1", *(f"{score:.4f}" for score in scores)]
 
 
-def test_too_little_validation_data_leaves_it_uncalibrated(model, caplog):
+def test_too_little_validation_data_keeps_the_calibration(model):
     small = model.compress(valid=(TEXTS[:5], ["bug"] * 5))
-    assert not small.info()["calibrated"] and "Calibrating needs 20" in caplog.text
+    assert small._classifier.calibration == model.compress()._classifier.calibration

@@ -84,9 +84,8 @@ def compress(
     small = build(cautious_plan(importance)) if limit is None else _fitted(build, importance, limit)
     before = after = None
     if batches:
-        before, after = (
-            evaluate(each, iter(batches), threads).evaluation for each in (model, small)
-        )
+        before = evaluate(model, iter(batches), threads).evaluation
+        after = evaluate(small, iter(batches), threads).evaluation
         warn_of_unseen_labels(before)
     if before and after and before.examples >= MIN_EXAMPLES:
         old, new = before.headline(), after.headline()

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from fasttext_app.export.compression.probes import probes_for
 from fasttext_app.model.classifier import Calibration, Classifier
-from fasttext_app.ragged import row_numbers, weights_of
+from fasttext_app.model.predictor import Predictor
+from fasttext_app.ragged import Ragged, row_numbers, weights_of
 
 CURVE_POINTS = 100  # A whole curve of precisions would take the room of hundreds of rows.
 RANKS = 32  # A label that the whole model ranks lower counts as wrong.
@@ -44,7 +45,7 @@ class DamageEstimator:
         self._truth = model.rank(self._ids, RANKS, -np.inf)
 
     def loss(self, small: Classifier) -> float:
-        """The likely fall in P@1, or in a regression's correlation, as a fraction."""
+        """The likely fall in P@1, micro F1 or a regression's correlation, as a fraction."""
         if self._model.task.numeric:
             before = self._model.scores(self._ids)[:, 0]
             after = small.scores(self._probes.encode(small.encoder))[:, 0]
@@ -54,16 +55,17 @@ class DamageEstimator:
             return float(USUAL_CORRELATION * (1 - agreement))
         whole, answers = self._answers(self._model), self._answers(small)
         doubt = whole.confidence.mean() - answers.confidence.mean()
-        return float(max(0, whole.merit.mean() - answers.merit.mean(), LOSS_PER_CONFIDENCE * doubt))
+        losses = [0, whole.merit.mean() - answers.merit.mean(), LOSS_PER_CONFIDENCE * doubt]
+        if small.thresholds is not None:
+            losses.append(self._micro_f1(self._model) - self._micro_f1(small))
+        return float(max(losses))
 
     def calibration(self, small: Classifier) -> Calibration | None:
         """The whole model's, with precisions lowered so that `small` should reach them too."""
         calibration = self._model.calibration
         if calibration is None or not calibration.cuts:
             return calibration
-        kept = np.unique(np.linspace(0, len(calibration.cuts) - 1, CURVE_POINTS).round()).astype(
-            int
-        )
+        kept = np.unique(np.linspace(0, len(calibration.cuts) - 1, CURVE_POINTS, dtype=int))
         cuts = np.array(calibration.cuts)[kept]
         seen = self._answers(self._model).precisions(cuts) - self._answers(small).precisions(cuts)
         # New mistakes are mostly unsure answers, so a high cut keeps them out.
@@ -77,7 +79,17 @@ class DamageEstimator:
 
     def _answers(self, model: Classifier) -> Answers:
         best = model.rank(self._probes.encode(model.encoder), 1, -np.inf)
+        return Answers(weights_of(best), self._merits(best))
+
+    def _micro_f1(self, model: Classifier) -> float:
+        given = Predictor(model).rank(self._probes.encode(model.encoder))
+        expected = weights_of(self._truth).sum()
+        return float(2 * self._merits(given).sum() / (len(given.values) + expected or 1))
+
+    def _merits(self, given: Ragged) -> NDArray[np.float64]:
+        """For each text, the sum of the whole model's probabilities of the given labels."""
+        count = len(self._model.labels)
         texts = row_numbers(self._truth)
-        is_chosen = self._truth.values == best.values[texts]
-        merit = np.bincount(texts, weights_of(self._truth) * is_chosen, len(best))
-        return Answers(weights_of(best), merit.astype(np.float64))
+        pairs = row_numbers(given) * count + given.values
+        is_given = np.isin(texts * count + self._truth.values, pairs)
+        return np.bincount(texts, weights_of(self._truth) * is_given, len(given)).astype(np.float64)

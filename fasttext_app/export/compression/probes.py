@@ -96,9 +96,8 @@ def probes_for(model: Classifier) -> Probes:
         masses = word_urn.label_masses + 1e-12
         labels = random.choice(len(masses), TEXTS, p=masses / masses.sum())
         lengths = random.poisson(min(length, MAX_LENGTH), TEXTS).clip(1)
-        chosen = words.take(
-            arrow.from_numpy(word_urn.draw(labels.repeat(lengths), topical, random))
-        )
+        drawn = word_urn.draw(labels.repeat(lengths), topical, random)
+        chosen = words.take(arrow.from_numpy(drawn))
         texts = pc.binary_join(arrow.lists(chosen, arrow.offsets_of(lengths)), arrow.string(" "))
         labels = labels.repeat(encoder.encode_normalized(texts).lengths()[NGRAMS::COLUMNS])
         buckets = np.full(len(labels), -1, np.int32)
