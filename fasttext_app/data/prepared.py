@@ -40,6 +40,7 @@ from fasttext_app.io.values import VALUE, values_of
 from fasttext_app.native.crc import crc32c
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import Ragged, compress, take
+from fasttext_app.storage.files import PathLike
 
 FORMAT, VERSION = "fasttext-app records", 4
 MANIFEST, VOCABULARY, LABELS = "manifest.json", "vocabulary.txt", "labels.txt"
@@ -210,8 +211,9 @@ class PreparedFolder:
         return Ragged(labels.values * 0, labels.offsets, self.label_values[labels.values])
 
 
-def holds_values(path: Path) -> bool:
+def holds_values(name: PathLike) -> bool:
     """Whether this is a folder that was prepared for a regression."""
+    path = Path(name)
     labels = path / LABELS
     is_likely = labels.is_file() and labels.stat().st_size == len(VALUE) + 1
     return is_likely and is_prepared(path) and read_manifest(path).numeric

@@ -124,3 +124,11 @@ def test_a_model_from_an_earlier_releases_folder_hides_its_rare_words(tmp_path):
         FIXTURES / "release-0.1.0/valid.csv", label_column="tags", label_separator=";"
     )
     assert model.evaluate(folder).precision_at_k == pytest.approx(from_text.precision_at_k)
+
+
+def test_a_stored_folder_of_version_4_has_the_ids_of_its_text():
+    folder = FIXTURES / "prepared-v4"
+    model = fasttext_app.train(folder, threads=1)
+    assert model.info()["settings"]["hide_rare_words"] and model.info()["words"] == 2
+    texts = [f"{word} thing {end}" for word in ("good", "bad") for end in ("one", "two")]
+    assert model.evaluate(folder) == model.evaluate([*texts, "good"], [*"aabba"])

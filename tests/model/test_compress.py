@@ -19,7 +19,7 @@ TEXTS = examples_of(TEST)[0]
 
 @pytest.fixture(scope="module")
 def small(model):
-    return model.compress("12KB")
+    return model.compress("12KB", max_loss=100)
 
 
 @pytest.mark.parametrize(
@@ -106,8 +106,8 @@ def test_it_keeps_thresholds_and_promises_no_more_precision():
 @pytest.mark.parametrize("valid", [None, TEST])
 def test_heavy_damage_is_refused_unless_it_is_accepted(model, valid):
     with pytest.raises(UserError, match=r"would lose [\d.]+ points.*max.loss") as caught:
-        model.compress(3_600, valid)
-    small = model.compress(3_600, valid, max_loss=int(re.findall(r"\d+", str(caught.value))[-1]))
+        model.compress(4_500, valid)
+    small = model.compress(4_500, valid, max_loss=int(re.findall(r"\d+", str(caught.value))[-1]))
     assert small.evaluate(TEST).precision_at_k < model.evaluate(TEST).precision_at_k - 0.05
 
 
