@@ -258,8 +258,15 @@ def breaks(released, current):
 
 def test_nothing_that_was_released_has_gone(tmp_path):
     released = json.loads((FIXTURES / "interface-v1.json").read_text("utf-8"))
-    # The one default that has changed: a sound model loads as it did, and a damaged one is refused.
-    assert breaks(released, interface(tmp_path)) == ["fasttext_app.load lost: verify = False"]
+    assert sorted(breaks(released, interface(tmp_path))) == [
+        # With neither, it still measures P@1. A threshold alone is now as in `predict`.
+        "Model.evaluate lost: k = 1",
+        "Model.evaluate lost: threshold = 0.0",
+        "fasttext-app evaluate lost: --k = 1",
+        "fasttext-app evaluate lost: --threshold = 0.0",
+        # A sound model loads as it did, and a damaged one is refused.
+        "fasttext_app.load lost: verify = False",
+    ]
 
 
 @pytest.mark.parametrize(
