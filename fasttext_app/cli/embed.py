@@ -25,7 +25,7 @@ def embed(
     from fasttext_app.loading import load_classifier
     from fasttext_app.model.vectors import batch_vectors
 
-    inputs = inputs or [Path("-")]
+    inputs = inputs or ["-"]
     check_outputs([out], [model, *inputs])
     classifier = load_classifier(model, verify, clean=clean)
     batches = read_texts(inputs, reading_of(reading, classifier.text_columns))

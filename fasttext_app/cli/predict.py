@@ -56,7 +56,7 @@ def predict(
 
     if text and (inputs or keep):
         raise UserError("--text takes the place of input files and their columns. Give one.")
-    inputs = inputs or [Path("-")]
+    inputs = inputs or ["-"]
     check_outputs([out], [model, *inputs])
     form = output_format(form, out)
     classifier = load_classifier(model, verify, device, clean)
