@@ -31,7 +31,7 @@ def check_value_count(body: bytearray) -> None:
 
     The parser would hold the GIL, and take up to a kilobyte for each, before it refused them.
     """
-    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    unescaped = bytes(body).replace(b"\\\\", b"").replace(b'\\"', b"")
     pieces = unescaped.split(b'"', _MAX_QUOTES)
     outside_strings = b"".join(pieces[::2])
     if outside_strings.count(b":") > MAX_FIELDS:
