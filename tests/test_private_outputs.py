@@ -80,6 +80,18 @@ def test_python_remembers_until_it_saves():
     assert {mode_of(name) for name in ("saved", "small", "again")} == {0o600}
 
 
+def test_python_counts_the_validation_data_of_compress(model):
+    model.compress(valid="held.txt").save("small")
+    assert mode_of("small") == 0o600
+
+
+def test_texts_in_memory_are_not_taken_for_files():
+    texts = ["held.txt", "*", "my parcel is late", "the app crashes"] * 9
+    model = fasttext_app.train("open.txt", teacher="open.safetensors", unlabelled=texts)
+    model.save("m")
+    assert mode_of("m") == 0o644
+
+
 def test_a_prepared_folder_passes_its_privacy_on():
     fasttext_app.prepare("private.txt", out="prepared")
     fasttext_app.train("prepared", calibrate=False).save("m")

@@ -80,9 +80,3 @@ def is_stream(target: Path) -> bool:
     """Devices and pipes are written in place: a rename would replace them with a file."""
     redirected = str(target) in ("/dev/stdout", "/dev/stderr") or target.parent == Path("/dev/fd")
     return redirected or (target.exists() and not target.is_file() and not target.is_dir())
-
-
-def check_outputs(targets: list[Path | None], inputs: list[object]) -> None:
-    from fasttext_app.storage import outputs
-
-    outputs.check_outputs(targets, inputs)
