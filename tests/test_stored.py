@@ -79,19 +79,18 @@ def test_a_stored_scoring_job_by_line_carries_on(tmp_path):
     assert json.loads((job / "out/b.jsonl").read_text())["text"] == "my parcel is late"
 
 
-def test_a_stored_scoring_job_keeps_to_its_last_label(tmp_path, caplog):
+def test_a_stored_scoring_job_keeps_to_its_last_label(tmp_path):
     job = shutil.copytree(FIXTURES / "score-v1", tmp_path / "job")
     for shard in (job / "in").iterdir():
         os.utime(shard, ns=(0, 0))
     paths = FIXTURES / "model-v1.safetensors", job / "in"
-    alone = shutil.copytree(job / "out", job / "alone")
     labels = sorted(fasttext_app.load(paths[0]).labels, key="delivery".__eq__)
     with pytest.raises(fasttext_app.UserError, match="another --label"):
         fasttext_app.score(*paths, job / "out", label=labels[::-1], keep_top=0.5)
-    fasttext_app.score(*paths, job / "out", label=labels, keep_top=0.5)
-    assert "carries on with 'delivery' alone" in caplog.text
-    fasttext_app.score(*paths, alone, label="delivery", keep_top=0.5)
-    assert (job / "out/b.jsonl").read_text() == (alone / "b.jsonl").read_text()
+    with pytest.raises(fasttext_app.UserError, match=r"another --label \(delivery\)"):
+        fasttext_app.score(*paths, job / "out", label=labels, keep_top=0.5)
+    fasttext_app.score(*paths, job / "out", label="delivery", keep_top=0.5)
+    assert json.loads((job / "out/.score/job.json").read_text())["version"] == 2
 
 
 def test_a_stored_scoring_job_may_have_a_field_that_would_now_clash(tmp_path):

@@ -52,7 +52,7 @@ def test_the_estimator_uses_the_fitted_threshold():
     matrix[::2] = 0  # No label is then more likely than not.
     estimator = FastTextClassifier().fit(texts, matrix)
     others = noisy(300, 1, labels=8)[0]
-    given = [[f"#{n}" for n in np.flatnonzero(row)] for row in estimator.predict(others)]
+    given = [[str(n) for n in np.flatnonzero(row)] for row in estimator.predict(others)]
     assert given == [sorted(each.labels) for each in estimator.model_.predict(others)]
     assert (estimator.predict(others) != (estimator.predict_proba(others) >= 0.5)).any()
 

@@ -25,7 +25,7 @@ def test_every_recipe_learns_and_survives_saving(config, engine, tmp_path):
 def test_two_tables_have_their_own_widths():
     facts = fasttext_app.train(TRAIN, config="two-tables").info()
     assert [width for _, width in facts["tables"]] == [32, 16]
-    assert facts["settings"]["oov_buckets"] == 20
+    assert facts["settings"]["oov_buckets"] == 1_000_000
 
 
 @pytest.mark.parametrize("engine", ["numba", "torch"])
