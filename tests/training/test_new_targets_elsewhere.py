@@ -27,6 +27,7 @@ def test_a_regression_carries_on_at_the_datas_scale(scale, shift, tmp_path, capl
 
 
 def test_a_warm_start_is_calibrated_only_on_rows_that_the_model_has_not_seen(tmp_path, caplog):
+    caplog.set_level("INFO")
     earlier = noisy(400, 0)
     start = saved(fasttext_app.train(*earlier), tmp_path)
     assert fasttext_app.train(*noisy(400, 1), init=start).info()["calibrated"]
@@ -60,11 +61,12 @@ def test_the_estimator_uses_the_fitted_threshold():
 def test_a_threshold_for_score_replaces_the_models(tmp_path):
     model = saved(fasttext_app.train(*moderation.rows(300, 0)), tmp_path)
     (tmp_path / "a.jsonl").write_text('{"text": "lovely weather team"}\n')
-    fasttext_app.score(model, tmp_path / "a.jsonl", tmp_path / "out", keep_above=0, verify=False)
+    fasttext_app.score(model, tmp_path / "a.jsonl", tmp_path / "out", keep_above=0, any_label=True)
     assert 0 <= json.loads((tmp_path / "out/a.jsonl").read_text())["probability"] < 0.5
 
 
 def test_one_label_is_read_from_its_own_column_and_an_empty_column_is_named(tmp_path, caplog):
+    caplog.set_level("INFO")
     pairs = zip(*moderation.rows(300, 0), strict=True)
     lines = [f"{text},{int('rude' in own)},0\n" for text, own in pairs]
     (path := tmp_path / "a.csv").write_text("".join(["text,rude,threat\n", *lines]))
