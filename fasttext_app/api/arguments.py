@@ -83,14 +83,22 @@ def texts_of(data: Data, reading: ReadOptions, argument: str) -> Iterator[Batch]
     from fasttext_app.data.prepared import is_prepared
     from fasttext_app.io.inputs import read_texts
 
-    items = [data] if is_path(data) else data if isinstance(data, list | tuple) else []
-    is_paths = is_path(data) or any(isinstance(item, os.PathLike) for item in items)
-    if not is_paths and not (items and all(map(_names_a_file, items))):
+    if not (items := text_paths(data)):
         return read_memory(data, None, reading, argument)
     paths = [checked(argument, item, str | os.PathLike, "a path") for item in items]
     for folder in filter(is_prepared, map(Path, paths)):
         raise UserError(f"{folder} is a prepared folder, which has no texts. Give the raw data.")
     return read_texts(paths, reading)
+
+
+def text_paths(data: Data) -> list[Any]:
+    """The inputs that `data` names, or none if it is a table or the texts themselves."""
+    if is_path(data):
+        return [data]
+    if not isinstance(data, list | tuple):
+        return []
+    has_path = any(isinstance(item, os.PathLike) for item in data)
+    return list(data) if has_path or all(map(_names_a_file, data)) else []
 
 
 def _names_a_file(item: Any) -> bool:
