@@ -122,7 +122,7 @@ def _soft_targets(probabilities: Floats, task: Task) -> Ragged:
         return Ragged(np.zeros(count, np.int32), np.arange(count + 1), probabilities[:, 0])
     labels = np.argsort(-probabilities, axis=1, kind="stable")[:, :MAX_LABELS_A_TEXT]
     values = np.take_along_axis(probabilities, labels, axis=1).clip(1e-6, 1)
-    if task.max_labels == 1:
+    if not task.has_thresholds:
         values = values**SHARPENING / (values**SHARPENING).sum(axis=1, keepdims=True)
     kept = (values >= MIN_PROBABILITY) | (np.arange(labels.shape[1]) == 0)
     return Ragged(labels[kept].astype(np.int32), arrow.offsets_of(kept.sum(axis=1)), values[kept])
