@@ -3,9 +3,10 @@
 torch is imported late, because a single process does not need it.
 """
 
+import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -27,7 +28,8 @@ class Merger(NamedTuple):
 class ProcessGroup:
     """A group of one process. Every rank of a larger group makes the same calls, in one order."""
 
-    rank, size = 0, 1
+    rank = 0
+    size = 1
 
     @property
     def is_main_process(self) -> bool:
@@ -39,7 +41,7 @@ class ProcessGroup:
         All have as many, so that they pause together, and a few examples may be in two shares.
         """
         start = count * self.rank // self.size
-        return start, start + -(-count // self.size)
+        return start, start + math.ceil(count / self.size)
 
     def all_reduce_max(self, *values: float) -> list[float]:
         return list(values)
@@ -62,7 +64,10 @@ class ProcessGroup:
 
 @contextmanager
 def joined(config: Config) -> Iterator[tuple[ProcessGroup, Config]]:
-    """The group that `torchrun` started, and `config` with this rank's share of its machine."""
+    """The job's ranks, and `config` with this rank's share of its machine.
+
+    It uses the caller's process group if there is one, and else joins that of `torchrun`.
+    """
     torch = require("torch", "Training on several ranks")
     dist = torch.distributed
     ours = not dist.is_initialized()
@@ -78,11 +83,16 @@ def joined(config: Config) -> Iterator[tuple[ProcessGroup, Config]]:
             ) from error
     local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     shares = {"threads": max(1, thread_count(None) // local), "memory": usual_budget() // local}
-    try:
-        yield _TorchGroup(torch), replace(config, runtime=filled(config.runtime, **shares))
-    finally:
+    with ExitStack() as stack:
         if ours:
-            dist.destroy_process_group()
+            stack.callback(dist.destroy_process_group)
+        with _communicating():
+            gloo = dist.new_group(backend="gloo")
+        stack.callback(dist.destroy_process_group, gloo)
+        group = _TorchGroup(torch, gloo)
+        if config.runtime.device == "cuda":
+            group.refuse_shared_gpus()
+        yield group, replace(config, runtime=filled(config.runtime, **shares))
 
 
 @contextmanager
@@ -90,9 +100,11 @@ def _communicating() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        # NCCL gives its cause on the last of several lines. A C++ stack may follow them.
+        cause = " ".join(str(error).partition("Exception raised from")[0].split())
         raise UserError(
-            f"Lost touch with another rank ({str(error).splitlines()[0]}). See its output for the "
-            "cause. With --checkpoint, the same command carries on."
+            f"Lost touch with another rank ({cause}). Its own output may say more. With "
+            "--checkpoint, the same command carries on."
         ) from error
 
 
@@ -111,24 +123,43 @@ def _allocating() -> Iterator[None]:
 
 
 class _TorchGroup(ProcessGroup):
-    def __init__(self, torch: Any) -> None:
-        self._torch, self._dist = torch, torch.distributed
-        self.rank, self.size = self._dist.get_rank(), self._dist.get_world_size()
+    """All that is on the CPU goes through `gloo`, since the default group may be NCCL's alone."""
+
+    def __init__(self, torch: Any, gloo: Any) -> None:
+        self._torch = torch
+        self._dist = torch.distributed
+        self._gloo = gloo
+        self.rank = self._dist.get_rank()
+        self.size = self._dist.get_world_size()
+
+    def refuse_shared_gpus(self) -> None:
+        """GPUs are told apart by their UUIDs, since a launcher may show each rank only one."""
+        cuda = self._torch.cuda
+        gpus = self._gathered(str(cuda.get_device_properties(cuda.current_device()).uuid))
+        for rank, gpu in enumerate(gpus):
+            if gpus.index(gpu) < rank:
+                raise UserError(
+                    f"Ranks {gpus.index(gpu)} and {rank} have the same GPU, and NCCL cannot share "
+                    "one. Start one rank for each GPU, with torchrun --nproc-per-node gpu, or "
+                    "pass --device cpu. A program that makes its own process group must call "
+                    "torch.cuda.set_device."
+                )
 
     @_communicating()
     def all_reduce_max(self, *values: float) -> list[float]:
         tensor = self._torch.tensor(values, dtype=self._torch.float64)
-        self._dist.all_reduce(tensor, self._dist.ReduceOp.MAX)
+        self._dist.all_reduce(tensor, self._dist.ReduceOp.MAX, group=self._gloo)
         return tensor.tolist()
 
     def broadcast(self, make: Callable[[], Value]) -> Value:
         box: list[Any] = [None]
         try:
-            box = [make()] if self.is_main_process else box
+            if self.is_main_process:
+                box = [make()]
         except UserError as error:
             box = [error]
         with _communicating():
-            self._dist.broadcast_object_list(box)
+            self._dist.broadcast_object_list(box, group=self._gloo)
         if isinstance(box[0], UserError):
             raise box[0]
         return box[0]
@@ -158,8 +189,11 @@ class _TorchGroup(ProcessGroup):
     def merger(self, engine: Engine, paced: bool) -> Merger:
         from fasttext_app.training.merging import RowMerger
 
+        on_gpu = getattr(engine.arrays()[0], "is_cuda", False)
+        if on_gpu:  # Without --device, this is known only now.
+            self.refuse_shared_gpus()
         with self.failing_together():
-            rows = RowMerger(engine, paced)
+            rows = RowMerger(engine, paced, None if on_gpu else self._gloo)
 
         def merge() -> None:
             with _communicating(), _allocating():
@@ -171,5 +205,5 @@ class _TorchGroup(ProcessGroup):
     @_communicating()
     def _gathered(self, own: Any) -> list[Any]:
         gathered: list[Any] = [None] * self.size
-        self._dist.all_gather_object(gathered, own)
+        self._dist.all_gather_object(gathered, own, group=self._gloo)
         return gathered

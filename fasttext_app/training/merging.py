@@ -11,8 +11,9 @@ from fasttext_app.engines.interface import Engine
 
 _CELLS_AT_ONCE = 2**22  # Bounds the memory that a merge takes.
 _GPU_CELLS_AT_ONCE = 2**24
-_MAX_REPEATS = 2  # A longer step would leave a larger error than it found.
-_TRAINING_A_MERGE = 9  # Seconds for each second of merging, which then takes a tenth of the time.
+# Equal updates from many ranks count at most this many times. More would overshoot.
+_MAX_REPEATS = 2
+_TRAIN_TO_MERGE_RATIO = 9  # Merging then takes a tenth of the time.
 
 
 class RowMerger:
@@ -21,14 +22,17 @@ class RowMerger:
     An engine that has `moved_rows` says which those are, and its tables need not be compared.
     """
 
-    def __init__(self, engine: Engine, paced: bool) -> None:
+    def __init__(self, engine: Engine, paced: bool, group: dist.ProcessGroup | None) -> None:
+        """`group` carries the rows. `None` is torch's default group."""
         arrays = (torch.as_tensor(array).detach() for array in engine.arrays())
         self._local = [array if array.ndim == 2 else array[:, None] for array in arrays]
         self._synced = [matrix.clone() for matrix in self._local]
         self._moved_rows = getattr(engine, "moved_rows", list)
         self._starts = [0, *accumulate(map(len, self._local))]
         self._changed = self._local[0].new_zeros(self._starts[-1], dtype=torch.uint8)
-        self._paced, self._due_at = paced, 0.0
+        self._paced = paced
+        self._group = group
+        self._due_at = 0.0
 
     def is_due(self) -> bool:
         """A paced merger is due once training has taken far longer than the last merge did."""
@@ -38,16 +42,19 @@ class RowMerger:
         """It waits for a GPU three times, however large the model is."""
         started = monotonic()
         self._mark_changes()
-        dist.all_reduce(self._changed, dist.ReduceOp.MAX)
+        dist.all_reduce(self._changed, dist.ReduceOp.MAX, group=self._group)
         rows = self._changed.nonzero()[:, 0]
         bounds = pairwise(torch.searchsorted(rows, rows.new_tensor(self._starts)).tolist())
         for number, (first, last) in enumerate(bounds):
-            local, own = self._local[number], rows[first:last] - self._starts[number]
-            for part in own.split(_rows_at_once(local)) if first < last else ():
-                merge_rows(local, self._synced[number], part)
+            if first == last:
+                continue
+            local = self._local[number]
+            own = rows[first:last] - self._starts[number]
+            for part in own.split(_rows_at_once(local)):
+                merge_rows(local, self._synced[number], part, self._group)
         if rows.is_cuda:
             torch.cuda.synchronize(rows.device)
-        self._due_at = monotonic() + _TRAINING_A_MERGE * (monotonic() - started)
+        self._due_at = monotonic() + _TRAIN_TO_MERGE_RATIO * (monotonic() - started)
 
     def _mark_changes(self) -> None:
         moved: list[Tensor] = self._moved_rows()
@@ -66,7 +73,9 @@ def _rows_at_once(matrix: Tensor) -> int:
     return max(1, (_GPU_CELLS_AT_ONCE if matrix.is_cuda else _CELLS_AT_ONCE) // matrix.shape[1])
 
 
-def merge_rows(local: Tensor, synced: Tensor, rows: Tensor) -> None:
+def merge_rows(
+    local: Tensor, synced: Tensor, rows: Tensor, group: dist.ProcessGroup | None
+) -> None:
     """Give these rows of both matrices every rank's changes to `synced`.
 
     A row's changes are summed. When ranks make similar updates their sum would overshoot, so it is
@@ -75,8 +84,9 @@ def merge_rows(local: Tensor, synced: Tensor, rows: Tensor) -> None:
     before = synced.index_select(0, rows)
     change = local.index_select(0, rows) - before
     sums = torch.cat([change, change.square().sum(dim=1, keepdim=True)], dim=1)
-    dist.all_reduce(sums)
-    change, most = sums[:, :-1], _MAX_REPEATS * sums[:, -1:]
+    dist.all_reduce(sums, group=group)
+    change = sums[:, :-1]
+    most = _MAX_REPEATS * sums[:, -1:]
     together = change.square().sum(dim=1, keepdim=True)
     after = before + change * torch.where(together > most, most / together, 1)
     for matrix in (local, synced):

@@ -10,7 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 import fasttext_app
+from fasttext_app.config import Config
 from fasttext_app.training.checkpoint import FILE
+from fasttext_app.training.distributed import joined
 from tests.helpers import APP, TEST, TRAIN, succeeds
 
 PATIENCE = 120  # Seconds after which a job counts as hung.
@@ -22,6 +24,24 @@ def fail(*_):
     raise torch.OutOfMemoryError()
 {} = fail
 from fasttext_app.cli import main; main()
+"""
+# Like NCCL's, this group carries nothing that is on the CPU.
+CALLERS_GROUP = """
+import sys, torch.distributed as dist, fasttext_app
+dist.init_process_group("cuda:gloo")
+folder, out = sys.argv[2:4]
+fasttext_app.train(folder, distributed=True, threads=1).save(out + str(dist.get_rank()))
+assert dist.is_initialized()
+
+# With a GPU for each rank, and then with one for both.
+import types, torch
+from fasttext_app.config import Config
+from fasttext_app.training.distributed import joined
+torch.cuda.current_device = lambda: 0
+for uuid in (dist.get_rank(), 7):
+    torch.cuda.get_device_properties = lambda _: types.SimpleNamespace(uuid=uuid)
+    with joined(Config.load(device="cuda")):
+        print("joined", file=sys.stderr)
 """
 
 
@@ -92,13 +112,47 @@ def test_ranks_with_different_settings_are_refused(start, prepared, tmp_path):
         assert status == 1 and "Rank 1 differs from rank 0: it has epochs = 2, not 5" in message
 
 
+def test_a_callers_gpu_group_serves_and_ranks_may_not_share_a_gpu(start, prepared, tmp_path):
+    command = [prepared, tmp_path / "m"]
+    app = [sys.executable, "-c", CALLERS_GROUP]
+    for message, status in endings(start(command, command, apps=(app, app))):
+        assert status == 1 and "Ranks 0 and 1 have the same GPU" in message
+        assert message.splitlines().count("joined") == 1
+    first, second = (fasttext_app.load(tmp_path / f"m{rank}") for rank in range(2))
+    assert first.evaluate(TRAIN).precision_at_k == second.evaluate(TRAIN).precision_at_k > 0.9
+
+
+def test_an_error_keeps_nccls_cause(monkeypatch):
+    import torch.distributed as dist
+
+    def fail(*_, **__):
+        raise dist.DistBackendError(
+            "NCCL error in: NCCLUtils.cpp:77, unhandled system error, NCCL version 2.28.9\n"
+            "ncclSystemError: System call (e.g. socket, malloc) failed.\nLast error:\n"
+            "Error while creating shared memory segment /dev/shm/nccl-a\n"
+            "Exception raised from create at NCCLUtils.cpp:77 (most recent call first):\nframe #0"
+        )
+
+    for name, value in LOOPBACK.items():
+        monkeypatch.setenv(name, value)
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        with joined(Config.load(device="cpu")) as (group, _):
+            monkeypatch.setattr(dist, "all_reduce", fail)
+            with pytest.raises(fasttext_app.UserError, match="shared memory segment") as caught:
+                group.all_reduce_max(0)
+    finally:
+        dist.destroy_process_group()
+    assert "frame" not in str(caught.value)
+
+
 def test_a_merge_adds_changes_but_counts_equal_ones_only_twice(monkeypatch):
     import torch
 
     theirs = torch.tensor([[0.0, 0], [0, 0], [1, 0], [0, 0], [0, 3]])  # Of three other ranks.
     ours = torch.tensor([[0.0, 0], [1, 0], [1, 0], [0, 5], [0, 0]])
 
-    def all_reduce(tensor, most=None):
+    def all_reduce(tensor, most=None, group=None):
         if most is None:
             tensor += 3 * torch.cat([theirs, theirs.square().sum(1, keepdim=True)], 1)[1:]
         else:
@@ -116,14 +170,16 @@ def test_a_merge_adds_changes_but_counts_equal_ones_only_twice(monkeypatch):
 def merger_of(*arrays, paced=False, **methods):
     from fasttext_app.training.merging import RowMerger
 
-    return RowMerger(SimpleNamespace(arrays=lambda: arrays, **methods), paced)
+    return RowMerger(SimpleNamespace(arrays=lambda: arrays, **methods), paced, None)
 
 
 def test_a_merge_asks_once_which_rows_changed_and_takes_an_engines_word(monkeypatch):
     import torch
 
     sent = []
-    monkeypatch.setattr(torch.distributed, "all_reduce", lambda own, *_: sent.append(own.clone()))
+    monkeypatch.setattr(
+        torch.distributed, "all_reduce", lambda own, *_, group: sent.append(own.clone())
+    )
     monkeypatch.setattr("fasttext_app.training.merging._CELLS_AT_ONCE", 4)
     marked, empty, scanned, bias = (torch.zeros(shape) for shape in ((3, 2), (0, 2), (5, 2), 2))
     moved = torch.tensor([0, 1, 0], dtype=torch.uint8)
@@ -139,7 +195,9 @@ def test_paced_merges_take_a_tenth_of_the_time(monkeypatch):
 
     clock = [0]
     monkeypatch.setattr("fasttext_app.training.merging.monotonic", lambda: clock[0])
-    monkeypatch.setattr(torch.distributed, "all_reduce", lambda *_: clock.insert(0, clock[0] + 2))
+    monkeypatch.setattr(
+        torch.distributed, "all_reduce", lambda *_, group: clock.insert(0, clock[0] + 2)
+    )
     for paced in (True, False):
         merger, due = merger_of(torch.zeros(2), paced=paced), []
         merger.merge()
