@@ -15,7 +15,7 @@ RUN   := data/$(DATASET)/$(basename $(notdir $(CONFIG)))
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .PRECIOUS: data/%/train.txt data/%/test.txt
-.PHONY: help install demo test fuzz test-lowest kernel-check platform-check programs-check gpu-check lint docs docs-update bench cooking banking77 ag_news prepare train evaluate clean
+.PHONY: help install demo test fuzz test-lowest kernel-check platform-check programs-check gpu-data gpu-check lint docs docs-update bench bench-quick cooking banking77 ag_news prepare train evaluate clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z_0-9-]+:.*## / {printf "make %-14s %s\n", $$1, $$2}' Makefile
@@ -46,8 +46,12 @@ platform-check: $(READY) ## Run on Linux ARM under QEMU and on Windows under Win
 programs-check: .peers/programs/ready ## Run datatrove and three language detectors on compat.install()
 	.peers/programs/bin/pytest --noconftest tests/programs
 
-gpu-check: ## Test and time the GPU code on a GPU, with the packages at hand (DATA=)
-	$(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu --data $(DATA)
+gpu-data: ## Copy the data that gpu-check needs into .gpu-data (DATA=)
+	$(PYTHON) -m benchmarks.gpu --pack $(DATA)
+
+gpu-check: ## Test and time the GPU code on a GPU, with the packages at hand (PARTS=)
+	$(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu $(PARTS) \
+		$(if $(wildcard $(DATA)),--data $(DATA))
 
 lint: $(READY) ## Check style and types
 	$(BIN)/ruff check .
@@ -64,6 +68,9 @@ docs-update: $(READY) ## Regenerate the reference, and rerun the manual's exampl
 bench: $(READY) $(PEERS) ## Measure every target, and rewrite the docs' tables (DATA=, NLTK=, PARTS=)
 	$(BIN)/python -m benchmarks --data $(DATA) --peers .peers --write-docs \
 		$(if $(NLTK),--nltk $(NLTK)) $(PARTS)
+
+bench-quick: $(READY) ## Compare accuracy, time and memory with an earlier commit (DATA=, BASE=, PARTS=)
+	$(BIN)/python -m benchmarks.quick $(PARTS) --data $(DATA) $(if $(BASE),--base $(BASE))
 
 cooking: ## Download, check, split and prepare fastText's tutorial set (SOURCE=)
 banking77: ## The same for banking77, 77 intents of bank customers (SOURCE=)

@@ -1,19 +1,25 @@
-"""The GPU's targets. They are timed inside one process, after compiling and loading."""
+"""The GPU's targets. `benchmarks.gpu` starts a process of this module for each.
+
+Times leave out compiling and loading. The CPU engine and the GPU's host code get the same cores.
+"""
 
 import copy
 import json
 import logging
 import sys
+import tempfile
 import time
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 import fasttext_app
-from benchmarks.harness import run
+from benchmarks.gpu import DATA_SETS
+from benchmarks.harness import Bench, run
 from benchmarks.scale import torchrun
 from benchmarks.texts import repeated
 from fasttext_app.api import Model
@@ -25,13 +31,13 @@ from fasttext_app.engines.interface import Examples
 from fasttext_app.engines.pytorch import BagClassifier
 from fasttext_app.engines.scoring import with_kernels
 from fasttext_app.io.options import ReadOptions
+from fasttext_app.native.threads import thread_count
 from fasttext_app.ragged import Ragged, concatenate, row_range, take
 from fasttext_app.training import defaults
 from fasttext_app.training.initialization import Initializer
 from fasttext_app.training.loader import Collator
 
-SETS = ("banking77", "imdb", "sib200_langid")
-MANY_LABELS = "tib_subjects"
+THREADS = thread_count(None)
 
 
 class Scale(NamedTuple):
@@ -79,10 +85,11 @@ def seconds(work, device):
 
 def accuracy(bench, scale):
     """P@1, trained and scored on the GPU, beside the CPU engine"""
-    for name in SETS:
+    settings = scale.settings | {"threads": THREADS}
+    for name in DATA_SETS["accuracy"]:
         train, test = (data_file(bench, scale, name, split) for split in ("train", "test"))
-        cpu = fasttext_app.train(train, engine="numba", threads=2, **scale.settings)
-        fused = fasttext_app.train(train, engine="triton", device=scale.device, **scale.settings)
+        cpu = fasttext_app.train(train, engine="numba", **settings)
+        fused = fasttext_app.train(train, engine="triton", device=scale.device, **settings)
         fused = Model(with_kernels(fused._classifier, scale.device))
         ours, theirs = (100 * model.evaluate(test).precision_at_k for model in (fused, cpu))
         bench.check(name, ours, at_least=theirs - 0.5, note=f"CPU engine {theirs:.2f}")
@@ -114,8 +121,10 @@ class Problem:
         return defaults.for_engine(self._settings, engine, len(self.examples))
 
     def engine(self, name, device, **changes):
-        settings, state = replace(self.settings(name), **changes), copy.deepcopy(self.state)
-        return start_engine(Runtime(device, name, 2), settings, state, self._stats.label_counts)
+        runtime = Runtime(device, name, THREADS)
+        settings = replace(self.settings(name), **changes)
+        state = copy.deepcopy(self.state)
+        return start_engine(runtime, settings, state, self._stats.label_counts)
 
     def time_buffers(self, device, buffers, **changes):
         """The fused engine's seconds for a second pass over these."""
@@ -167,7 +176,9 @@ def training(bench, scale):
     starting, ours = problem.time("triton", device, problem.order)
     _, cpu = problem.time("numba", "cpu", problem.order)
     note = f"{ours:.3f} s, after {starting:.1f} s to load, against {cpu:.2f} s"
-    bench.check("an epoch, times as fast as 2 CPU threads", cpu / ours, at_least=20, note=note)
+    bench.check(
+        f"an epoch, times as fast as {THREADS} CPU threads", cpu / ours, at_least=20, note=note
+    )
 
 
 def uneven_work(bench, scale):
@@ -203,16 +214,22 @@ def ranking(bench, scale):
     from fasttext_app.engines.cuda.backend import _best
 
     probabilities = torch.rand(max(1, scale.bags // 128), 2**15, device=scale.device)
-    works = lambda: _best(probabilities, 5, 0), lambda: probabilities.sort(stable=True)
-    _, _, ours, sorting = (seconds(work, scale.device) for work in 2 * works)
+
+    def second_time(work):
+        work()
+        return seconds(work, scale.device)
+
+    ours = second_time(lambda: _best(probabilities, 5, 0, keeps_best=False))
+    sorting = second_time(lambda: probabilities.sort(stable=True))
     note = f"{1e3 * ours:.2f} ms against {1e3 * sorting:.2f} ms"
     bench.check("times as fast as a sort", sorting / ours, at_least=1.5, note=note)
 
 
 def many_labels(bench, scale):
     """The sampled softmax on tib_subjects, beside the CPU engine"""
-    train, test = (data_file(bench, scale, MANY_LABELS, split) for split in ("train", "test"))
-    settings, models = scale.settings | {"loss": "sampled", "calibrate": False}, []
+    train, test = (data_file(bench, scale, "tib_subjects", split) for split in ("train", "test"))
+    settings = scale.settings | {"loss": "sampled", "calibrate": False, "threads": THREADS}
+    models = []
 
     def seconds_to_train(**where):
         return seconds(
@@ -220,13 +237,15 @@ def many_labels(bench, scale):
         )
 
     fused = {"engine": "triton", "device": scale.device}
-    cpu, _ = seconds_to_train(engine="numba", threads=2), seconds_to_train(**fused, steps=2)
+    for where in ({"engine": "numba"}, fused):  # Both compile before they are timed.
+        seconds_to_train(**where, steps=2)
+    cpu = seconds_to_train(engine="numba")
     gpu = seconds_to_train(**fused)
     on_gpu = Model(with_kernels(models[-1]._classifier, scale.device))
-    ours, theirs = (100 * model.evaluate(test).precision_at_k for model in (on_gpu, models[0]))
+    ours, theirs = (100 * model.evaluate(test).precision_at_k for model in (on_gpu, models[-2]))
     bench.check("P@1", ours, at_least=theirs - 1, note=f"CPU engine {theirs:.2f}")
     note = f"{gpu:.1f} s against {cpu:.1f} s, from raw text"
-    bench.check("times as fast as 2 CPU threads", cpu / gpu, at_least=2, note=note)
+    bench.check(f"times as fast as {THREADS} CPU threads", cpu / gpu, at_least=2, note=note)
 
 
 def ranks(bench, scale):
@@ -273,3 +292,18 @@ def bandwidth(bench, scale):
 
 
 PARTS = (accuracy, training, uneven_work, ranking, many_labels, ranks, bandwidth)
+
+
+def main(name, data, size):
+    logging.basicConfig(format="%(message)s")
+    [part] = (each for each in PARTS if each.__name__ == name)
+    print(part.__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(data), Path(scratch))
+        part(bench, {"full": FULL, "rehearsal": REHEARSAL}[size])
+    if bench.missed and size == "full":
+        sys.exit(f"Missed: {'; '.join(bench.missed)}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

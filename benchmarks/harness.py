@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+ROOT = Path(__file__).parents[1]
 OURS = [sys.executable, "-m", "fasttext_app"]
 PEER_SCRIPT = Path(__file__).with_name("fasttext_peer.py")
 STOPWATCH = [sys.executable, "-I", "-S", Path(__file__).with_name("stopwatch.py")]
@@ -71,9 +72,9 @@ def geometric_mean(values):
 class Bench:
     data: Path
     scratch: Path
-    peer_python: Path
-    nltk: Path | None
-    repeats: int
+    peer_python: Path | None = None
+    nltk: Path | None = None
+    repeats: int = 1
     docs: Path | None = None  # The folder to write tables and the plot in, if any.
     missed: list[str] = field(default_factory=list)
 
@@ -113,15 +114,17 @@ class Bench:
         """Each command's best time."""
         return [best.seconds for best in self.best_runs(*commands)]
 
-    def warm_up(self):
+    def warm_up(self, app=OURS, checkout=ROOT):
         """Compile the bytecode, as pip does, and the kernels, so that no race pays for that."""
-        compileall.compile_dir(Path(__file__).parents[1] / "fasttext_app", quiet=1)
-        sample, model = self.scratch / "warm.txt", self.scratch / "warm.safetensors"
+        compileall.compile_dir(checkout / "fasttext_app", quiet=1)
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        sample = folder / "sample.txt"
+        model = folder / "model.safetensors"
         sample.write_text("".join(f"__label__{n % 2} word{n % 4} text\n" for n in range(100)))
-        run(*OURS, "prepare", sample, "--out", self.scratch / "warm")
-        for data in (sample, self.scratch / "warm"):
-            run(*OURS, "train", data, "--out", model)
-        run(*OURS, "predict", model, sample)
+        run(*app, "prepare", sample, "--out", folder / "prepared")
+        for data in (sample, folder / "prepared"):
+            run(*app, "train", data, "--out", model)
+        run(*app, "predict", model, sample)
 
     def accuracy(self, model, test):
         scores = json.loads(run(*OURS, "evaluate", model, test, "--json").output)
@@ -133,5 +136,6 @@ class Bench:
         target = f"≥ {at_least:.4g}" if at_most is None else f"≤ {at_most:.4g}"
         result = "met" if met else "MISSED"
         print(f"  {what:<46}{figure:>9.2f}  {target:<8}{result:<8}{note}")
-        self.missed += [] if met else [what]
+        if not met:
+            self.missed.append(what)
         return what, f"{figure:.2f}", target, result, note
