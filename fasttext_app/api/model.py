@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, BinaryIO, Unpack, overload
 
@@ -273,7 +273,9 @@ class Model:
 
         model = self._classifier
         source = None if valid is None else validation_of(valid, examples_for(model, reading))
-        return Model(compress(model, size, source, thread_count(None), max_loss).model)
+        small = compress(model, size, source, thread_count(None), max_loss).model
+        readers = small.readers & readers_of(input_paths(valid, None, reading))
+        return Model(replace(small, readers=readers))
 
     def export(self, path: PathLike) -> None:
         """Write `.safetensors`, `.onnx`, fastText's `.bin` or `.vec`, by the extension."""

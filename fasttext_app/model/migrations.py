@@ -48,8 +48,8 @@ def fingerprinted(description: Description) -> Description:
 
     A checkpoint knows its `--init` model by a checksum of this, so a new key must not change it.
     """
-    implied = _SINCE_VERSION_3 | _SINCE_VERSION_4 | _SINCE_VERSION_5
-    implied["task"] = _implied_task(description)
+    task = {"task": _implied_task(description)}
+    implied = _SINCE_VERSION_3 | _SINCE_VERSION_4 | _SINCE_VERSION_5 | task
     kept = {
         key: value
         for key, value in description.items()

@@ -56,9 +56,9 @@ def test_one_label_and_none_are_enough():
         fasttext_app.train(texts, [[]] * len(texts))
 
 
-def test_softmax_says_that_it_cannot_learn_none(caplog):
-    model = fasttext_app.train(*rows(300, 0), loss="softmax")
-    assert "Pass --loss ova" in caplog.text and all(given_labels(model))
+def test_softmax_is_refused_since_it_cannot_learn_none():
+    with pytest.raises(fasttext_app.UserError, match="Pass --loss ova"):
+        fasttext_app.train(*rows(300, 0), loss="softmax")
 
 
 def test_copies_and_continuations_still_give_no_label(moderator, tmp_path):
