@@ -21,7 +21,7 @@ from fasttext_app.api.arguments import (
 )
 from fasttext_app.api.keywords import CheckKeywords, PrepareKeywords, TrainKeywords, TuneKeywords
 from fasttext_app.api.model import Model
-from fasttext_app.api.teaching import LabelNames, taught
+from fasttext_app.api.teaching import LabelNames, taught, teaching_paths
 from fasttext_app.config import Config
 from fasttext_app.errors import UserError, checked, require
 from fasttext_app.io.options import ReadOptions
@@ -87,10 +87,10 @@ def train(
     if init in ("zeros", "uniform"):  # The setting of that name.
         keywords["init"], init = init, None
     start, page = optional_model("init", init), optional_path("report", report)
-    check_outputs(
-        [page],
-        input_paths(data, labels, keywords, valid, config, start, teacher, unlabelled, label_names),
+    inputs = input_paths(data, labels, keywords, valid, start) + teaching_paths(
+        teacher, unlabelled, label_names
     )
+    check_outputs([page], [*inputs, config, teacher])
     REPORT.check(page)
     earlier = load_classifier(start, verify) if start else None
     known = (earlier.text_columns, earlier.labels, earlier.task.numeric) if earlier else ()
@@ -100,7 +100,7 @@ def train(
     if validation is None and (refit or report):
         raise UserError("--report and --refit need --valid: a file, or a share such as 0.1.")
     observer = checked("progress", progress or None, Callable | None, "a function")
-    readers = readers_of(input_paths(data, labels, keywords, valid, start, unlabelled, label_names))
+    readers = readers_of(inputs)
     job = TrainingJob(chosen, observer, readers=readers)
     if earlier:
         from fasttext_app.training.warm_start import WarmStart
@@ -151,16 +151,16 @@ def tune(
     if not 0 < checked("seconds", seconds, Real, "a number") < math.inf:
         raise UserError(f"seconds must be above 0, not {seconds!r}.")
     winner = optional_path("config_out", config_out)
-    check_outputs(
-        [winner],
-        input_paths(data, labels, settings, valid, config, teacher, unlabelled, label_names),
+    inputs = input_paths(data, labels, settings, valid) + teaching_paths(
+        teacher, unlabelled, label_names
     )
+    check_outputs([winner], [*inputs, config, teacher])
     TUNED_SETTINGS.check(winner)
     reading, chosen = _options(settings, config, numeric=_holds_values(data, labels))
     source = None if data is None and teacher else source_of(data, labels, reading)
     validation = _validation(valid, reading)
     check_runtime(chosen.runtime, chosen.training)
-    readers = readers_of(input_paths(data, labels, settings, valid, unlabelled, label_names))
+    readers = readers_of(inputs)
     job = TrainingJob(chosen, progress or None, readers=readers)
     source, validation, job = taught(
         source, validation, job, teacher, unlabelled, label_names, reading

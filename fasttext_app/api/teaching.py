@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from fasttext_app.api.arguments import Data, is_path, listed, path_of, texts_of
+from fasttext_app.api.arguments import Data, is_path, listed, path_of, text_paths, texts_of
 from fasttext_app.errors import UserError, checked
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.storage.files import PathLike
@@ -15,6 +15,18 @@ if TYPE_CHECKING:
     from fasttext_app.training.job import TrainingJob
 
 LabelNames = PathLike | Sequence[str] | Mapping[Any, str]
+
+
+def teaching_paths(
+    teacher: PathLike | None, unlabelled: Data | None, label_names: LabelNames | None
+) -> list[str]:
+    """The files that a student learns from. It spells the words of a teacher that is one file."""
+    paths = [] if unlabelled is None else list(text_paths(unlabelled))
+    if is_path(label_names):
+        paths.append(label_names)
+    if is_path(teacher) and os.path.isfile(str(teacher)):  # noqa: PTH113
+        paths.append(teacher)
+    return [os.fspath(path) for path in paths]
 
 
 def taught(
