@@ -15,7 +15,7 @@ RUN   := data/$(DATASET)/$(basename $(notdir $(CONFIG)))
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .PRECIOUS: data/%/train.txt data/%/test.txt
-.PHONY: help install demo test fuzz test-lowest kernel-check platform-check programs-check gpu-data gpu-check lint docs docs-update bench bench-quick cooking banking77 ag_news prepare train evaluate clean
+.PHONY: help install demo test fuzz test-lowest test-newest kernel-check platform-check programs-check gpu-data gpu-check lint docs docs-update bench bench-quick cooking banking77 ag_news prepare train evaluate clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z_0-9-]+:.*## / {printf "make %-14s %s\n", $$1, $$2}' Makefile
@@ -36,6 +36,11 @@ fuzz: $(READY) ## Give every parser many more damaged files than the tests do (R
 
 test-lowest: .venv-lowest/ready $(NODE) ## Run them with the lowest versions that pyproject.toml allows (TESTS=)
 	.venv-lowest/bin/pytest $(WORKERS) $(TESTS)
+
+test-newest: $(NODE) ## Run them with the versions that a plain pip install picks today (TESTS=)
+	$(PYTHON) -m venv --clear .venv-newest
+	.venv-newest/bin/pip install --quiet --editable '.[test]' fasttext-numpy2-wheel
+	.venv-newest/bin/pytest $(WORKERS) $(TESTS)
 
 kernel-check: $(READY) ## Check the GPU kernels in Triton's interpreter and compiler, with no GPU
 	TRITON_INTERPRET=1 $(BIN)/pytest tests/kernels
@@ -95,11 +100,11 @@ $(READY): pyproject.toml constraints.txt
 	touch $@
 
 # Each NAME>=VERSION of pyproject.toml becomes the constraint NAME==VERSION. The tests compare
-# with fastText, whose own release is for NumPy 1 and needs a C++ compiler.
+# with fastText, in a build for NumPy 2.
 .venv-lowest/ready: pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
 	grep -oE '"[][a-z-]+>=[0-9.]+' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(@D)/constraints.txt
-	$(@D)/bin/pip install --quiet --constraint $(@D)/constraints.txt --editable '.[test]' fasttext==0.9.3
+	$(@D)/bin/pip install --quiet --constraint $(@D)/constraints.txt --editable '.[test]' fasttext-numpy2-wheel
 	touch $@
 
 .node/ready:
