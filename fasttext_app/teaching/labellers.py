@@ -30,7 +30,7 @@ class Labeller:
     """A classifier's own probabilities. The subclasses are for teachers that give embeddings."""
 
     def __init__(self, labels: list[str], task: Task) -> None:
-        self.labels, self.task, self.multi_label = labels, task, task.max_labels > 1
+        self.labels, self.task, self.multi_label = labels, task, task.has_thresholds
 
     def probabilities(self, texts: list[str], outputs: Floats) -> Floats:
         """Of each text by itself. For a regression, the values."""
