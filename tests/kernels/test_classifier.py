@@ -74,7 +74,7 @@ def test_the_first_of_equal_labels_wins(k):
 @pytest.mark.parametrize("k", [2, 5, 40, 99])
 def test_the_top_k_is_the_start_of_a_stable_sort(k):
     probabilities = np.random.default_rng(0).choice(np.float32([0, 1e-42, 0.25, 0.5, 1]), (6, 40))
-    best = module._best(torch.tensor(probabilities, device=DEVICE), k, 0)
+    best = module._best(torch.tensor(probabilities, device=DEVICE), k, 0, False)
     assert best.to_lists() == np.argsort(-probabilities, kind="stable")[:, :k].tolist()
     assert best.weights.tolist() == (-np.sort(-probabilities))[:, :k].ravel().tolist()
 
@@ -128,3 +128,13 @@ def test_a_model_that_it_cannot_hold_stays_on_the_cpu(caplog):
     }.items():
         assert with_kernels(model, DEVICE) is model
         assert f"cannot score a model with {reason}" in caplog.text
+
+
+def test_fitted_thresholds_and_unknown_texts_are_as_on_the_cpu():
+    texts, labels = examples_of(TRAIN)
+    several = [[label, "any"] if n % 2 else [label] for n, label in enumerate(labels)]
+    plain = fasttext_app.train(texts, several, char_ngrams=0)
+    moved = Model(with_kernels(plain._classifier, DEVICE))
+    tested = ["Где моя посылка?", "the", *TEXTS]
+    ours, theirs = ([each.labels for each in model.predict(tested)] for model in (moved, plain))
+    assert ours == theirs and not ours[0] and all(ours[1:])
