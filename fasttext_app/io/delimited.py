@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
 from fasttext_app.errors import UserError
@@ -92,9 +92,11 @@ class _Parser:
     """Keeps a batch's lines until its rows are used, so that another dialect can be tried."""
 
     def __init__(self, blocks: Iterator[Block], origin: str) -> None:
-        self.blocks, self.origin = (block for block in blocks if block.data), origin
+        self.blocks = (block for block in blocks if block.data)
+        self.origin = origin
         self.lines: list[str] = []
-        self.first_line, self.awaited = 1, False
+        self.first_line = 1
+        self.awaited = False
 
     def read_block(self) -> bool:
         if block := next(self.blocks, None):
@@ -117,14 +119,16 @@ class _Parser:
                 if unquoted or not may_unquote:
                     raise self._invalid(offsets[-1])
                 log.info(f"{self.origin}: from line {self.first_line}, taking quotes as text.")
-                dialect, unquoted = dialect._replace(quotechar=None), True
+                dialect = dialect._replace(quotechar=None)
+                unquoted = True
                 continue
             if may_unquote and not unquoted and self._quotes_hide_rows(rows, offsets, width):
                 log.warning(
                     f"{self.origin}: from line {self.first_line}, taking quotes as text, since "
                     "they would join whole rows. If they do enclose cells, pass --quote '\"'."
                 )
-                dialect, unquoted = dialect._replace(quotechar=None), True
+                dialect = dialect._replace(quotechar=None)
+                unquoted = True
                 continue
             for row, (start, stop) in zip(rows, pairwise(offsets), strict=True):
                 if len(row) == width and stop - start == 1:
@@ -134,7 +138,8 @@ class _Parser:
                 if unquoted and not whole and self._is_part_of_quoted_row(start, width):
                     raise self._invalid(start)
                 if may_unquote and whole > 1 and not noted:  # Two stray quotes would do this too.
-                    place, noted = f"{self.origin}, line {self.first_line + start}", True
+                    noted = True
+                    place = f"{self.origin}, line {self.first_line + start}"
                     log.info(f"{place}: quotes make one row of {len(lines)} lines. {_QUOTE_NONE}")
                 if width == 1 and len(row) > 1:  # With one column, nothing is a delimiter.
                     row[:] = ["".join(lines).rstrip("\r\n")]
@@ -146,13 +151,16 @@ class _Parser:
     def _parse(self, dialect: _Dialect) -> tuple[list[list[str]], list[int], bool]:
         """The rows that start in `lines`, their offsets there, and whether all were valid."""
 
-        def lines() -> Iterator[str]:  # The last row may end in a later block.
-            at = 0
+        def later_lines() -> Iterator[str]:  # The last row may end in a later block.
+            at = count
             while at < len(self.lines) or self.read_block():
                 yield self.lines[at]
                 at += 1
 
-        reader, count, rows, offsets = dialect.reader(lines()), len(self.lines), [], [0]
+        count = len(self.lines)
+        reader = dialect.reader(chain(self.lines[:], later_lines()))
+        rows = []
+        offsets = [0]
         with suppress(csv.Error):
             while offsets[-1] < count:
                 rows.append(next(reader))

@@ -140,14 +140,24 @@ def _as_objects(batches: Iterator[Rows], origin: str, names: Names) -> Iterator[
 
 
 def _parse_lines(block: Block, origin: str) -> Rows:
+    """`raw_decode` takes half the time of `parse_object`, which is left the unusual lines."""
     batch = Rows([], [], block.awaited)
-    for number, line in enumerate(block.data.split(b"\n"), block.first_line):
-        if line and not line.isspace():
+    lines = _without_surrogates(block.data.decode()).split("\n")
+    for number, line in enumerate(lines, block.first_line):
+        try:
+            row, end = _DECODER.raw_decode(line)
+            is_whole = line[end:] in ("", "\r") and isinstance(row, dict)
+        except (ValueError, RecursionError):
+            is_whole = False
+        if not is_whole:
+            if not line.encode().strip():
+                continue
             try:
-                batch.rows.append(parse_object(line))
+                row = parse_object(line.encode())
             except ValueError as error:
                 raise UserError(f"{origin}, line {number}: {error}") from None
-            batch.lines.append(number)
+        batch.rows.append(row)
+        batch.lines.append(number)
     return batch
 
 
