@@ -100,6 +100,7 @@ class DatasetStats:
     soft: bool = False  # Whether any probability lies between 0 and 1.
     label_free: int = 0  # The examples that have no label.
     squares: float = 0.0  # The weighted sum of the squared probabilities, or a regression's values.
+    weighted: bool = False  # Whether the examples have weights of their own.
 
     @classmethod
     def of(cls, batch: EncodedBatch) -> "DatasetStats":
@@ -115,6 +116,7 @@ class DatasetStats:
             targets.weights is not None and bool((targets.weights % 1).any()),
             label_free_rows(targets),
             float((weighted * weights_of(targets)).sum()),
+            batch.sample_weight is not None,
         )
 
     @classmethod
@@ -138,7 +140,9 @@ class DatasetStats:
 
     @property
     def task(self) -> Task:
-        return task_of_data(self.examples, self.multi_label, self.label_free)
+        return task_of_data(
+            self.examples, self.multi_label, self.label_free, len(self.label_totals)
+        )
 
     def plus(self, other: "DatasetStats", sign: int = 1) -> "DatasetStats":
         """A label that only one of the two has met counts as 0 in the other."""
@@ -152,6 +156,7 @@ class DatasetStats:
             self.soft or other.soft,
             self.label_free + sign * other.label_free,
             self.squares + sign * other.squares,
+            self.weighted or other.weighted,
         )
 
     def renumbered(self, numbers: np.ndarray, label_count: int) -> "DatasetStats":

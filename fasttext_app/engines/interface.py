@@ -20,6 +20,7 @@ class Examples:
     bags: tuple[Ragged, ...]  # For each table, every example's distinct rows and their weights.
     labels: Ragged  # At least one each. Any weights are their probabilities.
     weights: NDArray[np.float32]  # What each example's loss is multiplied by.
+    visits: NDArray[np.int64] | None = None  # How often an epoch has each. By default, once.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -69,7 +70,7 @@ class Engine(Protocol):
     def train(
         self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
     ) -> SupportsFloat:
-        """Learn from `order`'s examples, which are distinct, as the rate moves linearly.
+        """Learn from `order`'s examples, as the rate moves linearly. See `Examples.visits`.
 
         Return their total loss. An engine may still be at work until that is read with `float`.
         """

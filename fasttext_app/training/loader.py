@@ -24,6 +24,7 @@ from fasttext_app.ragged import Ragged, RaggedBuilder, concatenate, row_range, r
 from fasttext_app.storage.spool import Spool
 from fasttext_app.training.defaults import class_weights
 from fasttext_app.training.distributed import ProcessGroup
+from fasttext_app.training.example_weights import visits_for
 from fasttext_app.training.regression import ValueTargets
 from fasttext_app.training.relevance import RowScales
 from fasttext_app.training.word_vectors import VectorFeatures
@@ -42,7 +43,7 @@ class ShuffleBuffer(NamedTuple):
 
 class DataLoader(Protocol):
     def __len__(self) -> int:
-        """The examples in an epoch."""
+        """The visits to examples in an epoch."""
         ...
 
     def buffers(self, epoch: int, seen: int, seed: Sequence[int]) -> Iterator[ShuffleBuffer]:
@@ -51,7 +52,7 @@ class DataLoader(Protocol):
 
 
 class Collator:
-    """Turns a batch into an engine's examples. Their weights average 1, as the rate assumes."""
+    """Turns a batch into an engine's examples. Its weights must be in copies."""
 
     def __init__(
         self,
@@ -60,19 +61,30 @@ class Collator:
         settings: Training,
         scales: RowScales | None = None,
         vectors: VectorFeatures | None = None,
+        revisits: bool = True,
     ) -> None:
-        if not stats.weight:
-            raise UserError("Every example has a weight of 0. Check --weight-column.")
-        self._tfidf, self.scales, self._vectors = tfidf, scales, vectors
+        """With `revisits`, a heavy example's weight is shared between several visits."""
+        self._tfidf = tfidf
+        self.scales = scales
+        self._vectors = vectors
+        self.revisits = revisits and stats.weighted
         self.added_rows = vectors.width if vectors else 0  # To each example's bag.
-        self._shares = class_weights(settings, stats) * stats.examples / stats.weight
-        self._plain_share = stats.examples / stats.weight  # Of a row whose probabilities are all 0.
+        self._shares = class_weights(settings, stats)
         self._values = ValueTargets(settings, stats) if settings.numeric else None
 
     def __call__(self, batch: EncodedBatch) -> Examples:
-        weights = batch.weights() * (self._plain_share if self._values else self._share(batch))
-        examples = Examples(self.transform(batch.ids), batch.targets, weights.astype(np.float32))
+        weights = batch.weights() if self._values else batch.weights() * self._share(batch)
+        visits = None
+        if self.revisits:
+            visits = visits_for(batch.weights())
+            weights = weights / visits
+        bags = self.transform(batch.ids)
+        examples = Examples(bags, batch.targets, weights.astype(np.float32), visits)
         return self._values.prepared(examples) if self._values else examples
+
+    def rescaled(self, examples: Examples) -> Examples:
+        """For examples whose bags were scaled afterwards. Revisits would add up any overshoot."""
+        return self._values.capped(examples) if self._values and self.revisits else examples
 
     def transform(self, ids: Ragged) -> tuple[Ragged, ...]:
         """The bags that suit an engine's tables."""
@@ -81,10 +93,10 @@ class Collator:
         return self.scales.scale(bags) if self.scales else bags
 
     def _share(self, batch: EncodedBatch) -> np.ndarray:
-        """The mean class weight of each example's labels."""
+        """The mean class weight of each example's labels, or 1 if it has none."""
         targets, sums = batch.targets, row_sums(batch.targets)
         shares = self._shares[targets.values] * weights_of(targets)
-        shares = np.where(sums, np.add.reduceat(shares, targets.offsets[:-1]), self._plain_share)
+        shares = np.where(sums, np.add.reduceat(shares, targets.offsets[:-1]), 1)
         return shares / np.where(sums, sums, 1)
 
 
@@ -93,10 +105,10 @@ class InMemoryLoader:
         self.examples = examples
 
     def __len__(self) -> int:
-        return len(self.examples)
+        return _visit_count(self.examples)
 
     def buffers(self, epoch: int, seen: int, seed: Sequence[int]) -> Iterator[ShuffleBuffer]:
-        order = np.random.default_rng([*seed, epoch]).permutation(len(self))
+        order = _shuffled(self.examples, [*seed, epoch])
         yield ShuffleBuffer(self.examples, order[seen:])
 
 
@@ -114,21 +126,30 @@ class StreamingLoader:
         threads: int,
         spool: Spool[Examples] | None = None,
     ) -> None:
-        self._segments, self._collate, self._threads = segments, collate, threads
-        self.buffer_size, self._spool = buffer_size, spool
+        self._segments = segments
+        self._collate = collate
+        self._threads = threads
+        self.buffer_size = buffer_size
+        self._spool = spool
+        self._visits = sum(segment.size for segment in segments)
+        if collate.revisits:
+            self._visits = sum(int(visits_for(b.weights()).sum()) for b in read_segments(segments))
         self._kept: dict[tuple[int, int], tuple[int, int]] = {}  # See `_pieces`.
 
     def __len__(self) -> int:
-        return sum(segment.size for segment in self._segments)
+        return self._visits
 
     def buffers(self, epoch: int, seen: int, seed: Sequence[int]) -> Iterator[ShuffleBuffer]:
-        first, skipped = divmod(seen, self.buffer_size)
+        # Buffers with repeated visits differ in length, so the earlier ones must be made to count.
+        first, skipped = (0, seen) if self._collate.revisits else divmod(seen, self.buffer_size)
         order = np.random.default_rng([*seed, epoch]).permutation(len(self._segments))
         makers = self._pieces(order.tolist(), first * self.buffer_size)
         pieces = ordered_map(operator.call, makers, self._threads)
         for number, examples in enumerate(_regrouped(pieces, self.buffer_size), first):
-            order = np.random.default_rng([*seed, epoch, number + 1]).permutation(len(examples))
-            yield ShuffleBuffer(examples, order[skipped if number == first else 0 :])
+            order = _shuffled(examples, [*seed, epoch, number + 1])
+            if skipped < len(order):
+                yield ShuffleBuffer(examples, order[skipped:])
+            skipped = max(0, skipped - len(order))
 
     def _pieces(self, order: list[int], skipped: int) -> Iterator[Callable[[], Examples]]:
         """Functions that give the examples after the first `skipped`, on any thread.
@@ -185,7 +206,8 @@ def make_loader(
     targets: list[Ragged] = []
 
     def noted(batch: EncodedBatch) -> EncodedBatch:
-        targets.extend([unfitted.targets(batch)] if unfitted else [])
+        if unfitted:
+            targets.append(unfitted.targets(batch))
         return batch
 
     examples = _joined(
@@ -195,6 +217,7 @@ def make_loader(
     if unfitted:
         unfitted.fit([(examples.bags, concatenate(targets))], threads)
         unfitted.scale(examples.bags, threads)
+        examples = collate.rescaled(examples)
     return InMemoryLoader(examples)
 
 
@@ -215,6 +238,18 @@ def buffers_between(
             yield buffer
             if (done := done + len(buffer.order)) >= total:
                 return
+
+
+def _visit_count(examples: Examples) -> int:
+    return len(examples) if examples.visits is None else int(examples.visits.sum())
+
+
+def _shuffled(examples: Examples, seed: list[int]) -> NDArray[np.int64]:
+    """The examples' numbers, each as often as it is visited."""
+    random = np.random.default_rng(seed)
+    if examples.visits is None:
+        return random.permutation(len(examples))
+    return random.permutation(np.arange(len(examples)).repeat(examples.visits))
 
 
 def _spool_for(size: int) -> Spool[Examples] | None:
@@ -252,21 +287,26 @@ def _regrouped(pieces: Iterable[Examples], size: int) -> Iterator[Examples]:
 
 def _range(examples: Examples, start: int, stop: int) -> Examples:
     bags = tuple(row_range(rows, start, stop) for rows in examples.bags)
-    return Examples(bags, row_range(examples.labels, start, stop), examples.weights[start:stop])
+    labels = row_range(examples.labels, start, stop)
+    visits = None if examples.visits is None else examples.visits[start:stop]
+    return Examples(bags, labels, examples.weights[start:stop], visits)
 
 
 def _joined(pieces: Iterable[Examples], capacity: int, threads: int = 1) -> Examples:
     """Copies each piece as it comes. No table has over `capacity` values."""
     builders: list[RaggedBuilder] = []
-    labels, weights = [], []
+    labels, weights, visits = [], [], []
 
     def copies() -> Iterator[Callable[[], None]]:
         for piece in pieces:
             builders.extend(RaggedBuilder(capacity) for _ in piece.bags[len(builders) :])
             labels.append(piece.labels)
             weights.append(piece.weights)
+            if piece.visits is not None:
+                visits.append(piece.visits)
             yield from map(RaggedBuilder.reserve, builders, piece.bags)
 
     list(ordered_map(operator.call, copies(), threads))  # Fresh pages cost as much as TF-IDF.
     bags = tuple(builder.build() for builder in builders)
-    return Examples(bags, concatenate(labels), np.concatenate(weights))
+    all_visits = np.concatenate(visits) if visits else None
+    return Examples(bags, concatenate(labels), np.concatenate(weights), all_visits)

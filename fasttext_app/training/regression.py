@@ -1,5 +1,7 @@
 """What a regression's examples need before an engine sees them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fasttext_app.config import Training
@@ -19,10 +21,13 @@ class ValueTargets:
         self._lr = settings.lr or 1.0
 
     def prepared(self, examples: Examples) -> Examples:
-        """Squared error has no bound on its gradient, so a heavy or long example is capped."""
         labels = examples.labels
         values = (weights_of(labels).astype(np.float64) - self._mean) / self._deviation
+        return self.capped(replace(examples, labels=Ragged(labels.values, labels.offsets, values)))
+
+    def capped(self, examples: Examples) -> Examples:
+        """Squared error has no bound on its gradient, so a heavy or long example is capped."""
         squares = (Ragged(b.values, b.offsets, weights_of(b) ** 2) for b in examples.bags)
         steps = self._lr * np.sum([*map(row_sums, squares)], axis=0)
         weights = np.minimum(examples.weights, _LONGEST_STEP / steps.clip(1e-9), dtype=np.float32)
-        return Examples(examples.bags, Ragged(labels.values, labels.offsets, values), weights)
+        return replace(examples, weights=weights)

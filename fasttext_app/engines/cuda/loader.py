@@ -33,7 +33,9 @@ class Room(NamedTuple):
 
     @classmethod
     def needed(cls, examples: Examples, at_once: int, batch_size: int) -> "Room":
-        lengths = [np.sort(rows.lengths()) for rows in (*examples.bags, examples.labels)]
+        visits = 1 if examples.visits is None else examples.visits  # A batch may repeat an example.
+        columns = (*examples.bags, examples.labels)
+        lengths = [np.sort(rows.lengths().repeat(visits)) for rows in columns]
         sizes = (tuple(int(each[-n:].sum()) for each in lengths) for n in (at_once, batch_size))
         return cls(at_once, next(sizes), next(sizes), examples.labels.weights is not None)
 
