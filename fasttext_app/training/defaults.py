@@ -15,7 +15,7 @@ MANY_LABELS = 2000  # With more, a sampled softmax scores fewer labels than ther
 SAMPLED_VISITS = 200_000  # Examples × epochs. Adagrad's batches learn too little in fewer.
 SHORTLIST_LABELS = 5000  # With more, a shortlist is about half of them or less.
 MAX_CLASS_WEIGHT = 50  # A heavier example would undo all that was learned before it.
-EVEN_ENOUGH = 1.2  # Class weights with a larger root mean square overshoot under cross-entropy.
+MAX_CLASS_WEIGHT_RMS = 1.2  # Class weights that are less even overshoot under cross-entropy.
 FULL_RATE_EXAMPLES = 2500  # With relevance and a margin, the rate falls with the root of more.
 MAX_RELEVANCE_WORK = 4e9  # Ids × labels. Beyond it, counting adds a third to a run's time.
 MAX_RELEVANCE_EXAMPLES = 1_000_000  # It takes a pass on one thread, before the first step.
@@ -37,7 +37,7 @@ def loss_for(settings: Training, stats: DatasetStats) -> str:
     A softmax cannot learn that a text has no label, or several with a probability each.
     """
     usual = settings.optimizer != "sgd" and settings.init == "zeros" and not settings.margin
-    learnable = not stats.label_free and not (stats.soft and stats.task.max_labels > 1)
+    learnable = stats.task.min_labels > 0 and not (stats.soft and stats.task.max_labels > 1)
     sampled = usual and learnable and len(stats.label_counts) > MANY_LABELS
     return settings.loss or ("sampled" if sampled else stats.task.default_loss)
 
@@ -48,7 +48,8 @@ def suits_shortlist(settings: Training, label_count: int) -> bool:
 
 def for_data(config: Config, features: Features, stats: DatasetStats) -> Training:
     settings = filled(config.training, loss=loss_for(config.training, stats))
-    loss, label_count = loss_named(settings.loss), len(stats.label_counts)
+    loss = loss_named(settings.loss)
+    label_count = len(stats.label_counts)
     enough = min(max(round(SAMPLED_VISITS / max(stats.examples, 1)), EPOCHS - 1), 2 * EPOCHS)
     settings = filled(settings, epochs=enough if loss.batched else EPOCHS)
     settings = filled(settings, dim=min(full_rank_dim(label_count), loss.max_default_dim))
@@ -63,7 +64,9 @@ def for_data(config: Config, features: Features, stats: DatasetStats) -> Trainin
     settings = filled(settings, margin=loss.suits_margin(label_count) and not stats.soft)
     settings = filled(settings, relevance=_suits_relevance(config.bags, settings, stats))
     # A step moves a text's scores by the rate for each of its bags of unit length.
-    bags, has_chars, lr = config.bags, any(features.char_ngrams or ()), 1.0
+    bags = config.bags
+    has_chars = any(features.char_ngrams or ())
+    lr = 1.0
     if bags.combiner == "sqrtn" and not bags.ngram_dim and not has_chars:
         lr = 2.0
     elif settings.margin:
@@ -71,11 +74,15 @@ def for_data(config: Config, features: Features, stats: DatasetStats) -> Trainin
             lr = 0.5  # Annotators leave out labels that would fit. Small steps average that out.
         if settings.relevance:  # Its steps are longer where they count, and overfit sooner.
             lr = min(lr, max(lr / 2, round(math.sqrt(FULL_RATE_EXAMPLES / stats.examples), 2)))
-        if stats.label_free:  # Fewer examples of each label, and more that annotators missed.
+        if (
+            not stats.task.min_labels
+        ):  # Fewer examples of each label, and more that annotators missed.
             lr = round(0.6 * lr, 2)
     if stats.weight and not settings.margin:
         squares = class_weights(settings, stats) ** 2
-        lr *= min(1, EVEN_ENOUGH / math.sqrt(np.average(squares, weights=stats.label_weights)))
+        lr *= min(
+            1, MAX_CLASS_WEIGHT_RMS / math.sqrt(np.average(squares, weights=stats.label_weights))
+        )
     # Under cross-entropy a learning output lets labels share what they have in common. With a
     # margin, a fixed one overfits less.
     output_lr_scale = 0.0 if settings.margin else 0.03 if settings.relevance else 0.01

@@ -1,5 +1,7 @@
 """What a run starts from: its data set, its table's rows and its first weights."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -16,10 +18,12 @@ from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.linear import NARROW, aligned_zeros
 from fasttext_app.native.memory import check_memory
 from fasttext_app.native.threads import thread_count
-from fasttext_app.tasks import MULTI_LABEL, REGRESSION, Task, task_of_data
+from fasttext_app.tasks import Task, task_for
 from fasttext_app.training import defaults
+from fasttext_app.training.calibration.fit import Fit
 from fasttext_app.training.pruning import trained_ids
 from fasttext_app.training.relevance import RowScales
+from fasttext_app.training.stray_values import read_values
 
 
 class Initializer:
@@ -36,24 +40,24 @@ class Initializer:
         public: pa.LargeStringArray | None = None,
     ) -> EncodedDataset:
         """`public` words are spelled in the model, however rare they are."""
-        return training_dataset(data, config, budget, public)
+        read = partial(training_dataset, config=config, budget=budget, public=public)
+        return read_values(data, read) if config.training.numeric else read(data)
 
     def read_validation(
         self, data: DataSource, dataset: EncodedDataset, config: Config
     ) -> EncodedDataset:
         """Separate validation data, with the features and the labels of `dataset`."""
         threads = thread_count(config.runtime.threads)
-        return encode_like(data, dataset.encoder, dataset.label_names, threads)
+        read = partial(
+            encode_like, encoder=dataset.encoder, label_names=dataset.label_names, threads=threads
+        )
+        return read_values(data, read) if config.training.numeric else read(data)
 
     def settings(self, config: Config, dataset: EncodedDataset) -> Training:
         return defaults.for_data(config, dataset.encoder.settings, dataset.stats)
 
     def task(self, stats: DatasetStats, settings: Training) -> Task:
-        if settings.numeric:
-            return REGRESSION
-        if loss_named(settings.loss).multi_label:
-            return stats.task if stats.label_free else MULTI_LABEL
-        return task_of_data(stats.examples, stats.multi_label)  # No other loss learns "none".
+        return task_for(settings, stats.task, stats.multi_label)
 
     def widths(self, bags: Bags, settings: Training, label_count: int) -> list[int]:
         """Each table's trained width.
@@ -103,6 +107,14 @@ class Initializer:
     def calibration_obstacle(self, dataset: EncodedDataset) -> str | None:
         """Why held-out rows of this data would misjudge the model."""
         return None
+
+    def earlier_calibration(self, settings: Training) -> Fit | None:
+        """What to give a model that cannot be calibrated on its own data."""
+        return None
+
+    def engine_settings(self, dataset: EncodedDataset, own: Training) -> Training:
+        """The settings that the steps are taken with. The model stores its `own`."""
+        return own
 
     def checksum(self) -> int | None:
         return None

@@ -16,7 +16,8 @@ from fasttext_app.model.backend import NotFinite, pooled
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.head import Head
 from fasttext_app.training import defaults
-from fasttext_app.training.checkpoint import INIT_SCALES
+from fasttext_app.training.checkpoint import INIT_SCALES, WEIGHT_VISITS
+from fasttext_app.training.example_weights import averaging_one, in_copies
 from fasttext_app.training.finalize import finalize
 from fasttext_app.training.job import TrainingJob
 from fasttext_app.training.loader import Collator, DataLoader, make_loader
@@ -30,6 +31,8 @@ class Problem:
     """The settings, the table's rows and the weighted examples of one run."""
 
     def __init__(self, dataset: EncodedDataset, job: TrainingJob) -> None:
+        revisits = not job.lacks(WEIGHT_VISITS)
+        dataset = in_copies(dataset) if revisits else averaging_one(dataset)
         # The loader lets go of each segment of this copy once it has weighted it. If nothing else
         # holds the data set, its ids and the weighted ids are then never both whole in memory.
         self.dataset = dataset = replace(dataset, segments=list(dataset.segments), texts=None)
@@ -51,7 +54,7 @@ class Problem:
         row_scales = RowScales if job.lacks(INIT_SCALES) else job.initializer.row_scales
         self._scales = row_scales(dataset, self.tfidf, self.settings)
         self.collate = Collator(
-            self.tfidf, dataset.stats, self.settings, self._scales, self._vectors
+            self.tfidf, dataset.stats, self.settings, self._scales, self._vectors, revisits
         )
         self._shortlist_sample = None
         has_many_labels = defaults.suits_shortlist(self.settings, len(dataset.label_names))
@@ -68,6 +71,11 @@ class Problem:
         weights = job.initializer.weights(self.dataset, self.tfidf, self.settings)
         self._scales.divide(weights)
         return loader, self._vectors.extended(weights) if self._vectors else weights
+
+    def engine_settings(self, settings: Training) -> Training:
+        if self._job.lacks(INIT_SCALES):
+            return settings
+        return self._job.initializer.engine_settings(self.dataset, settings)
 
     def model(self, weights: State, settings: Training, in_place: bool = False) -> Classifier:
         """The model that these weights make. With `in_place` they cannot be trained further."""

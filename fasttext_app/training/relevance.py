@@ -43,11 +43,16 @@ class RowScales:
         self._dataset, self._tfidf, self._settings = dataset, tfidf, settings
         self._scales: list[NDArray[np.float32]] = []
 
+    def set_steps(self, steps: NDArray[np.float32]) -> None:
+        """Multiply the length of each row's steps by these."""
+        parts = np.split(np.sqrt(steps), self._tfidf.row_bounds[1:-1])
+        self._scales = [np.append(part, np.float32(1)) for part in parts]
+
     def targets(self, batch: EncodedBatch) -> Ragged:
         """Each text's classes, with what it adds to their counts."""
         stats = self._dataset.stats
         targets = _as_classes(batch.targets, stats, self._settings)
-        shares = self._class_shares()[targets.values] * stats.examples / stats.weight
+        shares = self._class_shares()[targets.values]
         weights = batch.weights()[row_numbers(targets)] * shares * weights_of(targets)
         return Ragged(targets.values, targets.offsets, weights)
 
@@ -63,10 +68,7 @@ class RowScales:
             for bags, own in zip(tables_bags, tables, strict=True):
                 _count(bags.values, bags.offsets, *classes, shape[1], own.reshape(-1))
         shares = self._dataset.frequencies[tfidf.row_ids].astype(np.float32)
-        scales = _scales(counts, shares * tfidf.idf**2 if len(tfidf.idf) else shares, threads)
-        self._scales = [
-            np.append(part, np.float32(1)) for part in np.split(scales, tfidf.row_bounds[1:-1])
-        ]
+        self.set_steps(_steps(counts, shares * tfidf.idf**2 if len(tfidf.idf) else shares, threads))
 
     def scale(self, tables_bags: tuple[Ragged, ...], threads: int = 1) -> tuple[Ragged, ...]:
         """In place."""
@@ -94,8 +96,8 @@ class RowScales:
         return np.append(shares, 1) if has_extra_class else shares
 
 
-def _scales(counts: NDArray[np.float32], shares: np.ndarray, threads: int) -> np.ndarray:
-    """A row's step is the root of a divergence: that of its texts' labels from all ids' labels.
+def _steps(counts: NDArray[np.float32], shares: np.ndarray, threads: int) -> np.ndarray:
+    """For each row, `step = sqrt(KL(labels given this id ‖ labels overall))`.
 
     `counts` has the weight of the texts with each row and label. By the rows' `shares`, which are
     their squared weights over the data, the steps average 1.
@@ -107,7 +109,7 @@ def _scales(counts: NDArray[np.float32], shares: np.ndarray, threads: int) -> np
     np.sqrt(steps.clip(_LEAST_DIVERGENCE, out=steps), out=steps)
     total = shares.sum(dtype=np.float64)
     steps /= (steps * shares).sum(dtype=np.float64) / total if total else 1
-    return np.sqrt(steps, out=steps)
+    return steps
 
 
 def _as_classes(targets: Ragged, stats: DatasetStats, settings: Training) -> Ragged:

@@ -1,4 +1,10 @@
-"""A warm start from a trained model. New words, ids and labels are added after its own."""
+"""A warm start from a trained model. New words, ids and labels are added after its own.
+
+The model's earlier examples are not at hand, so nothing would undo a step that harms them. Two
+rules protect them. A row's steps are short if the model learned it from many texts, so a correction
+is stored in the ids that are particular to it. And the output layer, which every text uses, stays
+fixed unless the new data is as large as the earlier data.
+"""
 
 import logging
 import math
@@ -14,38 +20,57 @@ from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource, check_features, check_trainable, read_dataset
 from fasttext_app.engines.interface import State
-from fasttext_app.errors import UserError, printable
+from fasttext_app.errors import UserError
 from fasttext_app.evaluation.metrics import is_correct
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.features.tfidf import TfidfTransform, inverse_frequency
 from fasttext_app.features.tokens import keys_of
 from fasttext_app.features.vocabulary import Vocabulary
-from fasttext_app.losses import SOFTMAX, TREE, loss_named
+from fasttext_app.losses import NEGATIVES, SOFTMAX, TREE, loss_named
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.tree import with_rarer_labels
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, weights_of
-from fasttext_app.tasks import MULTI_LABEL, Task, true_labels
+from fasttext_app.tasks import MULTI_LABEL, Task, true_labels, widest
 from fasttext_app.training import defaults
+from fasttext_app.training.calibration.fit import Fit
+from fasttext_app.training.calibration.scaling import Scaling
 from fasttext_app.training.initialization import Initializer
+from fasttext_app.training.relevance import RowScales
+from fasttext_app.training.stray_values import read_values
 
 log = logging.getLogger(__name__)
 
 _INHERITED = ("bias", "init", "negatives", "prune", "precision")
 _OF_THE_LOSS = ("loss", "margin", "output_lr_scale")
-_ROWS_AT_ONCE, _SCORES_AT_ONCE = 2**16, 2**22
+_ROWS_AT_ONCE = 2**16
+_SCORES_AT_ONCE = 2**22
 _SAMPLE = 5000  # The examples that show how the model does on the new data.
-_UNUSUAL = 3  # Standard errors above its held-out accuracy, which is stored one lower.
-_OTHER_SCALE = 3  # A regression's error, over that of the best line through its values.
+_ADDITION = 0.75  # With fewer rows than this share of the earlier texts, the output stays fixed.
+_ADDITION_VISITS = 8000  # Examples × epochs. A sure mistake takes many short steps to correct.
+_MAX_EPOCHS = 40
+_ONLY_MISTAKES = 0.2  # Accuracy on such data, as a share of the model's usual accuracy.
+_FEW_CORRECTIONS = 100  # The mistakes that any model can learn with no other rows.
+_CORRECTIONS_SHARE = 0.05  # A larger model can learn this share of its earlier texts.
+_FEW_TO_CALIBRATE = 0.25  # As a share of the examples that the model was calibrated on.
+_UNUSUAL = 3  # An accuracy this many standard errors above the model's usual one is no accident.
+_SEEN_GAIN = 0.4  # On rows that it has seen, a model avoids at least this share of its errors.
+_MAX_NS_LABELS = 20  # With more, a step's few negatives miss the labels that compete.
+_OTHER_SCALE = 3  # Values are on another scale if a straight line cuts the error by this factor.
+_LARGEST_MISTAKE = 10  # In deviations of the model's values. A few rows within it are corrections.
 _FEWEST_POINTS = 10  # A line through fewer fits them by chance.
 
 
 class WarmStart(Initializer):
     def __init__(self, model: Classifier, path: str) -> None:
         model.check_weights()
-        self._model, self._path, self.label_prefix = model, path, model.label_prefix
+        self._model = model
+        self._path = path
+        self.label_prefix = model.label_prefix
+        self._keeps_loss = True
+        self._are_corrections = False  # Whether the data is mostly the model's mistakes.
         self._line = 1.0, 0.0  # The slope and intercept from a regression's values to the data's.
         self._level = 0.0  # What to take from every score.
         self._keeps_tree = bool(model.labels) and model.head.activation == TREE
@@ -72,7 +97,14 @@ class WarmStart(Initializer):
                 f"{self._path} has the {old.loss} loss, which cannot become {loss}: one gives "
                 "labels and the other a number. Leave out --loss, or --init."
             )
-        names = _INHERITED + (_OF_THE_LOSS if model.labels and loss in (None, old.loss) else ())
+        is_new_loss = loss and loss != old.loss
+        if is_new_loss and loss_named(loss).sampler == NEGATIVES and self._known > _MAX_NS_LABELS:
+            raise UserError(
+                f"{self._path} has the {old.loss} loss. With {self._known:,} labels, {loss} would "
+                "undo some of what it has learned. Leave out --loss, or pass --loss ova."
+            )
+        self._keeps_loss = bool(model.labels) and loss in (None, old.loss)
+        names = _INHERITED + (_OF_THE_LOSS if self._keeps_loss else ())
         values = config.values()
         kept = {n: getattr(old, n) for n in names if n not in config.given or values[n] is None}
         kept["relevance"] = bool(config.training.relevance)  # The new data alone would decide it.
@@ -87,26 +119,31 @@ class WarmStart(Initializer):
     ) -> EncodedDataset:
         if isinstance(data, PreparedFolder):
             self._check_folder(data)
-        dataset, origin = read_dataset(data, config, budget, self._model.encoder, public)
-        dataset = self._renumbered(dataset)
-        counts, names = dataset.stats.label_counts, dataset.label_names
-        check_trainable(dataset, origin, config.training.numeric, self._known)
+
+        def read(source: DataSource) -> EncodedDataset:
+            dataset, origin = read_dataset(source, config, budget, self._model.encoder, public)
+            dataset = self._renumbered(dataset)
+            check_trainable(dataset, origin, config.training.numeric, self._known)
+            if not config.training.numeric:
+                self._check_corrections(dataset, origin)
+            return dataset
+
         if config.training.numeric:
+            dataset = read_values(data, read)
             self._fit_to_scale(dataset)
             return dataset
-        if absent := [names[n] for n in np.flatnonzero(counts == 0)]:
-            log.warning(
-                f"{len(absent):,} of the model's labels, such as {printable(absent[0])}, have no "
-                "example here, so it will give them less often. Mix in some of the earlier data."
-            )
-        self._warn_of_corrections(dataset)
+        dataset = read(data)
         was_softmax, loss = self._model.head.activation == SOFTMAX, config.training.loss
         if self._known and was_softmax and loss and loss_named(loss).multi_label:
             self._level = self._softmax_level(dataset)
         return dataset
 
     def settings(self, config: Config, dataset: EncodedDataset) -> Training:
-        old, settings = self._model.training, super().settings(config, dataset)
+        if self._fixes_output(dataset) and not config.training.numeric:
+            epochs = min(max(_ADDITION_VISITS // len(dataset), defaults.EPOCHS), _MAX_EPOCHS)
+            config = replace(config, training=filled(config.training, epochs=epochs))
+        old = self._model.training
+        settings = super().settings(config, dataset)
         assert old.dim and settings.dim
         grows = settings.init == "zeros" and len(dataset.label_names) > self._known
         dim = filled(config.training, dim=max(old.dim, settings.dim) if grows else old.dim).dim
@@ -115,9 +152,16 @@ class WarmStart(Initializer):
     def task(self, stats: DatasetStats, settings: Training) -> Task:
         """The model's own, if that gives more freedom."""
         old, new = self._model.task, super().task(stats, settings)
-        if not old.min_labels and loss_named(settings.loss).multi_label:
-            return old
+        if loss_named(settings.loss).multi_label:
+            return widest(old, new)
         return MULTI_LABEL if old.max_labels > new.max_labels else new
+
+    def engine_settings(self, dataset: EncodedDataset, own: Training) -> Training:
+        old = self._model.training
+        is_alike = (own.loss, own.output_lr_scale) == (old.loss, old.output_lr_scale)
+        if is_alike and self._fixes_output(dataset):
+            return replace(own, output_lr_scale=0.0, bias=False)
+        return own
 
     def inherited_ids(self, dataset: EncodedDataset) -> NDArray[np.int32]:
         """New words move the buckets' ids up."""
@@ -161,7 +205,39 @@ class WarmStart(Initializer):
             first_column += table.shape[1]
         if settings.init == "zeros" and self._known < count <= state.output.shape[1]:
             _orthogonalize(state.output, known)
+        if self._known < count and self._fixes_output(dataset):
+            if settings.init != "zeros":  # These rows would start at zero, and stay there.
+                _start_apart(state.output, known, settings.seed)
+            # A new label's share of the new data says nothing of how common it is.
+            state.bias[self._known :] = state.bias[known].min()
         return state
+
+    def row_scales(
+        self, dataset: EncodedDataset, tfidf: TfidfTransform, settings: Training
+    ) -> RowScales:
+        """`step = evidence / (evidence + the earlier texts that had the row's id)`
+
+        The evidence grows with the new texts that have the id. Mistakes were picked for being
+        unusual, so what they share is no evidence about other texts.
+        """
+        scales = super().row_scales(dataset, tfidf, settings)
+        if scales.wanted or not self._known:
+            return scales
+        new = dataset.frequencies[tfidf.row_ids]
+        evidence = new.clip(1).astype(np.float64)
+        # With no margin a softmax stops once a new label wins, so it takes longer steps safely.
+        is_plain_softmax = self._model.head.activation == SOFTMAX and not settings.margin
+        adds_labels = len(dataset.label_names) > self._known
+        keeps_evidence = adds_labels and is_plain_softmax and len(tfidf.idf) > 0
+        if self._fixes_output(dataset) and not keeps_evidence:
+            may_be_picked = self._are_corrections or settings.numeric
+            evidence = np.ones(len(new)) if may_be_picked else np.sqrt(evidence)
+        steps = evidence / (evidence + self._earlier_frequencies(dataset)[tfidf.row_ids])
+        squared_weights = new * tfidf.idf**2 if len(tfidf.idf) else new
+        if squared_weights.any():  # A text's scores then move as far in a step as they usually do.
+            steps /= np.average(steps, weights=squared_weights)
+        scales.set_steps(steps.astype(np.float32))
+        return scales
 
     def label_counts(self, stats: DatasetStats) -> NDArray[np.int64]:
         old, counts = self._model.head.label_counts, stats.label_counts
@@ -173,10 +249,7 @@ class WarmStart(Initializer):
         )
 
     def frequencies(self, dataset: EncodedDataset) -> NDArray[np.int64]:
-        idf, frequencies = self._model.tfidf.idf, dataset.frequencies.copy()
-        earlier = np.exp(1 - idf) * (1 + self._earlier_texts()) - 1 if len(idf) else 1
-        frequencies[self.inherited_ids(dataset)] += np.rint(earlier).clip(1).astype(np.int64)
-        return frequencies
+        return dataset.frequencies + self._earlier_frequencies(dataset)
 
     def calibration_obstacle(self, dataset: EncodedDataset) -> str | None:
         """A model that was trained on these rows does better on them than it usually does."""
@@ -187,12 +260,25 @@ class WarmStart(Initializer):
         model, sample = self._sample(dataset)
         if not len(sample):
             return None
+        if self._are_corrections:
+            return f"these rows are mostly {self._path}'s mistakes"
         if not (calibration := model.calibration) or not calibration.precisions:
             return f"{self._path} may have been trained on these rows"
+        if self._keeps_loss and len(dataset) < _FEW_TO_CALIBRATE * calibration.examples:
+            return f"{self._path} was calibrated on many more rows"
         usual = calibration.precisions[-1]
         noise = math.sqrt(usual * (1 - usual) * (1 / len(sample) + 1 / calibration.examples))
-        seen = _accuracy(model, sample) > usual + _UNUSUAL * noise
+        seen = _accuracy(model, sample) > usual + max(_UNUSUAL * noise, _SEEN_GAIN * (1 - usual))
         return f"{self._path} seems to have been trained on these rows" if seen else None
+
+    def earlier_calibration(self, settings: Training) -> Fit | None:
+        """The model's own, since training began from the scores that it was fitted to."""
+        model = self._model
+        is_alike = (settings.loss, settings.margin) == (model.training.loss, model.training.margin)
+        if not model.calibration or not is_alike:
+            return None
+        scaling = Scaling(*model.head.rescaling, *model.head.bend)
+        return Fit(scaling, model.calibration, model.labels, model.head.odds)
 
     def checksum(self) -> int | None:
         return file.fingerprint(self._model)
@@ -202,8 +288,24 @@ class WarmStart(Initializer):
         return len(self._model.labels)
 
     def _earlier_texts(self) -> int:
-        """How many the model's idf came from: `rare_idf` is that of an id in one of them."""
-        return max(0, round(2 * np.exp(min(self._model.tfidf.rare_idf, 40) - 1)) - 1)
+        """How many texts the model has learned from."""
+        tfidf, counts = self._model.tfidf, self._model.head.label_counts
+        if not len(tfidf.idf):
+            return 0 if counts is None else int(counts.sum())
+        # `rare_idf` is the idf of an id that one text has.
+        return max(0, round(2 * np.exp(min(tfidf.rare_idf, 40) - 1)) - 1)
+
+    def _earlier_frequencies(self, dataset: EncodedDataset) -> NDArray[np.int64]:
+        """For each id, how many of the earlier texts had it."""
+        tfidf, texts = self._model.tfidf, self._earlier_texts()
+        if len(tfidf.idf):
+            earlier = np.exp(1 - tfidf.idf) * (1 + texts) - 1
+        else:  # By Zipf's law, since the commonest words come first.
+            is_word = tfidf.row_ids < len(self._model.encoder.vocabulary)
+            earlier = np.where(is_word, texts / (1 + tfidf.row_ids), 1)
+        frequencies = np.zeros(dataset.encoder.id_count, np.int64)
+        frequencies[self.inherited_ids(dataset)] = np.rint(earlier).clip(1)
+        return frequencies
 
     def _sample(self, dataset: EncodedDataset) -> tuple[Classifier, EncodedBatch]:
         """The model with the data set's ids, and some examples whose label it knows."""
@@ -222,16 +324,39 @@ class WarmStart(Initializer):
         scores = model.scores(sample.slice(0, max(1, _SCORES_AT_ONCE // self._known)).ids)
         return float(np.logaddexp.reduce(scores, axis=1).mean())
 
-    def _warn_of_corrections(self, dataset: EncodedDataset) -> None:
+    def _fixes_output(self, dataset: EncodedDataset) -> bool:
+        grows_tree = self._keeps_tree and len(dataset.label_names) > self._known
+        is_addition = len(dataset) < _ADDITION * self._earlier_texts()
+        return bool(self._known) and is_addition and not grows_tree
+
+    def _check_corrections(self, dataset: EncodedDataset, origin: str) -> None:
+        """Note whether the rows are mostly mistakes. Refuse those that would harm the model."""
         model, sample = self._sample(dataset)
         sample = sample.select(true_labels(sample.targets).lengths() > 0)
-        usual = model.calibration.precisions[-1:] if model.calibration else []
-        if len(sample) and (wrong := 1 - _accuracy(model, sample)) > 1 - min(usual, default=1) / 2:
-            log.warning(
-                f"{self._path} gets {wrong:.0%} of these rows wrong. Training on its mistakes "
-                "alone makes it worse on the texts that it had right. Add the corrected rows to "
-                "the earlier data, and train on all rows."
-            )
+        if not len(sample):
+            return
+        precisions = model.calibration.precisions if model.calibration else []
+        usual = precisions[-1] if precisions else 1.0
+        right = _accuracy(model, sample)
+        self._are_corrections = right < usual / 2
+
+        adds_labels = len(dataset.label_names) > self._known
+        old_words = dataset.frequencies[: len(self._model.encoder.vocabulary)].sum()
+        has_other_words = 2 * old_words < dataset.frequencies[: dataset.encoder.first_bucket].sum()
+        if right > _ONLY_MISTAKES * usual or adds_labels or has_other_words:
+            return
+        features = self._model.encoder.settings
+        has_ngrams = features.word_ngrams > 1 or any(features.char_ngrams or ())
+        if not has_ngrams or not len(self._model.tfidf.idf):
+            reason = "Only a model with n-grams and TF-IDF can learn mistakes alone"
+        elif len(dataset) > max(_FEW_CORRECTIONS, _CORRECTIONS_SHARE * self._earlier_texts()):
+            reason = "It cannot learn so many mistakes alone"
+        else:
+            return
+        raise UserError(
+            f"{self._path} gets {1 - right:.0%} of the rows in {origin} wrong. {reason} without "
+            "getting worse on other texts. Train on the earlier data and these rows together."
+        )
 
     def _fit_to_scale(self, dataset: EncodedDataset) -> None:
         """A regression whose values are far from the data's starts from the best straight line."""
@@ -243,8 +368,11 @@ class WarmStart(Initializer):
         residual = (true - slope * given).std() if len(true) >= _FEWEST_POINTS else deviation
         if not deviation or error <= max(deviation, _OTHER_SCALE * residual):
             return
+        is_few = len(dataset) <= _CORRECTIONS_SHARE * self._earlier_texts()
+        if is_few and error < _LARGEST_MISTAKE * given.std():
+            return
         self._line = slope, float(true.mean(dtype=float) - slope * given.mean())
-        log.warning(
+        log.info(
             f"{self._path} gives these texts about {given.mean():.3g}, but their values are about "
             f"{true.mean():.3g}. The new model is on their scale."
         )
@@ -262,7 +390,7 @@ class WarmStart(Initializer):
         words = dataset.encoder.vocabulary.words
         numbers = old.word_ids(keys_of(words))
         is_hashed = numbers >= len(old.vocabulary)
-        # A hidden word that has a row stays in its bucket, so the model keeps what it learned of it.
+        # A hidden word that has a row stays in its bucket, which holds what was learned of it.
         stays_hashed = is_hashed & np.isin(numbers, self._model.tfidf.row_ids)
         stays_hashed &= bool(old.settings.hide_rare_words)
         new = (numbers < 0) | (is_hashed & ~stays_hashed)
@@ -298,6 +426,16 @@ class WarmStart(Initializer):
 def _accuracy(model: Classifier, examples: EncodedBatch) -> float:
     best = model.rank(examples.ids, 1, 0.0)
     return float(is_correct(best, true_labels(examples.targets)).mean())
+
+
+def _start_apart(output: NDArray[np.float32], known: np.ndarray, seed: int) -> None:
+    """Give each new label a row of usual length, as far from the `known` ones as there is room."""
+    new = np.setdiff1d(np.arange(len(output)), known)
+    least_used = np.linalg.eigh(output[known].T @ output[known])[1][:, : len(new)].T
+    rows = np.random.default_rng(seed).standard_normal((len(new), output.shape[1]))
+    rows[: len(least_used)] = least_used
+    length = np.linalg.norm(output[known], axis=1).mean()
+    output[new] = rows * length / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
 def _orthogonalize(output: NDArray[np.float32], known: np.ndarray) -> None:
