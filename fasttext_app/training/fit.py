@@ -85,6 +85,8 @@ def fit(
     elif validation:
         held_out = [assessor.assess(model, validation.dataset)]
     calibration = assessor.calibration(held_out, is_soft=bool(folds and folds.sample.stats.soft))
+    if not calibrates and job.config.runtime.calibrate is None:
+        calibration = job.initializer.earlier_calibration(model.training)
     return Fitted(
         calibration.applied_to(model) if calibration else model,
         solution.epochs,

@@ -63,7 +63,8 @@ def solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> 
             state = _resumed(state, run, schedule, job)
 
     with group.failing_together():
-        engine = start_engine(runtime, settings, state.weights, problem.label_counts)
+        engine_settings = problem.engine_settings(settings)
+        engine = start_engine(runtime, engine_settings, state.weights, problem.label_counts)
 
     def current_model() -> Classifier:
         if live_state := getattr(engine, "live_state", None):
