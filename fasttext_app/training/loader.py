@@ -131,8 +131,9 @@ class StreamingLoader:
         self._threads = threads
         self.buffer_size = buffer_size
         self._spool = spool
+        self._revisits = collate.revisits
         self._visits = sum(segment.size for segment in segments)
-        if collate.revisits:
+        if self._revisits:
             self._visits = sum(int(visits_for(b.weights()).sum()) for b in read_segments(segments))
         self._kept: dict[tuple[int, int], tuple[int, int]] = {}  # See `_pieces`.
 
@@ -141,7 +142,7 @@ class StreamingLoader:
 
     def buffers(self, epoch: int, seen: int, seed: Sequence[int]) -> Iterator[ShuffleBuffer]:
         # Buffers with repeated visits differ in length, so the earlier ones must be made to count.
-        first, skipped = (0, seen) if self._collate.revisits else divmod(seen, self.buffer_size)
+        first, skipped = (0, seen) if self._revisits else divmod(seen, self.buffer_size)
         order = np.random.default_rng([*seed, epoch]).permutation(len(self._segments))
         makers = self._pieces(order.tolist(), first * self.buffer_size)
         pieces = ordered_map(operator.call, makers, self._threads)

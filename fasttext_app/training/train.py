@@ -17,6 +17,7 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.training.calibration.folds import plan_folds
 from fasttext_app.training.calibration.held_out import should_calibrate
 from fasttext_app.training.checkpoint import REFIT_FILE
+from fasttext_app.training.example_weights import typical_weight
 from fasttext_app.training.fit import Fitted, fit
 from fasttext_app.training.job import TrainingJob
 
@@ -97,7 +98,7 @@ def joined(dataset: EncodedDataset, validation: EncodedDataset, job: TrainingJob
 
     The validation data has no weights of its own, so each of its examples gets a typical one.
     """
-    weight = dataset.stats.weight / len(dataset)
+    weight = typical_weight(dataset)
 
     def weights(count: int) -> np.ndarray | None:
         return None if weight == 1 else np.full(count, weight, np.float32)

@@ -27,7 +27,10 @@ NEW_LABELS = ["animals"] * len(NEW_TEXTS)
 )
 def test_training_starts_from_the_models_scores(name):
     old = fasttext_app.load(FIXTURES / name)
-    new = fasttext_app.train(NEW_TEXTS, [old.labels[0]] * 32, init=FIXTURES / name, lr=1e-9)
+    # Each word is in three texts. A hidden one would change the idf of a fixture's few buckets.
+    spelled = [f"zebra {verb} okapi" for verb in ("grazes", "runs", "sleeps", "drinks")]
+    spelled = [" ".join([text] * times) for text in spelled for times in (1, 2, 3)] * 3
+    new = fasttext_app.train(spelled, [old.labels[0]] * 36, init=FIXTURES / name, lr=1e-9)
     texts = ["my parcel is late", "green car", "the card was charged"]
     assert new.labels == old.labels
     np.testing.assert_allclose(new.probabilities(texts), old.probabilities(texts), atol=0.02)
@@ -91,9 +94,10 @@ def test_a_softmax_over_many_labels_keeps_what_it_knew_under_ova(tmp_path):
     assert new.evaluate(test).precision_at_k > old.evaluate(test).precision_at_k - 0.02
 
 
-def test_labels_with_no_new_example_are_warned_of(model_file, caplog):
+def test_a_new_label_alone_can_be_validated_and_refitted(model_file):
     grown = fasttext_app.train(NEW_TEXTS, NEW_LABELS, init=model_file, valid=TEST, refit=True)
-    assert "8 of the model's labels" in caplog.text and grown.labels[-1] == "animals"
+    assert grown.predict("okapi").labels == ["animals"]
+    assert grown.evaluate(TRAIN).precision_at_k > 0.97
 
 
 @pytest.mark.parametrize(

@@ -39,10 +39,12 @@ def test_the_scales_follow_their_formula(tmp_path):
     rows = ["a,good good film,1", "a,good plot,2", "b,bad film,1", "c,film,0.5", "c,bad,0"]
     (path := tmp_path / "rows.csv").write_text("\n".join(["label,text,w", *rows]))
     reading = ReadOptions(weight_column="w")
-    scales, dataset, tfidf = scales_of(path, reading=reading, word_ngrams=1, char_ngrams=0)
+    scales, dataset, tfidf = scales_of(
+        path, reading=reading, word_ngrams=1, char_ngrams=0, hide_rare_words=False
+    )
     by_word = {"good": [3, 0, 0], "film": [1, 1, 0.5], "plot": [2, 0, 0], "bad": [0, 1, 0]}
     words = dataset.encoder.vocabulary.words.to_pylist()
-    counts = np.array([by_word[words[identity]] for identity in tfidf.row_ids]) * 5 / 4.5
+    counts = np.array([by_word[words[identity]] for identity in tfidf.row_ids])
     prior = counts.sum(axis=0) / counts.sum()
     shares = (counts + 2 * prior) / (counts.sum(axis=1, keepdims=True) + 2)
     steps = np.sqrt((shares * np.log(shares / prior)).sum(axis=1))
