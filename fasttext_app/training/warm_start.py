@@ -52,6 +52,7 @@ _ADDITION = 0.75  # With fewer rows than this share of the earlier texts, the ou
 _ADDITION_VISITS = 8000  # Examples × epochs. A sure mistake takes many short steps to correct.
 _MAX_EPOCHS = 40
 _ONLY_MISTAKES = 0.2  # Accuracy on such data, as a share of the model's usual accuracy.
+_USUAL_WITH_NONE = 0.6  # A model that may give no label stores no accuracy, so this stands in.
 _FEW_CORRECTIONS = 100  # The mistakes that any model can learn with no other rows.
 _CORRECTIONS_SHARE = 0.05  # A larger model can learn this share of its earlier texts.
 _FEW_TO_CALIBRATE = 0.25  # As a share of the examples that the model was calibrated on.
@@ -332,12 +333,17 @@ class WarmStart(Initializer):
     def _check_corrections(self, dataset: EncodedDataset, origin: str) -> None:
         """Note whether the rows are mostly mistakes. Refuse those that would harm the model."""
         model, sample = self._sample(dataset)
-        sample = sample.select(true_labels(sample.targets).lengths() > 0)
+        if model.task.min_labels:
+            sample = sample.select(true_labels(sample.targets).lengths() > 0)
         if not len(sample):
             return
-        precisions = model.calibration.precisions if model.calibration else []
-        usual = precisions[-1] if precisions else 1.0
-        right = _accuracy(model, sample)
+        if model.task.min_labels:
+            precisions = model.calibration.precisions if model.calibration else []
+            usual = precisions[-1] if precisions else 1.0
+            right = _accuracy(model, sample)
+        else:
+            usual = _USUAL_WITH_NONE
+            right = _accuracy_with_none(model, sample)
         self._are_corrections = right < usual / 2
 
         adds_labels = len(dataset.label_names) > self._known
@@ -426,6 +432,14 @@ class WarmStart(Initializer):
 def _accuracy(model: Classifier, examples: EncodedBatch) -> float:
     best = model.rank(examples.ids, 1, 0.0)
     return float(is_correct(best, true_labels(examples.targets)).mean())
+
+
+def _accuracy_with_none(model: Classifier, examples: EncodedBatch) -> float:
+    """The best label counts only if it passes its threshold. Otherwise the answer is no label."""
+    best, truth = model.rank(examples.ids, 1, 0.0), true_labels(examples.targets)
+    thresholds = model.calibration.thresholds if model.calibration else []
+    passes = weights_of(best) >= (np.take(thresholds, best.values) if thresholds else 0.5)
+    return float(np.where(passes, is_correct(best, truth), truth.lengths() == 0).mean())
 
 
 def _start_apart(output: NDArray[np.float32], known: np.ndarray, seed: int) -> None:

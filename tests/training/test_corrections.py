@@ -59,7 +59,7 @@ def test_a_label_is_added_from_its_own_rows_alone(bank):
 
 
 def test_too_many_mistakes_are_refused_and_train_with_the_earlier_data(bank):
-    with pytest.raises(UserError, match="100% of the rows .* the earlier data and these rows"):
+    with pytest.raises(UserError, match=r"100% of the rows .* the earlier data and these rows"):
         fasttext_app.train(*bank.mistakes, init=bank.path)
     both = (old + new for old, new in zip(bank.earlier, bank.mistakes, strict=True))
     model = fasttext_app.train(*both, init=bank.path)
@@ -79,6 +79,24 @@ def test_a_model_with_nowhere_to_keep_corrections_refuses_them(settings, tmp_pat
     old, data = fasttext_app.train(TRAIN, **settings), examples_of(TEST)
     with pytest.raises(UserError, match="n-grams and TF-IDF"):
         fasttext_app.train(*rows_of(data, ~right(old, data)), init=saved(old, tmp_path))
+
+
+def test_false_alarms_are_corrected_without_silencing_the_model(tmp_path):
+    texts, labels = examples_of(unpacked("zh_waimai/train.txt", tmp_path))
+    truth = np.array(labels) == labels[0]
+    flags = [["flag"] if each else [] for each in truth[:4000]]
+    old = fasttext_app.train(texts[:4000], flags, threads=1)
+
+    def flagged(model, rows):
+        return np.array([bool(each.labels) for each in model.predict([texts[n] for n in rows])])
+
+    new, test = np.arange(4000, 6500), np.arange(6500, len(texts))
+    alarms = new[flagged(old, new) & ~truth[new]][:80]
+    corrections = [texts[n] for n in alarms], [[]] * len(alarms)
+    model = fasttext_app.train(*corrections, init=saved(old, tmp_path))
+    assert flagged(model, alarms).mean() < 0.15
+    before, after = ((flagged(each, test) == truth[test]).mean() for each in (old, model))
+    assert after > before - 0.005
 
 
 def test_a_regression_is_not_rescaled_to_its_worst_errors(tmp_path):

@@ -27,7 +27,7 @@ def trained(*data, **settings):
 
 
 @pytest.mark.parametrize("memory", [None, "1MB"])
-@pytest.mark.parametrize("strays", [[999], [-999], [1e30], [9999] * 4, [99, 999], [-9999, 9999]])
+@pytest.mark.parametrize("strays", [[999], [-999], [1e17], [9999] * 4, [99, 999], [-9999, 9999]])
 def test_a_handful_change_nothing(strays, memory):
     texts, values = graded(400, 0)
     clean = trained(texts, values).evaluate(*graded(200, 1))

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 import fasttext_app
+from fasttext_app.api.arguments import source_of
 from fasttext_app.config import Config
-from fasttext_app.io.memory import read_memory
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.training.job import TrainingJob
 from fasttext_app.training.problem import Problem
@@ -63,7 +63,7 @@ def test_a_regression_fits_its_heavy_row_and_the_others():
 def test_an_epoch_gives_each_row_its_weight_and_can_be_resumed(memory):
     weights = heavy(8, 30)
     job = TrainingJob(Config.load(memory=memory))
-    dataset = job.read(read_memory(table(weights), None, ReadOptions(weight_column="w")))
+    dataset = job.read(source_of(table(weights), None, ReadOptions(weight_column="w")))
     loader = Problem(dataset, job).start()[0]
 
     def steps(seen):
