@@ -32,9 +32,13 @@ _MIN_ORDINARY = 15  # Fewer values do not show what is ordinary.
 _HANDFUL = 5  # Examples.
 _HANDFUL_SHARE = 0.002  # In large data, a handful is this share of the examples.
 _MAX_CODES = 3  # Different numbers at one end, such as 997, 998 and 999.
-# On a fine scale, a repeated number is stray beyond a narrower gap: -1 among ratings of 1.0 to 5.0.
-_FINE_SCALE = 20  # Different values.
-_NARROW_GAP = 0.5  # Times the range of the ordinary values.
+_MIN_REPEATS = 4  # Of a code.
+# The gap before a code, times the range of the ordinary values. It depends on how they are spaced.
+_CODE_GAP_IF_FINE = 0.5  # Ratings from 1.0 to 5.0.
+_CODE_GAP_IF_EVEN = 1  # Grades from 0 to 4.
+_CODE_GAP_IF_UNEVEN = 30  # Prices of 1, 10 and 100.
+_MISSING = -1  # It is a code even with no gap, if it is the only negative value.
+_MIN_TOP_GRADE = 3  # A scale that ends lower, such as -1, 0 and 1, may well include it.
 
 
 def read_values(data: DataSource, read: Callable[[DataSource], EncodedDataset]) -> EncodedDataset:
@@ -84,14 +88,13 @@ def _without_strays(dataset: EncodedDataset, place: Callable[[bool], str]) -> En
         if not count:
             continue
         found = (
-            f"{place(is_high)}: the value {values[-1 if is_high else 0]:g} is far from the "
+            f"{place(is_high)}: the value {values[-1 if is_high else 0]:g} lies apart from the "
             f"others, which run from {lowest:g} to {highest:g}."
         )
         if count > _handful(len(values)):
             raise UserError(
                 f"{found} {count:,} rows have such a value. If it stands for a missing value, "
-                "remove those rows. If it is true, put the values on a scale without that gap, "
-                "such as their ranks."
+                "remove those rows. If it is true, train on the values' ranks instead."
             )
         log.info(f"{found} Ignoring the {count:,} of {len(values):,} rows that have such a value.")
 
@@ -119,6 +122,11 @@ def _count_strays(rising: NDArray[np.float64]) -> tuple[int, int]:
         low = _count_beyond_gap(-rising[: len(rising) - high][::-1], len(rising))
         if low >= guess:
             break
+    ordinary = rising[low : len(rising) - high]
+    negative = ordinary[ordinary < 0]
+    is_code = (negative == _MISSING).all() and ordinary.max(initial=0) >= _MIN_TOP_GRADE
+    if is_code and _MIN_REPEATS <= len(negative) <= _MAX_SHARE * len(rising):
+        low += len(negative)
     return low, high
 
 
@@ -130,12 +138,16 @@ def _count_beyond_gap(rising: NDArray[np.float64], examples: int) -> int:
     ranges = values[:-1] - values[:1]
     below = counts.cumsum()[:-1]
     above = len(rising) - below
-    different_below = np.arange(1, len(values))
-    different_above = len(values) - different_below
+    different_above = np.arange(len(gaps), 0, -1)
+    widest_below = np.append(0, np.maximum.accumulate(gaps))[:-1]
 
-    is_wide = gaps > _WIDE_GAP * ranges
-    is_narrow = (gaps > _NARROW_GAP * ranges) & (different_below >= _FINE_SCALE)
-    are_codes = (different_above <= _MAX_CODES) & (above > _MAX_CODES * different_above)
-    is_stray = (is_wide & (above <= _handful(examples))) | (are_codes & (is_wide | is_narrow))
+    code_gaps = np.select(
+        [10 * widest_below <= ranges, 3 * widest_below <= ranges],
+        [_CODE_GAP_IF_FINE, _CODE_GAP_IF_EVEN],
+        _CODE_GAP_IF_UNEVEN,
+    )
+    are_codes = (different_above <= _MAX_CODES) & (above >= _MIN_REPEATS * different_above)
+    is_stray = are_codes & (gaps > code_gaps * ranges)
+    is_stray |= (above <= _handful(examples)) & (gaps > _WIDE_GAP * ranges)
     is_stray &= (ranges > 0) & (below >= _MIN_ORDINARY) & (above <= _MAX_SHARE * examples)
     return int(above[is_stray].max(initial=0))

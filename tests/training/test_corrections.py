@@ -92,7 +92,8 @@ def test_false_alarms_are_corrected_without_silencing_the_model(tmp_path):
 
     new, test = np.arange(4000, 6500), np.arange(6500, len(texts))
     alarms = new[flagged(old, new) & ~truth[new]][:80]
-    corrections = [texts[n] for n in alarms], [[]] * len(alarms)
+    missed = new[~flagged(old, new) & truth[new]][0]
+    corrections = [texts[n] for n in (*alarms, missed)], [*[[]] * len(alarms), ["flag"]]
     model = fasttext_app.train(*corrections, init=saved(old, tmp_path))
     assert flagged(model, alarms).mean() < 0.15
     before, after = ((flagged(each, test) == truth[test]).mean() for each in (old, model))

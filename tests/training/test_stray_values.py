@@ -36,13 +36,13 @@ def test_a_handful_change_nothing(strays, memory):
     assert found.pearson > clean.pearson - 0.005 and found.rmse < clean.rmse + 0.03
 
 
-@pytest.mark.parametrize(("code", "noise"), [(9999, 0), (-99, 0), (-5, 0.1)])
+@pytest.mark.parametrize(("code", "noise"), [(9999, 0), (-99, 0), (-5, 0.1), (-1, 0), (9, 0)])
 def test_a_repeated_code_is_refused_with_its_line(code, noise, tmp_path):
     texts, values = graded(400, 0)
     values += np.random.default_rng(0).normal(0, noise, 400)
     values[7::20] = code
     coded = written(tmp_path / "coded.csv", texts, values)
-    message = f"coded.csv, line 9: the value {code} is far .* 20 rows"
+    message = f"coded.csv, line 9: the value {code} lies apart .* 20 rows"
     with pytest.raises(UserError, match=message):
         trained(coded)
     with pytest.raises(UserError, match=message):
@@ -65,10 +65,19 @@ def test_one_does_not_move_a_warm_start_to_its_scale(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "prices", [[1, 10, 100, 1000, 10_000], [0, 0, 0, 0, 500], [1, 2, 3, 4, 5000]]
+    ("prices", "spread"),
+    [
+        ([1, 10, 100, 1000, 10_000], 0),
+        ([1, 10, 100, 1000, 10_000], 0.2),
+        ([0, 0, 0, 0, 500], 0),
+        ([1, 2, 3, 4, 5000], 0.2),
+        ([-1, 0, 0, 0, 1], 0),
+    ],
 )
-def test_skewed_values_are_all_learned(prices):
+def test_skewed_values_are_all_learned(prices, spread):
     texts, grades = graded(600, 0)
-    values = np.take(prices, grades.astype(int)) * np.random.default_rng(0).lognormal(0, 0.2, 600)
+    values = np.take(prices, grades.astype(int)) * np.random.default_rng(0).lognormal(
+        0, spread, 600
+    )
     found = trained(texts, values).predict("superb w1 w2 w3").value
     assert found == pytest.approx(prices[-1], rel=0.25)
