@@ -56,7 +56,7 @@ def prepare_folder(
             builder.reuse(data, encoder, label_names)
         else:
             builder.fit(data, encoder)
-        dataset, count = _write(draft, builder, shards, numeric)
+        dataset, count = _write(draft, builder, shards, numeric, encoder)
         if label_names is None:
             check_trainable(dataset, builder.origin, numeric)
     targets = "values" if numeric else f"{len(builder.label_names):,} labels"
@@ -80,7 +80,7 @@ def _check_destination(folder: Path, shards: int | None) -> None:
 
 
 def _write(
-    folder: Path, builder: DatasetBuilder, count: int | None, numeric: bool
+    folder: Path, builder: DatasetBuilder, count: int | None, numeric: bool, earlier: Encoder | None
 ) -> tuple[EncodedDataset, int]:
     """Write `count` shards, or as many as suit the size, then the manifest. Say how many."""
     writer, examples = DatasetWriter(builder.encoder), builder.examples
@@ -109,5 +109,5 @@ def _write(
         shards[name] = ShardInfo(wanted, fingerprint % 2**32)
     dataset = writer.dataset([], builder.label_names)
     dataset = replace(dataset, text_columns=builder.text_columns)
-    write_manifest(folder, dataset, shards, numeric)
+    write_manifest(folder, dataset, shards, numeric, earlier)
     return dataset, count

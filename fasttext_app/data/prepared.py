@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
@@ -37,6 +38,7 @@ from fasttext_app.features.vocabulary import (
 )
 from fasttext_app.io.tfrecord import Records, read_framed
 from fasttext_app.io.values import VALUE, values_of
+from fasttext_app.native import arrow
 from fasttext_app.native.crc import crc32c
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import Ragged, compress, take
@@ -56,6 +58,7 @@ _KEYS_BEFORE_THE_CHECKSUM = {
     "checksums",
     "text_columns",
 }
+_MAX_MISTAKEN_SHARE = 0.1  # Of the new rare words, so many may be taken for a known word.
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
 
 
@@ -79,7 +82,8 @@ class PreparedFolder:
     text_columns: tuple[str, ...]
     numeric: bool = False  # Whether its records hold a regression's values.
     label_values: NDArray[np.float32] | None = None  # For a regression on numbered labels.
-    read_as: Encoder | None = None  # One with fewer words, whose ids `open` gives instead.
+    prepared_for: int | None = None  # The checksum of the words of its `--init` model.
+    read_as: Encoder | None = None  # One with other words, whose ids `open` gives instead.
 
     def for_model(self, numeric: bool) -> "PreparedFolder":
         """A regression can also learn from labels that are all numbers, such as 1 to 5."""
@@ -110,12 +114,35 @@ class PreparedFolder:
         return replace(self, read_as=encoder)
 
     def for_training(self, config: Config, earlier: Encoder | None = None) -> "PreparedFolder":
-        """A folder of an earlier release spells its rare words. A new model hides them.
+        """The folder with the words that a model trained on it should spell.
 
         `earlier` is the encoder of a model that this is more data for. Its words stay spelled.
         """
-        if self.encoder.settings.hide_rare_words is not None:
-            return self
+        hides = self.encoder.settings.hide_rare_words
+        if hides is None:
+            return self._hiding_rare_words(config, earlier)
+        if hides and earlier and self.prepared_for != _checksum_of_words(earlier):
+            return self._spelling(earlier.vocabulary)
+        return self
+
+    def _spelling(self, known: Vocabulary) -> "PreparedFolder":
+        """With the `known` words that the folder hashed. A word is recognised by its bucket."""
+        own, buckets = self.encoder.vocabulary, self.encoder.settings.oov_buckets
+        ids = self.encoder.word_ids(known.keys)
+        lacking = np.flatnonzero(own.index.find(known.keys) < 0)
+        if len(lacking) > _MAX_MISTAKEN_SHARE * buckets:
+            raise UserError(
+                f"{self.path} hides rare words that the --init model knows. Give the raw text, or "
+                "prepare it with that --init."
+            )
+        lacking = lacking[self.frequencies[ids[lacking]] > 0]
+        firsts = np.unique(ids[lacking], return_index=True)[1]  # A bucket's commonest word.
+        added = known.words.take(arrow.from_numpy(np.sort(lacking[firsts])))
+        vocabulary = Vocabulary(pa.concat_arrays([own.words, added]))
+        return replace(self, read_as=replace(self.encoder, vocabulary=vocabulary))
+
+    def _hiding_rare_words(self, config: Config, earlier: Encoder | None) -> "PreparedFolder":
+        """For a folder of an earlier release, which spells every word."""
         settings = replace(self.encoder.settings, hide_rare_words=config.features.hide_rare_words)
         settings = replace(settings, hide_rare_words=settings.hides_rare_words)
         if not settings.hide_rare_words:
@@ -198,7 +225,10 @@ class PreparedFolder:
         """For each stored id, that of `read_as`, or -1."""
         assert self.read_as
         buckets = np.arange(len(self.read_as.vocabulary), self.read_as.id_count, dtype=np.int32)
-        return np.append(self.read_as.word_ids(self.encoder.vocabulary.keys), buckets)
+        ids = np.append(self.read_as.word_ids(self.encoder.vocabulary.keys), buckets)
+        stored = self.encoder.word_ids(self.read_as.vocabulary.keys)
+        ids[stored] = np.arange(len(stored))  # A word that the folder hashed takes its bucket over.
+        return ids
 
     def _targets(self, labels: Ragged) -> Ragged:
         is_one_each = len(labels.values) == len(labels)
@@ -240,8 +270,13 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def write_manifest(
-    folder: Path, dataset: EncodedDataset, shards: dict[str, ShardInfo], numeric: bool
+    folder: Path,
+    dataset: EncodedDataset,
+    shards: dict[str, ShardInfo],
+    numeric: bool,
+    earlier: Encoder | None,
 ) -> None:
+    """`earlier` is the encoder of a model whose words the folder spells, however rare."""
     stats = dataset.stats
     ids = np.flatnonzero(dataset.frequencies)
     frequencies: dict[str, np.ndarray] = {
@@ -267,6 +302,7 @@ def write_manifest(
         "examples": stats.examples,
         "features": asdict(dataset.encoder.settings),
         "numeric": numeric,
+        "prepared_for": _checksum_of_words(earlier) if earlier else None,
         "text_columns": dataset.text_columns,
         "shards": {name: asdict(shard) for name, shard in shards.items()},
         "checksums": {name: _checksum(content) for name, content in files.items()},
@@ -296,6 +332,7 @@ def read_manifest(folder: Path) -> PreparedFolder:
             raise ValueError("its list of shards is wrong")
         columns = tuple(map(str, description["text_columns"]))
         numeric = bool(description["numeric"])
+        prepared_for = description["prepared_for"]
 
     def content(name: str) -> bytes:
         data = (folder / name).read_bytes()
@@ -322,7 +359,17 @@ def read_manifest(folder: Path) -> PreparedFolder:
         frequencies = np.zeros(encoder.id_count, np.int64)
         frequencies[stored["ids"]] = stored["counts"]
         stats = _stats(stored, examples, len(names), numeric) if "label_counts" in stored else None
-    return PreparedFolder(folder, encoder, names, frequencies, shards, stats, columns, numeric)
+    return PreparedFolder(
+        folder,
+        encoder,
+        names,
+        frequencies,
+        shards,
+        stats,
+        columns,
+        numeric,
+        prepared_for=prepared_for,
+    )
 
 
 def _stats(
@@ -351,6 +398,7 @@ def _migrated(description: dict[str, Any]) -> dict[str, Any]:
     is_soft = description["version"] == 3
     return {
         "numeric": False,
+        "prepared_for": None,
         "text_columns": [],
         **description,
         "features": features,
@@ -371,6 +419,10 @@ def _verify(description: dict[str, Any]) -> None:
 
 def _checksum_of_manifest(description: dict[str, Any]) -> int:
     return _checksum(json.dumps(description, sort_keys=True).encode())
+
+
+def _checksum_of_words(encoder: Encoder) -> int:
+    return crc32c(encoder.vocabulary.to_lines(), 0)
 
 
 def _checksum(content: bytes) -> int:

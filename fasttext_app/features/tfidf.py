@@ -377,8 +377,8 @@ def _write_counted_bag(
         used, added, added_squares = _weigh(
             some, counts[at:], entries, shift, first_row, tfidf, rare_idf, rows, weights, used
         )
-        total += added
-        squares += added_squares
+        total += np.float64(added)
+        squares += np.float64(added_squares)
     _combine(weights[:used], combiner, total, math.sqrt(squares))
     return used
 
@@ -426,5 +426,5 @@ def write_weights(
                 used, total, squares = _weigh(
                     some, counts, entries, shift, first_row, tfidf, rare_idf, rows, weights, used
                 )
-            _combine(weights[first:used], plan[bag + 2], total, math.sqrt(squares))
+            _combine(weights[first:used], plan[bag + 2], np.float64(total), math.sqrt(squares))
         offsets[text + 1] = used

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import fasttext_app
 from fasttext_app.config import Config
 from fasttext_app.data.build import DatasetBuilder
+from fasttext_app.data.prepared import read_manifest
 from fasttext_app.io.memory import read_memory
 from fasttext_app.loading import load_classifier
 from fasttext_app.native import arrow
@@ -132,3 +133,21 @@ def test_a_stored_folder_of_version_4_has_the_ids_of_its_text():
     assert model.info()["settings"]["hide_rare_words"] and model.info()["words"] == 2
     texts = [f"{word} thing {end}" for word in ("good", "bad") for end in ("one", "two")]
     assert model.evaluate(folder) == model.evaluate([*texts, "good"], [*"aabba"])
+
+
+@pytest.mark.parametrize("is_for_the_model", [False, True])
+def test_a_folder_teaches_the_words_that_it_hides_and_a_model_knows(is_for_the_model, tmp_path):
+    settings = {"char_ngrams": 0, "word_ngrams": 1, "calibrate": False}
+    texts = [f"{word} {number}" for word in ("alpha", "omega") for number in range(4)]
+    fasttext_app.train(texts, [*"aaaabbbb"], **settings).save(tmp_path / "first")
+    more = ["alpha"] * 50 + ["omega"] * 50, ["b"] * 50 + ["a"] * 50
+    origin = (
+        {"init": tmp_path / "first"} if is_for_the_model else {"char_ngrams": 0, "word_ngrams": 1}
+    )
+    fasttext_app.prepare(*more, out=tmp_path / "folder", **origin)
+    config = Config.load()
+    earlier = load_classifier(tmp_path / "first").encoder
+    dataset = read_manifest(tmp_path / "folder").for_training(config, earlier).open(1)
+    words = dataset.encoder.vocabulary.words.to_pylist()
+    assert sorted(words) == ["alpha", "omega"]
+    assert dataset.frequencies[:2].tolist() == [50, 50] and dataset.frequencies.sum() == 100
