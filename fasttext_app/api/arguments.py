@@ -4,14 +4,16 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from fasttext_app.errors import UserError, checked, wrong_type
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.examples import labelled
+from fasttext_app.io.formats import FORMATS, format_of
 from fasttext_app.io.memory import is_frame, read_labelled_frame, read_memory
 from fasttext_app.io.options import ReadOptions
+from fasttext_app.storage.compression import COMPRESSIONS
 
 if TYPE_CHECKING:
     from fasttext_app.data.sources import DataSource
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 Data = Any  # A path, a list of paths, a table, or texts.
 _DATA = "paths, a table, or a list of texts and a list of labels"
+_FILE_NAME = re.compile(r"\S+\.\w{2,8}|\w+://\S+|\S+/\*+")  # With an extension, a URL, or a glob.
 
 
 def is_path(item: Any) -> bool:
@@ -102,8 +105,21 @@ def text_paths(data: Data) -> list[Any]:
 
 
 def _names_a_file(item: Any) -> bool:
-    """A mistyped name counts too, so that it is reported and not read as a text."""
-    return is_path(item) and bool(os.path.lexists(item) or re.fullmatch(r"\S+\.\w{2,8}", str(item)))
+    """A mistyped name counts too, so that it is reported and not read as a text.
+
+    A web address may well be a text to classify, so it is fetched only if it names a data file.
+    """
+    if not is_path(item):
+        return False
+    name = os.fspath(item)
+    if name.startswith(("http://", "https://")):
+        path = PurePath(name.partition("?")[0])
+        return bool(FORMATS[format_of(path)].reader) or path.suffix in (
+            ".txt",
+            ".zip",
+            *COMPRESSIONS,
+        )
+    return os.path.lexists(name) or bool(_FILE_NAME.fullmatch(name))
 
 
 def validation_of(valid: Data, reading: ReadOptions) -> "DataSource":

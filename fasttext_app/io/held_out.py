@@ -48,8 +48,8 @@ def check_one_split(origin: str, named: list[tuple[InputFile, PurePath]], prefix
         return [prefix + name for name in _as_glob(to_type.get(split, []), others)]
 
     train = ["fasttext-app", "train", *arguments("train" if "train" in found else None)]
-    for name in arguments("valid"):
-        train += ["--valid", name]
+    for argument in arguments("valid"):
+        train += ["--valid", argument]
     commands = [[*train, "--out", "model.safetensors"]]
     if "test" in found:
         commands.append(["fasttext-app", "evaluate", "model.safetensors", *arguments("test")])

@@ -1,6 +1,7 @@
 """Shards of CSV and TSV. They are written in UTF-8, with the delimiter that they came with."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from io import BufferedReader
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -24,7 +25,7 @@ class DelimitedCodec(ShardCodec):
     def _written(self) -> Sequence[Field]:
         return self._kept or self._columns
 
-    def _read(self, file: BinaryIO) -> Iterator[tuple[Chunk, int]]:
+    def _read(self, file: BufferedReader) -> Iterator[tuple[Chunk, int]]:
         form = FORMATS[format_of(self.shard.name)]
         table = form.read(file, self._origin, self.options.reading())
         if not table.names:

@@ -32,7 +32,7 @@ _CODECS = {
     "csv": DelimitedCodec,
     "tsv": DelimitedCodec,
 }
-_ROWS_AT_ONCE = 2**14  # Each row needs a vector and scores, however short its text is.
+ROWS_AT_ONCE = 2**14  # Each row needs a vector and scores, however short its text is.
 
 Filter = Callable[[np.ndarray, np.ndarray], np.ndarray]  # From scores and lines, which are kept.
 
@@ -77,7 +77,8 @@ class BatchScorer:
     def scores_by_line(self, batch: Batch, passes: Filter | None) -> Scores:
         """The threshold is for the lines. The scores are those of what is left of each text."""
         lines = Lines(batch)
-        texts, kept = lines.passing(self.scores(lines.batch, passes).kept)
+        passed = [self.scores(part, passes).kept for part in lines.batches(ROWS_AT_ONCE)]
+        texts, kept = lines.passing(np.concatenate(passed))
         scores = self.scores(replace(batch, texts=pc.coalesce(texts, batch.texts)), None)
         return scores._replace(kept=kept, texts=texts)
 
@@ -89,8 +90,8 @@ class BatchScorer:
 
 def _few_rows(batches: Iterable[Batch]) -> Iterator[Batch]:
     for batch in batches:
-        for start in range(0, max(len(batch), 1), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
+        for start in range(0, max(len(batch), 1), ROWS_AT_ONCE):
+            rows = slice(start, start + ROWS_AT_ONCE)
             yield Batch(batch.texts[rows], batch.labels[rows], batch.origin, batch.lines[rows])
 
 

@@ -6,6 +6,7 @@ Python's `json`, which can say what is wrong with each.
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from io import BufferedReader
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
@@ -42,7 +43,7 @@ class _Originals(NamedTuple):
 class JsonLinesCodec(ShardCodec):
     _types: dict[Field, pa.DataType] | None = None  # For pyarrow, if it can read these fields.
 
-    def _read(self, file: BinaryIO) -> Iterator[tuple[bytes, int]]:
+    def _read(self, file: BufferedReader) -> Iterator[tuple[bytes, int]]:
         blocks = read_blocks(file, self._origin, check=False)
         for block in blocks:
             if not self._texts and (objects := list(_objects(block.data))):

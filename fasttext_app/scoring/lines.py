@@ -1,5 +1,6 @@
 """The lines of texts, for `--by-line`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,15 +13,22 @@ from fasttext_app.native import arrow
 
 
 class Lines:
-    """`batch` has those to judge, which are the ones that are not blank."""
+    """The lines to judge are those that are not blank."""
 
     def __init__(self, texts: Batch) -> None:
         lists = pc.split_pattern(texts.texts, "\n")  # Even an empty text has a line.
-        self._lines, self._offsets = lists.flatten(), arrow.to_numpy(lists.offsets)
-        numbers = texts.lines.repeat(np.diff(self._offsets))
-        every = replace(texts, texts=self._lines, labels=no_labels(len(numbers)), lines=numbers)
-        self._judged = ~every.blank()
-        self.batch = every.select(self._judged)
+        self._texts = texts
+        self._lines = lists.flatten()
+        self._offsets = arrow.to_numpy(lists.offsets)
+        self._judged = ~replace(texts, texts=self._lines).blank()
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        """Those to judge, from `size` lines at a time. Each has the number of its text's row."""
+        for start in range(0, max(len(self._lines), 1), size):
+            judged = self._judged[start : start + size]
+            lines = self._lines[start : start + size].filter(arrow.from_numpy(judged))
+            rows = np.searchsorted(self._offsets, start + np.flatnonzero(judged), "right") - 1
+            yield Batch(lines, no_labels(len(lines)), self._texts.origin, self._texts.lines[rows])
 
     def passing(self, passed: NDArray[np.bool_]) -> tuple[pa.Array, NDArray[np.bool_]]:
         """Each text without the lines that failed, and whether it has a line that passed.
@@ -28,11 +36,12 @@ class Lines:
         Blank lines go with the line before them. A text that loses a line also loses any line
         breaks at its ends. One that loses none is null.
         """
-        failed, firsts = np.zeros_like(self._judged), self._offsets[:-1]
+        firsts = self._offsets[:-1]
+        failed = np.zeros_like(self._judged)
         failed[self._judged] = ~passed
         leads = self._judged.copy()
         leads[firsts] = True
-        kept = ~failed[leads][leads.cumsum() - 1]
+        kept = ~failed[leads][leads.cumsum(dtype=np.int32) - 1]
         lines = self._lines.filter(arrow.from_numpy(kept))
         lists = arrow.lists(lines, arrow.offsets_of(kept)[self._offsets])
         texts = pc.ascii_trim(pc.binary_join(lists, arrow.string("\n")), "\r\n")

@@ -1,6 +1,7 @@
 """Shards of Parquet."""
 
 from collections.abc import Iterable, Iterator
+from io import BufferedReader
 from typing import BinaryIO
 
 import numpy as np
@@ -24,7 +25,7 @@ _STRINGS = {
 class ParquetCodec(ShardCodec):
     _schema = pa.schema([])
 
-    def _read(self, file: BinaryIO) -> Iterator[tuple[pa.RecordBatch, int]]:
+    def _read(self, file: BufferedReader) -> Iterator[tuple[pa.RecordBatch, int]]:
         reader = ParquetReader(file)
         schema = reader.schema
         self._choose(schema_fields(schema))

@@ -62,8 +62,12 @@ class ScoreOptions:
         self.reading()  # It checks the dialect.
 
     def reading(self) -> ReadOptions:
-        columns = {"text_column": self.text_column, "keep": self.keep}
-        return ReadOptions(**columns, **self.dialect, model_columns=self.model_columns)
+        return ReadOptions(
+            text_column=self.text_column,
+            keep=self.keep,
+            model_columns=self.model_columns,
+            **self.dialect,
+        )
 
     @property
     def filters(self) -> bool:

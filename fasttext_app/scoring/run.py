@@ -1,9 +1,10 @@
 """A scoring job from start to end."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from fasttext_app.io.partitions import partitions_of
 from fasttext_app.loading import load_classifier
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.scoring.cluster import RayCluster
-from fasttext_app.scoring.job import BatchScorer, ScoringJob, open_shard
+from fasttext_app.scoring.job import ROWS_AT_ONCE, BatchScorer, ScoringJob, open_shard
 from fasttext_app.scoring.jsonl import check_fields_exist
 from fasttext_app.scoring.lines import Lines
 from fasttext_app.scoring.plan import REJECTED, Cutoff, InputShard, ScoreOptions, plan_shards
@@ -134,12 +135,13 @@ def top_cutoff(
     values = np.empty(0)
     largest_key = 1.0
 
-    def judged(rows: ShardBatch) -> Batch:
-        return Lines(rows.batch).batch if options.by_line else rows.batch
+    def judged(rows: ShardBatch) -> Iterable[Batch]:
+        return Lines(rows.batch).batches(ROWS_AT_ONCE) if options.by_line else [rows.batch]
 
     def candidates() -> Iterator[tuple[np.ndarray, Batch]]:
         for shard in (shards[at] for at in random.permutation(len(shards))[:SAMPLE_SHARDS]):
-            for batch, _ in open_shard(shard, options, lambda rejection: None).map(judged, threads):
+            pieces = open_shard(shard, options, lambda rejection: None).map(judged, threads)
+            for batch in chain.from_iterable(batches for batches, _ in pieces):
                 drawn = random.random(len(batch))
                 yield drawn[drawn <= largest_key], batch.select(drawn <= largest_key)
 

@@ -7,6 +7,7 @@ reports the faults in order, and compresses and writes.
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from io import BufferedReader
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
@@ -105,7 +106,7 @@ class ShardCodec:
     def write(self, parts: Iterable[Any], file: BinaryIO) -> None:
         raise NotImplementedError
 
-    def _read(self, file: BinaryIO) -> Iterator[tuple[Any, int]]:
+    def _read(self, file: BufferedReader) -> Iterator[tuple[Any, int]]:
         """Pieces of the file, each with its number of lines. This also chooses the fields."""
         raise NotImplementedError
 

@@ -67,14 +67,17 @@ def table_contents(place: Place, relative: PurePath) -> set[PurePath] | TableCop
         table = deltalake.DeltaTable(place.url)
         files = pa.table(table.get_add_actions())
         names = [PurePosixPath(unquote(name)) for name in files["path"].to_pylist()]
-        has_vectors = "deletion_vector" in files.column_names and (
-            files["deletion_vector"].null_count < len(files)
-        )
-        if not has_vectors and _has_plain_names(table, names):
+        if not _has_deletion_vectors(table, files) and _has_plain_names(table, names):
             return {place.location / name for name in names}
         size = sum(files["size_bytes"].to_pylist())
         checksum = zlib.crc32(f"{table.metadata().id} {table.version()}".encode())
         return TableCopy(place, relative / "table.parquet", table.version(), size, checksum)
+
+
+def _has_deletion_vectors(table: Any, files: Any) -> bool:
+    if "deletion_vector" in files.column_names:
+        return files["deletion_vector"].null_count < len(files)
+    return "deletionVectors" in (table.protocol().reader_features or ())
 
 
 def _has_plain_names(table: Any, files: list[PurePosixPath]) -> bool:

@@ -15,6 +15,7 @@ import pytest
 
 import fasttext_app
 from fasttext_app import UserError
+from fasttext_app.api.arguments import texts_of
 from fasttext_app.io.inputs import read_examples
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.parquet import ParquetReader
@@ -120,6 +121,14 @@ def test_the_proxy_variables_are_obeyed(site, folder, monkeypatch):
     assert examples(f"{site}/a.csv") == [("proxied", ["x"])]
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     assert examples(f"{site}/a.csv") == ROWS
+
+
+def test_web_addresses_in_a_list_of_texts_are_not_fetched(site, folder):
+    def texts(*items):
+        return [text for text, _ in pairs_of(texts_of(items, ReadOptions(), "unlabelled"))]
+
+    assert texts(f"{site}/403.html") == [f"{site}/403.html"]
+    assert texts(f"{site}/a.csv") == ["one", "two"]
 
 
 def test_a_folder_on_a_store(folder):

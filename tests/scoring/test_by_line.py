@@ -33,7 +33,8 @@ def plain_passing(text):
 @given(st.lists(st.text("ax \r\n\u3000", max_size=9), min_size=1, max_size=4))
 def test_the_lines_that_stay_match_a_plain_reference(texts):
     lines = Lines(next(read_memory(texts)))
-    passed = np.array(["x" not in line for line in lines.batch.texts.to_pylist()], bool)
+    judged = [line for batch in lines.batches(3) for line in batch.texts.to_pylist()]
+    passed = np.array(["x" not in line for line in judged], bool)
     left, kept = lines.passing(passed)
     assert list(zip(left.to_pylist(), kept, strict=True)) == list(map(plain_passing, texts))
 
