@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import PurePath
 
 from fasttext_app.errors import UserError, printable
@@ -59,9 +60,9 @@ def _sources(name: PathLike, reading: ReadOptions, labelled: bool) -> list[Sourc
         raise UserError(f"{place} has no files of data in it. Check the path.")
 
     groups: dict[PurePath, list[InputFile]] = {}
-    for file in files:
-        folder = PurePath() if label else _label_folder(file.relative, reading)
-        groups.setdefault(folder, []).append(file)
+    for group in _by_folder(files):
+        folder = PurePath() if label else _label_folder(group[0].relative, reading)
+        groups.setdefault(folder, []).extend(group)
     labels = {folder: label or _label_of(folder.name) for folder in groups}
     folder_labels = [] if label else [each for each in labels.values() if each]
     loose: list[InputFile] = []
@@ -77,8 +78,9 @@ def _sources(name: PathLike, reading: ReadOptions, labelled: bool) -> list[Sourc
     several = len(text) == len(files) > len(groups)
     documents = reading.input_format == "documents" or (may_be_documents and several)
     if labelled:
-        named = [(file, file.relative.parent if documents else file.relative) for file in files]
-        named += [(file, file.relative) for file in loose if not documents]
+        named = [(file, file.relative) for file in files + loose]
+        if documents:  # Then only the folders' names can be those of splits.
+            named = [(group[0], group[0].relative.parent) for group in _by_folder(files)]
         check_one_split(str(place), named, f"{label}=" if label else "")
     if loose:
         log.warning(
@@ -99,6 +101,11 @@ def _sources(name: PathLike, reading: ReadOptions, labelled: bool) -> list[Sourc
         )
         for folder, group in groups.items()
     ]
+
+
+def _by_folder(files: list[InputFile]) -> list[list[InputFile]]:
+    """Runs of files that lie side by side."""
+    return [list(run) for _, run in groupby(files, lambda file: file.relative.parts[:-1])]
 
 
 def _is_text(file: InputFile, reading: ReadOptions) -> bool:

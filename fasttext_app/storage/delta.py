@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePath, PurePosixPath
 from typing import IO, Any
 from urllib.parse import unquote
@@ -26,7 +27,7 @@ class TableCopy(InputFile):
     size: int
     checksum: int
 
-    @property
+    @cached_property
     def path(self) -> PurePath:
         return self.location
 

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePath
 from typing import IO
 
@@ -31,7 +32,7 @@ class InputFile:
         """What to call it in a message."""
         return "standard input" if self.is_stdin else str(self.place)
 
-    @property
+    @cached_property
     def path(self) -> PurePath:
         """Its extension gives the format, and its folders the partitions."""
         if self.is_stdin:

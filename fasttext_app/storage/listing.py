@@ -48,7 +48,7 @@ def list_input(given: Place) -> Listing:
         return Listing(_without_shared_folders(_unzipped(file, OpenZip())), given)
 
     tables = _tables_above(folder)
-    found = {file.relative: file for file in _walk(folder, PurePath(), pattern, tables)}
+    found = {file.relative.parts: file for file in _walk(folder, PurePath(), pattern, tables)}
     if pattern and not found:
         raise UserError(f"No file matches {given}. Check the pattern; ** reaches into subfolders.")
     files = list(found.values())
@@ -57,7 +57,7 @@ def list_input(given: Place) -> Listing:
 
     open_zip = OpenZip()
     listed = []
-    for file in sorted(files, key=lambda file: file.relative):
+    for file in sorted(files, key=lambda file: file.relative.parts):
         listed += _unzipped(file, open_zip) if is_zip(file.relative.name, file.place) else [file]
     return Listing(_without_state_files(listed), folder, pattern)
 
@@ -134,7 +134,7 @@ def _walk(
                 deeper = pattern if step == "**" else rest
                 yield from _walk(folder / name, relative / name, deeper, tables)
             elif not rest:
-                yield InputFile(folder / name, relative / name)
+                yield InputFile(folder.child(name), relative / name)
 
 
 def _tables_above(folder: Place) -> dict[Place, PurePath | None]:

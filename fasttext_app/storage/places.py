@@ -56,12 +56,18 @@ class Place:
     def __truediv__(self, name: PathLike) -> "Place":
         return self._at(posixpath.join(self.path, PurePath(name).as_posix()))
 
+    def child(self, name: str) -> "Place":
+        """`self / name` for one of `entries`. It is several times quicker, for large folders."""
+        if self.protocol or self.path == ".":
+            return self / name
+        return Place("", os.path.join(self.path, name), "", self.cwd)  # noqa: PTH118
+
     @property
     def url(self) -> str:
         """Or the absolute path, if it is local."""
         if self.protocol:
             return self.protocol + self.path + self.archive
-        return str(self.cwd / self.path)
+        return str(self.cwd) if self.path == "." else os.path.join(self.cwd, self.path)  # noqa: PTH118
 
     @property
     def is_http(self) -> bool:
@@ -135,7 +141,7 @@ class Place:
     def open(self) -> BinaryIO:
         """A stream to read. Over HTTP it cannot seek, since not every server answers ranges."""
         if not self.protocol:
-            return Path(self.url).open("rb")
+            return open(self.url, "rb")  # noqa: PTH123
         with self._store("read") as (store, path):
             file = store.open(path, "rb", block_size=0) if self.is_http else store.open(path, "rb")
             return io.BufferedReader(_Download(self, store, file))

@@ -1,7 +1,11 @@
 """Delta tables, as `deltalake` writes them."""
 
+import json
 import shutil
+import struct
 import sys
+import uuid
+import zlib
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -42,6 +46,27 @@ def test_only_the_current_rows_are_read_and_scored(tmp_path, model_file, kind):
     assert fasttext_app.score(model_file, table, tmp_path / "out", prefix="new_").kept == 3
     scored = pq.read_table(tmp_path / "out").to_pylist()
     assert sorted((row["text"], [row["label"]]) for row in scored) == KEPT
+
+
+def test_a_row_that_a_deletion_vector_hides_is_not_read(tmp_path):
+    """`deltalake` writes no vectors, so the last commit is made here. It hides the second row."""
+    rows = pa.table({"text": ["one", "gone", "two"]})
+    deltalake.write_deltalake(tmp_path, rows, configuration=SETTINGS["deletion vectors"])
+    (commit,) = (tmp_path / "_delta_log").glob("*.json")
+    (file,) = (
+        row["add"] for row in map(json.loads, commit.read_text().splitlines()) if "add" in row
+    )
+    bitmap = struct.pack("<IQIIIHHIH", 1681511377, 1, 0, 12346, 1, 0, 0, 16, 1)
+    stored = b"\1" + struct.pack(">I", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap))
+    (tmp_path / f"deletion_vector_{uuid.UUID(int=0)}.bin").write_bytes(stored)
+    vector = {"storageType": "u", "pathOrInlineDv": "0" * 20, "offset": 1, "cardinality": 1}
+    vector["sizeInBytes"] = len(bitmap)
+    actions = (
+        {"remove": {"path": file["path"], "dataChange": True}},
+        {"add": file | {"deletionVector": vector}},
+    )
+    commit.with_stem(f"{1:020}").write_text("\n".join(map(json.dumps, actions)))
+    assert texts(tmp_path) == ["one", "two"]
 
 
 def test_a_table_whose_first_commits_are_gone(tmp_path):
