@@ -60,10 +60,21 @@ def labelled(batches: Iterable[Batch], reading: ReadOptions = _PLAIN) -> Iterato
         if not reading.warn_only:
             raise UserError(str(problem))
         log.warning(str(problem))
-    editor.warn_of_unused_names()
     counts.log_left_out()
+    if not reading.model_labels and not reading.labels_read:  # A test split may lack any label.
+        editor.warn_of_unused_names()
+        _log_empty_columns(reading, tally.names)
     if reading.labels_read is not None:
         reading.labels_read.update(tally.names)
+
+
+def _log_empty_columns(reading: ReadOptions, labels: list[str]) -> None:
+    """Where each label has a column of 0 and 1, a column with no 1 gives the model no label."""
+    columns = {name for name in reading.label_column if not str(name).isdecimal()}
+    empty = columns.difference(labels, reading.skip_label, reading.none_label)
+    if empty and not columns.isdisjoint(labels):
+        names = ", ".join(sorted(map(repr, empty)))
+        log.info(f"A label is learned only from its 1s, and no row has a 1 for {names}.")
 
 
 class _RowCounts:

@@ -18,7 +18,7 @@ MIN_FRACTIONS = 5  # Fewer may be classes, as 0, 0.5 and 1 are.
 MIN_IDS = 50  # Fewer labels with one row each may be a small list of questions and answers.
 
 _MISSING = {"nan", "null", "<na>", "nat", "\\n", "#n/a", "#ref!", "#value!", "#div/0!", "#name?"}
-_MISSING_OR_CLASS = _MISSING | {"na", "n/a", "none", "?", "-"}  # Doubted only among numbers.
+_MISSING_OR_CLASS = _MISSING | {"na", "n/a", "none", "?", "-"}  # These may be real classes.
 _NUMBER = re.compile(r"[+-]?(\d*\.?\d+|\d+\.|0,\d+)([eE][+-]?\d+)?%?")
 _FRACTION = re.compile(r"[.,]0*[1-9]")
 _PROBABILITY = r"(?:0?\.\d+|1\.0+)(?:e-\d+)?"
@@ -96,15 +96,12 @@ def _has_weights(row: Row) -> bool:
 
 
 def _missing_values(tally: Tally) -> Doubt | None:
-    suspects = [name for name in tally.new if name.lower() in _MISSING_OR_CLASS]
-    names = [name for name in suspects if name.lower() in _MISSING]
     if tally.names == tally.new == ["-1"]:
         problem = "Every label is -1, which usually means unlabelled"
         return Doubt(problem, tally.rows_of(["-1"]), "Give a split that has labels.")
-    words = [name for name in suspects if name not in names]
-    if words and len(tally.all) > len(words) + 1:
-        others = (name for name in tally.all if name not in words)
-        names += words if all(map(_NUMBER.fullmatch, others)) else []
+    suspects = [name for name in tally.new if name.lower() in _MISSING_OR_CLASS]
+    others = [name for name in tally.all if name not in suspects] if suspects else []
+    names = [name for name in suspects if name.lower() in _MISSING or _stands_out(name, others)]
     if not names:
         return None
     return Doubt(
@@ -113,6 +110,14 @@ def _missing_values(tally: Tally) -> Doubt | None:
         f"To leave those rows out, pass {_flags('--skip-label', names)}. If no label applies to "
         f"them, pass {_flags('--none-label', names)}.",
     )
+
+
+def _stands_out(name: str, others: list[str]) -> bool:
+    """`NA` is a class beside `IN` and `OP`, but not beside numbers or `billing` and `delivery`."""
+    if len(others) < 2:
+        return False
+    alone_has_capitals = name != name.lower() and all(other == other.lower() for other in others)
+    return alone_has_capitals or all(map(_NUMBER.fullmatch, others))
 
 
 def _fillers(tally: Tally) -> Doubt | None:

@@ -56,9 +56,7 @@ class LabelEditor:
         return batch.with_labels(labels), skipped
 
     def warn_of_unused_names(self) -> None:
-        """Only the first input is expected to have the labels. A test split often does not."""
-        if self._reading.model_labels or self._reading.labels_read:
-            return
+        """A name that no row has may be mistyped."""
         for flag, names in (("--skip-label", self._skipped), ("--none-label", self._none)):
             for key in sorted(names.keys() - self._met):
                 log.warning(f"No row has the label {names[key]!r}, which {flag} names.")

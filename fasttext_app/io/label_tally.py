@@ -63,7 +63,7 @@ class Tally:
         self.sample: list[Row] = []  # Of fastText lines.
         self.beside_others: dict[str, Row] = {}  # Fillers that share a row with another label.
         self.pairs: dict[tuple[str, ...], Row] = {}  # Empty unless every row has two labels.
-        self.repeats: list[Row] = []  # The first rows that have one label twice.
+        self.repeats: list[Row] = []  # The first rows that have one label in two columns.
         self.repeat_count = 0
         self.open_quotes: list[Row] = []  # The first lines whose quote runs into the next line.
         self.open_quote_count = 0
@@ -116,10 +116,11 @@ class Tally:
         coded = names.dictionary_encode()
         codes = arrow.to_numpy(coded.indices)
         rows = np.arange(len(batch)).repeat(counts)
-        keys = np.sort(rows << 32 | codes)
-        repeats = np.unique(keys[1:][keys[1:] == keys[:-1]] >> 32)
-        self.repeat_count += len(repeats)
-        self.repeats += rows_at(batch, repeats[: ROWS_SHOWN - len(self.repeats)])
+        if len(self.reading.label_column) > 1:
+            keys = np.sort(rows << 32 | codes)
+            repeats = np.unique(keys[1:][keys[1:] == keys[:-1]] >> 32)
+            self.repeat_count += len(repeats)
+            self.repeats += rows_at(batch, repeats[: ROWS_SHOWN - len(self.repeats)])
 
         if batch.probabilities is None:  # An object of probabilities names every class.
             fillers = pc.indices_nonzero(pc.is_in(coded.dictionary, arrow.strings(_FILLERS)))

@@ -128,6 +128,8 @@ def test_labels_that_look_misread_are_refused_unless_as_written(tmp_path, labels
         ["1", "2", "3", "4", "5", "1.0"],
         ["-1", "0", "0.5", "1"],
         ["NA", "IN", "None", "N/A", "007"],
+        ["none", "racism", "sexism"],
+        ["None", "Low", "High"],
         ["TRUE", "True", "false", "caf\u00e9", "cafe\u0301"],
         [f"product {number // 2}" for number in range(4000)],
     ],
@@ -154,7 +156,8 @@ def test_any_labels_are_read_or_refused(labels):
 
 
 @pytest.mark.parametrize(
-    ("missing", "others"), [("NaN", "ab"), ("null", "ab"), ("#N/A", "ab"), ("NA", "01")]
+    ("missing", "others"),
+    [("NaN", "ab"), ("null", "ab"), ("#N/A", "ab"), ("NA", "01"), ("None", "ab")],
 )
 def test_a_missing_value_is_refused_with_the_flags_that_settle_it(tmp_path, missing, others):
     path = table(tmp_path, [*others, missing])
@@ -196,6 +199,10 @@ def test_a_label_that_goes_on_to_a_tab_is_refused_and_a_title_is_not(tmp_path):
 def test_a_quoted_text_over_several_lines_is_refused(tmp_path, options):
     lines = "__label__b one line\n" * 50 + '__label__a "Hello,\nI paid twice"\n'
     assert "line 51" in refusal(written(tmp_path / "a.txt", lines), **options)
+
+
+def test_a_list_may_repeat_a_label(tmp_path):
+    assert labels_of(table(tmp_path, ["['a', 'a']", "['b']"])) == [["a", "a"], ["b"]]
 
 
 def test_another_prefix_is_named(tmp_path):
