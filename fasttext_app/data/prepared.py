@@ -27,7 +27,7 @@ from fasttext_app.features.counted_ids import counted
 from fasttext_app.features.encoder import COLUMNS, WORDS, Encoder
 from fasttext_app.features.labels import distinct
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
-from fasttext_app.features.tfidf import FrequencyCounter
+from fasttext_app.features.tfidf import MAX_FREQUENCY, FrequencyCounter
 from fasttext_app.features.tokens import as_tokens
 from fasttext_app.features.vocabulary import (
     TokenCounter,
@@ -76,7 +76,7 @@ class PreparedFolder:
     path: Path
     encoder: Encoder  # Of the ids in the shards.
     label_names: list[str]
-    frequencies: NDArray[np.int64]
+    frequencies: np.ndarray
     shards: dict[str, ShardInfo]  # By file name.
     stats: DatasetStats | None  # Without them, the shards must be read to find them.
     text_columns: tuple[str, ...]
@@ -155,7 +155,9 @@ class PreparedFolder:
             add_witnesses(words.values, words.offsets, hashes, witnesses.ravel())
         counter = TokenCounter(len(vocabulary))
         own = slice(len(vocabulary))
-        counter.add(as_tokens(vocabulary.words), self.frequencies[own], witnesses[own])
+        counter.add(
+            as_tokens(vocabulary.words), self.frequencies[own].astype(np.int64), witnesses[own]
+        )
         known = [earlier.vocabulary] if earlier else []
         spelled = counter.vocabulary(replace(settings, min_word_count=1), known)
         return replace(self, read_as=Encoder(settings, spelled, self.encoder.pieces))
@@ -281,7 +283,7 @@ def write_manifest(
     ids = np.flatnonzero(dataset.frequencies)
     frequencies: dict[str, np.ndarray] = {
         "ids": ids.astype(np.int32),
-        "counts": dataset.frequencies[ids],
+        "counts": dataset.frequencies[ids].astype(np.int64),
         "label_counts": stats.label_totals.astype(np.float64),
         "totals": np.array([stats.multi_label, stats.ids], np.int64),
         "targets": np.array([stats.soft, stats.label_free, stats.squares], np.float64),
@@ -356,8 +358,8 @@ def read_manifest(folder: Path) -> PreparedFolder:
         stored = description["implied_arrays"] | safetensors.numpy.load(content(FREQUENCIES))
         if stored["ids"].min(initial=0) < 0 or not _within(stored["counts"], examples):
             raise ValueError("its counts do not match the shards")
-        frequencies = np.zeros(encoder.id_count, np.int64)
-        frequencies[stored["ids"]] = stored["counts"]
+        frequencies = np.zeros(encoder.id_count, np.int32)
+        frequencies[stored["ids"]] = stored["counts"].clip(max=MAX_FREQUENCY)
         stats = _stats(stored, examples, len(names), numeric) if "label_counts" in stored else None
     return PreparedFolder(
         folder,

@@ -24,6 +24,7 @@ from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.ragged import Ragged, concatenate
 
+MAX_FREQUENCY = 2**30  # Every id has a frequency, so they are kept in 32 bits.
 _MEAN, _SQRTN = COMBINERS.index("mean"), COMBINERS.index("sqrtn")
 _LOG_COUNTS = 1 + np.log(np.arange(256, dtype=np.float32).clip(1))
 _MAX_COUNTING_THREADS = 4  # Each needs its own counter for every id.
@@ -184,7 +185,8 @@ class FrequencyCounter:
 
     def __init__(self, id_count: int) -> None:
         self._idle: list[tuple[NDArray[np.uint32], int]] = []  # Counters, and the texts in each.
-        self._total, self._lock = np.zeros(id_count, np.int64), threading.Lock()
+        self._total = np.zeros(id_count, np.int32)
+        self._lock = threading.Lock()
         self._turns = threading.Semaphore(_MAX_COUNTING_THREADS)
 
     def add(self, ids: Ragged) -> None:
@@ -203,7 +205,7 @@ class FrequencyCounter:
                 texts += len(offsets) // COLUMNS
             self._idle.append((counters, texts))
 
-    def total(self) -> NDArray[np.int64]:
+    def total(self) -> np.ndarray:
         """Call it once, when all is added: it frees the counters."""
         while self._idle:
             _move_counts(self._idle.pop()[0], self._total)
@@ -237,9 +239,9 @@ def _count_documents(
 
 
 @kernel
-def _move_counts(counters: Out[np.uint32], total: Out[np.int64]) -> None:
+def _move_counts(counters: Out[np.uint32], total: Out[np.int32]) -> None:
     for i in range(len(total)):
-        total[i] += counters[i] & _MOST_TEXTS
+        total[i] = min(total[i] + (counters[i] & _MOST_TEXTS), MAX_FREQUENCY)
         counters[i] = 0
 
 

@@ -51,7 +51,7 @@ def with_words(dataset: EncodedDataset, vectors: WordVectors) -> EncodedDataset:
         ids = batch.ids.values + np.int32(len(new)) * (batch.ids.values >= first)
         return replace(batch, ids=Ragged(ids, batch.ids.offsets, batch.ids.weights))
 
-    frequencies = np.insert(dataset.frequencies, first, np.zeros(len(new), np.int64))
+    frequencies = np.insert(dataset.frequencies, first, np.zeros(len(new), np.int32))
     encoder = replace(old, vocabulary=vocabulary)
     return replace(dataset.map(moved), encoder=encoder, frequencies=frequencies)
 
