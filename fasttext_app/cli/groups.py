@@ -4,7 +4,6 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import fields
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -74,7 +73,7 @@ EXAMPLES = TEXTS | {
     "labels_as_written": _switch("--labels-as-written", "Accept labels that look misread."),
     "label_separator": _input_flag("What stands between several labels in a cell.", "TEXT"),
     "labels_file": Annotated[
-        Path | None,
+        str | None,
         Option(
             "--labels",
             metavar="FILE",

@@ -67,7 +67,8 @@ def test_spellings_match_in_training_validation_and_evaluation(tmp_path):
     floats = csv_of(tmp_path / "floats.csv", ["1.0", "0.0"])
     lines = written(tmp_path / "a.txt", "__label__1 red apple\n__label__0 blue sky\n" * 10)
     decimals = tmp_path / "a.parquet"
-    pq.write_table(pa.table({"text": TEXTS, "label": [Decimal("1.00"), 0] * 10}), decimals)
+    others = ["one red apple fell", "the blue sky above"] * 10
+    pq.write_table(pa.table({"text": others, "label": [Decimal("1.00"), 0] * 10}), decimals)
     model = fasttext_app.train([floats, lines], valid=decimals)
     assert sorted(model.labels) == ["0.0", "1.0"]
     assert [model.evaluate(path).precision_at_k for path in (floats, lines, decimals)] == [1, 1, 1]
