@@ -49,7 +49,7 @@ def test_a_request_is_answered_in_batches_of_texts_or_characters(client_for, mod
 def test_fitted_thresholds_and_precision_apply(client_for):
     texts, labels = examples_of(TRAIN)
     data = texts, [[label, "any"] for label in labels]
-    model = fasttext_app.train(*data, valid=data, loss="ova")
+    model = fasttext_app.train(*data, loss="ova")
     assert len(model.predict(texts[0]).labels) == 2
     for choice in ({}, {"precision": 0.9}):
         assert_same_predictions(client_for(model), model, **choice)
