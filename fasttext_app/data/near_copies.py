@@ -101,7 +101,7 @@ def _buckets(sketches: Ragged, band: int) -> NDArray[np.int32]:
 
 
 @inline
-def _mixed(value: int, seed: int) -> int:
+def _mixed(value: int | np.integer, seed: int | np.integer) -> np.int64:
     """A hash of 31 bits."""
     mixed = np.uint64(np.int64(value) + (seed << 32) + 1) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
@@ -170,7 +170,7 @@ def _hash_bands(
 ) -> None:
     """A bucket is a hash of the band's MinHashes. Rare ids are the likeliest to be the minimum."""
     for text in range(len(buckets)):
-        bucket = 0
+        bucket = np.int64(0)
         for seed in range(band * _HASHES_PER_BAND, (band + 1) * _HASHES_PER_BAND):
             factor = np.uint32(2 * _mixed(seed, 1) + 1)
             least = np.uint32(2**32 - 1)

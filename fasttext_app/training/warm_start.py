@@ -3,7 +3,7 @@
 The model's earlier examples are not at hand, so nothing would undo a step that harms them. Two
 rules protect them. A row's steps are short if the model learned it from many texts, so a correction
 is stored in the ids that are particular to it. And the output layer, which every text uses, stays
-fixed unless the new data is as large as the earlier data.
+fixed unless the new data is much larger than the earlier data.
 """
 
 import logging
@@ -48,7 +48,9 @@ _OF_THE_LOSS = ("loss", "margin", "output_lr_scale")
 _ROWS_AT_ONCE = 2**16
 _SCORES_AT_ONCE = 2**22
 _SAMPLE = 5000  # The examples that show how the model does on the new data.
-_ADDITION = 0.75  # With fewer rows than this share of the earlier texts, the output stays fixed.
+# The new data's size, as a multiple of the earlier data's.
+_FIXED_OUTPUT_BELOW = 1.5
+_ADDITION_BELOW = 0.75  # Smaller data cannot speak for the earlier texts, so it is weaker evidence.
 _ADDITION_VISITS = 8000  # Examples × epochs. A sure mistake takes many short steps to correct.
 _MAX_EPOCHS = 40
 _ONLY_MISTAKES = 0.2  # Accuracy on such data, as a share of the model's usual accuracy.
@@ -177,6 +179,10 @@ class WarmStart(Initializer):
         if bags.weighting == "tfidf":
             texts = len(dataset) + self._earlier_texts()
             idf = inverse_frequency(dataset.frequencies[row_ids], texts)
+            encoder = dataset.encoder
+            if encoder.settings.hide_rare_words:  # Their buckets stand for every unknown word too.
+                is_hidden = (row_ids >= len(encoder.vocabulary)) & (row_ids < encoder.first_bucket)
+                idf[is_hidden] = old.rare_idf
             idf[np.searchsorted(row_ids, self.inherited_ids(dataset))] = old.idf
         return TfidfTransform(bags, row_ids, idf, old.rare_idf, dataset.encoder)
 
@@ -230,7 +236,8 @@ class WarmStart(Initializer):
         is_plain_softmax = self._model.head.activation == SOFTMAX and not settings.margin
         adds_labels = len(dataset.label_names) > self._known
         keeps_evidence = adds_labels and is_plain_softmax and len(tfidf.idf) > 0
-        if self._fixes_output(dataset) and not keeps_evidence:
+        is_addition = len(dataset) < _ADDITION_BELOW * self._earlier_texts()
+        if is_addition and self._fixes_output(dataset) and not keeps_evidence:
             may_be_picked = self._are_corrections or settings.numeric
             evidence = np.ones(len(new)) if may_be_picked else np.sqrt(evidence)
         steps = evidence / (evidence + self._earlier_frequencies(dataset)[tfidf.row_ids])
@@ -327,8 +334,8 @@ class WarmStart(Initializer):
 
     def _fixes_output(self, dataset: EncodedDataset) -> bool:
         grows_tree = self._keeps_tree and len(dataset.label_names) > self._known
-        is_addition = len(dataset) < _ADDITION * self._earlier_texts()
-        return bool(self._known) and is_addition and not grows_tree
+        is_small = len(dataset) < _FIXED_OUTPUT_BELOW * self._earlier_texts()
+        return bool(self._known) and is_small and not grows_tree
 
     def _check_corrections(self, dataset: EncodedDataset, origin: str) -> None:
         """Note whether the rows are mostly mistakes. Refuse those that would harm the model."""

@@ -27,10 +27,7 @@ NEW_LABELS = ["animals"] * len(NEW_TEXTS)
 )
 def test_training_starts_from_the_models_scores(name):
     old = fasttext_app.load(FIXTURES / name)
-    # Each word is in three texts. A hidden one would change the idf of a fixture's few buckets.
-    spelled = [f"zebra {verb} okapi" for verb in ("grazes", "runs", "sleeps", "drinks")]
-    spelled = [" ".join([text] * times) for text in spelled for times in (1, 2, 3)] * 3
-    new = fasttext_app.train(spelled, [old.labels[0]] * 36, init=FIXTURES / name, lr=1e-9)
+    new = fasttext_app.train(NEW_TEXTS, [old.labels[0]] * 32, init=FIXTURES / name, lr=1e-9)
     texts = ["my parcel is late", "green car", "the card was charged"]
     assert new.labels == old.labels
     np.testing.assert_allclose(new.probabilities(texts), old.probabilities(texts), atol=0.02)
