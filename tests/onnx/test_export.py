@@ -179,7 +179,7 @@ def test_the_language_identifier_exports_small_and_may_lower_the_case(path):
     assert not metadata_of(assert_same(model, path))["normalize"]
     assert path.stat().st_size <= 1.1 * stored.stat().st_size
     assert_same(fasttext_app.load(stored, clean="lowercase"), path)
-    assert_same(model.compress("100KB"), path)
+    assert_same(model.compress("100KB", max_loss=100), path)
 
 
 @pytest.mark.parametrize("count", [2, 3, 4, 6, 18])

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES, CoveragePoint, Reliability
 from fasttext_app.losses import SIGMOID, SOFTMAX, loss_named
 from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.head import Floats, with_odds
 from fasttext_app.native.threads import ordered_map
-from fasttext_app.ragged import Ragged, row_numbers
+from fasttext_app.ragged import row_numbers
 from fasttext_app.tasks import true_labels
 from fasttext_app.training.calibration.scaling import Scaling, fit_odds, fit_platt, fit_temperature
 
@@ -33,6 +34,7 @@ class HeldOutScores(NamedTuple):
 
     outputs: Floats
     truth: NDArray[np.bool_]
+    texts: int  # The distinct ones that have a label of the model. Copies are no more evidence.
     spans: Floats | None = None
 
 
@@ -73,16 +75,14 @@ def held_out_scores(
         batches = validation.sample_batches(_MAX_RANKED)
         step = max(1, _MAX_SCORES // 4 // labels)
         slices = (each.slice(at, at + step) for each in batches for at in range(0, len(each), step))
-        ranked = ordered_map(
-            lambda own: _by_rank(model.scores(own.ids), own.targets), slices, threads
-        )
+        ranked = ordered_map(lambda own: _by_rank(model.scores(own.ids), own), slices, threads)
         return _joined(list(ranked))
     outputs = model.scores if rescales else model.probabilities
+    parts = []
     # The ids are read a batch at a time, since they may not fit in memory.
-    parts = [
-        HeldOutScores(outputs(batch.ids), model.task.dense_targets(batch.targets, labels))
-        for batch in validation.sample_batches(max(1000, _MAX_SCORES // labels))
-    ]
+    for batch in validation.sample_batches(max(1000, _MAX_SCORES // labels)):
+        truth = model.task.dense_targets(batch.targets, labels)
+        parts.append(HeldOutScores(outputs(batch.ids), truth, _distinct_texts(batch, truth)))
     return _joined(parts)
 
 
@@ -101,7 +101,7 @@ def fit_calibration(
         points: The length of that curve.
         keeps_scores: Leave the probabilities as they are, since the model learned soft targets.
     """
-    if _distinct_examples(parts) < MIN_EXAMPLES:
+    if sum(part.texts for part in parts) < MIN_EXAMPLES:
         return _thin_fit(model, parts, keeps_scores)
     held_out = _joined(parts)
     truth = held_out.truth
@@ -122,10 +122,8 @@ def fit_calibration(
     return Fit(scaling, Calibration(len(truth), cuts, precisions, thresholds), model.labels, odds)
 
 
-def _distinct_examples(parts: Sequence[HeldOutScores]) -> int:
-    """Those with a label. Copies of a text have the same scores, and are no more evidence."""
-    best = [part.outputs.max(axis=1)[part.truth.any(axis=1)] for part in parts]
-    return sum(len(set(scores.tolist())) for scores in best)
+def _distinct_texts(batch: EncodedBatch, truth: NDArray[np.bool_]) -> int:
+    return len(set(batch.fingerprints()[truth.any(axis=1)].tolist()))
 
 
 def _fit_scaling(
@@ -144,7 +142,7 @@ def _fit_by_rank(
     model: Classifier, held_out: HeldOutScores, keeps_scores: bool
 ) -> tuple[Scaling, tuple[float, float] | None, Floats]:
     """`_fit_scaling` for a sampled softmax, with its `Head.odds` too."""
-    scores, truth, spans = held_out
+    scores, truth, _, spans = held_out
     scaling = Scaling() if keeps_scores else fit_temperature(scores, truth, spans)
     powers = np.exp((scores - scores[:, :1]) * np.float32(scaling.scale))
     shares = powers / (powers * spans).sum(axis=1, keepdims=True)
@@ -168,14 +166,15 @@ def _thin_fit(model: Classifier, parts: Sequence[HeldOutScores], keeps_scores: b
     counts = model.head.label_counts
     rows = examples if counts is None else int(counts.sum())
     scale = (rows + 1) / (rows + 1 + _HALF_TRUSTED_ROWS)
-    if _distinct_examples(parts) >= _MIN_FITTED and model.head.activation == SOFTMAX:
-        scale = min(scale, fit_temperature(*_joined(parts)).scale)
+    if sum(part.texts for part in parts) >= _MIN_FITTED and model.head.activation == SOFTMAX:
+        scores, truth, _, spans = _joined(parts)
+        scale = min(scale, fit_temperature(scores, truth, spans).scale)
     return Fit(Scaling(scale), calibration, model.labels)
 
 
-def _by_rank(scores: Floats, targets: Ragged) -> HeldOutScores:
+def _by_rank(scores: Floats, batch: EncodedBatch) -> HeldOutScores:
     """The best scores, and then the middle one of each of ever longer runs. It sorts `scores`."""
-    count, targets = scores.shape[1], true_labels(targets)
+    count, targets = scores.shape[1], true_labels(batch.targets)
     best = min(_BEST_RANKS, count)
     edges = np.union1d(np.arange(best), np.geomspace(best, count, _RUNS).round()).astype(np.int64)
     known = targets.values < count
@@ -185,7 +184,8 @@ def _by_rank(scores: Floats, targets: Ragged) -> HeldOutScores:
     falling, truth = scores[:, ::-1], np.zeros((len(scores), len(edges) - 1), np.bool_)
     truth[texts, (falling[:, edges[1:-1]][texts] >= own[:, None]).sum(axis=1)] = True
     middles = falling[:, (edges[:-1] + edges[1:]) // 2]
-    return HeldOutScores(middles, truth, np.diff(edges).astype(np.float32))
+    spans = np.diff(edges).astype(np.float32)
+    return HeldOutScores(middles, truth, _distinct_texts(batch, truth), spans)
 
 
 def _cautious(point: CoveragePoint, examples: int) -> float:
@@ -195,5 +195,5 @@ def _cautious(point: CoveragePoint, examples: int) -> float:
 
 
 def _joined(parts: Sequence[HeldOutScores]) -> HeldOutScores:
-    outputs, truth, spans = zip(*parts, strict=True)
-    return HeldOutScores(np.concatenate(outputs), np.concatenate(truth), spans[0])
+    outputs, truth, texts, spans = zip(*parts, strict=True)
+    return HeldOutScores(np.concatenate(outputs), np.concatenate(truth), sum(texts), spans[0])
