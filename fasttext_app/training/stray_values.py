@@ -87,14 +87,16 @@ def _without_strays(dataset: EncodedDataset, place: Callable[[bool], str]) -> En
     for count, is_high in ((low, False), (high, True)):
         if not count:
             continue
+        extreme = values[-1 if is_high else 0]
         found = (
-            f"{place(is_high)}: the value {values[-1 if is_high else 0]:g} lies apart from the "
+            f"{place(is_high)}: the value {extreme:.7g} lies apart from the "
             f"others, which run from {lowest:g} to {highest:g}."
         )
         if count > _handful(len(values)):
             raise UserError(
                 f"{found} {count:,} rows have such a value. If it stands for a missing value, "
-                "remove those rows. If it is true, train on the values' ranks instead."
+                f"remove those rows, or pass --skip-label={extreme:.7g}. If it is true, "
+                "train on the values' ranks instead."
             )
         log.info(f"{found} Ignoring the {count:,} of {len(values):,} rows that have such a value.")
 

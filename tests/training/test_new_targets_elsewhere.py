@@ -20,6 +20,7 @@ def saved(model, folder):
 
 @pytest.mark.parametrize(("scale", "shift"), [(20, 500), (0.01, 0), (-3, 0), (1, 3)])
 def test_a_regression_carries_on_at_the_datas_scale(scale, shift, tmp_path, caplog):
+    caplog.set_level("INFO")
     start = saved(ratings.trained(*ratings.rows(300, 0)), tmp_path)
     model = fasttext_app.train(*ratings.rows(20, 1, scale, shift), init=start, epochs=1)
     assert model.evaluate(*ratings.rows(100, 2, scale, shift)).rmse < 0.2 * abs(scale)
@@ -30,16 +31,23 @@ def test_a_warm_start_is_calibrated_only_on_rows_that_the_model_has_not_seen(tmp
     caplog.set_level("INFO")
     earlier = noisy(400, 0)
     start = saved(fasttext_app.train(*earlier), tmp_path)
-    assert fasttext_app.train(*noisy(400, 1), init=start).info()["calibrated"]
-    assert not fasttext_app.train(*earlier, init=start).info()["calibrated"]
+
+    def is_fitted_again(data, **settings):
+        caplog.clear()
+        assert fasttext_app.train(*data, init=start, **settings).info()["calibrated"]
+        return "Calibrated on" in caplog.text
+
+    assert is_fitted_again(noisy(400, 1))
+    assert not is_fitted_again(earlier)
     assert "seems to have been trained on these rows" in caplog.text
-    assert fasttext_app.train(*earlier, init=start, calibrate=True).info()["calibrated"]
+    assert is_fitted_again(earlier, calibrate=True)
 
 
 def test_rows_with_no_label_are_not_a_models_mistakes(tmp_path, caplog):
+    caplog.set_level("INFO")
     start = saved(fasttext_app.train(*moderation.rows(300, 0)), tmp_path)
     fasttext_app.train(*moderation.rows(300, 1), init=start)
-    assert "of these rows wrong" not in caplog.text
+    assert "'s mistakes" not in caplog.text
 
 
 def test_a_regression_cannot_be_a_bin(tmp_path):
