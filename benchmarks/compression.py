@@ -11,7 +11,9 @@ def compression(bench):
     for name, (kilobytes, most_lost) in TARGETS.items():
         _, model, before = trained(bench, name)
         small = bench.scratch / "small.safetensors"
-        job = run(*OURS, "compress", model, "--out", small, "--size", f"{kilobytes}KB")
+        job = run(
+            *OURS, "compress", model, "--out", small, "--size", f"{kilobytes}KB", "--max-loss", 100
+        )
         after = bench.accuracy(small, bench.split(name, "test"))
         note = f"{before:.1f} to {after:.1f}, in {job.seconds:.1f} s"
         bench.check(f"{name}: points lost", before - after, at_most=most_lost, note=note)

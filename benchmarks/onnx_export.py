@@ -64,7 +64,7 @@ def _trained(bench, name, *arguments):
 
 def _compressed(bench, model, kilobytes):
     small = model.with_stem(f"{model.stem}-small")
-    run(*OURS, "compress", model, "--out", small, "--size", f"{kilobytes}KB")
+    run(*OURS, "compress", model, "--out", small, "--size", f"{kilobytes}KB", "--max-loss", 100)
     return small
 
 

@@ -154,6 +154,7 @@ def test_training_from_text_gives_the_pytorch_engines_model(caplog, loss):
 @pytest.mark.parametrize("failing", [False, True])
 def test_validation_scores_the_tables_where_they_are(monkeypatch, caplog, failing):
     data = tuple(column[:8] for column in examples_of(TRAIN))
+    valid = tuple(column[8:16] for column in examples_of(TRAIN))
     settings = {"batch_size": 4, "epochs": 2, "char_ngrams": 0, "device": DEVICE, "relevance": True}
     seen, copies, state, evaluate = [], [], FusedEngine.state, validation.evaluate
 
@@ -168,7 +169,7 @@ def test_validation_scores_the_tables_where_they_are(monkeypatch, caplog, failin
     if failing:
         monkeypatch.setattr("fasttext_app.engines.cuda.backend.sum_bags", None)
     for name in ("triton", "torch"):
-        fasttext_app.train(*data, valid=data, engine=name, **settings)
+        fasttext_app.train(*data, valid=valid, engine=name, calibrate=False, **settings)
     scores, on_gpu, copied = zip(*seen, strict=True)
     np.testing.assert_allclose(scores[:2], scores[2:], atol=1e-3)
     assert all(on_gpu[:2]) != failing and ("on the CPU instead" in caplog.text) == failing
