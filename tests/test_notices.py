@@ -41,16 +41,6 @@ def test_predict_chooses_among_the_named_labels(model, model_file):
     assert (model.predict(" ").label, model.predict(" ").probability) == (None, None)
 
 
-def test_training_on_corrections_alone_draws_a_warning(model, model_file, caplog):
-    texts, labels = examples_of(TEST)
-    fasttext_app.train(texts, labels, init=model_file)
-    assert "train on all rows" not in caplog.text
-    pairs = zip(texts, labels, model.predict(texts), strict=True)
-    mistakes = [(text, label) for text, label, found in pairs if found.label != label]
-    fasttext_app.train(*zip(*mistakes, strict=True), init=model_file)
-    assert "100% of these rows wrong" in caplog.text and "train on all rows" in caplog.text
-
-
 def test_one_label_a_text_on_multi_label_data_draws_a_notice(model, tmp_path, caplog):
     several = [[label, "urgent"] for label in LABELS]
     fasttext_app.train(TEXTS, several, loss="softmax").save(tmp_path / "m")

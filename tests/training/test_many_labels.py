@@ -10,10 +10,12 @@ import pytest
 import fasttext_app
 from fasttext_app import UserError
 from fasttext_app.config import Config
+from fasttext_app.data.sources import encode_like
+from fasttext_app.io.memory import read_memory
 from fasttext_app.model import file
-from fasttext_app.ragged import Ragged
+from fasttext_app.native import arrow
 from fasttext_app.training import defaults
-from fasttext_app.training.calibration.fit import _by_rank
+from fasttext_app.training.calibration.fit import held_out_scores
 from fasttext_app.training.calibration.scaling import fit_temperature
 from tests.helpers import dataset_of
 
@@ -160,14 +162,18 @@ def test_a_warm_start_learns_new_labels_and_keeps_the_old(model, scores, tmp_pat
     assert later.evaluate(*TEST).precision_at_k > scores.precision_at_k - 0.05
 
 
-def test_scores_by_rank_give_the_temperature_of_all_scores():
-    scores = np.random.default_rng(0).normal(0, 2, (200, 3000)).astype(np.float32)
+def test_scores_by_rank_give_the_temperature_of_all_scores(model):
+    classifier, texts = model._classifier, TEST[0][:200]
+    scores = classifier.scores(classifier.encoder.encode(arrow.strings(texts)))
     ranks = np.arange(200) % 4 * 20
-    labels = np.argsort(-scores)[np.arange(200), ranks].astype(np.int32)
-    whole = fit_temperature(scores, labels[:, None] == np.arange(3000))
-    ranked = _by_rank(scores, Ragged(labels, np.arange(201)))
-    assert ranked.truth.argmax(axis=1).tolist() == ranks.tolist() and ranked.spans.sum() == 3000
-    assert fit_temperature(*ranked).scale == pytest.approx(whole.scale, rel=0.005)
+    labels = np.argsort(-scores)[np.arange(200), ranks]
+    whole = fit_temperature(scores, labels[:, None] == np.arange(len(model.labels)))
+    rows = read_memory(texts, [model.labels[label] for label in labels])
+    ranked = held_out_scores(classifier, encode_like(rows, classifier.encoder, model.labels, 1))
+    assert ranked.truth.argmax(axis=1).tolist() == ranks.tolist()
+    assert ranked.spans.sum() == len(model.labels)
+    found = fit_temperature(ranked.outputs, ranked.truth, ranked.spans)
+    assert found.scale == pytest.approx(whole.scale, rel=0.005)
 
 
 def test_sgd_is_refused():
