@@ -171,7 +171,8 @@ def test_validation_scores_the_tables_where_they_are(monkeypatch, caplog, failin
     for name in ("triton", "torch"):
         fasttext_app.train(*data, valid=valid, engine=name, calibrate=False, **settings)
     scores, on_gpu, copied = zip(*seen, strict=True)
-    np.testing.assert_allclose(scores[:2], scores[2:], atol=1e-3)
+    fused, reference = np.split(np.array(scores), 2)  # Each epoch's, then the finished model's.
+    np.testing.assert_allclose(fused, reference, atol=1e-3)
     assert all(on_gpu[:2]) != failing and ("on the CPU instead" in caplog.text) == failing
     assert copied[0] == 0
 
