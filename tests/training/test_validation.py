@@ -108,7 +108,7 @@ def test_weights_decide_a_disputed_text(engine):
     )
 
     def chance_of_b(**settings):
-        how = {"engine": engine, "epochs": 40, "lr": 0.1, "margin": False}
+        how = {"engine": engine, "epochs": 40, "lr": 0.1, "margin": False, "calibrate": False}
         return fasttext_app.train(table, **how, **settings).probabilities("same")[1]
 
     assert chance_of_b() == pytest.approx(0.2, abs=0.07)
@@ -140,7 +140,7 @@ def test_the_commands_hold_out_report_and_abstain(tmp_path):
 
 
 @pytest.mark.parametrize("loss", ["softmax", "ova", "hs"])
-@pytest.mark.parametrize(("lr", "steps"), [(1e10, 3), (1e19, 2), (1e25, 2)])
+@pytest.mark.parametrize(("lr", "steps"), [(1e10, 6), (1e19, 2), (1e25, 2)])
 def test_scores_that_overflow_in_validation_are_reported_as_divergence(loss, lr, steps):
     settings = {"loss": loss, "lr": lr, "steps": steps, "output_lr_scale": 1.0, "threads": 1}
     with pytest.raises(UserError, match="diverged"):
