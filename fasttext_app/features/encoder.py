@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from fasttext_app.config import Features
 from fasttext_app.features.char_ngrams import scratch_cells, write_char_ngrams
+from fasttext_app.features.cleaning import clean
 from fasttext_app.features.counted_ids import CHARS, COLUMNS, MOST_LISTED, NGRAMS, WORDS
 from fasttext_app.features.long_texts import count_ids, text_runs
-from fasttext_app.features.normalization import clean, normalize
+from fasttext_app.features.normalization import normalize
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
 from fasttext_app.features.tokens import END_OF_TEXT_HASH, Tokens, tokenize
 from fasttext_app.features.vocabulary import NumberedTokens, Vocabulary

@@ -5,20 +5,16 @@ It works on one *segment* at a time: a character, and the marks and invisible ch
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from fasttext_app.config import Features
-from fasttext_app.errors import UserError
 from fasttext_app.native import arrow, simd
 from fasttext_app.native.characters import POINT_BITS, TABLES, code_point_at
 from fasttext_app.native.jit import In, Out, ending_with, inline, kernel, nested
-
-CLEANERS = ("lowercase", "links")
 
 # A code point's properties:
 PROPERTY_COUNT = 7
@@ -36,24 +32,6 @@ _NO_CLASS = 255
 _A = ord("A")
 _HIGH_BITS = np.uint64(0x8080808080808080)
 _NO_ORIGINS = np.empty(0, np.int64)
-
-# A link stops at a script that is written without spaces, and before closing punctuation.
-_LETTER = r"\w\x{C0}-\x{DFF}\x{1E00}-\x{1FFF}"
-_PATH = rf"(?:[.,:;!?']*(?:[{_LETTER}#$%&*+/=@\\^|~-]|\([{_LETTER}%,.-]*\)|\[\w*\]))*"
-_NAME = rf"[{_LETTER}.+%-]*[{_LETTER}]"
-_HOST_END = rf"@{_NAME}\.[{_LETTER}]+|\.[a-z]{{2,}}/|\.(?:com|org|net|edu|gov)\b"
-_LINK = rf"(?:[a-z][a-z0-9+]*://|mailto:|\bwww\d?\.[{_LETTER}]|{_NAME}(?:{_HOST_END})){_PATH}"
-_LINKS = rf"(?i)\({_LINK}\)|\[{_LINK}\]|<{_LINK}>|{_LINK}"
-
-
-def clean(texts: pa.LargeStringArray, steps: Sequence[str]) -> pa.LargeStringArray:
-    """Apply the named `CLEANERS`. "links" replaces URLs and e-mail addresses with a space."""
-    for step in steps:
-        if step not in CLEANERS:
-            raise UserError(f"clean must be {' or '.join(CLEANERS)}, not {step!r}.")
-    if "links" in steps:
-        texts = pc.replace_substring_regex(texts, _LINKS, " ")
-    return normalize(texts, Features(normalize=False, lowercase="lowercase" in steps))
 
 
 def normalize(texts: pa.LargeStringArray, settings: Features) -> pa.LargeStringArray:

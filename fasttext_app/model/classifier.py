@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from fasttext_app.config import Training
 from fasttext_app.errors import UserError
+from fasttext_app.features.cleaning import cleaners_named
 from fasttext_app.features.encoder import COLUMNS, Encoder
-from fasttext_app.features.normalization import CLEANERS
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.io.batch import Batch
 from fasttext_app.model.backend import (
@@ -213,13 +213,11 @@ class Classifier:
         folded = tuple(scaled(table, scale) for table in self.folded)
         return replace(self, head=head, folded=folded, calibration=None)
 
-    def cleaning(self, steps: Sequence[str]) -> "Classifier":
-        """The model that applies these `CLEANERS` to each text first."""
-        if unknown := [step for step in steps if step not in CLEANERS]:
-            raise UserError(f"clean must be {' or '.join(CLEANERS)}, not {unknown[0]!r}.")
-        return (
-            replace(self, encoder=replace(self.encoder, cleaners=tuple(steps))) if steps else self
-        )
+    def cleaning(self, names: Sequence[str]) -> "Classifier":
+        """The model that applies these cleaners to each text first."""
+        if not names:
+            return self
+        return replace(self, encoder=replace(self.encoder, cleaners=cleaners_named(names)))
 
     def widened(self) -> "Classifier":
         """The same model with all `dim` columns in its table, as fastText's interface needs."""

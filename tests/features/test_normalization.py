@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 import fasttext_app
 from fasttext_app.config import Features
 from fasttext_app.errors import UserError
-from fasttext_app.features.normalization import clean, normalize, normalize_one, original_spans
+from fasttext_app.features.cleaning import clean, cleaners_named
+from fasttext_app.features.normalization import normalize, normalize_one, original_spans
 from fasttext_app.native import arrow
 from tests.helpers import TRAIN, shared
 from tools import unicode_tables
@@ -148,8 +149,8 @@ def test_cleaning_does_only_the_named_steps():
     assert clean(texts, []).equals(texts)
     assert clean(texts, ["lowercase"]).to_pylist() == ["été ﬁ www.a.fr"]
     assert clean(texts, ["lowercase", "links"]).to_pylist() == ["été ﬁ  "]
-    with pytest.raises(UserError, match="lowercase or links, not 'urls'"):
-        clean(texts, ["urls"])
+    with pytest.raises(UserError, match=r"lowercase, links, .* not 'urls'"):
+        cleaners_named(["urls"])
 
 
 def test_cleaning_helps_fasttexts_language_model():

@@ -92,6 +92,11 @@ def _fault(model: Classifier) -> str | None:
             "no standard operator can remove links. Load it without clean='links', and remove "
             "them before you call the graph."
         )
+    if others := [name for name in cleaners if name != "lowercase"]:
+        return (
+            f"no standard operator can clean texts as {others[0]} does. Load it without clean, "
+            "and clean them before you call the graph."
+        )
     if cleaners and settings.normalize:
         return (
             "clean='lowercase' comes before its NFKC step, which is outside the graph. "
