@@ -17,7 +17,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from fasttext_app.errors import ArgumentTypeError, UserError
+from fasttext_app.errors import ArgumentTypeError, UserError, option
 from fasttext_app.losses import LOSSES
 from fasttext_app.storage.files import PathLike
 
@@ -381,7 +381,10 @@ def _build(values: Mapping[str, Any]) -> Config:
             values.get("class_weights") == "balanced" or values.get("metric") not in (None, "auto")
         )
     ):
-        raise UserError("A regression has no classes. Leave out --class-weights and --metric.")
+        raise UserError(
+            f"A regression has no classes. Leave out {option('class_weights')} and "
+            f"{option('metric')}."
+        )
     if loss and loss.batched and values.get("optimizer") == "sgd":
         raise UserError(f"The {loss.name} loss learns by adagrad only. Leave out optimizer.")
     return Config(features, bags, training, runtime, path, frozenset(values))  # type: ignore[arg-type]

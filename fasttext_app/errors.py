@@ -1,7 +1,11 @@
-"""The exceptions that the library raises for a mistake its user can put right."""
+"""The exceptions for a mistake that a user can put right, and the wording of their remedies."""
 
 import importlib
+import json
 import re
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +14,10 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 # What a parser may raise for a damaged file. Too deep a nesting gives a `RecursionError`.
 PARSING_ERRORS = (ValueError, LookupError, TypeError, ArithmeticError, RecursionError)
+
+# Every other flag is its keyword with dashes.
+_IRREGULAR_FLAGS = {"data": "INPUT", "labels_file": "--labels"}
+_names_flags = False  # It is the same for every thread, since workers word errors too.
 
 
 class UserError(ValueError):
@@ -24,10 +32,75 @@ class MissingPackage(UserError):
     """The input is sound, but a package that it needs is not installed."""
 
 
-class MissingFlags(UserError):
-    """The same call would work with `flags`. The command line shows the whole command."""
+class MissingOptions(UserError):
+    """The same call would work with `options`. The command line shows the whole command."""
 
-    flags: tuple[str, ...] = ()
+    def __init__(self, message: str, **options: object) -> None:
+        super().__init__(message)
+        self.options = options
+
+
+def option(name: str = "", /, **values: object) -> str:
+    """For a message: an option's name, or options with values, as the user would type them.
+
+    Call it where the message is made, not in a constant. A list is a repeated flag.
+
+        call                       in Python            in a command
+        option("label_column")     `label_column`       --label-column
+        option(loss="regression")  loss="regression"    --loss regression
+        option(calibrate=False)    calibrate=False      --no-calibrate
+    """
+    if _names_flags:
+        return _flag(name) if name else as_flags(**values)
+    keywords = (f"{keyword}={_literal(value)}" for keyword, value in values.items())
+    return f"`{name}`" if name else ", ".join(keywords)
+
+
+@contextmanager
+def naming_flags(wanted: bool = True) -> Iterator[None]:
+    """Inside this block, messages name flags instead of keywords."""
+    global _names_flags
+    before, _names_flags = _names_flags, wanted
+    try:
+        yield
+    finally:
+        _names_flags = before
+
+
+def names_flags() -> bool:
+    return _names_flags
+
+
+def as_flags(**values: object) -> str:
+    """These options as the words of a shell command."""
+    words = []
+    for name, value in values.items():
+        if isinstance(value, bool):
+            words.append(_flag(name if value else f"no_{name}"))
+            continue
+        for item in value if isinstance(value, list) else [value]:
+            words += [_flag(name), _shell_word(str(item))]
+    return " ".join(words)
+
+
+def _flag(name: str) -> str:
+    return _IRREGULAR_FLAGS.get(name, f"--{name.replace('_', '-')}")
+
+
+def _shell_word(text: str) -> str:
+    if not _CONTROLS.search(text):
+        return shlex.quote(text)
+    escaped = _spelled_out(text.replace("\\", "\\\\").replace("'", "\\'"))
+    return f"$'{escaped}'"
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, list):
+        items = ", ".join(map(_literal, value))
+        return items if len(value) == 1 else f"[{items}]"
+    if isinstance(value, str) and '"' not in value:
+        return _spelled_out(json.dumps(value, ensure_ascii=False))
+    return repr(value)
 
 
 def wrong_type(argument: str, wanted: str, value: object) -> ArgumentTypeError:
@@ -65,4 +138,8 @@ def first_line(error: Exception) -> str:
 
 def printable(text: str) -> str:
     """On one line, with any other control character spelled out, as in `\\x1b`."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], re.sub("[\t\n\r]", " ", text))
+    return _spelled_out(re.sub("[\t\n\r]", " ", text))
+
+
+def _spelled_out(text: str) -> str:
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -23,7 +23,7 @@ from fasttext_app.api.keywords import CheckKeywords, PrepareKeywords, TrainKeywo
 from fasttext_app.api.model import Model
 from fasttext_app.api.teaching import LabelNames, taught, teaching_paths
 from fasttext_app.config import Config
-from fasttext_app.errors import UserError, checked, require
+from fasttext_app.errors import UserError, checked, option, require
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.loading import load_classifier
 from fasttext_app.storage.downloads import shown
@@ -98,7 +98,10 @@ def train(
     source = None if data is None and teacher else source_of(data, labels, reading)
     validation = _validation(valid, reading)
     if validation is None and (refit or report):
-        raise UserError("--report and --refit need --valid: a file, or a share such as 0.1.")
+        raise UserError(
+            f"{option('report')} and {option('refit')} need {option('valid')}: a file, or a share "
+            "such as 0.1."
+        )
     observer = checked("progress", progress or None, Callable | None, "a function")
     readers = readers_of(inputs)
     job = TrainingJob(chosen, observer, readers=readers)
@@ -108,7 +111,9 @@ def train(
         warm_start = WarmStart(earlier, earlier.origin)
         job = replace(job, config=warm_start.configured(chosen), initializer=warm_start)
     if distributed and teacher:
-        raise UserError("A teacher works in one process. Leave out --teacher, or torchrun.")
+        raise UserError(
+            f"A teacher works in one process. Leave out {option('teacher')}, or torchrun."
+        )
     folders = optional_path("checkpoint", checkpoint), optional_path("log_dir", log_dir)
     with _started(job, *folders, distributed) as job:
         source, validation, job = taught(
@@ -200,7 +205,7 @@ def prepare(
     like, init = optional_model("like", like), optional_model("init", init)
     checked("shards", shards, Integral | None, "a whole number")
     if like and init:
-        raise UserError("Give --like or --init, not both.")
+        raise UserError(f"Give {option('like')} or {option('init')}, not both.")
     if like and Path(like).resolve() == folder.resolve():
         raise UserError(f"{out} is also the folder to be like, and would be lost. Name another.")
     encoder, names, columns, numeric = None, [], tuple[str, ...](), False
@@ -300,7 +305,9 @@ def _started(
 
     check_runtime(job.config.runtime, job.config.training)
     if not checkpoint and job.config.runtime.checkpoint_seconds is not None:
-        raise UserError("--checkpoint-seconds needs --checkpoint, the folder to save in.")
+        raise UserError(
+            f"{option('checkpoint_seconds')} needs {option('checkpoint')}, the folder to save in."
+        )
     with ExitStack() as stack:
         if distributed:
             group, config = stack.enter_context(joined(job.config))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fasttext_app.api.arguments import Data, is_path, listed, path_of, text_paths, texts_of
-from fasttext_app.errors import UserError, checked
+from fasttext_app.errors import UserError, checked, option
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.storage.files import PathLike
 
@@ -42,8 +42,8 @@ def taught(
     if teacher is None:
         if unlabelled is not None or label_names is not None:
             raise UserError(
-                "--unlabelled and --label-names need --teacher, such as "
-                "sentence-transformers/all-MiniLM-L6-v2."
+                f"{option('unlabelled')} and {option('label_names')} need {option('teacher')}, "
+                "such as sentence-transformers/all-MiniLM-L6-v2."
             )
         assert data is not None
         return data, valid, job

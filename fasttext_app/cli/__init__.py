@@ -31,7 +31,7 @@ from fasttext_app.cli import (
     train,
     tune,
 )
-from fasttext_app.errors import MissingFlags, UserError, printable
+from fasttext_app.errors import MissingOptions, UserError, as_flags, printable
 
 app = typer.Typer(
     help="Train a text classifier in seconds, and label text with it.",
@@ -88,9 +88,9 @@ def main() -> None:
     app.registered_commands = named or app.registered_commands  # Typer is slow to build each.
     try:
         app(prog_name="fasttext-app")
-    except MissingFlags as error:
-        command = printable(shlex.join(["fasttext-app", *sys.argv[1:], *error.flags]))
-        sys.exit(f"Error: {error} The command is:\n  {command}")
+    except MissingOptions as error:
+        command = printable(shlex.join(["fasttext-app", *sys.argv[1:]]))
+        sys.exit(f"Error: {error} The command is:\n  {command} {as_flags(**error.options)}")
     except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")
     except MemoryError:

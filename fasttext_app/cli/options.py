@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 from fasttext_app.cli import console
 from fasttext_app.cli.help import as_text, command_page
 from fasttext_app.config import RECIPE_NAMES, SETTINGS
+from fasttext_app.errors import naming_flags
 from fasttext_app.storage.downloads import is_url, local_archive, model_on_disk
 from fasttext_app.storage.outputs import check_outputs
 
@@ -66,7 +67,7 @@ class Command(TyperCommand):
 
     def invoke(self, ctx: Any) -> Any:
         outputs = [Path(ctx.params[name]) for name in ("out", "report") if ctx.params.get(name)]
-        with ExitStack() as copies:
+        with naming_flags(), ExitStack() as copies:
             for name, value in ctx.params.items():
                 if isinstance(value, _Url):  # The command's own check sees only the copy.
                     check_outputs([out for out in outputs if out.is_file()], [local_archive(value)])

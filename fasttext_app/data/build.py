@@ -14,7 +14,7 @@ from fasttext_app.config import Config, Features, filled
 from fasttext_app.data.batch import EncodedBatch, padded_sum, training_bytes
 from fasttext_app.data.dataset import DatasetWriter, EncodedDataset
 from fasttext_app.data.shuffle import Shuffler, Texts
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.features.long_texts import tokens_in_parts
@@ -177,7 +177,8 @@ class DatasetBuilder:
             self._keep(Texts(strings, labels, batch.weights), tokens, counter)
         if not index.names:
             raise UserError(
-                f"No text in {self.origin} has a label. Check --label-column, or add labelled rows."
+                f"No text in {self.origin} has a label. Check {option('label_column')}, or add "
+                "labelled rows."
             )
         self.label_names, self.label_counts = index.names, counts
 

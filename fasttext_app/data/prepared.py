@@ -22,7 +22,7 @@ from fasttext_app.config import Config, Features
 from fasttext_app.data import tfrecord
 from fasttext_app.data.batch import DatasetStats, EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset, Segment, read_segments
-from fasttext_app.errors import PARSING_ERRORS, MissingPackage, UserError
+from fasttext_app.errors import PARSING_ERRORS, MissingPackage, UserError, option
 from fasttext_app.features.counted_ids import counted
 from fasttext_app.features.encoder import COLUMNS, WORDS, Encoder
 from fasttext_app.features.labels import distinct
@@ -89,8 +89,9 @@ class PreparedFolder:
         """A regression can also learn from labels that are all numbers, such as 1 to 5."""
         if self.numeric and not numeric:
             raise UserError(
-                f"{self.path} was prepared with --loss regression, so it holds values and not "
-                "labels. Use it with a regression, or prepare the text again without that flag."
+                f"{self.path} was prepared with {option(loss='regression')}, so it holds values "
+                "and not labels. Use it with a regression, or prepare the text again without that "
+                "loss."
             )
         if self.numeric or not numeric:
             return self
@@ -101,7 +102,7 @@ class PreparedFolder:
         """The folder with a model's ids. The model may hash words that the folder spells."""
         if encoder.cleaners:
             raise UserError(
-                f"{self.path} holds ids, which --clean cannot change. Give the raw text."
+                f"{self.path} holds ids, which {option('clean')} cannot change. Give the raw text."
             )
         if encoder.matches(self.encoder):
             return replace(self, read_as=None)
@@ -109,7 +110,7 @@ class PreparedFolder:
         if not encoder.hashes_like(self.encoder) or (found < 0).any():
             raise UserError(
                 f"{self.path} was prepared with other features than the model's. Give the raw "
-                "text, or prepare it with --like and the model or its training folder."
+                f"text, or prepare it with {option('like')} and the model or its training folder."
             )
         return replace(self, read_as=encoder)
 
@@ -132,8 +133,8 @@ class PreparedFolder:
         lacking = np.flatnonzero(own.index.find(known.keys) < 0)
         if len(lacking) > _MAX_MISTAKEN_SHARE * buckets:
             raise UserError(
-                f"{self.path} hides rare words that the --init model knows. Give the raw text, or "
-                "prepare it with that --init."
+                f"{self.path} hides rare words that the {option('init')} model knows. Give the "
+                f"raw text, or prepare it with that {option('init')}."
             )
         lacking = lacking[self.frequencies[ids[lacking]] > 0]
         firsts = np.unique(ids[lacking], return_index=True)[1]  # A bucket's commonest word.

@@ -12,7 +12,7 @@ from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.build import DatasetBuilder
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.prepared import PreparedFolder, is_prepared, read_manifest
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
@@ -131,7 +131,9 @@ def check_features(config: Config, fixed: Encoder, origin: PathLike) -> None:
         config.tokenizer_model
         and SentencePieceTokenizer.read(config.tokenizer_model) != fixed.pieces
     ):
-        raise UserError(f"{origin} was made with another tokenizer. Leave out --tokenizer-model.")
+        raise UserError(
+            f"{origin} was made with another tokenizer. Leave out {option('tokenizer_model')}."
+        )
 
 
 def check_trainable(dataset: EncodedDataset, origin: str, numeric: bool, known: int = 0) -> None:
@@ -142,7 +144,7 @@ def check_trainable(dataset: EncodedDataset, origin: str, numeric: bool, known: 
         if stats.weight and not deviation:
             raise UserError(
                 f"Every example in {origin} has the value {mean:g}, or nearly. A regression needs "
-                "values that differ: check --label-column."
+                f"values that differ: check {option('label_column')}."
             )
     elif not known and not counts.any():
         raise UserError(f"No text in {origin} has a label. Add labelled rows.")

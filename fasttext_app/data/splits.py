@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.near_copies import LARGEST_GROUP, Sketcher, groups_of
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.features.encoder import COLUMNS
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.native.jit import In, Out, kernel
@@ -100,7 +100,7 @@ def hold_out(dataset: EncodedDataset, share: float, seed: int) -> HoldOut:
     if not len(held.keys):
         raise UserError(
             f"Holding out {share:g} of {len(dataset):,} examples leaves none to validate on. "
-            "Raise --valid, or give more data."
+            f"Raise {option('valid')}, or give more data."
         )
     return held
 

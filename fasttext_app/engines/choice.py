@@ -10,7 +10,7 @@ import numpy as np
 from fasttext_app.config import Runtime, Training, filled
 from fasttext_app.engines.interface import Engine, State
 from fasttext_app.engines.sampling import CandidateSampler, Sampler
-from fasttext_app.errors import UserError, require
+from fasttext_app.errors import UserError, option, require
 from fasttext_app.losses import loss_named
 from fasttext_app.native.threads import thread_count
 
@@ -22,29 +22,38 @@ GPU_REPAYS = 5e10  # Per CPU thread. Importing torch and starting CUDA take seve
 def check_runtime(runtime: Runtime, training: Training) -> None:
     """Refuse what cannot run here, before any data is read."""
     if training.epochs == 0 and not (runtime.steps or runtime.seconds):
-        raise UserError("With --epochs 0 the data repeats without end. Give --steps or --seconds.")
+        raise UserError(
+            f"With {option(epochs=0)} the data repeats without end. Give {option('steps')} or "
+            f"{option('seconds')}."
+        )
     if runtime.engine == "numba" and runtime.device == "cuda":
-        raise UserError("The numba engine runs on the CPU. Leave out --engine or --device.")
+        raise UserError(
+            f"The numba engine runs on the CPU. Leave out {option('engine')} or {option('device')}."
+        )
     if runtime.engine == "numba" and _needs_minibatches(training):
         raise UserError(
-            "The numba engine does SGD one example at a time. Leave out optimizer and "
-            "batch_size, or use --engine torch."
+            "The numba engine does SGD one example at a time. Leave out optimizer and batch_size, "
+            f"or use {option(engine='torch')}."
         )
     asks_for_torch = runtime.engine in ("torch", "triton") or runtime.device == "cuda"
     if not asks_for_torch and not _needs_minibatches(training):
         return
     if _needs_numba(training):
         raise UserError(
-            f"Only the numba engine trains the {training.loss} loss, on the CPU and one example at "
-            "a time. Leave out --engine, --device, optimizer and batch_size, or use --loss softmax."
+            f"Only the numba engine trains the {training.loss} loss, on the CPU and one example "
+            f"at a time. Leave out {option('engine')}, {option('device')}, optimizer and "
+            f"batch_size, or use {option(loss='softmax')}."
         )
     require("torch", "This engine")
     if runtime.device == "cuda":
-        require_gpu("--device cuda", "Use --device cpu.")
+        require_gpu(option(device="cuda"), f"Use {option(device='cpu')}.")
     elif runtime.engine == "triton" and os.environ.get("TRITON_INTERPRET") != "1":
         if runtime.device == "cpu":
-            raise UserError("The triton engine runs on a GPU. Leave out --engine or --device.")
-        require_gpu("The triton engine", "Leave out --engine.")
+            raise UserError(
+                f"The triton engine runs on a GPU. Leave out {option('engine')} or "
+                f"{option('device')}."
+            )
+        require_gpu("The triton engine", f"Leave out {option('engine')}.")
 
 
 def require_gpu(purpose: str, remedy: str) -> None:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fasttext_app.config import Training
-from fasttext_app.engines.cuda.device import SMALLER_MODEL, SMALLER_STEP, memory_advice
+from fasttext_app.engines.cuda.device import memory_advice, smaller_model, smaller_step
 from fasttext_app.engines.interface import (
     BIAS_LR_SCALE,
     Examples,
@@ -53,7 +53,7 @@ class TorchEngine:
     at most the rate.
     """
 
-    @memory_advice(SMALLER_MODEL)
+    @memory_advice(smaller_model)
     def __init__(
         self,
         state: State,
@@ -68,7 +68,7 @@ class TorchEngine:
         self._tables = list(self._model.tables.parameters())
         self._accumulators = [self._tensor(sums) for sums in adagrad_sums(state, settings)]
 
-    @memory_advice(SMALLER_STEP)
+    @memory_advice(smaller_step)
     def train(
         self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
     ) -> float:
@@ -88,7 +88,7 @@ class TorchEngine:
             torch.set_num_threads(callers_threads)
         return total.item()
 
-    @memory_advice(SMALLER_STEP)
+    @memory_advice(smaller_step)
     def state(self) -> State:
         def arrays(*tensors: Tensor) -> tuple[np.ndarray, ...]:
             return tuple(tensor.detach().cpu().numpy() for tensor in tensors)

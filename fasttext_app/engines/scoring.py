@@ -8,6 +8,7 @@ import numpy as np
 
 from fasttext_app.config import Runtime
 from fasttext_app.engines.choice import require_gpu
+from fasttext_app.errors import option
 from fasttext_app.losses import STEPPED_SIGMOID, loss_named
 from fasttext_app.model.backend import Weighting
 from fasttext_app.model.classifier import Classifier
@@ -21,7 +22,7 @@ def on_device(classifier: Classifier, device: str | None) -> Classifier:
     """A classifier with the same answers. Only `"cuda"` takes a GPU, or imports torch."""
     if Runtime(device=device).device != "cuda":
         return classifier
-    require_gpu("--device cuda", "Use --device cpu.")
+    require_gpu(option(device="cuda"), f"Use {option(device='cpu')}.")
     return with_kernels(classifier, "cuda")
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fasttext_app.errors import printable
+from fasttext_app.errors import option, printable
 from fasttext_app.evaluation.details import Details
 from fasttext_app.evaluation.metrics import Evaluation, ReliabilityBin
 from fasttext_app.tasks import Task
@@ -47,8 +47,9 @@ class ErrorAnalysis:
         is_limited = scores.threshold or not scores.fitted_thresholds
         if scores.k == 1 and self.task.max_labels > 1 and is_limited:
             log.info(
-                "The data is multi-label, but these scores are for one label a text. "
-                "Pass --k -1 with --threshold to measure every label that reaches it."
+                "The data is multi-label, but these scores are for one label a text. Pass "
+                f"{option(k=-1)} with {option('threshold')} to measure every label that reaches "
+                "it."
             )
 
 

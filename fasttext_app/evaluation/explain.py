@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.features.counted_ids import counted
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.labels import find_label
@@ -167,7 +167,7 @@ def _check(model: Classifier) -> None:
     if not can_explain(model):
         raise UserError(
             "This model has the hs loss, under which a label's score is not a sum over words, so "
-            "it cannot be explained. Train with --loss softmax or ova."
+            f"it cannot be explained. Train with {option(loss='softmax')} or ova."
         )
 
 

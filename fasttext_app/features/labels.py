@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from fasttext_app.errors import UserError, printable
+from fasttext_app.errors import UserError, option, printable
 from fasttext_app.io.spellings import match_key, normalized
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, row_numbers, weights_of
@@ -42,9 +42,10 @@ class LabelIndex:
             numbers.append(number)
         if len(self.names) > MAX_LABELS:
             raise UserError(
-                f"The input has over {MAX_LABELS:,} different labels, which is the limit. "
-                "Check that the labels are categories, not texts or ids. If a cell holds several, "
-                "pass --label-separator. To learn a number, pass --loss regression."
+                f"The input has over {MAX_LABELS:,} different labels, which is the limit. Check "
+                "that the labels are categories, not texts or ids. If a cell holds several, pass "
+                f"{option('label_separator')}. To learn a number, pass "
+                f"{option(loss='regression')}."
             )
         return np.array(numbers, np.int32)
 

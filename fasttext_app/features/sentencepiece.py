@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.config import Features
-from fasttext_app.errors import MissingPackage, UserError, require
+from fasttext_app.errors import MissingPackage, UserError, option, require
 from fasttext_app.features.vocabulary import MIN_TEXTS
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX, character_start
@@ -70,7 +70,9 @@ class SentencePieceTokenizer:
             )
         except RuntimeError as error:
             least = _BYTE_PIECES + len(set("".join(sample))) + 4
-            advice = f"Raise --vocab-size to {least:,} or more" if size < least else str(error)
+            advice = (
+                f"Raise {option('vocab_size')} to {least:,} or more" if size < least else str(error)
+            )
             raise UserError(f"SentencePiece could not learn {size:,} pieces. {advice}.") from error
         pieces = cls(model.getvalue())
         if len(pieces._names) < size:

@@ -1,13 +1,12 @@
-"""Finding a table's text and label columns, and advising on flags where they are not plain."""
+"""Finding a table's text and label columns, and advising on options where they are not plain."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 
-from fasttext_app.errors import MissingFlags, UserError, printable
+from fasttext_app.errors import MissingOptions, UserError, option
 from fasttext_app.io.annotations import export_of
 from fasttext_app.io.indicators import read_columns
 from fasttext_app.io.options import ColumnName, ReadOptions
@@ -34,19 +33,20 @@ def is_usual(name: str, usual: Sequence[str]) -> bool:
     return plain(name) in usual or plain(name).removesuffix("s") in usual
 
 
-def find_column(table: Table, wanted: ColumnName, flag: str) -> int:
-    """By its exact name, else its name in any case, else its position."""
+def find_column(table: Table, wanted: ColumnName, keyword: str) -> int:
+    """By its exact name, else its name in any case, else its position. `keyword` named it."""
     if table.key and wanted not in table.names:
         wanted = str(wanted).removeprefix(f"{table.key}.")
     for same in (str, plain):
         found = [at for at, name in enumerate(table.names) if same(name) == same(wanted)]
         if len(found) > 1:
-            raise column_error(table, f"has several columns called {wanted!r}", f"{flag} POSITION")
+            remedy = f"{option(keyword)} and a position"
+            raise column_error(table, f"has several columns called {wanted!r}", remedy)
         if found and isinstance(wanted, str):
             return found[0]
     if str(wanted).isdecimal() and 1 <= int(wanted) <= len(table.names):
         return int(wanted) - 1
-    raise column_error(table, f"has no column {wanted!r}", f"{flag} and one of them")
+    raise column_error(table, f"has no column {wanted!r}", f"{option(keyword)} and one of them")
 
 
 def text_columns(table: Table, reading: ReadOptions, labelled: bool = False) -> list[int]:
@@ -55,10 +55,10 @@ def text_columns(table: Table, reading: ReadOptions, labelled: bool = False) -> 
     With `labelled`, an error also advises on the label's column.
     """
     if reading.text_column:
-        texts = [find_column(table, name, "--text-column") for name in reading.text_column]
+        texts = [find_column(table, name, "text_column") for name in reading.text_column]
         _check_header(table, reading)
     elif _has_model_columns(table, reading.model_columns):
-        return [find_column(table, name, "--text-column") for name in reading.model_columns]
+        return [find_column(table, name, "text_column") for name in reading.model_columns]
     elif len(table.names) == 1 and table.lone_text:
         return [0]
     else:
@@ -91,18 +91,18 @@ def _has_model_columns(table: Table, trained_on: Sequence[str]) -> bool:
     raise column_error(
         table,
         f"has no {absent[0]!r}, but the model was trained on {needed}",
-        "--text-column for each column that holds the text, or give them those names",
+        f"{option('text_column')} for each column that holds the text, or give them those names",
     )
 
 
 def _check_header(table: Table, reading: ReadOptions) -> None:
     """Positions fit any first row, so they would lose an example that is taken for the header."""
     if table.header_is_data and all(str(name).isdecimal() for name in reading.text_column):
-        raise _missing_flags(
+        raise MissingOptions(
             f"{table.origin} starts with {table.names[:_NAMES_SHOWN]!r:.200}, which looks like a "
             "row of data. If it is the header, give the text column by its name. Otherwise pass "
-            "--no-header.",
-            ["--no-header"],
+            f"{option(no_header=True)}.",
+            no_header=True,
         )
 
 
@@ -120,9 +120,11 @@ def label_columns(table: Table, reading: ReadOptions, texts: list[int]) -> list[
         if 0 < len(own) == len(reading.model_labels) and (usual is None or usual in own):
             return own
         return [] if usual is None else [usual]
-    labels = [find_column(table, name, "--label-column") for name in reading.label_column]
+    labels = [find_column(table, name, "label_column") for name in reading.label_column]
     if set(labels) & set(texts):
-        raise column_error(table, "would have its label in its text", "another --label-column")
+        raise column_error(
+            table, "would have its label in its text", f"another {option('label_column')}"
+        )
     return list(dict.fromkeys(labels))
 
 
@@ -132,36 +134,35 @@ def unclear_columns(
     """The error for a table with no plain text or label. It offers what the first rows suggest."""
     problem = f"has no column that is plainly the {'label' if texts else 'text'}"
     sample = _sample(table)
-    flags = ["--no-header"] if table.header_is_data else []
+    offered: dict[str, object] = {"no_header": True} if table.header_is_data else {}
 
-    def offer(flag: str, at: int) -> None:
+    def name_of(at: int) -> ColumnName:
         name = table.names[at]
         by_position = table.header_is_data or not name or table.names.count(name) > 1
-        flags.extend([flag, str(at + 1) if by_position else name])
+        return at + 1 if by_position else name
 
     shown = ""
     if not texts and sample:
         texts = [max(sample, key=lambda at: len("".join(set(sample[at]))))]
-        offer("--text-column", texts[0])
+        offered["text_column"] = name_of(texts[0])
         shown = f"the text {max(sample[texts[0]][:5], key=bool)[:60]!r}"
     others = {at: cells for at, cells in sample.items() if at not in texts}
     has_label = bool(shown) and any(is_usual(table.names[at], LABEL_NAMES) for at in others)
     if labelled and (table.header_is_data or not has_label) and not reading.label_column:
         labels = _likely_labels(others, reading.model_numeric)
         if not labels:
-            wanted = "--text-column NAME and " if shown or not texts else ""
-            return column_error(table, problem, f"{wanted}--label-column NAME")
-        for at in labels:
-            offer("--label-column", at)
+            wanted = f"{option(text_column='NAME')} and " if shown or not texts else ""
+            return column_error(table, problem, f"{wanted}{option(label_column='NAME')}")
+        offered["label_column"] = [name_of(at) for at in labels]
         if len(labels) > 1:
             label = f"the labels from those {len(labels)} columns"
         else:
             label = f"the label {max(sample[labels[0]][:5], key=bool)[:60]!r}"
         shown = f"{shown} with {label}" if shown else label
     if not shown:
-        return column_error(table, problem, "--text-column NAME")
-    advice = f"{printable(shlex.join(flags))} to read {shown}, or name other columns"
-    return _missing_flags(str(column_error(table, problem, advice)), flags)
+        return column_error(table, problem, option(text_column="NAME"))
+    advice = f"{option(**offered)} to read {shown}, or name other columns"
+    return MissingOptions(str(column_error(table, problem, advice)), **offered)
 
 
 def _sample(table: Table) -> dict[int, list[str]]:
@@ -200,12 +201,6 @@ def _likely_labels(sample: dict[int, list[str]], numeric: bool) -> list[int]:
     return [at for at in repeating if values[at] & values[repeating[0]]]
 
 
-def _missing_flags(message: str, flags: list[str]) -> MissingFlags:
-    error = MissingFlags(message)
-    error.flags = tuple(flags)
-    return error
-
-
 def _usual_column(
     table: Table, usual: Sequence[str], role: str, exported: list[str] | None, taken: list[int]
 ) -> int | None:
@@ -222,13 +217,14 @@ def _usual_column(
         found = list(free)
     if len(found) > 1:
         choices = " or ".join(repr(table.names[at]) for at in found)
-        raise column_error(table, f"could have its {role} in {choices}", f"--{role}-column NAME")
+        remedy = option(**{f"{role}_column": "NAME"})
+        raise column_error(table, f"could have its {role} in {choices}", remedy)
     return found[0] if found else None
 
 
-def column_error(table: Table, problem: str, flag: str) -> UserError:
+def column_error(table: Table, problem: str, remedy: str) -> UserError:
     shown = [f"{at} {name[:40]!r}" for at, name in enumerate(table.names[:_NAMES_SHOWN], 1)]
     columns = ", ".join(shown if len(table.names) <= _NAMES_SHOWN else [*shown, "…"])
     return UserError(
-        f"{table.origin} {problem}. Its columns are {columns}. Pass {flag}. {table.hint}".strip()
+        f"{table.origin} {problem}. Its columns are {columns}. Pass {remedy}. {table.hint}".strip()
     )

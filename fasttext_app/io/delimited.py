@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.io.batch import MAX_TEXT_BYTES
 from fasttext_app.io.header import SAMPLE_ROWS, filled, header_of, rows_to_table
 from fasttext_app.io.options import ReadOptions
@@ -22,7 +22,8 @@ from fasttext_app.native.characters import LABEL_PREFIX
 log = logging.getLogger(__name__)
 
 _LOOKAHEAD_BLOCKS = 16  # How much more of a TSV is parsed before its first quoted cell is used.
-_QUOTE_NONE = "If quotes are ordinary characters, pass --quote none."
+_QUOTE = '"'
+_BACKSLASH = "\\"
 
 
 class _Dialect(NamedTuple):
@@ -47,8 +48,9 @@ def read_csv(stream: Any, origin: str, reading: ReadOptions, usual: str = ",") -
     top = "" if reading.no_header else next(filter(str.strip, parser.lines), "")
     if re.search(rf'(^"?|\s){LABEL_PREFIX}\w', top):
         raise UserError(
-            f"{origin} starts with {top.strip()[:80]!r}, which is not a header. "
-            "Pass --input-format fasttext or, if the labels have their own column, --no-header."
+            f"{origin} starts with {top.strip()[:80]!r}, which is not a header. Pass "
+            f"{option(input_format='fasttext')} or, if the labels have their own column, "
+            f"{option(no_header=True)}."
         )
     dialect, width = _find_dialect(parser.lines, usual, reading)
     quoted = reading.quote or reading.escape or top.startswith('"')
@@ -125,7 +127,8 @@ class _Parser:
             if may_unquote and not unquoted and self._quotes_hide_rows(rows, offsets, width):
                 log.warning(
                     f"{self.origin}: from line {self.first_line}, taking quotes as text, since "
-                    "they would join whole rows. If they do enclose cells, pass --quote '\"'."
+                    "they would join whole rows. If they do enclose cells, pass "
+                    f"{option(quote=_QUOTE)}."
                 )
                 dialect = dialect._replace(quotechar=None)
                 unquoted = True
@@ -140,7 +143,7 @@ class _Parser:
                 if may_unquote and whole > 1 and not noted:  # Two stray quotes would do this too.
                     noted = True
                     place = f"{self.origin}, line {self.first_line + start}"
-                    log.info(f"{place}: quotes make one row of {len(lines)} lines. {_QUOTE_NONE}")
+                    log.info(f"{place}: quotes make one row of {len(lines)} lines. {_quote_none()}")
                 if width == 1 and len(row) > 1:  # With one column, nothing is a delimiter.
                     row[:] = ["".join(lines).rstrip("\r\n")]
             may_unquote &= len(rows) == offsets[-1]  # Lines that were joined cannot be read again.
@@ -201,5 +204,10 @@ class _Parser:
         return UserError(
             f"{self.origin}, line {self.first_line + at}: a stray quote opens or closes a cell, or "
             f"it is over the limit of {MAX_TEXT_BYTES >> 20} MB. Put the whole cell in quotes, and "
-            f"""write a quote inside it as "". For \\", pass --escape '\\'. {_QUOTE_NONE}"""
+            f'write a quote inside it as "". For \\", pass {option(escape=_BACKSLASH)}. '
+            f"{_quote_none()}"
         )
+
+
+def _quote_none() -> str:
+    return f"If quotes are ordinary characters, pass {option(quote='none')}."

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.formats import FORMATS_READ
 from fasttext_app.io.label_check import first_doubt
@@ -130,13 +130,15 @@ class _RowCounts:
         for origin in unusable:
             if self._left_out[origin, "no text"]:
                 raise UserError(
-                    f"{origin} has labels but no text. Put a space after each label, "
-                    "or check --text-column."
+                    f"{origin} has labels but no text. Put a space after each label, or check "
+                    f"{option('text_column')}."
                 )
         if unusable:
             raise UserError(f"{unusable[0]} is empty. Give an input with labelled examples.")
         if self._has_rows and not self._examples:
-            raise UserError(f"No example is left in {self._announced}. Check --skip-label.")
+            raise UserError(
+                f"No example is left in {self._announced}. Check {option('skip_label')}."
+            )
 
     def _where_labels_go(self, origin: str) -> str:
         if found := _OTHER_PREFIX.search(self._first[origin, "no label"].text):
@@ -147,19 +149,19 @@ class _RowCounts:
         if origin not in self._tables:
             remedy = (
                 "Start each line with its label, as in `__label__billing I was charged twice`, or "
-                "say where the labels are with --input-format, --label-column, --labels or "
-                "LABEL=PATH."
+                f"say where the labels are with {option('input_format')}, "
+                f"{option('label_column')}, {option('labels_file')} or LABEL=PATH."
             )
         else:
             remedy = (
                 "Either every label is blank, or every label is -1, which means unlabelled in "
                 "Hugging Face's data sets. Give a split that has labels, or say where they are "
-                "with --label-column, --labels or LABEL=PATH."
+                f"with {option('label_column')}, {option('labels_file')} or LABEL=PATH."
             )
         if self._examples:
-            remedy += " To leave these texts out, pass --skip-empty."
+            remedy += f" To leave these texts out, pass {option(skip_empty=True)}."
         if not self._reading.model_numeric:
-            remedy += " If no label applies to them, pass --empty-means-none."
+            remedy += f" If no label applies to them, pass {option(empty_means_none=True)}."
         return remedy if origin in self._tables else f"{remedy} {FORMATS_READ}"
 
     def too_many_blanks(self) -> str | None:
@@ -172,9 +174,9 @@ class _RowCounts:
         if count <= allowed or reading.skip_empty:
             return None
         shown = "".join(f"\n  {self._first[key]}" for key in [*blanks][:3])
-        remedy = "To leave them out, pass --skip-empty."
+        remedy = f"To leave them out, pass {option(skip_empty=True)}."
         if not reading.model_numeric:
-            remedy = f"If no label applies to them, pass --empty-means-none. {remedy}"
+            remedy = f"If no label applies to them, pass {option(empty_means_none=True)}. {remedy}"
         if any(origin in self._inline for origin, _ in blanks):
             remedy += " If they continue the line before, put each text on one line."
         return f"The label is blank for {count:,} of {total:,} texts, starting at:{shown}\n{remedy}"
@@ -187,5 +189,5 @@ class _RowCounts:
                 f"starting at line {self._first[origin, fault].line}."
             )
             if fault == "no label" and not asked_for and not self._reading.model_numeric:
-                message += " If no label applies to them, pass --empty-means-none."
+                message += f" If no label applies to them, pass {option(empty_means_none=True)}."
             log.log(logging.INFO if asked_for else logging.WARNING, message)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual, plain
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.table import Chunk, Rows, Table
@@ -23,7 +23,6 @@ _PROSE_WORDS = 4  # A cell with this many words is more likely a text than a col
 _ROWS_COMPARED = 1000  # How many rows show whether the first one is a header.
 _ROW_NAME = re.compile(r"[^\s\d]*\d\S*")
 _AFTER_A_JOIN = ("{}", "\ufeff{}", '\ufeff"{}"')  # A first cell may keep its byte-order mark.
-_HINT = "If the first row is data, add --no-header. If it is a title, remove it."
 
 
 def filled(row: Sequence[Any]) -> int:
@@ -106,7 +105,8 @@ def rows_to_table(batches: Iterator[Rows], origin: str, reading: ReadOptions) ->
     if reading.no_header:
         return Table(origin, names, read)
     is_data = not skipped and _is_data(header, rows[:_ROWS_COMPARED])
-    return Table(origin, names, read, _HINT, lone_text=False, header_is_data=is_data)
+    hint = f"If the first row is data, add {option(no_header=True)}. If it is a title, remove it."
+    return Table(origin, names, read, hint, lone_text=False, header_is_data=is_data)
 
 
 def _has_row_names(rows: list[list[Any]], width: int) -> bool:
@@ -176,8 +176,8 @@ def _order_of(header: list[Any], names: list[str], place: str) -> list[int] | No
 def _fit(row: list[Any], width: int, origin: str, line: int) -> list[Any]:
     if filled(row[width:]):
         raise UserError(
-            f"{origin}, line {line}: the row has {len(row)} cells where {width} are expected. Name "
-            "every column and put quotes round a text that contains the delimiter, or check "
-            "--delimiter, --quote and --escape."
+            f"{origin}, line {line}: the row has {len(row)} cells where {width} are expected. "
+            "Name every column and put quotes round a text that contains the delimiter, or check "
+            f"{option('delimiter')}, {option('quote')} and {option('escape')}."
         )
     return row + [""] * (width - len(row))

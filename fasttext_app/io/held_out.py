@@ -7,7 +7,7 @@ import shlex
 import string
 from pathlib import PurePath
 
-from fasttext_app.errors import UserError, printable
+from fasttext_app.errors import UserError, names_flags, option, printable
 from fasttext_app.storage.archives import ZipEntry
 from fasttext_app.storage.input_file import InputFile
 
@@ -47,21 +47,30 @@ def check_one_split(origin: str, named: list[tuple[InputFile, PurePath]], prefix
         others = [name for other, names in to_type.items() if other != split for name in names]
         return [prefix + name for name in _as_glob(to_type.get(split, []), others)]
 
-    train = ["fasttext-app", "train", *arguments("train" if "train" in found else None)]
-    for argument in arguments("valid"):
-        train += ["--valid", argument]
-    commands = [[*train, "--out", "model.safetensors"]]
-    if "test" in found:
-        commands.append(["fasttext-app", "evaluate", "model.safetensors", *arguments("test")])
+    training = arguments("train" if "train" in found else None)
+    steps = _steps(training, arguments("valid"), arguments("test"))
     shown = [top.as_posix() for top in held_out[:_NAMES_SHOWN]]
     if len(held_out) > _NAMES_SHOWN:
         shown.append(f"and {len(held_out) - _NAMES_SHOWN:,} more")
     raise UserError(
         f"{origin} has held-out data beside the training data: {printable(', '.join(shown))}. A "
         "model must not be measured on what it has learned, so name each split apart:\n"
-        + "".join(f"  {printable(shlex.join(command))}\n" for command in commands)
+        + "".join(f"  {printable(step)}\n" for step in steps)
         + "To read them together on purpose, name each one, or each label's folder as LABEL=PATH."
     )
+
+
+def _steps(train: list[str], valid: list[str], test: list[str]) -> list[str]:
+    """The commands, or the lines of Python, that train on one split and evaluate on another."""
+    validation = [option(valid=valid)] if valid else []
+    if names_flags():
+        model = "model.safetensors"
+        words = ["fasttext-app train", shlex.join(train), *validation, option(out=model)]
+        steps = [" ".join(words), shlex.join(["fasttext-app", "evaluate", model, *test])]
+    else:
+        arguments = ", ".join([option(data=train), *validation])
+        steps = [f"model = fasttext_app.train({arguments})", f"model.evaluate({option(data=test)})"]
+    return steps if test else steps[:1]
 
 
 def split_named(name: str) -> str | None:

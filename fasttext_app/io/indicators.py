@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.io.batch import RowLabels
 from fasttext_app.io.table import Column, joined_text
 from fasttext_app.native import arrow
@@ -33,7 +33,7 @@ def read_columns(
                 f"{origin}, line {lines[row]}: the column {name!r} holds "
                 f"{cells[row].as_py()[:60]!r}. With several label columns, each cell must be 0 or "
                 "1, true or false, yes or no, or a probability, unless all hold labels' names. "
-                "Correct the cell, or pass --label-column once."
+                f"Correct the cell, or name only one column with {option('label_column')}."
             )
     return _labels(matrix, names, (matrix != _BLANK).any(axis=1))
 

@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.io.batch import Batch, RowLabels, empty_batch
 from fasttext_app.io.examples import labelled
 from fasttext_app.io.formats import FORMATS, format_of
@@ -100,8 +100,8 @@ def _lines_as_table(lines: Iterator[Batch], file: InputFile, has_labels: bool) -
     """Lines of text are a table only where partitions give them more columns."""
     if not partitions_of(file.path):
         raise UserError(
-            f"{file.origin} is read as lines of text, which have no columns. "
-            "Pass --input-format csv, tsv, jsonl or documents, or leave out those flags."
+            f"{file.origin} is read as lines of text, which have no columns. Set "
+            f"{option('input_format')} to csv, tsv, jsonl or documents, or name no columns."
         )
 
     def read(wanted: list[int]) -> Iterator[Chunk]:

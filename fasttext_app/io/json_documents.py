@@ -1,12 +1,11 @@
 """Finding the rows in JSON that does not give one object for each."""
 
-import shlex
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from types import NoneType
 from typing import Any
 
-from fasttext_app.errors import UserError, printable
+from fasttext_app.errors import UserError, option
 from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual, plain
 from fasttext_app.io.header import SAMPLE_ROWS
 from fasttext_app.io.held_out import split_named
@@ -90,10 +89,10 @@ def chosen_table(tables: dict[str, list[Row]], origin: str, names: Names) -> str
     first = max(tables, key=lambda path: len(tables[path]))
     column = _longest_string(tables[first][0])[1]
     shown = ", ".join(map(repr, list(tables)[:_LISTS_SHOWN]))
-    flag = printable(shlex.join(["--text-column", f"{first}.{column}"]))
+    example = option(text_column=f"{first}.{column}")
     raise UserError(
         f"{origin} has {len(tables):,} lists of rows: {shown}. Choose one by the path to its text, "
-        f"as in {flag}."
+        f"as in {example}."
     )
 
 

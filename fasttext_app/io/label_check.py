@@ -5,12 +5,12 @@ those that the model and the call's earlier inputs do not have.
 """
 
 import re
-import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from fasttext_app.errors import option
 from fasttext_app.io.label_tally import ROWS_SHOWN, Row, Tally
 from fasttext_app.io.spellings import folded, match_key
 
@@ -43,7 +43,7 @@ class Doubt(NamedTuple):
 
     def __str__(self) -> str:
         shown = "".join(f"\n  {row}" for row in self.rows[:ROWS_SHOWN])
-        way_past = "If the labels are right, pass --labels-as-written."
+        way_past = f"If the labels are right, pass {option(labels_as_written=True)}."
         return f"{self.problem}:{shown}\n{self.remedy} {way_past}"
 
 
@@ -73,7 +73,7 @@ def _spaces_in_inline_labels(tally: Tally) -> Doubt | None:
         "Some labels seem to go on after a space, up to the tab, but a label ends at a space",
         spaced,
         "Join each label's words with _, or add the header label<TAB>text and pass "
-        "--input-format tsv.",
+        f"{option(input_format='tsv')}.",
     )
 
 
@@ -107,8 +107,8 @@ def _missing_values(tally: Tally) -> Doubt | None:
     return Doubt(
         f"The label {names[0]!r} may stand for a missing value",
         tally.rows_of(names),
-        f"To leave those rows out, pass {_flags('--skip-label', names)}. If no label applies to "
-        f"them, pass {_flags('--none-label', names)}.",
+        f"To leave those rows out, pass {option(skip_label=names)}. If no label applies to "
+        f"them, pass {option(none_label=names)}.",
     )
 
 
@@ -127,7 +127,7 @@ def _fillers(tally: Tally) -> Doubt | None:
     return Doubt(
         f"The label {names[0]!r} stands beside other labels, so it may fill an empty place",
         [tally.beside_others[name] for name in names],
-        f"If so, pass {_flags('--none-label', names)}.",
+        f"If so, pass {option(none_label=names)}.",
     )
 
 
@@ -138,8 +138,8 @@ def _repeats(tally: Tally) -> Doubt | None:
     return Doubt(
         "Many rows have the same label twice",
         tally.repeats,
-        "If the columns answer different questions, pass --label-column once. If that label "
-        "fills an empty place, name it with --none-label.",
+        f"If the columns answer different questions, name only one with {option('label_column')}. "
+        f"If that label fills an empty place, name it with {option('none_label')}.",
     )
 
 
@@ -154,8 +154,8 @@ def _fractions(tally: Tally) -> Doubt | None:
     return Doubt(
         f"The labels are fractions, and each of the {len(numbers):,} would be an unrelated class",
         tally.rows_of(fractions),
-        f"To learn the number, {step}train with --loss regression. Or pass --label-column with a "
-        "column of categories.",
+        f"To learn the number, {step}train with {option(loss='regression')}. Or pass "
+        f"{option('label_column')} with a column of categories.",
     )
 
 
@@ -173,8 +173,8 @@ def _ranges(tally: Tally) -> Doubt | None:
     return Doubt(
         "Every row has two numbers, which look like the ends of a range",
         list(tally.pairs.values()),
-        "To keep a cell such as [0, 10] whole, pass --label-separator '|'. Write a real list as "
-        "one name, such as 0-10.",
+        f"To keep a cell such as [0, 10] whole, pass {option(label_separator='|')}. Write a real "
+        "list as one name, such as 0-10.",
     )
 
 
@@ -247,9 +247,8 @@ def _remedy_for_lists(mark: str, tally: Tally) -> str:
     if tally.inline:
         return "Start each label with __label__, and put a space after it."
     if given := tally.reading.label_separator:
-        return f"Put {given!r} between all labels, or pass another --label-separator."
-    typed = f"${mark!r}" if mark in "\n\t" else f"'{mark}'"
-    return f"To split them, pass --label-separator {typed}."
+        return f"Put {given!r} between all labels, or pass another {option('label_separator')}."
+    return f"To split them, pass {option(label_separator=mark)}."
 
 
 def _ids(tally: Tally) -> Doubt | None:
@@ -260,8 +259,8 @@ def _ids(tally: Tally) -> Doubt | None:
     return Doubt(
         f"Nearly every row has a label of its own: there are {count:,} for {tally.rows:,} rows",
         tally.rows_of(tally.new),
-        "Pass --label-column with a column of categories, --label-separator if a cell holds "
-        "several, or --loss regression to learn a number.",
+        f"Pass {option('label_column')} with a column of categories, {option('label_separator')} "
+        f"if a cell holds several, or {option(loss='regression')} to learn a number.",
     )
 
 
@@ -302,10 +301,6 @@ def _groups(names: list[str], keys: list[str]) -> list[list[str]]:
     for name, key in zip(names, keys, strict=True):
         groups[key].append(name)
     return [group for group in groups.values() if len(group) > 1]
-
-
-def _flags(flag: str, names: Iterable[str]) -> str:
-    return shlex.join(word for name in names for word in (flag, name))
 
 
 _RULES = (

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fasttext_app.errors import option
 from fasttext_app.io.batch import Batch, RowLabels, no_labels
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.spellings import match_key
@@ -57,9 +58,9 @@ class LabelEditor:
 
     def warn_of_unused_names(self) -> None:
         """A name that no row has may be mistyped."""
-        for flag, names in (("--skip-label", self._skipped), ("--none-label", self._none)):
+        for keyword, names in (("skip_label", self._skipped), ("none_label", self._none)):
             for key in sorted(names.keys() - self._met):
-                log.warning(f"No row has the label {names[key]!r}, which {flag} names.")
+                log.warning(f"No row has the label {names[key]!r}, which {option(keyword)} names.")
 
 
 def _key(name: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fasttext_app.errors import UserError, checked
+from fasttext_app.errors import UserError, checked, option
 from fasttext_app.io.formats import FORMATS
 from fasttext_app.storage.files import PathLike
 
@@ -68,16 +68,18 @@ class ReadOptions:
             )
         if self.model_numeric and (len(self.label_column) > 1 or self.empty_means_none):
             raise UserError(
-                "A regression learns one number for every text. Give one --label-column, and "
-                "leave out --empty-means-none."
+                "A regression learns one number for every text. Give one "
+                f"{option('label_column')}, and leave out {option(empty_means_none=True)}."
             )
         if self.model_numeric and self.none_label:
             raise UserError(
                 "A regression learns one number for every text. To leave out the rows that have "
-                "none, pass --skip-label in place of --none-label."
+                f"none, pass {option('skip_label')} in place of {option('none_label')}."
             )
         if self.empty_means_none and self.skip_empty:
-            raise UserError("Pass --empty-means-none or --skip-empty, not both.")
+            raise UserError(
+                f"Pass {option(empty_means_none=True)} or {option(skip_empty=True)}, not both."
+            )
         if self.label_separator == "":
             raise UserError("The label separator is empty. Give one such as ',' or '|'.")
         if self.delimiter in ("tab", "\\t"):
@@ -99,14 +101,17 @@ class ReadOptions:
 
     def _check_dialect(self) -> None:
         quote = None if self.quote == "none" else self.quote
-        examples = {"--delimiter": "';' or tab", "--quote": '"\'" or none', "--escape": "'\\'"}
-        for flag, given in zip(examples, (self.delimiter, quote, self.escape), strict=True):
+        examples = {"delimiter": "';' or tab", "quote": '"\'" or none', "escape": "'\\'"}
+        for name, given in zip(examples, (self.delimiter, quote, self.escape), strict=True):
             if given is not None and (len(given) != 1 or given in "\r\n"):
                 raise UserError(
-                    f"{flag} must be one character, such as {examples[flag]}, not {given!r}."
+                    f"{option(name)} must be one character, such as {examples[name]}, not "
+                    f"{given!r}."
                 )
         if self.delimiter in (self.quote or '"', self.escape or ""):
-            raise UserError("--delimiter must differ from --quote and --escape.")
+            raise UserError(
+                f"{option('delimiter')} must differ from {option('quote')} and {option('escape')}."
+            )
 
     @classmethod
     def take_from(cls, keywords: dict[str, Any]) -> "ReadOptions":

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import PurePath
 
-from fasttext_app.errors import UserError, printable
+from fasttext_app.errors import UserError, option, printable
 from fasttext_app.io.batch import MAX_TEXT_BYTES, too_long
 from fasttext_app.io.columns import LABEL_NAMES, is_usual, plain
 from fasttext_app.io.formats import FORMATS, format_of
@@ -86,7 +86,7 @@ def _sources(name: PathLike, reading: ReadOptions, labelled: bool) -> list[Sourc
         log.warning(
             f"{place}: leaving out the files that are in no label's folder: "
             f"{_first_few([file.relative.as_posix() for file in loose])}. The labels are "
-            f"{_first_few(folder_labels)}. To leave one out, pass --skip-label NAME."
+            f"{_first_few(folder_labels)}. To leave one out, pass {option(skip_label='NAME')}."
         )
     return [
         Source(

@@ -9,7 +9,7 @@ from io import BufferedReader
 from itertools import islice
 from pathlib import PurePath
 
-from fasttext_app.errors import MissingFlags, UserError
+from fasttext_app.errors import MissingOptions, UserError, option
 from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual, plain
 from fasttext_app.io.formats import FORMATS_READ
 from fasttext_app.io.options import ReadOptions
@@ -31,7 +31,6 @@ _UNREAD_EXTENSIONS = re.compile(
     r"(\.(gz|bz2|xz|zstd?))?$",
     re.IGNORECASE,
 )
-_IF_LINES = " If each of its lines is a text, pass --input-format fasttext."
 _NAME = re.compile(r"([\w.-]{1,30}( [\w.-]{1,30}){0,2})?")  # Of a column: up to three words.
 _LABEL = re.compile(rf"(^|\s){LABEL_PREFIX}")
 
@@ -51,24 +50,27 @@ def read_plain_blocks(
         lines = [line.decode() for line in data.split(b"\n", _SAMPLE_LINES)[:-1] if line.strip()]
         if lines and (form := "jsonl" if _is_json(lines) else _table_format(lines, reading)):
             problem = f"{origin} starts with {lines[0].strip()[:80]!r}, and seems to have columns."
-            raise _needs_format(form, problem, _IF_LINES)
+            raise _needs_format(form, problem, _if_lines())
         yield from head
     yield from blocks
 
 
 def _check_kind(start: bytes, path: PurePath, origin: str) -> None:
     if start.startswith(_UNREAD_SIGNATURES) or _UNREAD_EXTENSIONS.search(path.name):
-        raise UserError(f"{origin} is in a format that is not read. {FORMATS_READ}{_IF_LINES}")
+        raise UserError(f"{origin} is in a format that is not read. {FORMATS_READ}{_if_lines()}")
     for signature, form in _SIGNATURES.items():
         if start.startswith(signature):
             zipped = " If it is a zip, name it *.zip instead." if start.startswith(b"PK") else ""
             raise _needs_format(form, f"{origin} is not text.", zipped)
 
 
-def _needs_format(form: str, problem: str, otherwise: str) -> MissingFlags:
-    error = MissingFlags(f"{problem} Pass --input-format {form}.{otherwise}")
-    error.flags = ("--input-format", form)
-    return error
+def _needs_format(form: str, problem: str, otherwise: str) -> MissingOptions:
+    message = f"{problem} Pass {option(input_format=form)}.{otherwise}"
+    return MissingOptions(message, input_format=form)
+
+
+def _if_lines() -> str:
+    return f" If each of its lines is a text, pass {option(input_format='fasttext')}."
 
 
 def _is_json(lines: list[str]) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import count, islice
 from typing import Any, BinaryIO, NamedTuple
 
-from fasttext_app.errors import UserError, require
+from fasttext_app.errors import UserError, option, require
 from fasttext_app.io.columns import plain
 from fasttext_app.io.header import SAMPLE_ROWS, filled, header_of, rows_to_table
 from fasttext_app.io.held_out import split_named
@@ -44,7 +44,7 @@ def read_workbook(stream: BinaryIO, origin: str, reading: ReadOptions) -> Table:
         if "train" in splits and splits & {"valid", "test"}:
             raise UserError(
                 f"{origin} has training data and held-out data, in the sheets {_listed(names)}. "
-                "Read one at a time, with --sheet."
+                f"Read one at a time, with {option('sheet')}."
             )
         if others:
             log.info(f"{origin}: of {len(sheets)} sheets, reading {_listed(names)}.")
@@ -63,7 +63,8 @@ def _check_headers(main: _Sheet, others: list[_Sheet], origin: str, reading: Rea
         if has_no_header and len(sheet.table.names) == len(main.table.names) > 1:
             raise UserError(
                 f"{origin}: the sheet {sheet.name!r} has no header, but as many columns as "
-                f"{main.name!r}. To read both, give them the same header. Or choose with --sheet."
+                f"{main.name!r}. To read both, give them the same header. Or choose with "
+                f"{option('sheet')}."
             )
 
 
@@ -145,7 +146,8 @@ def _chosen(names: list[str], origin: str, reading: ReadOptions) -> str:
     found += [name for position, name in enumerate(names, 1) if str(position) == wanted]
     if not found:
         raise UserError(
-            f"{origin} has no sheet {reading.sheet!r}. Pass --sheet and one of {_listed(names)}."
+            f"{origin} has no sheet {reading.sheet!r}. Pass {option('sheet')} and one of "
+            f"{_listed(names)}."
         )
     return found[0]
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.io.table import Column
 from fasttext_app.native import arrow
 
@@ -49,7 +49,7 @@ def entries_of(
         except (ValueError, OverflowError) as error:
             raise UserError(
                 f"{origin}, line {line}: {error}. Give each label a number from 0 to 1, as in "
-                f"{EXAMPLE}, or name the field that has the labels with --label-column."
+                f"{EXAMPLE}, or name the field that has the labels with {option('label_column')}."
             ) from None
     if objects.count(None) == len(objects):
         return None

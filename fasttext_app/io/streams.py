@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.io.batch import BATCH_BYTES, MAX_TEXT_BYTES, too_long
 from fasttext_app.native import arrow
 from fasttext_app.storage.compression import READ_ERRORS
@@ -113,8 +113,8 @@ def _check_utf8(data: bytes, origin: str, first_line: int) -> None:
 def as_utf8(decoder: codecs.IncrementalDecoder, data: bytes, origin: str, first_line: int) -> bytes:
     remedy = (
         "Convert this one file to UTF-8. Only if every file of the input has the same encoding, "
-        "pass --encoding, such as cp1252 or utf-16. If the file is compressed or not text, give it "
-        "the extension of its format."
+        f"pass {option('encoding')}, such as cp1252 or utf-16. If the file is compressed or not "
+        "text, give it the extension of its format."
     )
     try:
         return decoder.decode(data, final=not data).encode()

@@ -1,7 +1,6 @@
 """Turning a table's rows into batches."""
 
 import logging
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -9,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fasttext_app.errors import ArgumentTypeError, UserError, printable
+from fasttext_app.errors import ArgumentTypeError, UserError, option
 from fasttext_app.io.annotations import Export, export_of
 from fasttext_app.io.batch import Batch, no_labels, sized
 from fasttext_app.io.columns import (
@@ -51,10 +50,10 @@ class TableReader:
         if labels and not targets and not fallback:
             raise unclear_columns(table, reading, texts, labelled=True)
         names = [table.names[at] for at in targets]
-        kept = [find_column(table, name, "--keep") for name in reading.keep]
+        kept = [find_column(table, name, "keep") for name in reading.keep]
         weight = answer = None
         if reading.weight_column is not None:
-            weight = find_column(table, reading.weight_column, "--weight-column")
+            weight = find_column(table, reading.weight_column, "weight_column")
         export = export_of(table) if targets else Export()
         if export.answer and export.answer not in names:
             answer = table.names.index(export.answer)
@@ -73,7 +72,7 @@ class TableReader:
             lines = chunk.lines
             origin = chunk.origin or table.origin
             cells = dict(zip(wanted, chunk.columns, strict=True))
-            with _naming_inner_fields(table, texts, "--text-column"):
+            with _naming_inner_fields(table, texts, "text_column"):
                 text = joined_text([cells[at] for at in texts], origin, lines)
             carried = {table.names[at]: cells[at] for at in kept}
             batch = Batch(text, no_labels(len(lines)), origin, lines, chunk.awaited, carried)
@@ -82,7 +81,7 @@ class TableReader:
                 batch = _weighted(batch, cells[weight])
             if targets:
                 answers = None if answer is None else cells[answer]
-                with _naming_inner_fields(table, targets, "--label-column"):
+                with _naming_inner_fields(table, targets, "label_column"):
                     batch = labeller.attach(batch, [cells[at] for at in targets], answers)
             yield from sized(batch)
 
@@ -119,14 +118,16 @@ def _with_text_fields(
         names = " or ".join(repr(table.names[at]) for at in groups[lacking.index(count)])
         problem = f"has no {names} in {count:,} of its {rows:,} rows, from line {first_line}"
         if 2 * count > rows:
-            remedy = "--text-column for each field that holds the text, or remove those rows"
+            remedy = (
+                f"{option('text_column')} for each field that holds the text, or remove those rows"
+            )
             raise column_error(table, problem, remedy)
         log.warning(f"{table.origin} {problem}.")
     yield from held
 
 
 @contextmanager
-def _naming_inner_fields(table: Table, columns: list[int], flag: str) -> Iterator[None]:
+def _naming_inner_fields(table: Table, columns: list[int], keyword: str) -> Iterator[None]:
     """Where a cell proves to hold objects, the error names their fields."""
     try:
         yield
@@ -136,8 +137,8 @@ def _naming_inner_fields(table: Table, columns: list[int], flag: str) -> Iterato
         leaves = [name for name in inner if not any(it.startswith(f"{name}.") for it in inner)]
         if not leaves:
             raise
-        choices = " or ".join(shlex.join([flag, name]) for name in leaves[:_FIELDS_SHOWN])
-        raise ArgumentTypeError(f"{error} Pass {printable(choices)}.") from None
+        choices = " or ".join(option(**{keyword: name}) for name in leaves[:_FIELDS_SHOWN])
+        raise ArgumentTypeError(f"{error} Pass {choices}.") from None
 
 
 def _weighted(batch: Batch, cells: Column) -> Batch:

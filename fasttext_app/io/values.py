@@ -1,7 +1,6 @@
 """Labels that are numbers to regress on."""
 
 import re
-import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.io.batch import Batch
 from fasttext_app.native import arrow
 
@@ -51,9 +50,10 @@ class ValueReader:
         for row in np.flatnonzero(~(abs(values) <= MAX_VALUE)).tolist():
             if np.isfinite(values[row]):
                 raise _error(batch, row, f"is beyond the limit of ±{MAX_VALUE:g}", "Rescale it.")
+            cell = batch.labels[row][0].as_py()[:60]
             remedy = (
-                "Write it like 3 or -0.25, or check --label-column. To leave out such rows, pass "
-                f"--skip-label {shlex.quote(batch.labels[row][0].as_py()[:60])}."
+                f"Write it like 3 or -0.25, or check {option('label_column')}. To leave out such "
+                f"rows, pass {option(skip_label=cell)}."
             )
             raise _error(batch, row, "is not a finite number", remedy)
         labels = arrow.lists(pa.repeat(arrow.string(VALUE), len(batch)), rows)

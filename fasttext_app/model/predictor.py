@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.errors import ArgumentTypeError, UserError
+from fasttext_app.errors import ArgumentTypeError, UserError, option
 from fasttext_app.features.labels import find_label
 from fasttext_app.io.batch import Batch
 from fasttext_app.model.classifier import Calibration, Classifier
@@ -168,7 +168,7 @@ def _threshold_for(calibration: Calibration | None, precision: float) -> float:
     if calibration is None or not calibration.cuts:
         raise UserError(
             "The model is not calibrated, so it cannot aim at a precision. Train it again, on 20 "
-            "examples or more and without --no-calibrate."
+            f"examples or more and without {option(calibrate=False)}."
         )
     pairs = zip(calibration.cuts, calibration.precisions, strict=True)
     cuts = [threshold for threshold, reached in pairs if reached >= precision]

@@ -12,14 +12,12 @@ from logging.handlers import BufferingHandler
 from typing import Any
 from urllib.parse import urlsplit
 
-from fasttext_app.errors import UserError, require
+from fasttext_app.errors import UserError, names_flags, naming_flags, option, require
 from fasttext_app.scoring.job import ScoringJob
 from fasttext_app.scoring.plan import InputShard
 from fasttext_app.scoring.record import ScoreCounts
 
 log = logging.getLogger(__name__)
-
-_REMEDY = "Check the address and the cluster, or pass --ray local to start Ray here."
 
 
 @dataclass(frozen=True)
@@ -29,10 +27,10 @@ class RayCluster:
     def __post_init__(self) -> None:
         if "://" in (address := self.address or os.environ.get("RAY_ADDRESS", "")):
             raise UserError(
-                f"Ray Data cannot run through {address}. Run the command on one of the cluster's "
-                "machines with --ray auto, or send it there with `ray job submit`."
+                f"Ray Data cannot run through {address}. Run the job on one of the cluster's "
+                f"machines with {option(ray='auto')}, or send it there with `ray job submit`."
             )
-        require("ray.data", "--ray", "ray")
+        require("ray.data", "Scoring on Ray", "ray")
         if ":" in address:
             _check_listening(address)
 
@@ -42,7 +40,8 @@ class RayCluster:
         """Each shard and its counts, as it finishes. At most `limit` are scored at once."""
         with self._connected() as ray:
             numbers = ray.data.range(len(shards), override_num_blocks=len(shards))
-            tasks = numbers.map(_task, fn_args=[ray.put((job, shards))], concurrency=limit)
+            arguments = [ray.put((job, shards)), names_flags()]
+            tasks = numbers.map(_task, fn_args=arguments, concurrency=limit)
             for batch in tasks.iter_batches(batch_size=None, prefetch_batches=0):
                 for shard, result, warnings in map(pickle.loads, batch["outcome"]):
                     for warning in warnings:
@@ -94,7 +93,7 @@ class RayCluster:
                 log_to_driver=False,
             )
         except (OSError, RuntimeError, ValueError) as error:
-            raise UserError(f"Cannot connect to Ray ({error}). {_REMEDY}") from error
+            raise UserError(f"Cannot connect to Ray ({error}). {_remedy()}") from error
 
 
 def _check_listening(address: str) -> None:
@@ -103,17 +102,22 @@ def _check_listening(address: str) -> None:
         head = urlsplit(f"//{address}")
         socket.create_connection((head.hostname, head.port or 0), timeout=10).close()
     except (OSError, ValueError) as error:
-        raise UserError(f"No Ray answers at {address} ({error}). {_REMEDY}") from error
+        raise UserError(f"No Ray answers at {address} ({error}). {_remedy()}") from error
 
 
-def _task(row: dict[str, int], reference: Any) -> dict[str, bytes]:
+def _remedy() -> str:
+    return f"Check the address and the cluster, or pass {option(ray='local')} to start Ray here."
+
+
+def _task(row: dict[str, int], reference: Any, flags: bool) -> dict[str, bytes]:
     job, shards = _fetch(reference)
     shard, notices = shards[row["id"]], BufferingHandler(capacity=1000)
     logging.getLogger("fasttext_app").handlers = [notices]
     result: ScoreCounts | UserError  # Were an error raised, Ray would wrap it in tracebacks.
     try:
-        _check_shared(job, shard)
-        result = job.score(shard, threads=1)
+        with naming_flags(flags):
+            _check_shared(job, shard)
+            result = job.score(shard, threads=1)
     except (UserError, OSError) as error:
         result = UserError(str(error))
     warnings = [notice.getMessage() for notice in notices.buffer]
@@ -133,6 +137,7 @@ def _check_shared(job: ScoringJob, shard: InputShard) -> None:
     for place in (shard.source.place, job.record.file):
         if not place.exists():
             raise UserError(
-                f"The Ray worker on {socket.gethostname()} cannot see {place}. Keep the inputs and "
-                "--out on an object store, or on a disk that every machine has at the same path."
+                f"The Ray worker on {socket.gethostname()} cannot see {place}. Keep the inputs "
+                f"and {option('out')} on an object store, or on a disk that every machine has at "
+                "the same path."
             )

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fasttext_app.errors import UserError, printable
+from fasttext_app.errors import UserError, option, printable
 from fasttext_app.io.columns import TEXT_NAMES, is_usual, plain
 from fasttext_app.io.formats import format_of
 from fasttext_app.io.json_rows import JsonLines, split_lines, typed_columns, value_span
@@ -141,7 +141,9 @@ class JsonLinesCodec(ShardCodec):
                 if cells[-1] is _ABSENT:
                     raise ValueError(f"the row has no {'.'.join(field)!r}.")
             if self.options.by_line and not isinstance(cells[0], str | None):
-                raise TypeError("the text is not a string, so --by-line cannot rewrite it.")
+                raise TypeError(
+                    f"the text is not a string, so {option(by_line=True)} cannot rewrite it."
+                )
             return " ".join(strings_of(cells))
         except RecursionError:
             raise ValueError("the text is a list that is nested too deeply.") from None
@@ -216,8 +218,9 @@ def check_fields_exist(shards: Sequence[InputShard], options: ScoreOptions) -> N
                 return
     if unseen and seen:
         raise UserError(
-            f"None of the shards' first rows has the field {next(iter(unseen.values()))!r}. "
-            f"Their fields are {printable(', '.join(seen)):.500}. Check --keep and --text-column."
+            f"None of the shards' first rows has the field {next(iter(unseen.values()))!r}. Their "
+            f"fields are {printable(', '.join(seen)):.500}. Check {option('keep')} and "
+            f"{option('text_column')}."
         )
 
 

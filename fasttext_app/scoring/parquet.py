@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fasttext_app.errors import option
 from fasttext_app.io.parquet import ParquetReader, with_new_columns, write_parquet
 from fasttext_app.io.table import Field, column_at, joined_text, schema_fields
 from fasttext_app.native import arrow
@@ -45,8 +46,8 @@ class ParquetCodec(ShardCodec):
             pa.null(),
         }:
             raise JobError(
-                f"{self._origin}: the text is of type {kind}, so --by-line cannot rewrite it. Name "
-                "a column of strings with --text-column."
+                f"{self._origin}: the text is of type {kind}, so {option(by_line=True)} cannot "
+                f"rewrite it. Name a column of strings with {option('text_column')}."
             )
 
     def _parse(

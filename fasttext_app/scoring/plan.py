@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.io.formats import format_of
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.storage.files import check_writable
@@ -44,21 +44,26 @@ class ScoreOptions:
 
     def __post_init__(self) -> None:
         if self.keep_above is not None and self.keep_top is not None:
-            raise UserError("Give --keep-above or --keep-top, not both.")
+            raise UserError(f"Give {option('keep_above')} or {option('keep_top')}, not both.")
         if self.keep_above is not None and not math.isfinite(self.keep_above):
-            raise UserError(f"--keep-above must be a finite number, not {self.keep_above}.")
+            raise UserError(
+                f"{option('keep_above')} must be a finite number, not {self.keep_above}."
+            )
         if self.keep_above is not None and self.numeric is False and not 0 <= self.keep_above <= 1:
-            raise UserError(f"--keep-above must be from 0 to 1, not {self.keep_above}.")
+            raise UserError(f"{option('keep_above')} must be from 0 to 1, not {self.keep_above}.")
         if self.keep_top is not None and not 0 < self.keep_top <= 1:
-            raise UserError("--keep-top must be a share such as 10% or 0.1.")
+            raise UserError(f"{option('keep_top')} must be a share such as 10% or 0.1.")
         if self.any_label and self.label:
-            raise UserError("Give --label or --any-label, not both.")
+            raise UserError(f"Give {option('label')} or {option(any_label=True)}, not both.")
         if self.by_line and not self.filters:
-            raise UserError("--by-line keeps the lines that pass. Give --keep-above or --keep-top.")
+            raise UserError(
+                f"{option('by_line')} keeps the lines that pass. Give {option('keep_above')} or "
+                f"{option('keep_top')}."
+            )
         if self.on_error not in ("stop", "skip"):
-            raise UserError(f"--on-error must be stop or skip, not {self.on_error!r}.")
+            raise UserError(f"{option('on_error')} must be stop or skip, not {self.on_error!r}.")
         if self.seed < 0:
-            raise UserError(f"--seed must be 0 or more, not {self.seed}.")
+            raise UserError(f"{option('seed')} must be 0 or more, not {self.seed}.")
         self.reading()  # It checks the dialect.
 
     def reading(self) -> ReadOptions:
@@ -85,8 +90,8 @@ class ScoreOptions:
             if fold(name) in map(fold, self.new_fields):
                 note = "" if name in self.new_fields else ", and Spark ignores letter case"
                 return (
-                    f"there is a {kind} {name!r} already{note}. "
-                    "Pass --prefix, such as --prefix model_, to rename the new fields."
+                    f"there is a {kind} {name!r} already{note}. Pass {option('prefix')}, such as "
+                    f"{option(prefix='model_')}, to rename the new fields."
                 )
         return None
 
@@ -113,7 +118,7 @@ class Cutoff(NamedTuple):
 
 def check_part(index: int, count: int) -> None:
     if count < 1:
-        raise UserError(f"--part {index}/{count} has no parts. N must be 1 or more.")
+        raise UserError(f"{option('part')} needs 1 or more parts, not {count}.")
     if not 0 <= index < count:
         raise UserError(
             f"There is no part {index}/{count}: I counts from 0 to {count - 1}. "
@@ -141,7 +146,7 @@ def plan_shards(inputs: Sequence[Place], out: Place) -> list[InputShard]:
                 "reads. Leave it out, or use `predict`."
             )
         if (out / name).identity() in identities:
-            raise UserError(f"{out / name} is an input, and would be lost. Change --out.")
+            raise UserError(f"{out / name} is an input, and would be lost. Change {option('out')}.")
         first = named.setdefault(name, source)
         if first.place.identity() != source.place.identity():
             raise UserError(

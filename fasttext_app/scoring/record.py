@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fasttext_app.errors import PARSING_ERRORS, UserError
+from fasttext_app.errors import PARSING_ERRORS, UserError, option
 from fasttext_app.native.crc import crc32c
 from fasttext_app.scoring.plan import RECORD, REJECTED, Cutoff, InputShard, ScoreOptions
 from fasttext_app.storage.drafts import clear_draft, target_of
@@ -98,7 +98,7 @@ class JobRecord:
         output = self.out / shard.name
         if not (self._has(self._done(shard)) and self._has(output)):
             return None
-        done = _read(self._done(shard), _COUNTS, "Delete it, or name a new --out.")
+        done = _read(self._done(shard), _COUNTS, f"Delete it, or name a new {option('out')}.")
         if done is None:
             return None
         counts = ScoreCounts(**{name: done[name] for name in _COUNTS})
@@ -128,7 +128,7 @@ class JobRecord:
             if any(found.get(key) != self._job[key] for key in ("model", "options", "threshold")):
                 raise UserError(
                     f"Another job has started in {self.out}. Give every part the same model and "
-                    "options, or name a new --out."
+                    f"options, or name a new {option('out')}."
                 )
             self._confirmed = True
 
@@ -165,12 +165,14 @@ class JobRecord:
         elif self._earlier and any(self._earlier.get(key) != self._job[key] for key in _GIVEN):
             self._earlier = None  # That job finished no shard, so it can be replaced.
         if taken and self._earlier is None:
-            raise UserError(f"{taken[0]} exists, and is not from this job. Name a new --out.")
+            raise UserError(
+                f"{taken[0]} exists, and is not from this job. Name a new {option('out')}."
+            )
         if self._earlier:  # What that job found for itself holds for the rest of it.
             self._job = {**self._earlier, "inputs": self._job["inputs"]}
 
     def _read_job(self) -> Any:
-        return _read(self.file, _JOB, "Name a new --out.")
+        return _read(self.file, _JOB, f"Name a new {option('out')}.")
 
     def _write(self, file: Place, content: dict[str, Any]) -> None:
         with file.writing(self.readers) as stream:
@@ -194,7 +196,7 @@ class JobRecord:
     def _compare(self) -> None:
         if self._earlier is None:
             raise UserError(
-                f"{self.out} holds a job, but {self.file} is missing. Name a new --out."
+                f"{self.out} holds a job, but {self.file} is missing. Name a new {option('out')}."
             )
         earlier = self._earlier
         now = self._job
@@ -207,14 +209,14 @@ class JobRecord:
             for name in _changed(earlier["options"], now["options"]):
                 value = earlier["options"].get(name)
                 shown = "none" if value in (None, [], "") else value
-                differences.append(f"another --{name.replace('_', '-')} ({shown})")
+                differences.append(f"another {option(name)} ({shown})")
             changed = filter(self._affects_output, _changed(earlier["inputs"], now["inputs"]))
             for name in islice(changed, 3):
                 differences.append(f"other input ({name} was added, removed or changed)")
         if differences:
             raise UserError(
                 f"{self.out} holds a job that had {' and '.join(differences)}. Run that job's "
-                "command to carry on, or name a new --out."
+                f"command to carry on, or name a new {option('out')}."
             )
 
 

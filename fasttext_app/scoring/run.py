@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from fasttext_app.errors import UserError, printable
+from fasttext_app.errors import UserError, option, printable
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.partitions import partitions_of
 from fasttext_app.loading import load_classifier
@@ -103,12 +103,12 @@ def score_corpus(
 def _check_label_is_chosen(options: ScoreOptions, labels: Sequence[str]) -> None:
     if not options.filters or options.label or options.any_label or len(labels) == 1:
         return
-    flag = "--keep-top" if options.keep_top else "--keep-above"
+    rule = option("keep_top" if options.keep_top else "keep_above")
     shown = ", ".join([*labels[:_LABELS_SHOWN], "…"] if labels[_LABELS_SHOWN:] else labels)
     raise UserError(
-        f"{flag} would keep the rows that the model is sure of, whichever label they have. Name "
-        f"the wanted label with --label, from {printable(shown)}. To keep sure rows of every "
-        "label, pass --any-label."
+        f"{rule} would keep the rows that the model is sure of, whichever label they have. Name "
+        f"the wanted label with {option('label')}, from {printable(shown)}. To keep sure rows of "
+        f"every label, pass {option(any_label=True)}."
     )
 
 
@@ -118,7 +118,8 @@ def _check_most_are_scored(total: ScoreCounts, out: Place) -> None:
     if 2 * total.rejected > rows:
         raise UserError(
             f"Most rows could not be scored: {total.rejected:,} of {rows:,}. {out / REJECTED} "
-            "says why. Mend them, or name the text's field with --text-column and a new --out."
+            f"says why. Mend them, or name the text's field with {option('text_column')} and a "
+            f"new {option('out')}."
         )
 
 

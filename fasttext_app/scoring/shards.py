@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.io.batch import MAX_TEXT_BYTES, Batch, no_labels, too_long
 from fasttext_app.io.columns import find_column, text_columns
 from fasttext_app.io.formats import FORMATS, format_of
@@ -132,7 +132,8 @@ class ShardCodec:
         if 2 * blank > rows >= _ROWS_TO_JUDGE and self.options.on_error == "stop":
             raise JobError(
                 f"{self._origin}: {self._text_names} is blank in {blank:,} of its {rows:,} rows. "
-                "Name the text's fields with --text-column, or pass --on-error skip to go on."
+                f"Name the text's fields with {option('text_column')}, or pass "
+                f"{option(on_error='skip')} to go on."
             )
 
     def _within_limit(
@@ -159,8 +160,8 @@ class ShardCodec:
             # Damage may name a line of its own, at or after the first that could not be read.
             line = "" if fault.problem.startswith("line ") else f"line {fault.line}: "
             raise JobError(
-                f"{self._origin}, {line}{fault.problem} Mend it, or pass --on-error skip to set "
-                "it aside."
+                f"{self._origin}, {line}{fault.problem} Mend it, or pass "
+                f"{option(on_error='skip')} to set it aside."
             )
         self.report(fault)
 
@@ -179,15 +180,15 @@ class ShardCodec:
         fields = fields + [(name,) for name in added]
         try:
             texts = text_columns(table, reading)
-            self._kept = [fields[find_column(table, name, "--keep")] for name in options.keep]
+            self._kept = [fields[find_column(table, name, "keep")] for name in options.keep]
         except UserError as error:
             raise JobError(str(error)) from None
         self._texts = [fields[at] for at in texts]
         self._text_names = " and ".join(repr(table.names[at]) for at in texts)
         if options.by_line and (len(self._texts) > 1 or self._texts[0][0] in self._partitions):
             raise JobError(
-                f"{self._origin}: --by-line rewrites one field of the rows, but the text is in "
-                f"{self._text_names}. Name one with --text-column."
+                f"{self._origin}: {option(by_line=True)} rewrites one field of the rows, but the "
+                f"text is in {self._text_names}. Name one with {option('text_column')}."
             )
 
     def _check_free(self, first_lines: dict[str, int]) -> None:

@@ -13,12 +13,9 @@ from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 
 _HOST = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.*-]+))(?::\d*)?")
-_REFUSAL = JSONResponse(
-    {"detail": "This server does not answer for that Host. Start it with --allow-host NAME."}, 400
-)
 
 
 class HostCheck:
@@ -26,12 +23,17 @@ class HostCheck:
 
     def __init__(self, app: ASGIApp, own_name: str, allowed: Sequence[str]) -> None:
         self._app = app
+        detail = (
+            f"This server does not answer for that Host. Start it with {option(allow_host='NAME')}."
+        )
+        self._refusal = JSONResponse({"detail": detail}, 400)
         self._patterns = ["localhost", own_name.lower()]
         for host in allowed:
             name = _name_in(host)
             if not name:
                 raise UserError(
-                    f"--allow-host takes a host name such as api.example.com, not {host!r}."
+                    f"{option('allow_host')} takes a host name such as api.example.com, not "
+                    f"{host!r}."
                 )
             self._patterns.append(name)
 
@@ -41,7 +43,7 @@ class HostCheck:
         if host is None or self._allows(_name_in(host), scope["server"][0]):
             await self._app(scope, receive, send)
         else:
-            await _REFUSAL(scope, receive, send)
+            await self._refusal(scope, receive, send)
 
     def _allows(self, name: str, own_address: str) -> bool:
         if name == own_address or any(fnmatchcase(name, each) for each in self._patterns):

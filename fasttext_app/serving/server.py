@@ -16,7 +16,7 @@ import numpy as np
 import uvicorn
 
 from fasttext_app.api import Model
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.threads import thread_count
@@ -110,8 +110,8 @@ def _listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
         raise UserError(
-            f"Cannot listen on {host!r}, port {port}: {error}. --host must be an address of this "
-            "machine, and --port a free port, or 0 for any."
+            f"Cannot listen on {host!r}, port {port}: {error}. {option('host')} must be an "
+            f"address of this machine, and {option('port')} a free port, or 0 for any."
         ) from error
     # Nagle's algorithm would delay each response by 40 ms. asyncio leaves it on for this socket.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.storage.files import check_writable, is_stream
 from fasttext_app.storage.permissions import EVERYONE, Readers
 
@@ -20,7 +20,7 @@ class Kind:
 
     name: str  # As in "the file is not ...".
     recognises: Callable[[Path], bool]
-    remedy: str = "Name another output, or remove it."
+    keyword: str = ""  # The option that names it, if the user may not have given that.
     other_formats: Mapping[str, str] = field(default_factory=dict)  # Their names, by extension.
 
     def check(self, target: Path | None) -> None:
@@ -35,10 +35,13 @@ class Kind:
             )
         if is_stream(target) or not target.is_file() or not target.stat().st_size:
             return
+        remedy = "Name another output, or remove it."
+        if self.keyword:
+            remedy = f"Name another with {option(self.keyword)}."
         if not os.access(target, os.R_OK):
-            raise UserError(f"{target} cannot be read, and would be lost. {self.remedy}")
+            raise UserError(f"{target} cannot be read, and would be lost. {remedy}")
         if not self.recognises(target):
-            raise UserError(f"{target} is not {self.name}, and would be lost. {self.remedy}")
+            raise UserError(f"{target} is not {self.name}, and would be lost. {remedy}")
 
 
 def starts_with(pattern: bytes) -> Callable[[Path], bool]:
@@ -68,7 +71,7 @@ REPORT = Kind("a report", starts_with(rb"<!doctype html>.*<title>Evaluation repo
 TUNED_SETTINGS = Kind(
     "from `tune`",
     starts_with(rb"# Found by fasttext-app tune\."),
-    "Name another with --config-out.",
+    "config_out",
 )
 
 

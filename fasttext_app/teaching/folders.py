@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from fasttext_app.errors import UserError, first_line, require
+from fasttext_app.errors import UserError, first_line, option, require
 
 # Weights, configuration and tokenizers: never code.
 _MODEL_FILES = ("*.json", "*.txt", "*.model", "*.codes", "*.spm", "*.jinja", "*.safetensors")
@@ -20,7 +20,7 @@ def downloaded(name: str) -> Path:
     """The folder of a model on the Hugging Face hub."""
     if name.startswith((".", "/", "~")) or Path(name).suffix in (".vec", ".bin", ".ftz"):
         raise UserError(f"The teacher {name} does not exist. Check the path.")
-    hub = require("huggingface_hub", "--teacher", extra="teacher")
+    hub = require("huggingface_hub", "A teacher", extra="teacher")
 
     def download(*patterns: str) -> Path:
         options = {"allow_patterns": list(patterns), "ignore_patterns": list(_OTHER_RUNTIMES)}
@@ -47,7 +47,9 @@ def checked_kind(folder: Path) -> Literal["static", "classifier", "encoder"]:
     config = _json(folder / "config.json")
     modules = _json(folder / "modules.json")
     if not config and not modules:
-        raise UserError(f"{folder} has no config.json, so it is not a model. Check --teacher.")
+        raise UserError(
+            f"{folder} has no config.json, so it is not a model. Check {option('teacher')}."
+        )
     if _needs_own_code(folder):
         raise UserError(
             f"The teacher in {folder} needs code of its own, which is never run. Name a model "

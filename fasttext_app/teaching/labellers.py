@@ -154,7 +154,7 @@ class LinearHead(Labeller):
                 float
             )
 
-        minimize = require("scipy.optimize", "--teacher", extra="teacher").minimize
+        minimize = require("scipy.optimize", "A teacher", extra="teacher").minimize
         options = {"jac": True, "method": "L-BFGS-B", "options": {"maxiter": 60}}
         change = minimize(loss_and_gradient, np.zeros(start.size), **options).x
         return start + change.reshape(start.shape).astype(np.float32)

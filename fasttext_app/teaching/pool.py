@@ -10,7 +10,7 @@ import pyarrow as pa
 from fasttext_app.config import Features
 from fasttext_app.data.shuffle import RUN_BYTES, Shuffler, Texts
 from fasttext_app.data.splits import Keys, text_keys
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.vocabulary import KeyIndex, Vocabulary
 from fasttext_app.io.batch import Batch, sized
@@ -54,7 +54,9 @@ class Pool:
         self.size = seen.size - excluded_count
         if not self.size:
             reason = "only copies of labelled or validation texts" if read else "no texts"
-            raise UserError(f"The pool, {origin}, has {reason}. Give --unlabelled other texts.")
+            raise UserError(
+                f"The pool, {origin}, has {reason}. Give {option('unlabelled')} other texts."
+            )
         _log_size(self.size, labelled_copies, read - labelled_copies - self.size)
 
         self._samples: Spool[pa.LargeStringArray] = Spool()

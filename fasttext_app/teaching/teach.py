@@ -11,7 +11,7 @@ from fasttext_app.config import Config, filled
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource, Replay, training_dataset
-from fasttext_app.errors import UserError, printable, require
+from fasttext_app.errors import UserError, option, printable, require
 from fasttext_app.evaluation.metrics import figure, is_correct
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.io.batch import Batch
@@ -134,12 +134,12 @@ def with_teacher(
     pool = Pool(unlabelled, excluded, job.config.training.seed) if unlabelled else None
     own_labels = [] if numeric else _own_labels(teacher, rows, held)
     if names and not rows:
-        spelled = _spelled_as(list(names), held, "--label-names")
+        spelled = _spelled_as(list(names), held, option("label_names"))
         names = dict(zip(spelled, names.values(), strict=True))
     if rows is None and held is None:
         log.warning(
             "No text here has a known label, so the model's accuracy is unknown. To measure it, "
-            "label a hundred texts and give them as --valid."
+            f"label a hundred texts and give them as {option('valid')}."
         )
 
     word_vectors = None if teacher.labels else TeacherVectors(teacher, job.progress)
@@ -187,29 +187,37 @@ def _check(
 ) -> None:
     if len(teacher.labels) == 1 and not numeric:
         raise UserError(
-            "This teacher gives one score, not labels. To learn it, pass --loss regression."
+            "This teacher gives one score, not labels. To learn it, pass "
+            f"{option(loss='regression')}."
         )
     if numeric and (names or (data is None and len(teacher.labels) != 1)):
         raise UserError(
             "A regression learns from rows with values, or from a teacher that gives one score. "
-            "Give such rows as INPUT, and leave out --label-names."
+            f"Give such rows as {option('data')}, and leave out {option('label_names')}."
         )
     if teacher.labels and names:
         raise UserError(
-            "This teacher is a classifier with its own labels. Leave out --label-names."
+            f"This teacher is a classifier with its own labels. Leave out {option('label_names')}."
         )
     if teacher.labels and not has_pool:
-        raise UserError("This teacher is a classifier. Give it texts to label, with --unlabelled.")
+        raise UserError(
+            f"This teacher is a classifier. Give it texts to label, with {option('unlabelled')}."
+        )
     if data is None and not (teacher.labels or names):
         raise UserError(
-            "This teacher has no labels. Give labelled rows as INPUT, or --label-names."
+            f"This teacher has no labels. Give labelled rows as {option('data')}, or "
+            f"{option('label_names')}."
         )
     if data is None and not has_pool:
-        raise UserError("--label-names needs texts to label. Give them with --unlabelled.")
+        raise UserError(
+            f"{option('label_names')} needs texts to label. Give them with {option('unlabelled')}."
+        )
     if data is None and isinstance(valid, float):
-        raise UserError("There are no labelled rows to hold a share of. Give --valid a file.")
+        raise UserError(
+            f"There are no labelled rows to hold a share of. Give {option('valid')} a file."
+        )
     if data is not None and (has_pool or valid is not None):
-        require("scipy", "--teacher", extra="teacher")
+        require("scipy", "A teacher", extra="teacher")
 
 
 def _own_labels(teacher: Teacher, rows: Replay | None, held: Replay | None) -> list[str]:
@@ -230,7 +238,9 @@ def _spelled_as(labels: list[str], data: Replay | None, origin: str) -> list[str
     spelled = [name if name in names else spellings.get(name.casefold(), name) for name in labels]
     if all(index.find(name) is None for name in spelled):
         shown = printable(", ".join(labels[:10]))
-        raise UserError(f"--valid has none of the labels of {origin} ({shown}). Rename its labels.")
+        raise UserError(
+            f"{option('valid')} has none of the labels of {origin} ({shown}). Rename its labels."
+        )
     return spelled
 
 

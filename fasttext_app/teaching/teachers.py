@@ -17,7 +17,7 @@ from fasttext_app.compat.vec import read_vec
 from fasttext_app.config import Features, Runtime
 from fasttext_app.embedding import lookup
 from fasttext_app.engines.choice import gpu_present
-from fasttext_app.errors import UserError, first_line, require
+from fasttext_app.errors import UserError, first_line, option, require
 from fasttext_app.features.normalization import normalize
 from fasttext_app.features.tokens import keys_of, tokenize
 from fasttext_app.features.vocabulary import KeyIndex
@@ -130,7 +130,7 @@ class _Transformer(Teacher):
         except Exception as error:  # Each library has its own kinds.
             raise UserError(
                 f"The teacher in {self._folder} failed on {self._device}: {first_line(error)}. "
-                "Name another teacher or, if a GPU is at fault, pass --device cpu."
+                f"Name another teacher or, if a GPU is at fault, pass {option(device='cpu')}."
             ) from error
         finally:
             torch.set_num_threads(usual)
@@ -200,7 +200,7 @@ class SentenceEncoder(_Transformer):
 
     @cached_property
     def _model(self) -> Any:
-        library = require("sentence_transformers", "--teacher", extra="teacher")
+        library = require("sentence_transformers", "A teacher", extra="teacher")
         with folders.loading(self._folder), _quiet():
             encoder = library.SentenceTransformer(str(self._folder), device=self._device, **_LOCAL)
             # sentence-transformers does not say what was missing, so transformers is asked.
@@ -219,7 +219,7 @@ class SequenceClassifier(_Transformer):
 
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         super().__init__(folder, runtime, "<f4")
-        self._library = require("transformers", "--teacher", extra="teacher")
+        self._library = require("transformers", "A teacher", extra="teacher")
         with folders.loading(folder), _quiet():
             config = self._library.AutoConfig.from_pretrained(folder, **_LOCAL)
             self.labels = tuple(str(config.id2label[n]) for n in range(config.num_labels))
@@ -228,7 +228,7 @@ class SequenceClassifier(_Transformer):
             raise UserError(
                 f"The teacher in {folder} is a regression with {len(self.labels)} outputs, and a "
                 "model learns one. Score the texts with it yourself, and train on one column with "
-                "--loss regression."
+                f"{option(loss='regression')}."
             )
         if len(set(self.labels)) < len(self.labels):
             raise UserError(
@@ -285,7 +285,7 @@ def open_teacher(name: str, runtime: Runtime) -> Teacher:
     if kind == "static":
         return Model2VecTeacher(folder)
     if importlib.util.find_spec("sentence_transformers") is None:  # Importing it takes seconds.
-        require("sentence_transformers", "--teacher", extra="teacher")
+        require("sentence_transformers", "A teacher", extra="teacher")
     if kind == "classifier":
         return SequenceClassifier(folder, runtime)
     return SentenceEncoder(folder, runtime)
@@ -308,7 +308,7 @@ def _max_tokens(tokenizer: Any, config: Any) -> int:
 
 def _words_of_tokenizer(content: str) -> list[str]:
     """The whole words of a `tokenizer.json`."""
-    tokenizer = require("tokenizers", "--teacher").Tokenizer.from_str(content)
+    tokenizer = require("tokenizers", "A teacher").Tokenizer.from_str(content)
     tokenizer.no_padding()
     return _whole_words(
         tokenizer.decode_batch([[number] for number in range(tokenizer.get_vocab_size())]),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fasttext_app.errors import require
+from fasttext_app.errors import option, require
 from fasttext_app.storage.files import check_writable
 from fasttext_app.storage.permissions import Readers
 
@@ -61,7 +61,7 @@ class TensorBoardLogger:
     """Writes curves against the number of examples done."""
 
     def __init__(self, folder: Path, readers: Readers) -> None:
-        require("tensorboard", "--log-dir", extra="tensorboard")
+        require("tensorboard", option("log_dir"), extra="tensorboard")
         from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
         check_writable(folder / "events")

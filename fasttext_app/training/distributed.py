@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from fasttext_app.config import Config, filled
 from fasttext_app.engines.interface import Engine
-from fasttext_app.errors import UserError, require
+from fasttext_app.errors import UserError, option, require
 from fasttext_app.native.memory import usual_budget
 from fasttext_app.native.threads import thread_count
 from fasttext_app.training.checkpoint import RunFingerprint, differences
@@ -104,22 +104,24 @@ def _communicating() -> Iterator[None]:
         cause = " ".join(str(error).partition("Exception raised from")[0].split())
         raise UserError(
             f"Lost touch with another rank ({cause}). Its own output may say more. With "
-            "--checkpoint, the same command carries on."
+            f"{option('checkpoint')}, the same command carries on."
         ) from error
 
 
 @contextmanager
 def _allocating() -> Iterator[None]:
-    from fasttext_app.engines.cuda.device import SMALLER_MODEL, memory_advice
+    from fasttext_app.engines.cuda.device import memory_advice, smaller_model
 
-    remedy = f"Each rank holds the model twice. {SMALLER_MODEL}"
+    def remedy() -> str:
+        return f"Each rank holds the model twice. {smaller_model()}"
+
     try:
         with memory_advice(remedy):
             yield
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "DefaultCPUAllocator" not in str(error):
             raise
-        raise UserError(f"Memory ran out. {remedy}, or run fewer ranks a machine.") from error
+        raise UserError(f"Memory ran out. {remedy()}, or run fewer ranks a machine.") from error
 
 
 class _TorchGroup(ProcessGroup):
@@ -140,9 +142,9 @@ class _TorchGroup(ProcessGroup):
             if gpus.index(gpu) < rank:
                 raise UserError(
                     f"Ranks {gpus.index(gpu)} and {rank} have the same GPU, and NCCL cannot share "
-                    "one. Start one rank for each GPU, with torchrun --nproc-per-node gpu, or "
-                    "pass --device cpu. A program that makes its own process group must call "
-                    "torch.cuda.set_device."
+                    "one. Start one rank for each GPU, with torchrun --nproc-per-node gpu, or pass "
+                    f"{option(device='cpu')}. A program that makes its own process group must "
+                    "call torch.cuda.set_device."
                 )
 
     @_communicating()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.data.batch import DatasetStats, EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 
 MAX_VISIT_WEIGHT = 1.5  # A heavier example is visited more than once.
 MAX_MEAN_WEIGHT = 4  # Times the typical weight. It bounds how much longer an epoch becomes.
@@ -60,7 +60,7 @@ def _positive_weights(dataset: EncodedDataset) -> NDArray[np.float32]:
     """In rising order."""
     weights = np.concatenate([batch.weights() for batch in dataset.batches()])
     if not weights.any():
-        raise UserError("Every example has a weight of 0. Check --weight-column.")
+        raise UserError(f"Every example has a weight of 0. Check {option('weight_column')}.")
     return np.sort(weights[weights > 0])
 
 

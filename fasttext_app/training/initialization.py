@@ -11,6 +11,7 @@ from fasttext_app.data.batch import DatasetStats
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.sources import DataSource, encode_like, training_dataset
 from fasttext_app.engines.interface import State
+from fasttext_app.errors import option
 from fasttext_app.features.counted_ids import counted_texts
 from fasttext_app.features.tfidf import TfidfTransform, inverse_frequency
 from fasttext_app.losses import loss_named
@@ -123,7 +124,11 @@ class Initializer:
         random, counts = np.random.default_rng([settings.seed, 0]), dataset.stats.label_counts
         widths = self.widths(tfidf.settings, settings, len(counts))
         heights = np.diff(tfidf.row_bounds).tolist()
-        check_memory(4 * int(np.dot(heights, widths)), "The table", "Lower --dim or --buckets.")
+        check_memory(
+            4 * int(np.dot(heights, widths)),
+            "The table",
+            f"Lower {option('dim')} or {option('buckets')}.",
+        )
         tables = tuple(aligned_zeros(*shape) for shape in zip(heights, widths, strict=True))
         output, bias = aligned_zeros(len(counts), sum(widths)), np.zeros(len(counts), np.float32)
         if settings.init == "uniform":

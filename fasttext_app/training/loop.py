@@ -9,7 +9,7 @@ from time import monotonic
 from typing import SupportsFloat
 
 from fasttext_app.engines.interface import Engine
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.training.callbacks import DeferredSignals, Observer, Progress
 from fasttext_app.training.checkpoint import Checkpoint, Position, RunRecord, TrainerState
 from fasttext_app.training.distributed import ProcessGroup
@@ -152,6 +152,6 @@ class Diverged(UserError):
 
 def diverged(lr: float | None) -> Diverged:
     return Diverged(
-        f"Training diverged: the loss or the weights are no longer finite at lr = {lr:g}. "
-        "Lower --lr tenfold, or leave it out."
+        f"Training diverged: the loss or the weights are no longer finite at lr = {lr:g}. Lower "
+        f"{option('lr')} tenfold, or leave it out."
     )

@@ -10,7 +10,7 @@ from fasttext_app.config import Training
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.engines.interface import State
 from fasttext_app.engines.scoring import in_training
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.losses import loss_named
 from fasttext_app.model.backend import NotFinite, pooled
 from fasttext_app.model.classifier import Classifier
@@ -42,8 +42,8 @@ class Problem:
         if not dataset.stats.task.min_labels and not _learns_none(self.settings):
             raise UserError(
                 f"The {self.settings.loss} loss gives every text a label, so it cannot learn from "
-                f"the {dataset.stats.label_free:,} examples that have none. Pass --loss ova, or "
-                "remove those rows."
+                f"the {dataset.stats.label_free:,} examples that have none. Pass "
+                f"{option(loss='ova')}, or remove those rows."
             )
         self.label_counts = job.initializer.label_counts(dataset.stats)
         row_ids = _row_ids(dataset, self.settings, job)

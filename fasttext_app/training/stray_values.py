@@ -19,7 +19,7 @@ from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.io.batch import Batch
 from fasttext_app.ragged import Ragged, weights_of
 from fasttext_app.training.example_weights import recounted
@@ -95,7 +95,7 @@ def _without_strays(dataset: EncodedDataset, place: Callable[[bool], str]) -> En
         if count > _handful(len(values)):
             raise UserError(
                 f"{found} {count:,} rows have such a value. If it stands for a missing value, "
-                f"remove those rows, or pass --skip-label={extreme:.7g}. If it is true, "
+                f"remove those rows, or pass {option(skip_label=f'{extreme:.7g}')}. If it is true, "
                 "train on the values' ranks instead."
             )
         log.info(f"{found} Ignoring the {count:,} of {len(values):,} rows that have such a value.")

@@ -8,7 +8,7 @@ import numpy as np
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.sources import DataSource
 from fasttext_app.data.splits import HoldOut, copies_of, hold_out
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.evaluation.analysis import warn_of_unseen_labels
 from fasttext_app.evaluation.evaluate import evaluate
 from fasttext_app.evaluation.metrics import Evaluation
@@ -68,7 +68,7 @@ def split(
     training, copies = dataset.split(held.marks, job.threads)
     _check_labels_remain(training, dataset)
     if not job.quiet:
-        log.info(f"Leaving out {len(copies):,} examples whose texts are also in --valid.")
+        log.info(f"Leaving out {len(copies):,} examples whose texts are also in {option('valid')}.")
     return training, Validation(other, held)
 
 
@@ -84,7 +84,7 @@ def _check_labels_remain(training: EncodedDataset, whole: EncodedDataset) -> Non
     lost = np.flatnonzero((training.stats.label_counts == 0) & (whole.stats.label_counts > 0))
     if not len(training) or 2 * len(lost) >= len(whole.label_names) > 1:
         raise UserError(
-            f"--valid has the texts of {len(whole) - len(training):,} of the {len(whole):,} "
-            "examples, which leaves too few to train on. Give it other texts, or a share such "
-            "as 0.1."
+            f"{option('valid')} has the texts of {len(whole) - len(training):,} of the "
+            f"{len(whole):,} examples, which leaves too few to train on. Give it other texts, or "
+            "a share such as 0.1."
         )

@@ -20,7 +20,7 @@ from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource, check_features, check_trainable, read_dataset
 from fasttext_app.engines.interface import State
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.evaluation.metrics import is_correct
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.labels import LabelIndex
@@ -88,23 +88,24 @@ class WarmStart(Initializer):
         loss, dim = config.training.loss, config.training.dim
         if dim and old.dim and dim < old.dim:
             raise UserError(
-                f"{self._path} has dim {old.dim}, which cannot shrink. Leave out --dim."
+                f"{self._path} has dim {old.dim}, which cannot shrink. Leave out {option('dim')}."
             )
         if model.labels and loss and (loss_named(loss).activation == TREE) != self._keeps_tree:
             raise UserError(
                 f"{self._path} has the {old.loss} loss, which cannot become {loss}: under hs the "
-                "output belongs to a tree. Leave out --loss."
+                f"output belongs to a tree. Leave out {option('loss')}."
             )
         if model.labels and loss and config.training.numeric != old.numeric:
             raise UserError(
                 f"{self._path} has the {old.loss} loss, which cannot become {loss}: one gives "
-                "labels and the other a number. Leave out --loss, or --init."
+                f"labels and the other a number. Leave out {option('loss')}, or {option('init')}."
             )
         is_new_loss = loss and loss != old.loss
         if is_new_loss and loss_named(loss).sampler == NEGATIVES and self._known > _MAX_NS_LABELS:
             raise UserError(
                 f"{self._path} has the {old.loss} loss. With {self._known:,} labels, {loss} would "
-                "undo some of what it has learned. Leave out --loss, or pass --loss ova."
+                f"undo some of what it has learned. Leave out {option('loss')}, or pass "
+                f"{option(loss='ova')}."
             )
         self._keeps_loss = bool(model.labels) and loss in (None, old.loss)
         names = _INHERITED + (_OF_THE_LOSS if self._keeps_loss else ())
@@ -394,7 +395,7 @@ class WarmStart(Initializer):
         if not data.encoder.hashes_like(self._model.encoder):
             raise UserError(
                 f"{data.path} was prepared with other features than {self._path} has. Give the "
-                f"raw text, or prepare it with --init {self._path}."
+                f"raw text, or prepare it with {option(init=str(self._path))}."
             )
 
     def _renumbered(self, dataset: EncodedDataset) -> EncodedDataset:

@@ -15,7 +15,7 @@ from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource, replayable
 from fasttext_app.data.splits import FOLDS, folds
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.evaluation.metrics import figure
 from fasttext_app.losses import loss_named
 from fasttext_app.model.classifier import Classifier
@@ -238,7 +238,9 @@ def tune_classifier(
             f"{figure(abs(winner.score))}."
         )
     else:
-        log.warning("No trial finished, so the defaults are used. Raise --seconds for a search.")
+        log.warning(
+            f"No trial finished, so the defaults are used. Raise {option('seconds')} for a search."
+        )
     chosen = tuner.config_for(settings)
     if config_out:  # Now, so that the search outlives an interrupted final run.
         with replacing(config_out, readers=job.readers) as draft:

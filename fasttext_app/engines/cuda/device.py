@@ -7,10 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 
-SMALLER_MODEL = "Lower --dim or --buckets"
-SMALLER_STEP = "Lower batch_size or --dim"
+
+def smaller_model() -> str:
+    return f"Lower {option('dim')} or {option('buckets')}"
+
+
+def smaller_step() -> str:
+    return f"Lower batch_size or {option('dim')}"
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -20,17 +25,20 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def memory_advice(remedy: str) -> Iterator[None]:
+def memory_advice(remedy: Callable[[], str]) -> Iterator[None]:
     """Turn a lack of device memory, or a fault of the device, into an error with a remedy."""
     try:
         yield
     except RuntimeError as error:
         if is_out_of_memory(error):
-            raise UserError(f"The GPU ran out of memory. {remedy}, or use --device cpu.") from error
+            raise UserError(
+                f"The GPU ran out of memory. {remedy()}, or use {option(device='cpu')}."
+            ) from error
         if isinstance(error, torch.AcceleratorError) or "[CUDA]" in str(error):  # Triton's mark.
             raise UserError(
-                f"The GPU failed ({str(error).splitlines()[0]}). Use --engine torch or "
-                "--device cpu. With --checkpoint, training carries on from the last save."
+                f"The GPU failed ({str(error).splitlines()[0]}). Use {option(engine='torch')} or "
+                f"{option(device='cpu')}. With {option('checkpoint')}, training carries on from "
+                "the last save."
             ) from error
         raise
 
@@ -114,7 +122,7 @@ class Readout:
         self._value = value.to("cpu", non_blocking=True)
         self._arrival = torch.cuda.current_stream().record_event() if value.is_cuda else None
 
-    @memory_advice(SMALLER_STEP)  # A kernel's fault shows only when something waits for it.
+    @memory_advice(smaller_step)  # A kernel's fault shows only when something waits for it.
     def __float__(self) -> float:
         if self._arrival is not None:
             self._arrival.synchronize()

@@ -13,13 +13,13 @@ from torch import Tensor
 from fasttext_app.config import Training
 from fasttext_app.engines.cuda.adagrad import Adagrad
 from fasttext_app.engines.cuda.device import (
-    SMALLER_MODEL,
-    SMALLER_STEP,
     Readout,
     capture,
     is_out_of_memory,
     memory_advice,
     send,
+    smaller_model,
+    smaller_step,
 )
 from fasttext_app.engines.cuda.head import correct_scores, dense_step, score_errors
 from fasttext_app.engines.cuda.loader import DeviceLoader
@@ -44,7 +44,7 @@ _ABSENT = -1e30  # The correction of a place with no candidate, which then has n
 class FusedEngine:
     """`train` queues its steps and returns. Only reading the loss or the state waits for them."""
 
-    @memory_advice(SMALLER_MODEL)
+    @memory_advice(smaller_model)
     def __init__(
         self,
         state: State,
@@ -70,7 +70,7 @@ class FusedEngine:
         self._rates = tensor(np.zeros(steps_a_graph, np.float32))
         self._losses = tensor(np.zeros(self._batch_size, np.float32))
 
-    @memory_advice(SMALLER_STEP)
+    @memory_advice(smaller_step)
     def train(
         self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
     ) -> SupportsFloat:
@@ -91,7 +91,7 @@ class FusedEngine:
             self._replay()
         return Readout(self._losses.sum())
 
-    @memory_advice(SMALLER_STEP)
+    @memory_advice(smaller_step)
     def state(self) -> State:
         def arrays(*tensors: Tensor) -> tuple[np.ndarray, ...]:
             return tuple(tensor.cpu().numpy() for tensor in tensors)

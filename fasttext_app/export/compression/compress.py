@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fasttext_app.config import Features, bytes_in
 from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource, encode_like
-from fasttext_app.errors import UserError, checked
+from fasttext_app.errors import UserError, checked, option
 from fasttext_app.evaluation.analysis import warn_of_unseen_labels
 from fasttext_app.evaluation.evaluate import evaluate
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES, Evaluation
@@ -59,7 +59,7 @@ def compress(
     """
     limit = None if size is None else bytes_in(size)
     if not checked("max_loss", max_loss, numbers.Real, "a number of points") >= 0:
-        raise UserError(f"max_loss must be 0 or more, not {max_loss!r}.")
+        raise UserError(f"{option('max_loss')} must be 0 or more, not {max_loss!r}.")
     if isinstance(valid, PreparedFolder):
         raise UserError(f"Compressing changes the ids that {valid.path} holds. Give raw text.")
     batches = [] if valid is None else list(valid)
@@ -76,8 +76,9 @@ def compress(
         validation = encode_like(iter(batches), small.encoder, small.labels, threads)
         if not model.task.min_labels and not validation.stats.label_free:
             raise UserError(
-                "The model may give no label, but every row of --valid has one. Add rows that "
-                "have none, or pass --empty-means-none if they are unlabelled lines."
+                f"The model may give no label, but every row of {option('valid')} has one. Add "
+                f"rows that have none, or pass {option(empty_means_none=True)} if they are "
+                "unlabelled lines."
             )
         return calibrated(replace(small, calibration=None), validation, CURVE_POINTS)
 
@@ -93,11 +94,12 @@ def compress(
         evidence = "on the validation data"
     else:
         loss = 100 * estimator.loss(small)
-        evidence = "by an estimate that --valid would replace with a measurement"
+        evidence = f"by an estimate that {option('valid')} would replace with a measurement"
     if round(loss, 6) > max_loss:
         raise UserError(
             f"In {size_of(small):,} bytes the model would lose {loss:.1f} points of accuracy, "
-            f"{evidence}. Give a larger --size, or accept that with --max-loss {math.ceil(loss)}."
+            f"{evidence}. Give a larger {option('size')}, or accept that with "
+            f"{option(max_loss=math.ceil(loss))}."
         )
     return Compressed(small, loss, before, after)
 

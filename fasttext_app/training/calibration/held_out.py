@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fasttext_app.data.dataset import EncodedDataset
+from fasttext_app.errors import option
 from fasttext_app.model.classic import departs
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.training.calibration.fit import (
@@ -48,8 +49,8 @@ def should_calibrate(dataset: EncodedDataset, job: TrainingJob, has_validation: 
     obstacle = job.initializer.calibration_obstacle(dataset)
     if obstacle and not job.quiet:
         log.info(
-            f"The model is not calibrated again, because {obstacle}. Give --valid rows that are "
-            "new and typical, or pass --calibrate if these are."
+            f"The model is not calibrated again, because {obstacle}. Give {option('valid')} rows "
+            f"that are new and typical, or pass {option(calibrate=True)} if these are."
         )
     return not obstacle
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fasttext_app.data.splits import HoldOut
 from fasttext_app.engines.interface import State
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.model import container
 from fasttext_app.storage.drafts import clear_drafts
 from fasttext_app.storage.files import check_writable, replacing
@@ -34,7 +34,6 @@ _KEY = "fasttext_app checkpoint"
 _ARRAYS = r"(now|best)\.\d|row_ids|held_out"
 _MIN_SECONDS = 10
 _TRAIN_TO_SAVE_RATIO = 20  # By default, saving takes a twentieth of the time at most.
-_REMEDY = "Name another folder with --checkpoint, or delete this one, to start again."
 
 Record = TypeVar("Record")
 
@@ -80,7 +79,7 @@ class Checkpoint:
 
     def check_same(self, fingerprint: RunFingerprint) -> None:
         if self.saved and (found := differences(self.saved.fingerprint, fingerprint)):
-            raise UserError(f"{self.path} is from another run: it has {found}. {_REMEDY}")
+            raise UserError(f"{self.path} is from another run: it has {found}. {_remedy()}")
 
     def load(self, fresh: State, total: float) -> TrainerState:
         """The saved state must have the shape of `fresh`, and is copied into it."""
@@ -136,7 +135,11 @@ def _reading(path: Path) -> Iterator[tuple[container.Description, container.Arra
     except container.Newer:
         raise
     except container.DAMAGE as error:
-        raise UserError(f"{path} is damaged: {error}. {_REMEDY}") from error
+        raise UserError(f"{path} is damaged: {error}. {_remedy()}") from error
+
+
+def _remedy() -> str:
+    return f"Name another folder with {option('checkpoint')}, or delete this one, to start again."
 
 
 def _numbers(kind: type[Record], values: dict[str, Any], *others: Any) -> Record:

@@ -12,6 +12,7 @@ from fasttext_app.config import Config, show
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.splits import HoldOut
 from fasttext_app.engines.interface import State
+from fasttext_app.errors import option
 from fasttext_app.training.callbacks import EarlyStopping
 
 RunFingerprint = dict[str, Any]  # What identifies a run: its data and its settings, by name.
@@ -24,12 +25,12 @@ WEIGHT_VISITS = "weight_visits"  # Several visits to a heavy example.
 _IN_MESSAGES = {
     "data_fingerprint": "the data's fingerprint",
     "labels_checksum": "the labels' checksum",
-    "valid": "--valid",
-    "valid_share": "the share of --valid",
-    "valid_fingerprint": "the fingerprint of --valid",
-    "teacher_checksum": "the checksum of --teacher",
-    "has_init": "--init",
-    "init_checksum": "the checksum of --init",
+    "valid": "{valid}",
+    "valid_share": "the share of {valid}",
+    "valid_fingerprint": "the fingerprint of {valid}",
+    "teacher_checksum": "the checksum of {teacher}",
+    "has_init": "{init}",
+    "init_checksum": "the checksum of {init}",
 }
 
 
@@ -110,8 +111,10 @@ def differences(theirs: RunFingerprint, ours: RunFingerprint) -> str:
             return show(tuple(value))
         return "none" if value is None else json.dumps(value).strip('"')
 
+    options = {name: option(name) for name in ("valid", "teacher", "init")}
+    titles = {key: title.format(**options) for key, title in _IN_MESSAGES.items()}
     return "; ".join(
-        f"{_IN_MESSAGES.get(name, name)} = {shown(value)}, not {shown(ours.get(name))}"
+        f"{titles.get(name, name)} = {shown(value)}, not {shown(ours.get(name))}"
         for name, value in theirs.items()
         if shown(value) != shown(ours.get(name))
     )
