@@ -47,9 +47,9 @@ def test_one_label_a_text_on_multi_label_data_draws_a_notice(model, tmp_path, ca
     with caplog.at_level(logging.INFO):
         model.evaluate(TEXTS, LABELS, threshold=0.5)
         model.evaluate(TEXTS, several, k=-1, threshold=0.5)
-        assert "--k -1" not in caplog.text
+        assert "k=-1" not in caplog.text
         model.evaluate(TEXTS, several)
-        assert "--k -1" in caplog.text
+        assert "k=-1" in caplog.text
     given = succeeds("predict", tmp_path / "m", "--text", TEXTS[0], "--threshold", 0.001)
     assert {LABELS[0], "urgent"} <= set(given.stdout.split()) and not given.stderr
 

@@ -85,9 +85,9 @@ def test_a_stored_scoring_job_keeps_to_its_last_label(tmp_path):
         os.utime(shard, ns=(0, 0))
     paths = FIXTURES / "model-v1.safetensors", job / "in"
     labels = sorted(fasttext_app.load(paths[0]).labels, key="delivery".__eq__)
-    with pytest.raises(fasttext_app.UserError, match="another --label"):
+    with pytest.raises(fasttext_app.UserError, match="another `label`"):
         fasttext_app.score(*paths, job / "out", label=labels[::-1], keep_top=0.5)
-    with pytest.raises(fasttext_app.UserError, match=r"another --label \(delivery\)"):
+    with pytest.raises(fasttext_app.UserError, match=r"another `label` \(delivery\)"):
         fasttext_app.score(*paths, job / "out", label=labels, keep_top=0.5)
     fasttext_app.score(*paths, job / "out", label="delivery", keep_top=0.5)
     assert (job / "out/b.jsonl").exists()

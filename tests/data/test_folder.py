@@ -67,7 +67,7 @@ def test_other_features_are_refused(prepared, model, tmp_path):
     with pytest.raises(UserError, match="made with char_ngrams = 2-5, not 0"):
         fasttext_app.prepare(TEST, out=tmp_path / "test", like=prepared, char_ngrams=0)
     fasttext_app.prepare(TEST, out=tmp_path / "test")
-    with pytest.raises(UserError, match="--like"):
+    with pytest.raises(UserError, match="`like`"):
         model.evaluate(tmp_path / "test")
 
 

@@ -38,7 +38,7 @@ def test_the_numba_engine_refuses_what_it_cannot_do():
 @pytest.mark.parametrize(
     ("asked", "message"),
     [
-        ({"device": "cuda"}, "--device cuda needs a GPU"),
+        ({"device": "cuda"}, 'device="cuda" needs a GPU'),
         ({"engine": "triton"}, "triton engine needs a GPU"),
         ({"engine": "triton", "device": "cpu"}, "triton engine runs on a GPU"),
     ],

@@ -38,5 +38,5 @@ def test_what_cannot_work_is_refused():
     with pytest.raises(UserError, match="not a SentencePiece model"):
         fasttext_app.train(TRAIN, tokenizer_model=TRAIN)
     han = ["".join(map(chr, range(start, start + 200))) for start in (0x4E00, 0x5E00)]
-    with pytest.raises(UserError, match="Raise --vocab-size to 660"):
+    with pytest.raises(UserError, match="Raise `vocab_size` to 660"):
         fasttext_app.train(han, ["a", "b"], tokenizer="sentencepiece", vocab_size=300)

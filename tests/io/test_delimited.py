@@ -111,7 +111,7 @@ def test_a_tsv_that_proves_invalid_only_after_the_lookahead(caplog):
     assert "taking quotes as text" in caplog.text
     joined = f'text\tlabel\n"open\nclose"\tx\n{middle}{end}'
     assert len(read_back(joined, block=16, quote="none")) == 103
-    with pytest.raises(UserError, match=r"line 104: a stray quote.*--quote none"):
+    with pytest.raises(UserError, match=r'line 104: a stray quote.*quote="none"'):
         read_back(joined, block=16)
 
 
@@ -121,7 +121,7 @@ def test_quotes_that_pair_up_hide_no_rows(caplog, block, short):
     lines = ['"open\tx', *["plain\ty"] * 5, *short, 'close"\tx']
     content = "\n".join(["text\tlabel", *lines, ""])
     assert read_back(content, block=block) == [[*line.split("\t"), ""][:2] for line in lines]
-    assert """pass --quote '"'""" in caplog.text
+    assert """pass quote='"'""" in caplog.text
     assert len(read_back(content, quote='"')) == 1
 
 
@@ -150,7 +150,7 @@ def test_a_pipe_is_answered_without_looking_ahead():
     ],
 )
 def test_a_quoted_tsv_with_a_damaged_row_is_refused(read, content):
-    with pytest.raises(UserError, match=r"a stray quote.*--quote none"):
+    with pytest.raises(UserError, match=r'a stray quote.*quote="none"'):
         read(content, "in.tsv")
 
 
@@ -162,14 +162,14 @@ def test_backslashes_before_quotes_need_their_flag(text, column, delimiter):
     rows[1][column] = text = text.format(delimiter)
     escaped = '"' + text.replace('"', '\\"') + '"'
     content = "".join(delimiter.join(escaped if c == text else c for c in r) + "\n" for r in rows)
-    with pytest.raises(UserError, match=r"line 2: .*--escape '\\'"):
+    with pytest.raises(UserError, match=r'line 2: .*escape="\\\\"'):
         read_back(content, delimiter)
     assert read_back(content, delimiter, escape="\\") == rows[1:]
 
 
 def test_a_file_that_spark_wrote():
     path = Path(__file__).with_name("spark_backslash.csv")
-    with pytest.raises(UserError, match=r"--escape '\\'"):
+    with pytest.raises(UserError, match=r'escape="\\\\"'):
         texts(path)
     expected = ['a "b" c', '5", wide', r"C:\dir", "ends\\", "a, C:\\dir\\", r"\"", "two\nlines"]
     assert texts(path, escape="\\") == expected
@@ -198,7 +198,7 @@ def test_flags_as_they_are_typed(read):
     ],
 )
 def test_an_impossible_dialect_is_refused(how):
-    with pytest.raises(UserError, match=f"--{next(iter(how))} must"):
+    with pytest.raises(UserError, match=f"`{next(iter(how))}` must"):
         ReadOptions(**how)
 
 
@@ -217,7 +217,7 @@ def test_with_no_header_the_first_cell_may_hold_anything(delimiter):
 @pytest.mark.parametrize("line", ["__label__a hi, text", '"__label__a b, c"', "hi __label__a"])
 def test_fasttext_lines_under_a_tables_name(tmp_path, line):
     for reader in (examples, texts):
-        with pytest.raises(UserError, match="--input-format fasttext"):
+        with pytest.raises(UserError, match='input_format="fasttext"'):
             reader(written(tmp_path / "in.csv", f"\n{line}\n__label__b more\n"))
 
 
@@ -264,12 +264,12 @@ def test_a_tsv_may_use_quotes_as_ordinary_characters(read):
         ('text,label\nok,a\n"open,b\nmore,a\n', "line 3: a stray quote opens"),
         ('text,label\n"open,b\nmore,a\n"quoted",a\n', "line 2: a stray quote opens"),
         ('text,label\n"two\nlines",a\none, two,b\n', "line 4: the row has 3 cells where 2"),
-        ("x,y\n1,2\n", "columns are 1 'x', 2 'y'. Pass --text-column.*--no-header"),
-        ("text,y\n1,2\n", "Pass --label-column"),
+        ("x,y\n1,2\n", "columns are 1 'x', 2 'y'. Pass text_column=.*no_header=True"),
+        ("text,y\n1,2\n", "Pass label_column="),
         ("text,class,topic\n1,2,3\n", "could have its label in 'class' or 'topic'"),
         ("text,text,label\n1,2,3\n", "could have its text in"),
         ("text,label\n", "in.csv is empty"),
-        (b"text,label\ncaf\xe9,a\n", "line 2: byte 0xE9 is not UTF-8.*--encoding"),
+        (b"text,label\ncaf\xe9,a\n", "line 2: byte 0xE9 is not UTF-8.*`encoding`"),
     ],
 )
 def test_what_is_wrong_or_ambiguous_is_named(read, content, message):
@@ -290,7 +290,7 @@ def test_only_in_a_tsv_do_valid_quotes_that_could_be_stray_get_a_notice(caplog, 
     caplog.set_level("INFO")
     assert len(read_back(content)) == 2
     assert [record.levelname for record in caplog.records] == ["INFO"] * noted
-    assert ("line 3: quotes make" in caplog.text) == ("--quote none" in caplog.text) == noted
+    assert ("line 3: quotes make" in caplog.text) == ('quote="none"' in caplog.text) == noted
 
 
 @pytest.mark.parametrize("delimiter", ",;")

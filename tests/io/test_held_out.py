@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from fasttext_app import UserError
+from fasttext_app.errors import naming_flags
 from fasttext_app.io.inputs import read_examples
 from tests.io.rows import examples, pairs_of, texts, written
 
@@ -21,7 +22,7 @@ def data_set(folder, names):
 
 def advice(path):
     """The inputs of the refusal's commands: to train on, to validate on, and to test on."""
-    with pytest.raises(UserError, match="has held-out data") as refusal:
+    with naming_flags(), pytest.raises(UserError, match="has held-out data") as refusal:
         examples(path)
     commands = [shlex.split(line) for line in str(refusal.value).splitlines()[1:-1]]
     train, *valid = " ".join(commands[0][2:-2]).split(" --valid ")

@@ -158,7 +158,7 @@ def test_tfrecords_that_tensorflow_wrote():
     pages = examples(shared("tfrecords/tfx_next_page.tfrecord.gz"), text_column="cur_page")
     assert pages[0] == ("page2", ["page3"])
     assert texts(shared("tfrecords/tfx_taxi.tfrecord.gz"), text_column="payment_type")
-    with pytest.raises(UserError, match="Pass --text-column"):
+    with pytest.raises(UserError, match="Pass text_column="):
         texts(shared("tfrecords/ydf_toy.tfrecord-00000-of-00002"))
     with pytest.raises(UserError, match="SequenceExamples"):
         texts(shared("tfrecords/tfx_sequence_example.tfrecord.gz"))

@@ -38,7 +38,7 @@ def test_names_are_read_however_they_were_saved(tmp_path, name, content, expecte
         (b"a\nb\na", "'a' twice"),
         (b"a\n", "at least two"),
         (b"0\n1", "Add a description"),
-        (b"\xe9\nb", "--encoding"),
+        (b"\xe9\nb", "`encoding`"),
     ],
 )
 def test_a_list_that_cannot_teach_is_refused(tmp_path, content, message):

@@ -1,9 +1,8 @@
-"""Labels that look misread are refused, each advised flag works, and ordinary labels pass."""
+"""Labels that look misread are refused, each advised keyword works, and ordinary labels pass."""
 
+import ast
 import csv
-import json
 import re
-import shlex
 
 import pytest
 from hypothesis import given
@@ -37,10 +36,9 @@ def refusal(path, **options):
     return str(caught.value)
 
 
-def advised(message, flag):
-    """The value that the message gives the flag, as a shell would read it."""
-    typed = re.search(rf"{flag} (\$?'[^']+'|[^\s.]+)", message)[1]
-    return json.loads(f'"{typed[2:-1]}"') if typed[0] == "$" else shlex.split(typed)[0]
+def advised(message, keyword):
+    """The value that the message gives the keyword, as Python would read it."""
+    return ast.literal_eval(re.search(rf'{keyword}=("[^"]+")', message)[1])
 
 
 @pytest.mark.parametrize("mark", [*",;|#/+ \n\t\uff0c\u3001", ", ", "; ", " | ", " / ", "||"])
@@ -48,20 +46,20 @@ def test_joined_labels_are_refused_with_the_separator_that_splits_them(tmp_path,
     path = table(tmp_path, map(mark.join, LISTS))
     message = refusal(path)
     assert f"{mark.join('ab')!r} for 'text 3'" in message and "a.csv, line " in message
-    assert labels_of(path, label_separator=advised(message, "--label-separator")) == LISTS
+    assert labels_of(path, label_separator=advised(message, "label_separator")) == LISTS
     assert labels_of(path, labels_as_written=True)[3] == [mark.join("ab")]
 
 
 @pytest.mark.parametrize("form", ["[{}]", "{{{}}}", "({})"])
 def test_bare_lists_are_refused_with_the_separator_that_splits_them(tmp_path, form):
     path = table(tmp_path, [form.format(",".join(each)) for each in LISTS])
-    assert labels_of(path, label_separator=advised(refusal(path), "--label-separator")) == LISTS
+    assert labels_of(path, label_separator=advised(refusal(path), "label_separator")) == LISTS
 
 
 @pytest.mark.parametrize("cells", [["1,0,0", "0,1,1"], ["1 0 0", "0 1 1"], ["1;0;0", "0;1;1"]])
 def test_joined_vectors_are_refused_with_the_separator_that_reads_them(tmp_path, cells):
     path = table(tmp_path, cells)
-    separator = advised(refusal(path), "--label-separator")
+    separator = advised(refusal(path), "label_separator")
     assert labels_of(path, label_separator=separator) == [["0"], ["1", "2"]]
 
 
@@ -79,7 +77,7 @@ def test_joined_labels_in_lines_folders_and_a_file_of_labels(tmp_path):
     for name in ("a", "b", "a+b"):
         written(tmp_path / "d" / name / "1.csv", "text\nt\n")
     for path, options in ((texts, {"labels_file": labels}), (tmp_path / "d", {})):
-        separator = advised(refusal(path, **options), "--label-separator")
+        separator = advised(refusal(path, **options), "label_separator")
         found = labels_of(path, label_separator=separator, **options)
         assert sorted(found) == [["a"], ["a", "b"], ["b"]]
 
@@ -92,12 +90,12 @@ def test_joined_labels_in_lines_folders_and_a_file_of_labels(tmp_path):
         (["card_arrival", "card arrival"], "differ only"),
         (["spam", "spam\u200b"], "differ only"),
         (["spam", "'spam'"], "differ only"),
-        ([*"abcdefgh", "a; h"], "--label-separator ';'"),
-        (["a|b", "b|c"], "--label-separator '|'"),
-        (["a", "a,b"], "--label-separator ','"),
-        (["a", "a, urgent", "b", "b, urgent"], "--label-separator ','"),
-        (["0", "1.0", "0.25", "0.5", "-0.75", "0.125", "1.5e-05"], "--loss regression"),
-        ([f"0,{digit}" for digit in range(10)], "--loss regression"),
+        ([*"abcdefgh", "a; h"], 'label_separator=";"'),
+        (["a|b", "b|c"], 'label_separator="|"'),
+        (["a", "a,b"], 'label_separator=","'),
+        (["a", "a, urgent", "b", "b, urgent"], 'label_separator=","'),
+        (["0", "1.0", "0.25", "0.5", "-0.75", "0.125", "1.5e-05"], 'loss="regression"'),
+        ([f"0,{digit}" for digit in range(10)], 'loss="regression"'),
         ([f"id{number}" for number in range(200)], "200 for 200 rows"),
         (["a:0.9", "a:0.75", "b:1.0"], "end in weights"),
         (["a (0.9)", "b (0.8)"], "end in weights"),
@@ -150,7 +148,7 @@ def test_any_labels_are_read_or_refused(labels):
     try:
         rows = sum(map(len, labelled(read_memory(["t"] * len(labels), labels))))
     except UserError as error:
-        assert "--" in str(error)
+        assert "labels_as_written=True" in str(error)
     else:
         assert rows == sum(bool(label.strip()) for label in labels)
 
@@ -159,23 +157,23 @@ def test_any_labels_are_read_or_refused(labels):
     ("missing", "others"),
     [("NaN", "ab"), ("null", "ab"), ("#N/A", "ab"), ("NA", "01"), ("None", "ab")],
 )
-def test_a_missing_value_is_refused_with_the_flags_that_settle_it(tmp_path, missing, others):
+def test_a_missing_value_is_refused_with_the_keywords_that_settle_it(tmp_path, missing, others):
     path = table(tmp_path, [*others, missing])
     message, rest = refusal(path), [[name] for name in others]
-    assert labels_of(path, skip_label=advised(message, "--skip-label")) == rest
-    assert labels_of(path, none_label=advised(message, "--none-label")) == [*rest, []]
+    assert labels_of(path, skip_label=advised(message, "skip_label")) == rest
+    assert labels_of(path, none_label=advised(message, "none_label")) == [*rest, []]
 
 
 def test_ranges_are_refused_with_the_flag_that_keeps_them_whole(tmp_path):
     path = table(tmp_path, ["[0, 10]", "[10, 20]"])
-    separator = advised(refusal(path), "--label-separator")
+    separator = advised(refusal(path), "label_separator")
     assert labels_of(path, label_separator=separator) == [["[0, 10]"], ["[10, 20]"]]
     assert labels_of(table(tmp_path, ["[3, 7]", "[5, 7]"])) == [["3", "7"], ["5", "7"]]
 
 
 def test_fractions_train_as_a_regression(tmp_path):
     path = table(tmp_path, [number / 8 for number in range(20)])
-    assert "--loss regression" in refusal(path)
+    assert 'loss="regression"' in refusal(path)
     assert len(examples(path, model_numeric=True)) == 20
 
 
@@ -213,10 +211,10 @@ def test_another_prefix_is_named(tmp_path):
 def test_columns_of_names_are_one_list_of_labels(tmp_path):
     both = {"label_column": ["one", "two"]}
     path = written(tmp_path / "a.csv", "text,one,two\nt,a,NONE\nt,a,b\nt,,b\nt,NONE,NONE\n")
-    none = advised(refusal(path, **both), "--none-label")
+    none = advised(refusal(path, **both), "none_label")
     assert labels_of(path, none_label=none, **both) == [["a"], ["a", "b"], ["b"], []]
     votes = written(tmp_path / "a.csv", "text,one,two\nt,good,good\nt,good,bad\n")
-    assert "--label-column once" in refusal(votes, **both)
+    assert "only one with `label_column`" in refusal(votes, **both)
     stars = written(tmp_path / "a.csv", "text,one,two\nt,5,3\n")
     assert "must be 0 or 1" in refusal(stars, **both)
 

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import shlex
 import sys
 
 import pandas as pd
@@ -37,11 +36,8 @@ def as_advised(path, **options):
         try:
             return examples(path, **options)
         except UserError as error:
-            named = re.search(r"--[\w-]+ [^\s.]+(\.\w+)*", str(error))
-            words = list(getattr(error, "flags", None) or shlex.split(named[0]))
-        while words:
-            name = words.pop(0)[2:].replace("-", "_")
-            options[name] = name == "no_header" or words.pop(0)
+            named = re.search(r'(\w+)="([^"]+)"', str(error))
+            options |= getattr(error, "options", None) or {named[1]: named[2]}
     raise AssertionError(f"The advice led nowhere: {options}")
 
 
@@ -143,7 +139,7 @@ def test_a_path_goes_through_lists(tmp_path):
     for path in tmp_path.iterdir():
         found = examples(path, label_column="subjects.uri")
         assert found == [("x", ["a", "b"]), ("y", []), ("z", ["c"])]
-        with pytest.raises(UserError, match=r"--label-column subjects\.uri"):
+        with pytest.raises(UserError, match=r'label_column="subjects\.uri"'):
             examples(path, label_column="subjects")
 
 
@@ -184,7 +180,7 @@ def test_the_row_names_of_r(tmp_path):
 
 def test_columns_of_shares_are_all_offered(tmp_path):
     path = written(tmp_path / "a.csv", "id,text,a,b,c\n7,x,0.5,0,0.5\n8,y,0.2,1,0\n")
-    with pytest.raises(UserError, match="--label-column a --label-column b --label-column c "):
+    with pytest.raises(UserError, match=r'label_column=\["a", "b", "c"\] '):
         examples(path)
 
 
@@ -225,7 +221,7 @@ def test_sheets_with_the_same_header_are_all_read(tmp_path):
 
 def test_sheets_of_training_and_test_data_are_not_mixed(tmp_path):
     path = workbook(tmp_path / "a.xlsx", Train=FRAME, Test=FRAME[:2])
-    with pytest.raises(UserError, match=r"'Train', 'Test'.*--sheet"):
+    with pytest.raises(UserError, match=r"'Train', 'Test'.*`sheet`"):
         examples(path)
     assert examples(path, sheet="Train") == PLAIN
 
@@ -259,7 +255,7 @@ def test_a_table_is_not_taken_for_lines(tmp_path, monkeypatch, name, content, fo
     monkeypatch.setattr(
         sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(path.read_bytes())))
     )
-    with pytest.raises(UserError, match=f"Pass --input-format {form}"):
+    with pytest.raises(UserError, match=f'Pass input_format="{form}"'):
         texts(name if name == "-" else path)
     column = "sms" if "sms" in str(content) else "text"
     assert texts(path, input_format=form, text_column=column)[:12] == TEXTS

@@ -79,7 +79,7 @@ def test_a_regression_skips_a_sentinel(sentinel, name):
 def test_mistakes_in_the_flags_are_named(caplog):
     with pytest.raises(UserError, match="No example is left"):
         read(["a"], skip_label="a")
-    with pytest.raises(UserError, match="--skip-label in place of --none-label"):
+    with pytest.raises(UserError, match="`skip_label` in place of `none_label`"):
         ReadOptions(model_numeric=True, none_label="0")
     with pytest.raises(UserError, match="not both"):
         ReadOptions(skip_empty=True, empty_means_none=True)
@@ -95,7 +95,9 @@ def test_over_a_tenth_of_blank_labels_needs_a_flag(tmp_path, caplog, name, start
     assert len(examples(written(tmp_path / name, start + row * 9 + blank))) == 9
     assert "skipped 1 line with no label" in caplog.text
     path = written(tmp_path / name, start + row * 8 + blank * 2)
-    with pytest.raises(UserError, match=r"(?s)2 of 10 .*'u'.*--empty-means-none.*--skip-empty"):
+    with pytest.raises(
+        UserError, match=r"(?s)2 of 10 .*'u'.*empty_means_none=True.*skip_empty=True"
+    ):
         examples(path)
     assert len(examples(path, skip_empty=True)) == 8
     assert examples(path, empty_means_none=True)[8:] == [("u", [])] * 2
@@ -103,7 +105,7 @@ def test_over_a_tenth_of_blank_labels_needs_a_flag(tmp_path, caplog, name, start
 
 def test_an_unlabelled_file_needs_the_flag(tmp_path):
     inputs = written(tmp_path / "a.txt", "__label__a t\n" * 20), written(tmp_path / "b.txt", "u\n")
-    with pytest.raises(UserError, match=r"b\.txt has no labelled text.*--skip-empty"):
+    with pytest.raises(UserError, match=r"b\.txt has no labelled text.*skip_empty=True"):
         examples(*inputs)
     assert len(examples(*inputs, skip_empty=True)) == 20
     with pytest.raises(UserError, match="has no labelled text"):

@@ -48,7 +48,7 @@ def jsonl(*labels):
     ],
 )
 def test_an_empty_list_is_none_and_a_blank_needs_the_flag(tmp_path, name, content):
-    with pytest.raises(UserError, match=r"(?s)blank for 2 of 4 texts.*--empty-means-none"):
+    with pytest.raises(UserError, match=r"(?s)blank for 2 of 4 texts.*empty_means_none=True"):
         read(tmp_path, name, content)
     assert labels_of(read(tmp_path, name, content, skip_empty=True)) == [["a"], []]
     assert labels_of(read(tmp_path, name, content, empty_means_none=True)) == [["a"], [], [], []]

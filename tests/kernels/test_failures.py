@@ -123,17 +123,17 @@ def test_examples_that_leave_too_little_memory_are_sent_in_blocks(monkeypatch, c
 def test_a_fault_in_a_running_graph_is_an_error_with_a_remedy(monkeypatch):
     fault = raising(torch.AcceleratorError("CUDA error: an illegal memory access\nMore advice"))
     monkeypatch.setattr(engine, "capture", lambda *given: fault)
-    with pytest.raises(UserError, match=r"illegal memory access\)\. Use --engine torch"):
+    with pytest.raises(UserError, match=r'illegal memory access\)\. Use engine="torch"'):
         guarded_and_reference()[0].train(examples_with([3], 60), np.arange(1), 0.1, 0.1)
 
 
 @pytest.mark.parametrize(
     ("kind", "owner", "name", "advice"),
     [
-        (engine.FusedEngine, torch, "as_tensor", "Lower --dim or --buckets"),
+        (engine.FusedEngine, torch, "as_tensor", "Lower `dim` or `buckets`"),
         (engine.FusedEngine, torch, "addmm", "Lower batch_size"),
         (FusedOrTorchEngine, torch.Tensor, "sum", "Lower batch_size"),
-        (TorchEngine, torch.nn.Module, "to", "Lower --dim or --buckets"),
+        (TorchEngine, torch.nn.Module, "to", "Lower `dim` or `buckets`"),
         (TorchEngine, torch, "cat", "Lower batch_size"),
     ],
 )

@@ -84,18 +84,18 @@ def test_the_command_keeps_a_share_of_the_lines(model_file, tmp_path, out):
 @pytest.mark.parametrize("by_line", [False, True])
 def test_a_job_cannot_mix_modes(score, by_line):
     score(label="bug", keep_above=0.5, by_line=by_line)
-    with pytest.raises(UserError, match="another --by-line"):
+    with pytest.raises(UserError, match="another `by_line`"):
         score(label="bug", keep_above=0.5, by_line=not by_line)
 
 
 def test_what_cannot_be_filtered_is_refused(score, tmp_path, out):
-    with pytest.raises(UserError, match="Give --keep-above or --keep-top"):
+    with pytest.raises(UserError, match="Give `keep_above` or `keep_top`"):
         score(by_line=True)
     with pytest.raises(UserError, match=r"'text' and 'meta\.url'\. Name one"):
         score(**OPTIONS | {"text_column": ["text", "meta.url"]})
     for name in ("a.jsonl", "a.parquet"):
         write(tmp_path / name, [{"page": {"text": [LATE, BILL]}}])
-        with pytest.raises(UserError, match=rf"{name}.* --by-line cannot rewrite it"):
+        with pytest.raises(UserError, match=rf"{name}.* by_line=True cannot rewrite it"):
             score(inputs=tmp_path / name, **OPTIONS)
     write(tmp_path / "a.jsonl", [{"page": {"text": [LATE, BILL]}}, {"page": {"text": LATE}}])
     assert score(inputs=tmp_path / "a.jsonl", **OPTIONS, on_error="skip").rejected == 1

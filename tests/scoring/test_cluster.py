@@ -147,7 +147,7 @@ def test_an_address_where_nothing_listens_is_refused(monkeypatch):
     monkeypatch.setattr(cluster, "require", lambda *_: None)  # Keeps Ray out of this process.
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        with pytest.raises(UserError, match=r"No Ray answers at 127\.0\.0\.1.*--ray local"):
+        with pytest.raises(UserError, match=r'No Ray answers at 127\.0\.0\.1.*ray="local"'):
             cluster.RayCluster(f"127.0.0.1:{unused.getsockname()[1]}")
 
 

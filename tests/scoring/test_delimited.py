@@ -48,7 +48,7 @@ def test_a_shard_with_no_rows_keeps_its_header(score, tmp_path, out):
 
 def test_faults_name_their_line(score, tmp_path):
     (path := tmp_path / "a.csv").write_text(f"text,Label\n{LATE},x\n")
-    with pytest.raises(UserError, match=r"line 1: there is a field 'Label' already.*--prefix"):
+    with pytest.raises(UserError, match=r"line 1: there is a field 'Label' already.*`prefix`"):
         score(inputs=path)
     path.write_text(f"id,text\n1,{LATE}\n2,{LATE},extra\n")
     with pytest.raises(UserError, match=r"a\.csv, line 3: the row has 3 cells"):

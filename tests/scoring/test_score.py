@@ -85,7 +85,7 @@ def test_a_killed_job_carries_on(score, corpus, out, tmp_path):
 
 def test_another_job_in_the_same_folder_is_refused(score, corpus, tmp_path):
     score()
-    with pytest.raises(UserError, match="another --keep-above"):
+    with pytest.raises(UserError, match="another `keep_above`"):
         score(keep_above=0.5)
     fasttext_app.train(TRAIN, epochs=1).save(tmp_path / "other")
     with pytest.raises(UserError, match="another model"):
@@ -102,7 +102,7 @@ def test_nothing_is_overwritten(score, corpus, out):
         score(inputs=[corpus / "a.jsonl"], out=corpus)
     for name in (NAMES[0], NAMES[-1]):
         write(corpus / name, [{"text": "x", "label": "mine"}])
-        with pytest.raises(UserError, match=r"field 'label' already.*--prefix"):
+        with pytest.raises(UserError, match=r"field 'label' already.*`prefix`"):
             score(inputs=[corpus / name], on_error="skip")
     shutil.copy(corpus / "a.jsonl", out)
     with pytest.raises(UserError, match="exists, and is not from this job"):
@@ -114,9 +114,9 @@ def test_nothing_is_overwritten(score, corpus, out):
 )
 def test_a_malformed_row_stops_the_job_or_is_set_aside(score, corpus, out, bad):
     (corpus / "a.jsonl").write_bytes(b'{"text": "a"}\r\n\n' + bad + b'\n{"text": "b"}')
-    with pytest.raises(UserError, match=r"a\.jsonl, line 3: .*--on-error skip") as stop:
+    with pytest.raises(UserError, match=r'a\.jsonl, line 3: .*on_error="skip"') as stop:
         score()
-    assert str(stop.value).count("--on-error skip") == 1
+    assert str(stop.value).count('on_error="skip"') == 1
     assert not (out / "a.jsonl").exists()
     assert score(on_error="skip").rejected == 1
     assert [row["text"] for row in read(out / "a.jsonl")] == ["a", "b"]
@@ -184,10 +184,10 @@ def test_a_damaged_record_gets_advice_that_works(score, out):
     done.unlink()
     assert score() == counts
     job.write_text("{")
-    with pytest.raises(UserError, match=r"is damaged\. Name a new --out"):
+    with pytest.raises(UserError, match=r"is damaged\. Name a new `out`"):
         score()
     job.unlink()
-    with pytest.raises(UserError, match=r"job\.json is missing\. Name a new --out"):
+    with pytest.raises(UserError, match=r"job\.json is missing\. Name a new `out`"):
         score()
 
 
@@ -240,7 +240,7 @@ def test_a_row_gets_the_likeliest_of_the_named_labels(score, out, model):
     counts = score(label=named, keep_above=0.1, keep="id")
     assert all(read(out / name) == expected for name in NAMES) and len(expected) < len(TEXTS)
     assert score(label=named[::-1], keep_above=0.1, keep="id") == counts
-    with pytest.raises(UserError, match=r"another --label \(.*bug.*delivery"):
+    with pytest.raises(UserError, match=r"another `label` \(.*bug.*delivery"):
         score(label="bug", keep_above=0.1, keep="id")
 
 
@@ -254,7 +254,7 @@ def test_a_label_may_be_spelled_another_way(score, model, tmp_path, out, label):
 
 @pytest.mark.parametrize("rule", [{"keep_top": 0.5}, {"keep_above": 0.5}])
 def test_a_filter_needs_a_label(score, out, rule):
-    with pytest.raises(UserError, match=r"--label, from account, billing.*--any-label"):
+    with pytest.raises(UserError, match=r"`label`, from account, billing.*any_label=True"):
         score(**rule)
     assert not out.exists()
     with pytest.raises(UserError, match="not both"):
@@ -275,7 +275,7 @@ def test_rows_that_tie_do_not_swell_the_top_share(score, tmp_path, out):
 def test_a_text_that_is_blank_in_most_rows_is_refused(score, tmp_path, out, name):
     rows = [{"text": "late", "body": None}] + [{"text": None, "body": "late"}] * 19
     write(tmp_path / name, rows)
-    with pytest.raises(UserError, match=r"'text' is blank in 19 of its 20 rows.*--text-column"):
+    with pytest.raises(UserError, match=r"'text' is blank in 19 of its 20 rows.*`text_column`"):
         score(inputs=tmp_path / name)
     assert not (out / name).exists()
     score(inputs=tmp_path / name, text_column=["text", "body"])
@@ -314,7 +314,7 @@ def test_cleaning_changes_the_scores_but_not_the_rows(score, tmp_path, out):
     score(**options, clean=["lowercase", "links"])
     shouted, plain = read(out / "a.jsonl")
     assert shouted == {**plain, "text": texts[0]}
-    with pytest.raises(UserError, match="another --clean"):
+    with pytest.raises(UserError, match="another `clean`"):
         score(**options)
     with pytest.raises(UserError, match="lowercase"):
         score(**options, clean="upper", out=tmp_path / "never")

@@ -107,7 +107,7 @@ def test_predict_writes_any_year_as_text(tmp_path):
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
 def test_a_name_in_another_letter_case_clashes(score, tmp_path, out, name):
     write(tmp_path / name, [{"text": "late", "Label": "mine"}])
-    with pytest.raises(UserError, match=r"field 'Label' already, and Spark ignores.*--prefix"):
+    with pytest.raises(UserError, match=r"field 'Label' already, and Spark ignores.*`prefix`"):
         score(inputs=tmp_path / name, on_error="skip")
     score(inputs=tmp_path / name, prefix="q_")
     assert list(read(out / name)[0]) == ["text", "Label", "q_label", "q_probability"]
@@ -122,7 +122,7 @@ def test_a_clash_in_a_later_row_is_found(score, tmp_path):
 @pytest.mark.parametrize("column", ["label", "Probability"])
 def test_a_partition_clashes_if_the_output_has_it(score, corpus, out, column):
     write(corpus / f"{column}=x/a.parquet", [{"text": "late"}])
-    with pytest.raises(UserError, match=f"partition '{column}' already.*--prefix"):
+    with pytest.raises(UserError, match=f"partition '{column}' already.*`prefix`"):
         score()
     assert not out.exists()
     assert score(inputs=corpus / f"{column}=x").kept == 1

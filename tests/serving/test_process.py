@@ -75,7 +75,7 @@ def test_loopback_checks_the_host_by_default(model, monkeypatch):
     monkeypatch.setattr("gc.freeze", lambda: None)
     serve(model, "127.0.0.1", 0, 1, print)
     assert statuses == [200, 400]
-    with pytest.raises(UserError, match="--allow-host takes a host name"):
+    with pytest.raises(UserError, match="`allow_host` takes a host name"):
         serve(model, "127.0.0.1", 0, 1, pytest.fail, allowed_hosts=["https://example.com/"])
 
 
@@ -107,7 +107,7 @@ def test_sigterm_finishes_requests_but_does_not_wait_for_ever(start, model_file)
 @pytest.mark.parametrize(("host", "cause"), [("127.0.0.1", "in use"), ("a..b", "idna")])
 def test_an_address_that_cannot_be_had_is_refused(model, host, cause):
     taken = socket.create_server(("127.0.0.1", 0))
-    with taken, pytest.raises(UserError, match=f"{cause}.*--port"):
+    with taken, pytest.raises(UserError, match=f"{cause}.*`port`"):
         serve(model, host, taken.getsockname()[1], 1, pytest.fail)
 
 

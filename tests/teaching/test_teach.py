@@ -285,7 +285,7 @@ def test_names_take_the_validation_datas_spelling_or_are_refused(vec):
         .label
         == "car"
     )
-    with pytest.raises(UserError, match="none of the labels of --label-names"):
+    with pytest.raises(UserError, match="none of the labels of `label_names`"):
         fasttext_app.train(label_names=["cat", "bus"], **how)
     with pytest.raises(UserError, match="knows no word of the label 'xyz'"):
         fasttext_app.train(label_names=["dog", "xyz"], **how)
@@ -310,9 +310,9 @@ def test_mistakes_are_refused_before_the_teacher_reads_anything(prepared, tmp_pa
         ("typo.txt", TRAIN, {"unlabelled": [str(TEST), "typo.txt"]}),
         ("is not a teacher", TRAIN, {"teacher": empty}),
         ("only copies", TRAIN, {"unlabelled": TRAIN}),
-        ("Give labelled rows as INPUT, or --label-names", None, {"unlabelled": TRAIN}),
+        ("Give labelled rows as `data`, or `label_names`", None, {"unlabelled": TRAIN}),
         ("needs texts to label", None, {"label_names": ["a", "b"]}),
-        ("need --teacher", TRAIN, {"teacher": None, "unlabelled": TEST}),
+        ("need `teacher`", TRAIN, {"teacher": None, "unlabelled": TEST}),
         ("does not exist", TRAIN, {"teacher": "./nowhere"}),
         ("not a model", TRAIN, {"teacher": tmp_path}),
         ("Give it texts to label", TRAIN, {"teacher": SST2}),

@@ -106,8 +106,8 @@ def test_another_runs_checkpoint_is_refused_with_the_difference(tmp_path, model_
         "examples = 256, not 255": (texts[1:], labels[1:], {}),
         "the data's fingerprint": (texts, labels[::-1], {}),
         "the labels' checksum": (texts, [[labels[0], own] for own in labels], {}),
-        "--valid = none, not data": (texts, labels, {"valid": TEST}),
-        "--init": (texts, labels, {"init": model_file}),
+        "`valid` = none, not data": (texts, labels, {"valid": TEST}),
+        "`init`": (texts, labels, {"init": model_file}),
     }
     for difference, (*data, settings) in others.items():
         with pytest.raises(UserError, match=f"from another run.*{difference}"):
@@ -146,7 +146,7 @@ def test_a_setting_that_was_given_must_be_given_again(tmp_path):
     fasttext_app.train(TRAIN, checkpoint=tmp_path, lr=0.5, valid=0.2)
     with pytest.raises(UserError, match=r"another run.*lr = 0\.5, not 1\.0"):
         fasttext_app.train(TRAIN, checkpoint=tmp_path, valid=0.2)
-    with pytest.raises(UserError, match=r"another run.*share of --valid = 0\.2, not 0\.3"):
+    with pytest.raises(UserError, match=r"another run.*share of `valid` = 0\.2, not 0\.3"):
         fasttext_app.train(TRAIN, checkpoint=tmp_path, lr=0.5, valid=0.3)
 
 

@@ -57,7 +57,7 @@ def test_one_label_and_none_are_enough():
 
 
 def test_softmax_is_refused_since_it_cannot_learn_none():
-    with pytest.raises(fasttext_app.UserError, match="Pass --loss ova"):
+    with pytest.raises(fasttext_app.UserError, match='Pass loss="ova"'):
         fasttext_app.train(*rows(300, 0), loss="softmax")
 
 

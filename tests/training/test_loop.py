@@ -110,7 +110,7 @@ def test_the_data_repeats_until_the_seconds_are_up(monkeypatch):
 
 
 def test_endless_data_needs_a_bound():
-    with pytest.raises(UserError, match="Give --steps or --seconds"):
+    with pytest.raises(UserError, match="Give `steps` or `seconds`"):
         fasttext_app.train(TRAIN, epochs=0)
 
 

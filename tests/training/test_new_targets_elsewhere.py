@@ -86,7 +86,7 @@ def test_one_label_is_read_from_its_own_column_and_an_empty_column_is_named(tmp_
 def test_compressing_needs_rows_with_no_label_to_calibrate_on():
     texts, labels = moderation.rows(300, 0)
     flagged = [text for text, own in zip(texts, labels, strict=True) if own]
-    with pytest.raises(UserError, match="--empty-means-none"):
+    with pytest.raises(UserError, match="empty_means_none=True"):
         fasttext_app.train(texts, labels).compress(valid=(flagged, list(filter(None, labels))))
 
 

@@ -65,7 +65,7 @@ def test_progress_and_validation_are_reported(caplog):
 @pytest.mark.parametrize("loss", ["softmax", "ova"])
 @pytest.mark.parametrize("runtime", [{}, {"engine": "torch", "optimizer": "sgd"}])
 def test_divergence_ends_the_run_with_advice(loss, runtime):
-    with pytest.raises(UserError, match="Lower --lr"):
+    with pytest.raises(UserError, match="Lower `lr`"):
         fasttext_app.train(TRAIN, lr=1e25, loss=loss, **runtime)
 
 

@@ -120,7 +120,7 @@ def test_weights_decide_a_disputed_text(engine):
     ("options", "message"),
     [
         ({"valid": 1.5}, "share between 0 and 1"),
-        ({"refit": True}, "need --valid"),
+        ({"refit": True}, "need `valid`"),
         ({"weight_column": "text"}, "line 1: the weight 'x' is not a number"),
         ({"valid": 0.1}, "leaves none to validate on"),
     ],
