@@ -27,7 +27,7 @@ from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, weights_of
 
 NEGLIGIBLE_ERROR = 1e-3  # A label whose probability is this near its target takes no step.
-_SETTLED = 20  # Under softmax, no label does if the right one is within this many times that.
+_SKIP_FACTOR = 20  # A softmax takes no step if the true label's error is under this times that.
 
 _TURN = 32  # The examples that a thread takes at a time.
 _IDS_AHEAD = 1024  # Of the next example, that are prefetched.
@@ -37,14 +37,59 @@ _GROUP = 8  # The examples that one pass over a larger output scores. It divides
 _MERGED = 0.75  # The two copies make similar updates, so their whole sum would overshoot.
 _EVERY_ROW = Ragged(np.empty(0, np.int32), [0])
 _HARD = np.empty(0, np.float32)  # The probabilities of labels that have none.
-_Table = tuple[np.ndarray, int, np.ndarray, np.ndarray, np.ndarray]  # As `_train` takes it.
+
+
+class _Table(NamedTuple):
+    """A table, and every example's weighted rows of it."""
+
+    cells: Out[np.float32]
+    width: int
+    first_column: int  # Of the text's vector.
+    rows: In[np.int32]
+    weights: In[np.float32]
+    offsets: In[np.int64]
+
+
+class _Head(NamedTuple):
+    output: Out[np.float32]
+    bias: Out[np.float32]
+
+
+class _Targets(NamedTuple):
+    """A sampled loss lists for each step the output rows that are `scored`.
+
+    Its `labels` are the places in that list whose target is 1. Under any other loss every row is
+    scored, and labels go by example.
+    """
+
+    scored: In[np.int32]
+    scored_offsets: In[np.int64]
+    labels: In[np.int32]
+    probabilities: In[np.float32]  # Beside `labels`, or empty.
+    label_offsets: In[np.int64]
+    example_weights: In[np.float32]
 
 
 class _Queue(NamedTuple):
     """Threads take a few examples at a time, so that none waits for a slower one."""
 
-    order: NDArray[np.int64]
-    taken: NDArray[np.int64]  # One number.
+    order: In[np.int64]
+    taken: Out[np.int64]  # One number.
+
+
+class _Learning(NamedTuple):
+    first_rate: float
+    last_rate: float
+    output_scale: float
+    bias_scale: float
+    objective: int
+    negligible: float
+
+
+class _Scratch(NamedTuple):
+    step: Out[np.float32]
+    hidden: Out[np.float32]  # The vectors of a group of examples,
+    scores: Out[np.float32]  # and their scores.
 
 
 class CpuEngine:
@@ -56,8 +101,11 @@ class CpuEngine:
         sampler: Sampler | None = None,
         negligible: float = NEGLIGIBLE_ERROR,
     ) -> None:
-        self._state, self._settings, self._sampler = state, settings, sampler
-        self._threads, self._negligible = threads, negligible
+        self._state = state
+        self._settings = settings
+        self._sampler = sampler
+        self._threads = threads
+        self._negligible = negligible
 
     def train(
         self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
@@ -67,7 +115,8 @@ class CpuEngine:
         Where it learns slowly, half of them learn on a copy, and the changes are merged afterwards.
         More copies would drift apart enough to cost accuracy.
         """
-        state, scale = self._state, self._settings.output_lr_scale or 0.0
+        state = self._state
+        scale = self._settings.output_lr_scale or 0.0
         shared = state.output, state.bias
         may_lag = scale <= _SLOW_OUTPUT and not self._sampler  # A quick output would overshoot.
         small = state.output.nbytes <= _SMALL_OUTPUT
@@ -105,40 +154,44 @@ class CpuEngine:
         output: NDArray[np.float32],
         bias: NDArray[np.float32],
     ) -> float:
-        settings, (label_count, width) = self._settings, output.shape
-        tables: list[_Table] = [
-            (table.reshape(-1), table.shape[1], bags.values, weights_of(bags), bags.offsets)
-            for table, bags in zip(self._state.tables, examples.bags, strict=True)
-        ]
-        second = tables[1] if len(tables) > 1 else (tables[0][0], 0, *tables[0][2:])
+        settings = self._settings
+        label_count, width = output.shape
         scored, labels = _EVERY_ROW, examples.labels
         if self._sampler:
             scored, labels = self._sampler.draw(labels, queue.order, first_rate)
-        scores_size = max(group * label_count, settings.negatives + 1)
-        scratch = np.empty((1 + group) * width + scores_size + 64, np.float32)
-        step, hidden, scores = np.split(scratch[32:-32], [width, (1 + group) * width])  # Unshared.
-        return _train(
-            *tables[0],
-            *second,
-            output.reshape(-1),
-            bias,
+        targets = _Targets(
             scored.values,
             scored.offsets,
             labels.values,
             _HARD if labels.weights is None else labels.weights,
             labels.offsets,
             examples.weights,
-            *queue,
+        )
+        learning = _Learning(
             first_rate,
             last_rate,
             settings.output_lr_scale or 0.0,
             BIAS_LR_SCALE * settings.bias,
             objective_of(settings),
             self._negligible,
-            hidden,
-            step,
-            scores,
         )
+        scores_size = max(group * label_count, settings.negatives + 1)
+        cells = np.empty((1 + group) * width + scores_size + 64, np.float32)
+        unshared = cells[32:-32]  # No other thread writes to these cache lines.
+        scratch = _Scratch(*np.split(unshared, [width, (1 + group) * width]))
+        head = _Head(output.reshape(-1), bias)
+        return _train(*self._table_pair(examples), head, targets, queue, learning, scratch)
+
+    def _table_pair(self, examples: Examples) -> tuple[_Table, _Table]:
+        """A kernel cannot take a list, so a lone table is paired with one of no width."""
+        tables = []
+        column = 0
+        for table, bags in zip(self._state.tables, examples.bags, strict=True):
+            rows = bags.values, weights_of(bags), bags.offsets
+            tables.append(_Table(table.reshape(-1), table.shape[1], column, *rows))
+            column += table.shape[1]
+        first, second = tables if len(tables) > 1 else (tables[0], tables[0]._replace(width=0))
+        return first, second
 
 
 @inline
@@ -200,100 +253,90 @@ def _to_errors(
 
 @kernel
 def _train(
-    table: Out[np.float32],
-    width: int,
-    rows: In[np.int32],
-    weights: In[np.float32],
-    offsets: In[np.int64],
-    table2: Out[np.float32],
-    width2: int,
-    rows2: In[np.int32],
-    weights2: In[np.float32],
-    offsets2: In[np.int64],
-    output: Out[np.float32],
-    bias: Out[np.float32],
-    scored: In[np.int32],
-    scored_offsets: In[np.int64],
-    labels: In[np.int32],
-    probabilities: In[np.float32],
-    label_offsets: In[np.int64],
-    example_weights: In[np.float32],
-    order: In[np.int64],
-    taken: Out[np.int64],
-    first_rate: float,
-    last_rate: float,
-    output_scale: float,
-    bias_scale: float,
-    objective: int,
-    negligible: float,
-    all_hidden: Out[np.float32],
-    step: Out[np.float32],
-    all_scores: Out[np.float32],
+    first_table: _Table,
+    second_table: _Table,
+    head: _Head,
+    targets: _Targets,
+    queue: _Queue,
+    learning: _Learning,
+    scratch: _Scratch,
 ) -> float:
-    """A model with one table gives `width2` as 0. `all_hidden` holds a group's vectors.
-
-    A sampled loss lists for each step the output rows that are `scored`, and as its `labels` the
-    places in that list whose target is 1. Otherwise every row is scored, and labels go by example.
-    `probabilities` is beside `labels`, or is empty.
-    """
-    sampled = len(scored_offsets) > 1
-    parts = (
-        (table, table.view(np.uint8), width, 0, rows, weights, offsets),
-        (table2, table2.view(np.uint8), width2, width, rows2, weights2, offsets2),
-    )
-    part_count, dim, loss = 2 if width2 else 1, width + width2, 0.0
-    n, group = -1, len(all_hidden) // dim
+    """Take steps until the queue is empty. Return the total loss."""
+    tables = first_table, second_table
+    table_count = 2 if second_table.width else 1
+    dim = first_table.width + second_table.width
+    output, bias = head
+    order, step, scored = queue.order, scratch.step, targets.scored
+    objective, negligible = learning.objective, learning.negligible
+    sampled = len(targets.scored_offsets) > 1
+    group = len(scratch.hidden) // dim
+    loss = 0.0
+    n = -1
     while True:
-        n = n + 1 if (n + 1) % _TURN else simd.advance(taken, _TURN)
+        n = n + 1 if (n + 1) % _TURN else simd.advance(queue.taken, _TURN)
         if n >= len(order):
             return loss
-        example, member = order[n], n & (group - 1)
+        example = order[n]
+        member = n & (group - 1)
         if n + 2 < len(order):
-            simd.prefetch(offsets, order[n + 2])
-            start, stop = offsets[order[n + 1]], offsets[order[n + 1] + 1]
-            for i in range(start, min(stop, start + _IDS_AHEAD), CACHE_LINE // 4):
-                simd.prefetch_far(rows, i)
-                simd.prefetch_far(weights, i)
+            _prefetch(first_table, order[n + 1], order[n + 2])
 
         if not member:
             members = order[n : n + group]
-            vectors = all_hidden[: len(members) * dim]
+            vectors = scratch.hidden[: len(members) * dim]
             for j in range(len(vectors)):
                 vectors[j] = 0
             for m, text in enumerate(members):
-                for part in range(part_count):
-                    _, data, size, to, ids, scales, bounds = parts[part]
-                    start, stop = bounds[text], bounds[text + 1]
-                    add_rows(vectors, m * dim + to, data, False, size, ids, scales, start, stop)
+                for number in range(table_count):
+                    cells, width, column, rows, weights, offsets = tables[number]
+                    data = cells.view(np.uint8)
+                    start, stop = offsets[text], offsets[text + 1]
+                    add_rows(
+                        vectors, m * dim + column, data, False, width, rows, weights, start, stop
+                    )
             if not sampled:
-                multiply(all_scores, output, vectors, bias)
-        hidden = all_hidden[member * dim : (member + 1) * dim]
-        first, target = (scored_offsets[n], n) if sampled else (0, example)
-        count = scored_offsets[n + 1] - first if sampled else len(bias)
-        scores = all_scores[member * count : (member + 1) * count]
-        for i in range(len(scores) if sampled else 0):
-            scores[i] = bias[scored[first + i]] + dot(output, scored[first + i] * dim, hidden, dim)
-        positives = labels[label_offsets[target] : label_offsets[target + 1]]
-        soft = probabilities[label_offsets[target] : label_offsets[target + 1]]
-        example_loss = _to_errors(scores, positives, soft, objective, negligible)
-        loss += example_weights[example] * example_loss
+                multiply(scratch.scores, output, vectors, bias)
+        hidden = scratch.hidden[member * dim : (member + 1) * dim]
+        first, target = (targets.scored_offsets[n], n) if sampled else (0, example)
+        count = targets.scored_offsets[n + 1] - first if sampled else len(bias)
+        scores = scratch.scores[member * count : (member + 1) * count]
+        if sampled:
+            for i in range(len(scores)):
+                label = scored[first + i]
+                scores[i] = bias[label] + dot(output, label * dim, hidden, dim)
+        start, stop = targets.label_offsets[target], targets.label_offsets[target + 1]
+        positives, soft = targets.labels[start:stop], targets.probabilities[start:stop]
+        weight = targets.example_weights[example]
+        loss += weight * _to_errors(scores, positives, soft, objective, negligible)
 
-        rate = (first_rate + (last_rate - first_rate) * n / len(order)) * example_weights[example]
+        decay = (learning.last_rate - learning.first_rate) * n / len(order)
+        rate = (learning.first_rate + decay) * weight
         one_label = objective == CROSS_ENTROPY and len(positives) == 1
-        if one_label and -scores[positives[0]] < _SETTLED * negligible:
+        if one_label and -scores[positives[0]] < _SKIP_FACTOR * negligible:
             continue
         moved = False
         for j in range(dim):
             step[j] = 0
         for i in range(len(scores)):
             if abs(scores[i]) > negligible:
+                moved = True
                 label = scored[first + i] if sampled else i
-                change, moved = -rate * scores[i], True
+                change = -rate * scores[i]
                 add_scaled(step, 0, change, output, label * dim, dim)
-                if output_scale:
-                    add_scaled(output, label * dim, change * output_scale, hidden, 0, dim)
-                bias[label] += change * bias_scale
-        for part in range(part_count if moved else 0):
-            cells, _, size, to, ids, scales, bounds = parts[part]
-            start, stop = bounds[example], bounds[example + 1]
-            add_to_rows(cells, size, ids[start:stop], scales[start:stop], step, to)
+                if learning.output_scale:
+                    add_scaled(output, label * dim, change * learning.output_scale, hidden, 0, dim)
+                bias[label] += change * learning.bias_scale
+        if moved:
+            for number in range(table_count):
+                cells, width, column, rows, weights, offsets = tables[number]
+                start, stop = offsets[example], offsets[example + 1]
+                add_to_rows(cells, width, rows[start:stop], weights[start:stop], step, column)
+
+
+@inline
+def _prefetch(table: _Table, following: int, after_that: int) -> None:
+    simd.prefetch(table.offsets, after_that)
+    start, stop = table.offsets[following], table.offsets[following + 1]
+    for i in range(start, min(stop, start + _IDS_AHEAD), CACHE_LINE // 4):
+        simd.prefetch_far(table.rows, i)
+        simd.prefetch_far(table.weights, i)

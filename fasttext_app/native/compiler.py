@@ -1,6 +1,7 @@
 """Compiling a kernel with Numba, to object files that run without it."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from llvmlite import ir
 
 from fasttext_app.errors import UserError
 from fasttext_app.native import integer_instructions  # noqa: F401  # Numba must know every one.
+from fasttext_app.native.jit import Group
 from fasttext_app.native.objects import ENTRY, target_machine
 
 _NUMBERS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
@@ -46,6 +48,8 @@ def compile_kernel(
 def _parameter_type(kind: Any) -> Any:
     if kind in _NUMBERS:
         return numba.float32 if kind is float else _NUMBERS[kind]
+    if isinstance(kind, Group):
+        return numba.types.BaseTuple.from_types([*map(_parameter_type, kind.kinds)], kind.named)
     return numba.types.Array(numba.from_dtype(kind.dtype), 1, "C", readonly=not kind.written)
 
 
@@ -55,7 +59,7 @@ def _entry(context: Any, kernel: Any) -> ir.Module:
     shape = ir.FunctionType(ir.IntType(32), [_CELL.as_pointer()] * 2)
     entry = ir.Function(module, shape, ENTRY)
     builder, (frame, answer) = ir.IRBuilder(entry.append_basic_block()), entry.args
-    places = iter(range(2 * len(kernel.argtypes)))
+    places = itertools.count()
 
     def cell(kind: Any) -> Any:
         address = builder.gep(frame, [_CELL(next(places))])
@@ -65,6 +69,8 @@ def _entry(context: Any, kernel: Any) -> ir.Module:
     def argument(kind: Any) -> Any:
         if kind == numba.float32:
             return builder.fptrunc(cell(numba.float64), ir.FloatType())
+        if isinstance(kind, numba.types.BaseTuple):
+            return context.make_tuple(builder, kind, [*map(argument, kind)])
         if not isinstance(kind, numba.types.Array):
             return cell(kind)
         array = context.make_array(kind)(context, builder)

@@ -1,9 +1,11 @@
 """Turning annotated Python functions into machine code, and calling it.
 
 A kernel's annotations are its one signature: `In[dtype]` and `Out[dtype]` are flat, contiguous
-arrays that it reads and writes. Kernels allocate nothing and check no bounds, so their callers size
-the outputs and validate the inputs. Their code then needs nothing of Numba's to run, and Numba,
-which takes longer to import than a small set takes to train, is imported only to compile.
+arrays that it reads and writes. A `NamedTuple` with such annotations is a group of arguments.
+
+Kernels allocate nothing and check no bounds, so their callers size the outputs and validate the
+inputs. Their code then needs nothing of Numba's to run, and Numba, which takes longer to import
+than a small set takes to train, is imported only to compile.
 """
 
 import ctypes
@@ -62,7 +64,7 @@ def ending_with(function: Callable[..., Any], *last: Any) -> Callable[..., Any]:
 
 
 class Array(NamedTuple):
-    """The kind of a parameter that is not an `int`, a `float` or a `bool`."""
+    """The kind of a parameter that is an array."""
 
     dtype: np.dtype
     written: bool
@@ -74,6 +76,25 @@ class Array(NamedTuple):
             raise TypeError(f"A kernel was given {array.dtype}{array.shape} for {self}:\n{flags}")
         address = pa.py_buffer(array).address  # Much quicker than `array.ctypes.data`.
         return _POINTER_AND_LENGTH.pack(address, len(array))
+
+
+class Group:
+    """The kind of a parameter that is a `NamedTuple`. A frame has its members in order."""
+
+    def __init__(self, named: Any) -> None:
+        self.named = named
+        self.kinds = [
+            _kind_of(hint) for hint in get_type_hints(named, include_extras=True).values()
+        ]
+        self._packers = _packers(self.kinds)
+
+    def pack(self, group: Any) -> bytes:
+        if type(group) is not self.named:
+            raise TypeError(f"A kernel was given a {type(group).__name__} for {self}.")
+        return b"".join(map(operator.call, self._packers, group))
+
+    def __repr__(self) -> str:
+        return f"{self.named.__name__}({dict(zip(self.named._fields, self.kinds, strict=True))})"
 
 
 class Kernel:
@@ -120,8 +141,8 @@ class _Code:
         self, entry: Callable[..., int], kinds: list[Any], results: Sequence[type]
     ) -> None:
         self._entry = entry
-        self._packers = [_CELLS.get(kind, kind).pack for kind in kinds]
-        self._size = sum(8 if kind in _CELLS else _POINTER_AND_LENGTH.size for kind in kinds)
+        self._packers = _packers(kinds)
+        self._size = sum(map(_frame_size, kinds))
         self._results = struct.Struct("".join(_FORMATS[kind] for kind in results))
         self._answer = ctypes.c_int64 * len(results)
         _keep_freed_blocks()
@@ -157,10 +178,26 @@ class _Callee:
 def _kind_of(hint: Any) -> Any:
     if hint in _CELLS:
         return hint
+    if _is_group(hint):
+        return Group(hint)
     array, access = get_args(hint)
     while arguments := get_args(array):
         array = arguments[-1]
     return Array(np.dtype(array), access == "write")
+
+
+def _is_group(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, tuple) and hasattr(value, "_fields")
+
+
+def _packers(kinds: list[Any]) -> list[Callable[[Any], bytes]]:
+    return [_CELLS.get(kind, kind).pack for kind in kinds]
+
+
+def _frame_size(kind: Any) -> int:
+    if isinstance(kind, Group):
+        return sum(map(_frame_size, kind.kinds))
+    return 8 if kind in _CELLS else _POINTER_AND_LENGTH.size
 
 
 def _dependencies(code: CodeType, names: dict[str, Any]) -> Iterator[Any]:
@@ -171,6 +208,8 @@ def _dependencies(code: CodeType, names: dict[str, Any]) -> Iterator[Any]:
             yield from _dependencies(value, names)
         elif isinstance(value, _Callee):
             yield from _dependencies(value.function.__code__, value.function.__globals__)
+        elif _is_group(value):
+            yield cast(Any, value)._fields
         elif isinstance(value, np.ndarray):
             yield value.tobytes()
         elif isinstance(value, np.generic | int | float | str | bytes | tuple):

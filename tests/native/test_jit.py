@@ -1,3 +1,5 @@
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,33 @@ def test_every_kind_of_argument_and_result_passes():
     assert scale(cells, 2.5, True, at) == (True, -7)
     assert ending_with(scale, False, at.copy())(cells, 2) == (False, -7)
     assert cells.tolist() == [1, -5, 1]
+
+
+class Span(NamedTuple):
+    start: int
+    stop: int
+
+
+class Change(NamedTuple):
+    cells: Out[np.float32]
+    span: Span
+    by: float
+    negate: bool
+
+
+@kernel
+def shift(first: int, change: Change) -> int:
+    for i in range(change.span.start, change.span.stop):
+        change.cells[i] += -change.by if change.negate else change.by
+    return first
+
+
+def test_a_named_tuple_is_a_group_of_arguments():
+    change = Change(np.zeros(3, np.float32), Span(1, 2), 2.5, True)
+    assert shift(7, change) == ending_with(shift, change)(7) == 7
+    assert change.cells.tolist() == [0, -5, 0]
+    with pytest.raises(TypeError):
+        shift(7, change._replace(span=(1, 2)))
 
 
 @pytest.mark.parametrize(
