@@ -5,6 +5,7 @@ those that the model and the call's earlier inputs do not have.
 """
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
@@ -14,22 +15,32 @@ from fasttext_app.errors import option
 from fasttext_app.io.label_tally import ROWS_SHOWN, Row, Tally
 from fasttext_app.io.spellings import folded, match_key
 
-MIN_FRACTIONS = 5  # Fewer may be classes, as 0, 0.5 and 1 are.
+MIN_FRACTIONS = 5  # Fewer may be classes, as half stars are.
+MIN_SHARES = 2  # The same for fractions from 0 to 1. With 0, 0.5 and 1 there is only one.
 MIN_IDS = 50  # Fewer labels with one row each may be a small list of questions and answers.
+MAX_COMPOUNDS = 2  # This many labels may be made of others by chance, as `Science Fiction` is.
 
-_MISSING = {"nan", "null", "<na>", "nat", "\\n", "#n/a", "#ref!", "#value!", "#div/0!", "#name?"}
+_MISSING = {
+    "nan", "null", "(null)", "<na>", "nat", "\\n", "#n/a", "#ref!", "#value!", "#div/0!", "#name?",
+    "unlabeled", "unlabelled", "unsup",
+}  # fmt: skip
 _MISSING_OR_CLASS = _MISSING | {"na", "n/a", "none", "?", "-"}  # These may be real classes.
 _NUMBER = re.compile(r"[+-]?(\d*\.?\d+|\d+\.|0,\d+)([eE][+-]?\d+)?%?")
-_FRACTION = re.compile(r"[.,]0*[1-9]")
+_FRACTION = re.compile(r"[.,]0*[1-9]|%")
+_SHARE = re.compile(r"0?[.,]\d+|[01]([.,]0*)?")
+_COMMA_NUMBER = re.compile(r"-?\d+(,\d+)?")
 _PROBABILITY = r"(?:0?\.\d+|1\.0+)(?:e-\d+)?"
-_WEIGHTED_NAME = re.compile(rf"[:=(] ?{_PROBABILITY}\)?$| 0?\.\d+$")
+_WEIGHTED_NAME = re.compile(
+    rf"[:=(|,;\t] ?{_PROBABILITY}\)?$| 0?\.\d+$|^{_PROBABILITY}[:|,;]\D|\([\d.]+ ?%\)$"
+)
 _DECIMAL_POINT = re.compile(r"\.\d")
 _WEIGHT_IN_TEXT = re.compile(rf"{_PROBABILITY},?")
 _RANGE = re.compile(r"[\[(]-?[\d.]+, ?-?[\d.]+[\])]")
 _VECTOR = re.compile(r"[01](\.0*)?([ ,;|]+[01](\.0*)?){2,}")
 _BRACKETS = re.compile(r"[\[({]([^\[\](){}]*)[\])}]")
-_LIST_MARKS = "\n\t;|,\uff0c\uff1b\u3001"  # The last three are Chinese and Japanese.
-_NAME_MARKS = "#/+ "  # These are as common inside one name.
+_LIST_MARKS = "\n\t;|,\uff0c\uff1b\u3001\u060c\u061b"  # With the Chinese and the Arabic ones.
+_PHRASE_MARKS = "/&: "  # These also join the words of one name.
+_SPELLING_MARKS = ".'\"%"  # These belong to a word or a number.
 _SOFT_TARGETS = (
     'Give each row as JSON Lines, such as {"text": "I was charged twice", "label": '
     '{"billing": 0.9, "delivery": 0.1}}, or remove the numbers.'
@@ -78,7 +89,8 @@ def _spaces_in_inline_labels(tally: Tally) -> Doubt | None:
 
 
 def _weights(tally: Tally) -> Doubt | None:
-    names = [name for name in tally.new if _WEIGHTED_NAME.search(name)] if tally.has(".") else []
+    has_numbers = tally.has(".") or tally.has("%")
+    names = list(filter(_WEIGHTED_NAME.search, tally.new)) if has_numbers else []
     if len(names) > 1 and 2 * len(names) > len(tally.new):
         return Doubt("The labels seem to end in weights", tally.rows_of(names), _SOFT_TARGETS)
     rows = [row for row in tally.sample if _DECIMAL_POINT.search(row.text) and _has_weights(row)]
@@ -144,11 +156,12 @@ def _repeats(tally: Tally) -> Doubt | None:
 
 
 def _fractions(tally: Tally) -> Doubt | None:
-    if not tally.has(".") and not tally.has(","):
+    if not any(map(tally.has, ".,%")):
         return None
     numbers = [name for name in tally.new if _NUMBER.fullmatch(name)]
     fractions = [name for name in numbers if _FRACTION.search(name)]
-    if len(fractions) < MIN_FRACTIONS or len(numbers) < 0.9 * len(tally.new):
+    least = MIN_SHARES if all(map(_SHARE.fullmatch, numbers)) else MIN_FRACTIONS
+    if len(fractions) < least or len(numbers) < 0.9 * len(tally.new) or _are_codes(numbers):
         return None
     step = "remove the % signs and " if tally.has("%") else ""
     return Doubt(
@@ -157,6 +170,14 @@ def _fractions(tally: Tally) -> Doubt | None:
         f"To learn the number, {step}train with {option(loss='regression')}. Or pass "
         f"{option('label_column')} with a column of categories.",
     )
+
+
+def _are_codes(numbers: list[str]) -> bool:
+    """No program writes the number `01.11`. Beside `1.1`, none writes `1.10`."""
+    if any(re.match(r"0\d", number) for number in numbers):
+        return True
+    padded = {number.rstrip("0") for number in numbers if re.search(r"\.[1-9]0$", number)}
+    return not padded.isdisjoint(numbers)
 
 
 def _ranges(tally: Tally) -> Doubt | None:
@@ -179,7 +200,7 @@ def _ranges(tally: Tally) -> Doubt | None:
 
 
 def _lists(tally: Tally) -> Doubt | None:
-    for mark in filter(tally.has, _LIST_MARKS + _NAME_MARKS):
+    for mark in _marks(tally):
         lists = _lists_joined_by(mark, tally)
         if names := [name for name in tally.new if name in lists]:
             return Doubt(
@@ -190,24 +211,47 @@ def _lists(tally: Tally) -> Doubt | None:
     return None
 
 
+def _marks(tally: Tally) -> list[str]:
+    """The characters of the labels that could separate them, the likeliest first."""
+    others = [
+        character
+        for character in sorted(tally.characters.difference(_LIST_MARKS, _SPELLING_MARKS))
+        if unicodedata.category(character) in ("Po", "Sm", "Sk")  # Not dashes, brackets or emoji.
+    ]
+    return list(filter(tally.has, [*_LIST_MARKS, " ", *others]))
+
+
 def _lists_joined_by(mark: str, tally: Tally) -> set[str]:
     """The labels that are lists. Other labels with `mark` are phrases, paths or ranges."""
     parts = {name: _parts(name, mark) for name in tally.all if mark in name}
     joined = {name: own for name, own in parts.items() if len(own) > 1}
-    alone = {_unwrapped(name).strip(mark) for name in tally.all if name not in joined}
     if all(map(_RANGE.fullmatch, joined)):
         return set()
+    alone = {_unwrapped(name).strip(mark) for name in tally.all if name not in joined}
     if not alone and all(_VECTOR.fullmatch(_unwrapped(name)) for name in joined):
         return set(joined)
     if mark in _LIST_MARKS:
         return _lists_whose_parts_move(mark, joined, alone)
+    if _are_combinations(joined):
+        return set(joined)
     # Half of the words of `very good` and `not spam` are labels, so more than that must be. Less
     # will do where few rows share a label, as happens when many tags are combined.
     least = 1 / 3 if len(tally.new) > 0.75 * tally.rows > MIN_IDS else 1 / 2
     are_labels = [part in alone for own in joined.values() for part in own]
     if sum(are_labels) <= least * len(are_labels):
         return set()
-    return {name for name, own in joined.items() if alone.issuperset(own)}
+    lists = {name for name, own in joined.items() if alone.issuperset(own)}
+    are_few = len(lists) <= MAX_COMPOUNDS and 4 * len(lists) < len(tally.all)
+    are_names = len(lists) < len(joined) or not any(map(str.islower, lists))
+    return set() if mark in _PHRASE_MARKS and are_few and are_names else lists
+
+
+def _are_combinations(joined: dict[str, list[str]]) -> bool:
+    """Whether a few parts make up many labels, and most of them stand both first and later."""
+    first = {own[0] for own in joined.values()}
+    later = {part for own in joined.values() for part in own[1:]}
+    count = len(first | later)
+    return len(joined) >= 2 * count and 2 * len(first & later) > count
 
 
 def _lists_whose_parts_move(mark: str, joined: dict[str, list[str]], alone: set[str]) -> set[str]:
@@ -222,9 +266,15 @@ def _lists_whose_parts_move(mark: str, joined: dict[str, list[str]], alone: set[
     for own in joined.values():
         for earlier, part in pairwise(["", *own]):
             before[part].add(earlier)
+    # In `Women|Shoes` and `Men|Shoes`, no part is a label, and no later part ever comes first.
+    has_levels = alone.isdisjoint(part for own in joined.values() for part in own) and all(
+        "" not in before[part] for own in joined.values() for part in own[1:]
+    )
 
     def is_list(name: str, own: list[str]) -> bool:
         may_be_one = mark == "|" or f"{mark} " in name or f"{mark}_" in name
+        if may_be_one and has_levels:
+            return False
         if not may_be_one and not alone.isdisjoint(own):
             return True
         is_shared = uses[own[0]] > 1 or mark != ","  # `Lyon, France` is one label.
@@ -248,7 +298,10 @@ def _remedy_for_lists(mark: str, tally: Tally) -> str:
         return "Start each label with __label__, and put a space after it."
     if given := tally.reading.label_separator:
         return f"Put {given!r} between all labels, or pass another {option('label_separator')}."
-    return f"To split them, pass {option(label_separator=mark)}."
+    remedy = f"To split them, pass {option(label_separator=mark)}."
+    if mark == "," and all(map(_COMMA_NUMBER.fullmatch, tally.new)):
+        remedy += f" If they have a decimal comma, train with {option(loss='regression')}."
+    return remedy
 
 
 def _ids(tally: Tally) -> Doubt | None:

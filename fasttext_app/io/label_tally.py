@@ -159,12 +159,13 @@ class Tally:
         return sorted(self._known) + self.new
 
     @cached_property
-    def _characters(self) -> str:
-        return "".join(self.new)
+    def characters(self) -> set[str]:
+        """Those of the new labels."""
+        return set("".join(self.new))
 
     def has(self, character: str) -> bool:
         """Whether some new label has it. This spares most rules a pass over the labels."""
-        return character in self._characters
+        return character in self.characters
 
     def rows_of(self, names: Iterable[str]) -> list[Row]:
         """The first row of each of the first few of these labels."""

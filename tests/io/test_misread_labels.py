@@ -3,6 +3,7 @@
 import ast
 import csv
 import re
+from itertools import combinations
 
 import pytest
 from hypothesis import given
@@ -17,6 +18,7 @@ from tests.io.rows import examples, written
 
 TEXTS = ["red apple", "blue sky"] * 10
 LISTS = [["a"], ["b"], ["c"], ["a", "b"], ["b", "c"], ["a", "b", "c"]]
+LONG_MARKS = [", ", "; ", " | ", " / ", " & ", "||", "::"]
 
 
 def table(folder, labels, name="a.csv"):
@@ -41,7 +43,7 @@ def advised(message, keyword):
     return ast.literal_eval(re.search(rf'{keyword}=("[^"]+")', message)[1])
 
 
-@pytest.mark.parametrize("mark", [*",;|#/+ \n\t\uff0c\u3001", ", ", "; ", " | ", " / ", "||"])
+@pytest.mark.parametrize("mark", [*",;|#/+&:@~^\\ \n\t\uff0c\u3001\u060c", *LONG_MARKS])
 def test_joined_labels_are_refused_with_the_separator_that_splits_them(tmp_path, mark):
     path = table(tmp_path, map(mark.join, LISTS))
     message = refusal(path)
@@ -100,6 +102,14 @@ def test_joined_labels_in_lines_folders_and_a_file_of_labels(tmp_path):
         (["a:0.9", "a:0.75", "b:1.0"], "end in weights"),
         (["a (0.9)", "b (0.8)"], "end in weights"),
         (["250", "250.0", "250.01"], "'250' and '250.0' look like codes"),
+        ([*"abcdefgh", "a h"], 'label_separator=" "'),
+        ([*map(" ".join, combinations("abcde", 2))], 'label_separator=" "'),
+        (["0", "0.2", "0.4", "1"], 'loss="regression"'),
+        (["5%", "12%", "40%", "41%", "99%"], "remove the % signs"),
+        (["3,5", "2,5", "3,25", "2,25"], "decimal comma"),
+        (["a|0.9", "b|0.8"], "end in weights"),
+        (["a (90%)", "b (85%)"], "end in weights"),
+        (["pos", "neg", "unsup"], 'skip_label="unsup"'),
         (["-1", "-1"], "Every label is -1"),
     ],
 )
@@ -120,6 +130,12 @@ def test_labels_that_look_misread_are_refused_unless_as_written(tmp_path, labels
         ["very good", "good", "bad", "very bad", "not spam", "spam"],
         ["Paris, France", "Lyon, France", "Rome, Italy"],
         ["books", "books|art", "books|law", "music|pop"],
+        ["Women|Shoes", "Men|Shoes", "Women|Bags", "Men|Bags"],
+        ["Engineer, Software", "Engineer, Civil", "Manager, Software", "Manager, Sales"],
+        ["Science", "Fiction", "Science Fiction", "History", "Poetry"],
+        ["C", "C++", "C/C++", "Java", "Python"],
+        ["01.11", "01.12", "10.71", "47.11", "62.01"],
+        ["1.1", "1.2", "1.10", "2.1", "2.2"],
         ["Sci/Tech", "Sports", "FOOD#PRICES", "FOOD#QUALITY", "DRINKS#PRICES"],
         ["(0, 10)", "(10, 20)", "(20, 30)"],
         ["(0, 10]", "(10, 20]", "1-2", "12"],
