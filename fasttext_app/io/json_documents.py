@@ -1,14 +1,16 @@
 """Finding the rows in JSON that does not give one object for each."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 from fasttext_app.errors import UserError, option
 from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual, plain
 from fasttext_app.io.header import SAMPLE_ROWS
 from fasttext_app.io.held_out import split_named
+from fasttext_app.io.json_rows import value_at
 from fasttext_app.io.options import ReadOptions
 
 Row = dict[str, Any]
@@ -17,9 +19,10 @@ _MAX_DEPTH = 8  # How deep in a document its rows are looked for.
 _LISTS_SHOWN = 10
 # Names for a list of separate examples. `sentences` is not one, as it may be a single text's.
 _EXAMPLE_LISTS = (
-    "examples", "patterns", "phrases", "training_phrases", "queries", "questions", "texts",
-    "utterances",
+    "examples", "patterns", "phrases", "training_phrases", "queries", "questions", "samples",
+    "texts", "utterances",
 )  # fmt: skip
+_SEVERAL_WORDS = re.compile(" |[\u0e00-\u0eff\u3040-\u9fff]{5}")  # Thai and Chinese have no spaces.
 
 
 class Names:
@@ -112,13 +115,19 @@ def _tables(value: Any, path: tuple[str, ...], names: Names) -> Iterator[tuple[s
     if not isinstance(value, dict) or len(path) > _MAX_DEPTH:
         return
     data = _without_notes(value, names)
-    if rows := _columns(data, names) or _by_label(data, names) or _by_key(data, names):
+    starts = tuple(".".join((*path, key, "")) for key in data)
+    is_chosen_inside = any(text.startswith(starts) for text in names.texts)
+    if not is_chosen_inside and (rows := _as_one_table(data, names)):
         yield ".".join(path), rows
         return
     for key, inner in value.items():
         if isinstance(inner, list) and (rows := _listed(inner, value.get("columns"), names)):
             yield ".".join((*path, key)), rows
         yield from _tables(inner, (*path, key), names)
+
+
+def _as_one_table(value: Row, names: Names) -> list[Row]:
+    return _columns(value, names) or _by_label(value, names) or _by_key(value, names)
 
 
 def _without_notes(value: Row, names: Names) -> Row:
@@ -159,8 +168,9 @@ def named_cells(row: list[Any], header: list[Any]) -> Row:
 def _columns(value: Row, names: Names) -> list[Row]:
     """An object of columns: lists of one length or, from pandas, objects with the same keys."""
     columns = list(value.values())
-    has_text = any(map(names.is_surely_text, value))
-    has_text |= any(map(names.is_text, value)) and any(map(names.is_label, value))
+    # A list of texts under `topic` is that label's texts, and no column of labels.
+    has_label = any(names.is_label(key) and not _are_other_texts(value[key]) for key in value)
+    has_text = any(map(names.is_text if has_label else names.is_surely_text, value))
     if set(map(type, columns)) == {dict}:
         index = columns[0].keys()
         if any(column.keys() != index for column in columns):
@@ -178,6 +188,10 @@ def _columns(value: Row, names: Names) -> list[Row]:
         if not has_text and all(map(_could_be_rows, columns)):
             return []
     return [dict(zip(value, cells, strict=True)) for cells in zip(*columns, strict=True)]
+
+
+def _are_other_texts(items: Any) -> bool:
+    return isinstance(items, list) and _could_be_rows(items) and _are_texts(items)
 
 
 def _could_be_rows(items: list[Any]) -> bool:
@@ -198,7 +212,7 @@ def _by_label(value: Row, names: Names) -> list[Row]:
     kinds = set(map(type, chain.from_iterable(lists)))
     if kinds - {NoneType} == {str}:
         return [{"text": text, "label": label} for label, texts in value.items() for text in texts]
-    if kinds != {dict} or any(text.startswith(f"{key}.") for text in names.texts for key in value):
+    if kinds != {dict}:
         return []
     keys = [_keys_of(rows) for rows in lists if rows]
     if any(each != keys[0] for each in keys) or any(map(names.is_label, keys[0])):
@@ -217,51 +231,80 @@ def _by_key(value: Row, names: Names) -> list[Row]:
     return [{"key": key} | row for key, row in value.items()]
 
 
-def text_list_key(rows: list[Row], names: Names) -> str | None:
-    """The field in which each row lists its label's texts, as a chatbot's intents do.
+class TextList(NamedTuple):
+    """A field in which each row lists several examples."""
+
+    key: str
+    label: tuple[str, ...] = ()  # The path to their label, if it is not a usual column.
+
+    def rows_of(self, row: Row) -> list[Row]:
+        """One row for each item, with its text under `text` and that label under `label`."""
+        items = row.get(self.key)
+        if not isinstance(items, list):
+            items = [items]
+        rows = [row | {self.key: item, "text": _text_of(item)} for item in items]
+        if self.label:
+            return [each | {"label": value_at(each, self.label, None)} for each in rows]
+        return rows
+
+
+def text_list_in(rows: list[Row], names: Names) -> TextList | None:
+    """Where each row lists its label's texts, as a chatbot's intents do, or whole examples.
 
     A list may also be one text in tokens or paragraphs. But then many rows share each label.
     """
     keys = _keys_of(rows)
-    labels = [key for key in keys if names.is_label(key) or key == "key"]
-    lists = [key for key in keys if key not in labels and _lists_texts(rows, key)]
+    lists = [key for key in keys if _lists_texts(rows, key)]
+    lists = [key for key in lists if names.is_surely_text(key) or not names.is_label(key)]
     others = [key for key in keys if key not in lists]
     if any(map(names.is_surely_text, others)):
         return None
-    others = [key for key in others if key != "description"]  # It may describe the label.
     found = [*filter(names.is_surely_text, lists)]
-    if not found and not any(map(names.is_text, others)):
-        found = [*filter(names.is_text, lists)]
+    # A description beside a list of texts is that of their label.
+    if not found and not any(names.is_text(key) for key in others if key != "description"):
+        found = [*filter(names.is_text, lists)] or (lists if len(lists) == 1 else [])
     if not found:
         return None
-    is_named_so = plain(found[0]) in _EXAMPLE_LISTS
-    for label in labels:
+
+    key = found[0]
+    is_named_so = plain(key) in _EXAMPLE_LISTS
+    usual = [*filter(names.is_label, others)]
+    if not usual and (label := _label_in_items(rows, key, names)):
+        return TextList(key, (key, label))
+    unusual = [each for each in others if each == "key" or (is_named_so and each == "name")]
+    if is_named_so and len(others) == 1 and not plain(others[0]).endswith("id"):
+        unusual = others
+    for label in usual or unusual:
         values = [row.get(label) for row in rows]
         if set(map(type, values)) <= {str, int}:
             distinct = len(set(values))
             if 1 < distinct == len(rows) or (is_named_so and 2 * distinct >= len(rows)):
-                return found[0]
+                return TextList(key, () if usual else (label,))
     return None
 
 
+def _label_in_items(rows: list[Row], key: str, names: Names) -> str | None:
+    """The field in which each of the list's objects has a label of its own."""
+    items = [item for row in rows[:SAMPLE_ROWS] for item in row.get(key) or ()]
+    inner = _keys_of([item for item in items if isinstance(item, dict)])
+    return next(filter(names.is_label, inner), None)
+
+
 def _lists_texts(rows: list[Row], key: str) -> bool:
-    """Tokens have no spaces in them. Nor has Chinese, so a name such as `utterances` counts too."""
     cells = [row[key] for row in rows[:SAMPLE_ROWS] if row.get(key) is not None]
     if set(map(type, cells)) != {list}:
         return False
-    texts = [_text_of(item) for cell in cells for item in cell[:SAMPLE_ROWS] if item is not None]
+    items = [item for cell in cells for item in cell[:SAMPLE_ROWS]]
+    return _are_texts(items, is_named_so=plain(key) in _EXAMPLE_LISTS)
+
+
+def _are_texts(items: list[Any], is_named_so: bool = False) -> bool:
+    """Unlike tokens, most texts have several words."""
+    texts = [_text_of(item) for item in items if item is not None]
     if set(map(type, texts)) != {str}:
         return False
-    return plain(key) in _EXAMPLE_LISTS or 2 * sum(" " in text for text in texts) > len(texts)
+    return is_named_so or 2 * sum(map(bool, map(_SEVERAL_WORDS.search, texts))) > len(texts)
 
 
 def _text_of(item: Any) -> Any:
     return item.get("text") if isinstance(item, dict) else item
-
-
-def one_for_each_text(row: Row, key: str) -> list[Row]:
-    """The rows that one with a list of texts stands for. Each also has its text under `text`."""
-    items = row.get(key)
-    if not isinstance(items, list):
-        items = [items]
-    return [row | {key: item, "text": _text_of(item)} for item in items]

@@ -1,9 +1,9 @@
-"""A block of JSON Lines as Arrow columns, and the places of values in a line's own bytes."""
+"""The fields of JSON rows: as Arrow columns, as Python values, and as places in a line."""
 
 import json
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,9 @@ from fasttext_app.native import arrow
 _BEFORE_KEY = re.compile(r'[\s\ufeff]*[{,]\s*(?=")')
 _BEFORE_VALUE = re.compile(r"\s*:\s*")
 _DECODER = json.JSONDecoder()
+# In the fields that it skips, pyarrow overlooks a misspelt `null` and a bad escape in a key.
+_STRING = r'"(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
+_WELL_SPELLED = rf'^\{{(?:[^"n]|null\s*[,\]}}]|Infinity|{_STRING})*$'
 
 
 class JsonLines(NamedTuple):
@@ -41,14 +44,14 @@ def typed_columns(
     """These fields of each line, read by pyarrow. A field that a line lacks is null.
 
     It gives `None` unless every line is one valid object whose fields have those types. pyarrow
-    does not say which line is at fault, so the caller must then parse the lines one by one. In
-    the fields that it skips, it overlooks a misspelt `null` and a bad escape in a nested key.
+    does not say which line is at fault, so the caller must then parse the lines one by one.
     """
     # With a brace at both ends of each line, no object can span lines. Equal counts then show
     # that no line has two.
-    has_braces = pc.and_(pc.starts_with(block.lines, "{"), pc.ends_with(block.lines, "}"))
+    is_spelled = pc.match_substring_regex(block.lines.view(pa.large_binary()), _WELL_SPELLED)
+    is_object = pc.and_(is_spelled, pc.ends_with(block.lines, "}"))
     members = _members(types)
-    if members is None or not pc.all(has_braces).as_py():
+    if members is None or not pc.all(is_object).as_py():
         return None
     reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1)
     parsing = pyarrow.json.ParseOptions(pa.schema(members), unexpected_field_behavior="ignore")
@@ -75,6 +78,15 @@ def _members(types: Mapping[Field, pa.DataType]) -> list[pa.Field] | None:
         else:
             members.append(pa.field(key, pa.struct(nested)))
     return members
+
+
+def value_at(row: Any, field: Field, default: Any) -> Any:
+    """A path through a list of objects gives a list."""
+    for depth, key in enumerate(field):
+        if isinstance(row, list):
+            return [value_at(item, field[depth:], None) for item in row]
+        row = row.get(key, default) if isinstance(row, dict) else default
+    return row
 
 
 def value_span(line: str, field: Field) -> slice | None:

@@ -5,13 +5,13 @@ import io
 import json
 import logging
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from fasttext_app.errors import UserError
 from fasttext_app.io.annotations import with_choices
@@ -21,11 +21,11 @@ from fasttext_app.io.json_documents import (
     Names,
     chosen_table,
     named_cells,
-    one_for_each_text,
     split_header,
     tables_in,
-    text_list_key,
+    text_list_in,
 )
+from fasttext_app.io.json_rows import split_lines, typed_columns, value_at
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.streams import Block, as_utf8, read_blocks
 from fasttext_app.io.table import ROWS_AT_ONCE, Chunk, Field, Rows, Table
@@ -76,22 +76,42 @@ def read_json(stream: io.BufferedReader, origin: str, reading: ReadOptions) -> T
     stream = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
     start = stream.peek(_START_BYTES)[:_START_BYTES].decode(encoding, "ignore")
     may_be_one_line = "\n" not in start and ".json" in PurePath(origin).suffixes
+    blocks: Iterator[Block] = iter(())
     if _DOCUMENT_START.match(start) or (may_be_one_line and "{" in start[:2]):
         batches = _read_document(stream, origin, encoding)
     else:
-        batches = (_parse_lines(block, origin) for block in read_blocks(stream, origin, encoding))
+        blocks = read_blocks(stream, origin, encoding)
+        batches = (_parse_lines(block, origin) for block in blocks)
     names = Names(reading)
-    key, batches = _unwrapped((batch for batch in batches if batch.rows), origin, names)
-    table = object_table(_as_objects(batches, origin, names), origin)
-    hint = "" if any(map(names.is_text, table.names)) else FORMATS_READ
-    return replace(table, syntax="json", key=key, hint=hint)
+    key, head = _first_batches((batch for batch in batches if batch.rows), origin, names)
+    if not head:
+        return object_table(iter(()), origin)
+    head[0], as_objects = _form_of(head[0], origin, names)
+    head = [batch for batch in map(as_objects, head) if batch.rows]
+    if not head:  # A header came by itself.
+        head = [next((batch for batch in map(as_objects, batches) if batch.rows), Rows([], []))]
+    fields = fields_of(head[0].rows)
+
+    def read(wanted: list[int]) -> Iterator[Chunk]:
+        for batch in head:
+            yield _chunk(batch, fields, wanted)
+        types = _types_of(head[0].rows, [fields[at] for at in wanted])
+        for block in blocks:
+            chunk = _typed_chunk(block, types) if types else None
+            yield chunk or _chunk(as_objects(_parse_lines(block, origin)), fields, wanted)
+        for batch in batches:  # The rest of a document.
+            yield _chunk(as_objects(batch), fields, wanted)
+
+    columns = [".".join(field) for field in fields]
+    hint = "" if any(map(names.is_text, columns)) else FORMATS_READ
+    return Table(origin, columns, read, hint, syntax="json", key=key)
 
 
-def _unwrapped(batches: Iterator[Rows], origin: str, names: Names) -> tuple[str, Iterator[Rows]]:
-    """If the file is one value with rows inside it, their path and those rows."""
+def _first_batches(batches: Iterator[Rows], origin: str, names: Names) -> tuple[str, list[Rows]]:
+    """If the file is one value with rows inside it, their path and all of those rows."""
     first = next(batches, None)
     if first is None:
-        return "", batches
+        return "", []
     tables = {}
     if len(first.rows) == 1:
         value = first.rows[0]
@@ -99,16 +119,17 @@ def _unwrapped(batches: Iterator[Rows], origin: str, names: Names) -> tuple[str,
             first.rows[0] = task
         else:
             tables = tables_in(value, names)
-    second = next(batches, None) if tables else None  # A pipe's plain row is answered at once.
-    if not tables or second:
-        return "", chain(filter(None, [first, second]), batches)
+    if not tables:  # A pipe's plain row is answered at once.
+        return "", [first]
+    if second := next(batches, None):
+        return "", [Rows(first.rows + second.rows, first.lines + second.lines, second.awaited)]
     key = chosen_table(tables, origin, names)
     rows = tables[key]
     if key:
         log.info(f"{origin}: reading the rows under {key!r}.")
     lines = list(range(1, len(rows) + 1))
     parts = (slice(start, start + ROWS_AT_ONCE) for start in range(0, len(rows), ROWS_AT_ONCE))
-    return key, (Rows(rows[part], lines[part]) for part in parts)
+    return key, [Rows(rows[part], lines[part]) for part in parts]
 
 
 def _studio_task(value: dict[str, Any]) -> dict[str, Any] | None:
@@ -119,24 +140,51 @@ def _studio_task(value: dict[str, Any]) -> dict[str, Any] | None:
     return value if with_choices(value) is not value else None
 
 
-def _as_objects(batches: Iterator[Rows], origin: str, names: Names) -> Iterator[Rows]:
-    """One object for each text. The first rows show what form all of them have."""
-    header: list[str] = []
-    text_list = None
-    for number, (rows, lines, awaited) in enumerate(batches):
-        if number == 0:
-            header, rows = split_header(rows, names)
-            lines = lines[len(lines) - len(rows) :]
+def _form_of(first: Rows, origin: str, names: Names) -> tuple[Rows, Callable[[Rows], Rows]]:
+    """The first rows without any header, and what turns rows like them into an object a text."""
+    header, body = split_header(first.rows, names)
+
+    def objects(rows: list[Any]) -> list[dict[str, Any]]:
         if list in map(type, rows):
             rows = [named_cells(row, header) if isinstance(row, list) else row for row in rows]
-        rows = list(map(with_choices, rows))
-        if number == 0 and (text_list := text_list_key(rows, names)):
-            log.info(f"{origin}: reading each item of {text_list!r} as a text of its own.")
-        if text_list:
-            groups = [one_for_each_text(row, text_list) for row in rows]
-            lines = [line for line, group in zip(lines, groups, strict=True) for _ in group]
-            rows = list(chain.from_iterable(groups))
-        yield Rows(rows, lines, awaited)
+        return list(map(with_choices, rows))
+
+    if text_list := text_list_in(objects(body), names):
+        log.info(f"{origin}: reading each item of {text_list.key!r} as a text of its own.")
+
+    def as_objects(batch: Rows) -> Rows:
+        rows = objects(batch.rows)
+        if not text_list:
+            return batch._replace(rows=rows)
+        groups = list(map(text_list.rows_of, rows))
+        lines = [line for line, group in zip(batch.lines, groups, strict=True) for _ in group]
+        return Rows(list(chain.from_iterable(groups)), lines, batch.awaited)
+
+    return Rows(body, first.lines[len(first.rows) - len(body) :], first.awaited), as_objects
+
+
+def _types_of(rows: list[dict[str, Any]], fields: Iterable[Field]) -> dict[Field, pa.DataType]:
+    """For pyarrow, if each of these fields holds strings, whole numbers or lists of strings."""
+    types = {}
+    for field in fields:
+        cells = _cells(rows, field)
+        kinds = set(map(type, cells))
+        if kinds == {list} and set(map(type, chain.from_iterable(cells))) == {str}:
+            types[field] = pa.list_(pa.large_string())
+        elif kinds in ({str}, {int}):
+            types[field] = pa.large_string() if str in kinds else pa.int64()
+        else:
+            return {}
+    return types
+
+
+def _typed_chunk(block: Block, types: dict[Field, pa.DataType]) -> Chunk | None:
+    """pyarrow is quicker than `json`, but cannot tell a null from a field that is absent."""
+    lines = split_lines(block.data, block.first_line)
+    columns = typed_columns(lines, types)
+    if not columns or any(column.null_count for column in columns.values()):
+        return None
+    return Chunk(list(columns.values()), lines.numbers, block.awaited)
 
 
 def _parse_lines(block: Block, origin: str) -> Rows:
@@ -230,18 +278,21 @@ def object_table(batches: Iterator[Rows], origin: str) -> Table:
     fields = fields_of(first.rows)
 
     def read(wanted: list[int]) -> Iterator[Chunk]:
-        for rows, lines, awaited in chain([first], batches):
-            columns = []
-            absent = {}
-            for at in wanted:
-                cells = _cells(rows, fields[at])
-                if _ABSENT in cells:
-                    absent[at] = np.array([cell is _ABSENT for cell in cells])
-                    cells = [None if cell is _ABSENT else cell for cell in cells]
-                columns.append(cells)
-            yield Chunk(columns, np.array(lines, np.int64), awaited, absent=absent)
+        return (_chunk(batch, fields, wanted) for batch in chain([first], batches))
 
     return Table(origin, [".".join(field) for field in fields], read)
+
+
+def _chunk(batch: Rows, fields: list[Field], wanted: list[int]) -> Chunk:
+    columns = []
+    absent = {}
+    for at in wanted:
+        cells = _cells(batch.rows, fields[at])
+        if _ABSENT in cells:
+            absent[at] = np.array([cell is _ABSENT for cell in cells])
+            cells = [None if cell is _ABSENT else cell for cell in cells]
+        columns.append(cells)
+    return Chunk(columns, np.array(batch.lines, np.int64), batch.awaited, absent=absent)
 
 
 def _cells(rows: list[dict[str, Any]], field: Field) -> list[Any]:
@@ -267,12 +318,3 @@ def fields_of(rows: list[dict[str, Any]], through_lists: bool = True) -> list[Fi
                         deeper.setdefault((*parent, key), []).extend(items)
         level = deeper
     return fields
-
-
-def value_at(row: Any, field: Field, default: Any) -> Any:
-    """A path through a list of objects gives a list."""
-    for depth, key in enumerate(field):
-        if isinstance(row, list):
-            return [value_at(item, field[depth:], None) for item in row]
-        row = row.get(key, default) if isinstance(row, dict) else default
-    return row

@@ -8,6 +8,7 @@ from contextlib import suppress
 from io import BufferedReader
 from itertools import islice
 from pathlib import PurePath
+from statistics import median
 
 from fasttext_app.errors import MissingOptions, UserError, option
 from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual, plain
@@ -31,7 +32,8 @@ _UNREAD_EXTENSIONS = re.compile(
     r"(\.(gz|bz2|xz|zstd?))?$",
     re.IGNORECASE,
 )
-_NAME = re.compile(r"([\w.-]{1,30}( [\w.-]{1,30}){0,2})?")  # Of a column: up to three words.
+_WORD = r"[\w.:#?/()-]{1,30}"
+_NAME = re.compile(rf"({_WORD}( {_WORD}){{0,3}})?")  # Of a column: up to four words.
 _LABEL = re.compile(rf"(^|\s){LABEL_PREFIX}")
 
 
@@ -75,6 +77,9 @@ def _if_lines() -> str:
 
 def _is_json(lines: list[str]) -> bool:
     """Whether the lines are objects and arrays that hold strings. The last may be cut short."""
+    objects = sum(line.startswith('{"') and line.rstrip().endswith("}") for line in lines)
+    if objects >= max(_LINES_OF_PROOF, len(lines) / 2):  # Then a damaged one does not matter.
+        return True
     text = "\n".join(lines).strip()
     if not text.startswith(("{", "[")) or '"' not in "".join(lines[:_LINES_OF_PROOF]):
         return False
@@ -96,7 +101,7 @@ def _table_format(lines: list[str], reading: ReadOptions) -> str | None:
     if _LABEL.search(lines[0]):
         return None
     sure = ["text", *map(plain, reading.model_columns)]
-    if len(lines) > 1 and lines[0].strip().strip('"') in ("text", *reading.model_columns):
+    if len(lines) > 1 and plain(lines[0].strip().strip('"')) in sure:
         return "csv"
     for line in lines[1:_LINES_OF_PROOF]:  # A title may stand above the header.
         if {"text", "label"} <= set(re.split(r"[\t,;|]", line.strip().lower())):
@@ -107,23 +112,34 @@ def _table_format(lines: list[str], reading: ReadOptions) -> str | None:
         with suppress(csv.Error):
             reader = csv.reader(lines, delimiter=delimiter, quotechar=quote)
             rows.extend(islice(reader, _SAMPLE_LINES))
-        if not rows or len(rows[0]) < 2:
-            continue
-        header = [cell.strip('"') for cell in rows[0]]
-        even = [row for row in rows[1:] if len(row) == len(header)]
-        has_text = any(is_usual(cell, (*sure, *TEXT_NAMES)) for cell in header)
-        has_label = any(is_usual(cell, LABEL_NAMES) for cell in header)
-        is_prose = any(cell.startswith(" ") for cell in header)
-        if has_text and has_label and not is_prose:
-            is_header = True
-        elif has_text and (has_label or not is_prose):
-            is_header = 2 * len(even) >= len(rows) - 1 and (bool(even) or not is_prose)
-        else:
-            longest = max(map(len, header))
-            has_prose = any(len(cell) > longest or " " in cell for row in even for cell in row)
-            is_table = len(even) >= max(_LINES_OF_PROOF, 0.9 * (len(rows) - 1))
-            are_names = all(_NAME.fullmatch(cell) and not cell.isdecimal() for cell in header)
-            is_header = is_table and has_prose and are_names
-        if is_header:
+        if rows and len(rows[0]) > 1 and _has_header(rows, sure):
             return "tsv" if delimiter == "\t" else "csv"
     return None
+
+
+def _has_header(rows: list[list[str]], sure: list[str]) -> bool:
+    """The less usual the first row's names are, the more the rows under it must prove.
+
+    `sure` are the likeliest names for the text.
+    """
+    header = [cell.strip('"') for cell in rows[0]]
+    body = rows[1:]
+    even = [row for row in body if len(row) == len(header)]
+    has_text = any(is_usual(cell, (*sure, *TEXT_NAMES)) for cell in header)
+    has_label = any(is_usual(cell, LABEL_NAMES) for cell in header)
+    is_prose = any(cell.startswith(" ") for cell in header)
+    if has_text and has_label and not is_prose:
+        return True
+    if has_text and (has_label or not is_prose):
+        return 2 * len(even) >= len(body) and (bool(even) or not is_prose)
+
+    are_positions = header == [str(at) for at in range(len(header))]  # pandas's default.
+    are_names = all(_NAME.fullmatch(cell.strip()) and not cell.isdecimal() for cell in header)
+    if not (are_names or are_positions) or len(even) < max(2, 0.9 * len(body)):
+        return False
+    columns = list(zip(*even, strict=True))
+    if any(all(cell.strip().isdecimal() for cell in column) for column in columns):
+        return True  # A name stands above numbers.
+    longest = max(map(len, header))
+    has_texts = any(median(map(len, column)) > 1.5 * longest for column in columns)
+    return has_texts and len(even) >= _LINES_OF_PROOF and not is_prose

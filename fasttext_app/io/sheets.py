@@ -9,7 +9,7 @@ from itertools import count, islice
 from typing import Any, BinaryIO, NamedTuple
 
 from fasttext_app.errors import UserError, option, require
-from fasttext_app.io.columns import plain
+from fasttext_app.io.columns import TEXT_NAMES, is_usual, plain
 from fasttext_app.io.header import SAMPLE_ROWS, filled, header_of, rows_to_table
 from fasttext_app.io.held_out import split_named
 from fasttext_app.io.options import ReadOptions
@@ -24,14 +24,15 @@ class _Sheet(NamedTuple):
     name: str
     table: Table
     names_text: bool  # Its header has a text column.
+    height: int
 
 
 def read_workbook(stream: BinaryIO, origin: str, reading: ReadOptions) -> Table:
-    """The chosen sheet, else the first that names a text column and the others with its header."""
+    """The chosen sheet, else the main one and the others with its header."""
     sheets = _sheets(stream, origin, reading)
     if not sheets:
         return rows_to_table(iter(()), origin, reading)
-    main = next((sheet for sheet in sheets if sheet.names_text), sheets[0])
+    main = _main_sheet(sheets)
     others = [sheet for sheet in sheets if sheet is not main]
     _check_headers(main, others, origin, reading)
 
@@ -56,6 +57,19 @@ def read_workbook(stream: BinaryIO, origin: str, reading: ReadOptions) -> Table:
     return replace(main.table, origin=origin, read=read)
 
 
+def _main_sheet(sheets: list[_Sheet]) -> _Sheet:
+    """The first with a usual text column, else the longest that names a text, else the longest.
+
+    `description` is no usual name here, since a sheet that explains the labels has it.
+    """
+    named = [sheet for sheet in sheets if sheet.names_text]
+    usual = [name for name in TEXT_NAMES if name != "description"]
+    for sheet in named:
+        if any(is_usual(name, usual) for name in sheet.table.names):
+            return sheet
+    return max(named or sheets, key=lambda sheet: sheet.height)
+
+
 def _check_headers(main: _Sheet, others: list[_Sheet], origin: str, reading: ReadOptions) -> None:
     """Without a header, nothing shows whether a sheet of the same width has more of the rows."""
     for sheet in others:
@@ -69,13 +83,13 @@ def _check_headers(main: _Sheet, others: list[_Sheet], origin: str, reading: Rea
 
 
 def _places(table: Table, main: Table, wanted: list[int]) -> list[int]:
-    """Where a sheet has the wanted columns, if its header is `main`'s with any more or fewer."""
+    """Where a sheet has the wanted columns, if it shares two with `main`, or its only one."""
     own = list(map(plain, table.names))
     usual = list(map(plain, main.names))
     if own == usual:
         return wanted
     needed = [usual[at] for at in wanted]
-    is_alike = set(own) <= set(usual) or set(own) >= set(usual)
+    is_alike = len(set(own) & set(usual)) >= min(2, len(own), len(usual))
     if is_alike and all(own.count(name) == 1 for name in needed):
         return list(map(own.index, needed))
     return []
@@ -120,7 +134,7 @@ def _as_table(sheet: Any, merged: list[_Range], origin: str, reading: ReadOption
 
     table = rows_to_table(batches(), origin, reading)
     names_text = header is not None and not (reading.no_header or table.header_is_data)
-    return _Sheet(sheet.name, table, names_text)
+    return _Sheet(sheet.name, table, names_text, sheet.height)
 
 
 def _unmerged_rows(sheet: Any, merged: list[_Range]) -> Iterator[list[Any]]:

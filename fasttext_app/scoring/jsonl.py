@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 from fasttext_app.errors import UserError, option, printable
 from fasttext_app.io.columns import TEXT_NAMES, is_usual, plain
 from fasttext_app.io.formats import format_of
-from fasttext_app.io.json_rows import JsonLines, split_lines, typed_columns, value_span
-from fasttext_app.io.jsonl import fields_of, parse_object, value_at
+from fasttext_app.io.json_rows import JsonLines, split_lines, typed_columns, value_at, value_span
+from fasttext_app.io.jsonl import fields_of, parse_object
 from fasttext_app.io.outputs import concat, json_members, json_numbers, json_strings, to_json
 from fasttext_app.io.partitions import partitions_of
 from fasttext_app.io.streams import read_blocks

@@ -4,8 +4,8 @@ import pyarrow as pa
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from fasttext_app.io.json_rows import split_lines, typed_columns, value_span
-from fasttext_app.io.jsonl import parse_object, value_at
+from fasttext_app.io.json_rows import split_lines, typed_columns, value_at, value_span
+from fasttext_app.io.jsonl import parse_object
 from fasttext_app.io.outputs import json_numbers, json_strings, to_json
 from fasttext_app.native import arrow
 
@@ -57,8 +57,9 @@ def test_valid_rows_match_the_json_module(lines):
 
 
 def test_every_small_change_to_a_row_is_judged_as_the_json_module_judges_it():
-    """Where pyarrow skips a field it checks no `null` and no nested key, so there are none."""
-    line = r'{"x": [[-10.5e+3, {}, []], "é\n", true], "\u00e9": "\ud83d\ude00\n"}'.encode()
+    line = (
+        r'{"x": [[-10.5e+3, {"\t": null}, []], "é\n", true], "\u00e9": "\ud83d\ude00\n"}'.encode()
+    )
     for at in range(len(line) + 1):
         assert_read_as_python_reads(line[:at] + b"\n")
         for debris in DEBRIS:

@@ -60,6 +60,11 @@ def intents(label, key, item=str):
         {"intents": intents("tag", "patterns")},
         {"intents": intents("intent", "text")},
         {"intents": intents("intent", "examples", lambda text: {"text": text})},
+        intents("name", "utterances"),
+        {label: {"samples": group} for label, group in GROUPS.items()},
+        [{"category": label, "items": group} for label, group in GROUPS.items()],
+        [{"intention": label, "phrases": group} for label, group in GROUPS.items()],
+        [{"page": 1, "data": ROWS[:5]}, {"page": 2, "data": ROWS[5:]}],
         [["text", "label"], *PAIRS],
         FRAME.to_dict("list"),
         {"name": "demo", "texts": TEXTS, "labels": list(FRAME.label)},
@@ -87,8 +92,8 @@ def test_json_documents_need_no_flags(tmp_path, document, indent):
         json.dumps({"sms": TEXTS, "kind": list(FRAME.label)}),
         json.dumps([{"text": text, "subjects": [{"uri": label}]} for text, label in PAIRS]),
         json.dumps([{"parts": [{"text": text}], "label": label} for text, label in PAIRS]),
-        json.dumps({label: {"patterns": group} for label, group in GROUPS.items()}),
-        json.dumps(intents("name", "utterances")),
+        json.dumps({"train": PAIRS, "test": PAIRS}),
+        json.dumps({"train": ROWS, "test": ROWS}),
     ],
     ids=lambda content: content[:30],
 )
@@ -99,6 +104,37 @@ def test_the_flags_that_are_advised_for_json_work(tmp_path, content):
 def test_a_path_may_start_at_the_top_of_the_document(tmp_path):
     path = written(tmp_path / "a.json", json.dumps({"data": ROWS}))
     assert examples(path, text_column="data.text", label_column="data.label") == PLAIN
+
+
+def test_texts_and_labels_in_one_list_stay_in_pairs(tmp_path):
+    path = written(tmp_path / "a.json", json.dumps([{"turns": ROWS[:5]}, {"turns": ROWS[5:]}]))
+    assert examples(path, text_column="turns.text", label_column="turns.label") == PLAIN
+
+
+def test_labels_may_have_the_names_of_columns(tmp_path):
+    groups = {"question": TEXTS[:6], "topic": TEXTS[6:]}
+    found = examples(written(tmp_path / "a.json", json.dumps(groups)))
+    assert found == [(text, [label]) for label, group in groups.items() for text in group]
+
+
+def test_a_list_of_chinese_texts_is_not_taken_for_tokens(tmp_path):
+    rows = [{"intent": label, "text": ["我的包裹还没有到", "请帮我退款"]} for label in "ab"]
+    assert len(examples(written(tmp_path / "a.json", json.dumps(rows)))) == 4
+
+
+@pytest.mark.parametrize("label", ["a", 7, ["a", "b"]])
+def test_later_blocks_of_json_lines_are_read_as_the_first(tmp_path, monkeypatch, label):
+    rows = [{"meta": {"text": text}, "label": label, "id": 1.5} for text in TEXTS * 3]
+    rows[20]["label"] = None
+    rows[30]["label"] = 8.0
+    lines = [json.dumps(row) for row in rows]
+    path = written(tmp_path / "a.jsonl", "\n\n".join(lines))
+    whole = examples(path, text_column="meta.text")
+    monkeypatch.setattr("fasttext_app.io.streams.BATCH_BYTES", 300)
+    assert examples(path, text_column="meta.text") == whole and len(whole) == 35
+    lines[12] = lines[12].replace("1.5", "nul")
+    with pytest.raises(UserError, match="line 13: the line is not valid JSON"):
+        examples(written(path, "\n".join(lines)), text_column="meta.text")
 
 
 def test_a_document_on_one_line_may_be_longer_than_a_text(tmp_path):
@@ -124,6 +160,8 @@ def test_a_text_in_sentences_stays_one_text(tmp_path):
     rows = [{"sentences": [text, "Thank you."], "label": label} for text, label in PAIRS]
     path = written(tmp_path / "a.json", json.dumps(rows))
     assert texts(path) == [f"{text} Thank you." for text in TEXTS]
+    rows = [{"name": text, "sentences": [text, "Thank you."]} for text in TEXTS]
+    assert len(texts(written(path, json.dumps(rows)))) == len(TEXTS)
 
 
 def test_an_array_of_strings_is_texts(tmp_path):
@@ -219,6 +257,16 @@ def test_sheets_with_the_same_header_are_all_read(tmp_path):
     assert examples(path, sheet="june") == PLAIN[4:8]
 
 
+def test_a_key_to_the_labels_is_not_taken_for_the_data(tmp_path):
+    path = workbook(
+        tmp_path / "a.xlsx",
+        key=pd.DataFrame({"label": LABELS, "description": "what it means"}),
+        May=FRAME[:4].assign(by="Ann"),
+        June=FRAME[4:].assign(checked="yes"),
+    )
+    assert examples(path) == PLAIN
+
+
 def test_sheets_of_training_and_test_data_are_not_mixed(tmp_path):
     path = workbook(tmp_path / "a.xlsx", Train=FRAME, Test=FRAME[:2])
     with pytest.raises(UserError, match=r"'Train', 'Test'.*`sheet`"):
@@ -228,7 +276,7 @@ def test_sheets_of_training_and_test_data_are_not_mixed(tmp_path):
 
 def test_sheets_with_no_header_are_not_passed_over(tmp_path):
     path = workbook(tmp_path / "a.xlsx", header=False, May=FRAME[:4], June=FRAME[4:])
-    with pytest.raises(UserError, match="'June' has no header"):
+    with pytest.raises(UserError, match="'May' has no header, but as many columns as 'June'"):
         examples(path, no_header=True, text_column=1, label_column=2)
 
 
@@ -247,8 +295,11 @@ def test_sheets_with_no_header_are_not_passed_over(tmp_path):
         (FRAME.text.to_csv(index=False), "csv"),
         (FRAME.to_csv(sep="\t"), "tsv"),
         (FRAME.to_parquet(), "parquet"),
+        (FRAME.text.rename("Text").to_csv(index=False), "csv"),
+        (FRAME.text.rename("sms").to_csv(index_label="Unnamed: 0"), "csv"),
+        ("id, text\n" + "".join(f"{at}, {text}\n" for at, text in enumerate(TEXTS)), "csv"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_table_is_not_taken_for_lines(tmp_path, monkeypatch, name, content, form):
     path = written(tmp_path / name, content)
@@ -261,6 +312,11 @@ def test_a_table_is_not_taken_for_lines(tmp_path, monkeypatch, name, content, fo
     assert texts(path, input_format=form, text_column=column)[:12] == TEXTS
 
 
+def test_json_lines_with_a_damaged_row_are_not_taken_for_lines(tmp_path):
+    with pytest.raises(UserError, match="Pass --input-format jsonl"):
+        texts(written(tmp_path / "a.txt", '{"text": "cut\n' + LINES))
+
+
 @pytest.mark.parametrize(
     "lines",
     [
@@ -271,6 +327,7 @@ def test_a_table_is_not_taken_for_lines(tmp_path, monkeypatch, name, content, fo
         ["question, is it late?", "hello, is it here?", "thanks, bye", "well, no"],
         ["hi,there", "where is it", "a,b,c", "thanks"],
         ["message", "is it late?"],
+        ["Paris,France", "New York,USA", "Rome,Italy", "Oslo,Norway"],
         ["text"],
         ["1\tmy card", "2\tit is late", "3\tit is lost", "4\thelp me"],
     ],
