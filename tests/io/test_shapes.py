@@ -313,7 +313,7 @@ def test_a_table_is_not_taken_for_lines(tmp_path, monkeypatch, name, content, fo
 
 
 def test_json_lines_with_a_damaged_row_are_not_taken_for_lines(tmp_path):
-    with pytest.raises(UserError, match="Pass --input-format jsonl"):
+    with pytest.raises(UserError, match='Pass input_format="jsonl"'):
         texts(written(tmp_path / "a.txt", '{"text": "cut\n' + LINES))
 
 
