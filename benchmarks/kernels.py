@@ -11,12 +11,12 @@ from benchmarks.speed import WORKLOADS
 from benchmarks.tables import table
 from benchmarks.texts import examples
 from fasttext_app.config import Training
-from fasttext_app.embedding import sum_rows
 from fasttext_app.engines.cpu import CpuEngine
 from fasttext_app.engines.interface import Examples, State
 from fasttext_app.features.tokens import tokenize
 from fasttext_app.io.batch import BATCH_BYTES
-from fasttext_app.loading import load_classifier
+from fasttext_app.model.loading import load_classifier
+from fasttext_app.model.lookup import sum_rows
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
 

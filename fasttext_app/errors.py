@@ -15,6 +15,9 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # What a parser may raise for a damaged file. Too deep a nesting gives a `RecursionError`.
 PARSING_ERRORS = (ValueError, LookupError, TypeError, ArithmeticError, RecursionError)
 
+_MAIN = "fasttext-app"
+_SLIM = "fasttext-app-slim"
+
 # Every other flag is its keyword with dashes.
 _IRREGULAR_FLAGS = {"data": "INPUT", "labels_file": "--labels"}
 _names_flags = False  # It is the same for every thread, since workers word errors too.
@@ -122,13 +125,29 @@ def require(package: str, purpose: str, extra: str = "") -> ModuleType:
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        from fasttext_app.installation import requirement_for
-
-        wanted = requirement_for(extra) if extra else package
+        wanted = _requirement_for(extra) if extra else package
         raise MissingPackage(
             f"{purpose} needs {package}, which did not load ({error}). "
             f"Install it with: pip install {wanted}"
         ) from error
+
+
+def package_name() -> str:
+    """The installed package that holds this code: the main one, or the slim one."""
+    from importlib.metadata import distributions  # Late, since it is slow to import.
+
+    is_slim = any(distributions(name=_SLIM)) and not any(distributions(name=_MAIN))
+    return _SLIM if is_slim else _MAIN
+
+
+def _requirement_for(extra: str) -> str:
+    """What follows `pip install`. The slim package may have come as a wheel, with no clone."""
+    from importlib.metadata import requires
+
+    if package_name() == _MAIN:
+        return f'".[{extra}]", in a clone of {_MAIN}'
+    parts = (each.partition(";") for each in requires(_SLIM) or ())
+    return " ".join(f'"{name}"' for name, _, marker in parts if extra in re.split("['\"]", marker))
 
 
 def first_line(error: Exception) -> str:

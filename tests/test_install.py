@@ -50,8 +50,9 @@ def test_the_slim_package_gives_its_name_and_what_to_install(wheels):
     def said(code):  # With no site-packages, where the main package is.
         return run(app=[sys.executable, "-ESBc", code], cwd=wheels["slim"])
 
-    version = said("from fasttext_app.installation import version; print(version())").stdout
-    assert version.startswith("fasttext-app-slim ")
+    name = said("import fasttext_app.errors as e; print(e.package_name())").stdout
+    assert name == "fasttext-app-slim\n"
+    assert said("import fasttext_app; print(fasttext_app.__version__)").stdout[0].isdigit()
     error = said("import fasttext_app.errors as e; e.require('optuna', 'Tuning', 'tune')").stderr
     assert 'Install it with: pip install "optuna' in error and "clone" not in error
 

@@ -24,4 +24,4 @@ def test_imports_run_down_the_documented_layers():
         if not own.startswith("__"):
             above = LAYERS[: LAYERS.index(own)]
             upward |= {(own, other) for other in imports_of(path) if other in above}
-    assert upward == {("embedding", "engines")}
+    assert not upward

@@ -10,12 +10,12 @@ import pytest
 
 import fasttext_app
 from fasttext_app import UserError, compat
-from fasttext_app.compat import codec
-from fasttext_app.compat.convert import open_model
 from fasttext_app.config import Features
 from fasttext_app.features import counted_ids
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
 from fasttext_app.model import file
+from fasttext_app.model.fasttext import codec
+from fasttext_app.model.fasttext.convert import open_model
 from fasttext_app.native import arrow
 from tests.helpers import FIXTURES, TEST, TRAIN, examples_of
 
@@ -155,7 +155,7 @@ def test_a_searched_index_gives_fasttexts_pruned_model_the_same_scores(tmp_path,
     stored = replace(model._stored, kept_buckets=model._stored.kept_buckets[::-1])
     codec.write(stored, tmp_path / "model.ftz")
     expected = fasttext_app.load(tmp_path / "model.ftz").embed(TEXTS)
-    monkeypatch.setattr("fasttext_app.compat.convert.is_sparse", lambda *_: True)
+    monkeypatch.setattr("fasttext_app.model.fasttext.convert.is_sparse", lambda *_: True)
     np.testing.assert_array_equal(fasttext_app.load(tmp_path / "model.ftz").embed(TEXTS), expected)
 
 

@@ -25,7 +25,7 @@ from fasttext_app.api.teaching import LabelNames, taught, teaching_paths
 from fasttext_app.config import Config
 from fasttext_app.errors import UserError, checked, option, require
 from fasttext_app.io.options import ReadOptions
-from fasttext_app.loading import load_classifier
+from fasttext_app.model.loading import load_classifier
 from fasttext_app.storage.downloads import shown
 from fasttext_app.storage.files import PathLike
 from fasttext_app.storage.outputs import REPORT, TUNED_SETTINGS, check_outputs, readers_of

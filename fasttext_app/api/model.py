@@ -27,9 +27,9 @@ from fasttext_app.api.keywords import ExampleKeywords, TextKeywords
 from fasttext_app.errors import ArgumentTypeError, UserError, checked
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.memory import read_memory
-from fasttext_app.loading import load_classifier
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.loading import load_classifier
 from fasttext_app.model.predictor import Predictor
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.storage.files import InMemory, PathLike
@@ -348,7 +348,12 @@ def load(
         >>> model = load("lid.176.ftz", clean=["lowercase", "links"])
     """
     cleaners = listed("clean", clean, str, "names")
-    return Model(load_classifier(_model_source(path), verify, device, cleaners))
+    classifier = load_classifier(_model_source(path), verify, cleaners)
+    if device is not None:
+        from fasttext_app.engines.scoring import on_device
+
+        classifier = on_device(classifier, device)
+    return Model(classifier)
 
 
 def _model_source(given: Any) -> PathLike | InMemory:

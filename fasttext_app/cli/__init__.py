@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+import fasttext_app
 from fasttext_app.cli import (
     check,
     classic,
@@ -31,7 +32,7 @@ from fasttext_app.cli import (
     train,
     tune,
 )
-from fasttext_app.errors import MissingOptions, UserError, as_flags, printable
+from fasttext_app.errors import MissingOptions, UserError, as_flags, package_name, printable
 
 app = typer.Typer(
     help="Train a text classifier in seconds, and label text with it.",
@@ -61,9 +62,7 @@ for panel, commands in PANELS.items():
 
 def _print_version(given: bool) -> None:
     if given:
-        from fasttext_app.installation import version
-
-        print(version())
+        print(package_name(), fasttext_app.__version__)
         raise typer.Exit
 
 

@@ -35,8 +35,8 @@ def compress(
     from fasttext_app.api.arguments import examples_for, source_of
     from fasttext_app.evaluation.tables import written
     from fasttext_app.export.compression import compress as compression
-    from fasttext_app.loading import load_classifier
     from fasttext_app.model.file import save
+    from fasttext_app.model.loading import load_classifier
     from fasttext_app.native.threads import thread_count
 
     inputs = [*(valid or ()), reading["labels_file"]]

@@ -22,7 +22,7 @@ def embed(
     from fasttext_app.api.arguments import reading_of
     from fasttext_app.io.inputs import read_texts
     from fasttext_app.io.vector_file import write_vectors
-    from fasttext_app.loading import load_classifier
+    from fasttext_app.model.loading import load_classifier
     from fasttext_app.model.vectors import batch_vectors
 
     inputs = inputs or ["-"]

@@ -22,7 +22,7 @@ def explain(
     """Show each word's share of a text's score, or the words that speak most for a label."""
     from fasttext_app.cli import display
     from fasttext_app.evaluation.explain import explain, strongest_words
-    from fasttext_app.loading import load_classifier
+    from fasttext_app.model.loading import load_classifier
 
     classifier = load_classifier(model, verify, clean=clean)
     if text is None and classifier.task.numeric:

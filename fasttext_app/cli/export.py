@@ -22,7 +22,7 @@ def export(
 ) -> None:
     """Convert a model to ONNX, or to or from fastText's format, or write its word vectors."""
     from fasttext_app.export.formats import export_model
-    from fasttext_app.loading import load_classifier
+    from fasttext_app.model.loading import load_classifier
 
     check_outputs([out], [model])
     export_model(load_classifier(model, verify), out, threads)

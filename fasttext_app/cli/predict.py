@@ -46,12 +46,12 @@ def predict(
     reading: groups.Values,
 ) -> None:
     """Label texts: one row of labels and probabilities for each row of input."""
+    from fasttext_app.api import load
     from fasttext_app.api.arguments import reading_of
     from fasttext_app.io.inputs import read_texts
     from fasttext_app.io.memory import read_memory
     from fasttext_app.io.outputs import output_format
     from fasttext_app.io.prediction_files import predictions_kind
-    from fasttext_app.loading import load_classifier
     from fasttext_app.model.predictor import Predictor
 
     if text and (inputs or keep):
@@ -59,7 +59,7 @@ def predict(
     inputs = inputs or ["-"]
     check_outputs([out], [model, *inputs])
     form = output_format(form, out)
-    classifier = load_classifier(model, verify, device, clean)
+    classifier = load(model, verify=verify, device=device, clean=clean)._classifier
     predictions_kind(classifier.labels, keep).check(out)
     how = reading_of({**reading, "keep": keep}, classifier.text_columns)
     batches = read_memory(text) if text else read_texts(inputs, how)

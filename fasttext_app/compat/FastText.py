@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.compat import codec, old_pickles
+from fasttext_app.compat import old_pickles
 from fasttext_app.compat.arguments import (
     ALIASES,
     RETRAIN_LR,
@@ -19,15 +19,6 @@ from fasttext_app.compat.arguments import (
 )
 from fasttext_app.compat.arguments import loss_name as loss_name
 from fasttext_app.compat.arguments import model_name as model_name
-from fasttext_app.compat.codec import Entries, ModelFile, Quantized
-from fasttext_app.compat.convert import (
-    decoded,
-    dictionary_of,
-    header_of,
-    open_model,
-    to_classifier,
-    to_file,
-)
 from fasttext_app.compat.meter import Meter
 from fasttext_app.compat.prediction import LinePredictor, single_line
 from fasttext_app.compat.reading import as_lists, tokens_of
@@ -36,6 +27,16 @@ from fasttext_app.features.encoder import CHARS, WORDS
 from fasttext_app.features.tokens import END_OF_TEXT, as_tokens, keys_of
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.fasttext import codec
+from fasttext_app.model.fasttext.codec import Entries, ModelFile, Quantized
+from fasttext_app.model.fasttext.convert import (
+    decoded,
+    dictionary_of,
+    header_of,
+    open_model,
+    to_classifier,
+    to_file,
+)
 from fasttext_app.model.vectors import text_vectors, unit, word_vectors
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX

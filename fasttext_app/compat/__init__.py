@@ -1,6 +1,6 @@
 """fastText's Python interface: `import fasttext_app.compat as fasttext` runs existing code.
 
-The rest of this package is its file format and its command line. See `docs/from-fasttext.md`.
+The rest of this package is its training and its command line. See `docs/from-fasttext.md`.
 """
 
 import os

@@ -8,8 +8,8 @@ from enum import Enum
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from fasttext_app.compat.codec import LOSS_NUMBERS, SUPERVISED, Header
 from fasttext_app.errors import UserError
+from fasttext_app.model.fasttext.codec import LOSS_NUMBERS, SUPERVISED, Header
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.threads import thread_count
 

@@ -9,8 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from fasttext_app.compat.arguments import Arguments, QuantizeArguments
-from fasttext_app.compat.codec import CENTROIDS, ModelFile
-from fasttext_app.compat.convert import to_classifier
 from fasttext_app.compat.meter import Meter
 from fasttext_app.compat.prediction import LinePredictor
 from fasttext_app.compat.quantize import cutoff_for, quantize
@@ -19,6 +17,8 @@ from fasttext_app.compat.training import train
 from fasttext_app.config import bytes_in
 from fasttext_app.errors import UserError
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.fasttext.codec import CENTROIDS, ModelFile
+from fasttext_app.model.fasttext.convert import to_classifier
 from fasttext_app.model.predictor import check_ranking
 from fasttext_app.training.callbacks import Observer
 from fasttext_app.tuning.search import GiveUp, NoTime, Outcome, Settings, search

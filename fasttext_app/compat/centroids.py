@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.compat import codec
-from fasttext_app.compat.codec import CENTROIDS, Quantized
+from fasttext_app.model.fasttext import codec
+from fasttext_app.model.fasttext.codec import CENTROIDS, Quantized
 from fasttext_app.model.tables import row_lengths
 from fasttext_app.native.jit import In, Out, kernel
 from fasttext_app.native.threads import ordered_map

@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fasttext_app.compat import codec
 from fasttext_app.compat.arguments import CommandLine
-from fasttext_app.compat.convert import open_model
-from fasttext_app.compat.digits import format_rows
 from fasttext_app.compat.prediction import LinePredictor
 from fasttext_app.compat.reading import ParsedLines, read_blocks
-from fasttext_app.compat.vec import vector_lines, write_vec, write_word_vectors
 from fasttext_app.errors import UserError, printable
+from fasttext_app.model.fasttext import codec
+from fasttext_app.model.fasttext.convert import open_model
+from fasttext_app.model.fasttext.digits import format_rows
+from fasttext_app.model.fasttext.vec import vector_lines, write_vec, write_word_vectors
 from fasttext_app.model.vectors import text_vectors, word_vectors
 from fasttext_app.native import arrow
 from fasttext_app.ragged import weights_of

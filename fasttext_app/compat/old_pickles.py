@@ -1,7 +1,8 @@
 """Migrates version 1 pickles of a fastText model, which hold the internal objects themselves.
 
 Four of their classes are gone. Importing this module lets `pickle` find a plain namespace under
-each name. The others must keep their names, but only their stored fields are read.
+each name, and `codec` where it was. The other classes must keep their names, but only their stored
+fields are read.
 """
 
 import sys
@@ -10,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from fasttext_app.compat import codec
 from fasttext_app.model import packing
 from fasttext_app.model.container import Arrays, Description
+from fasttext_app.model.fasttext import codec
 
 _REMOVED = {
     "compat.scorer": "Scorer",
@@ -21,6 +22,7 @@ _REMOVED = {
     "model.calibration": "Calibration",
 }
 
+sys.modules["fasttext_app.compat.codec"] = codec
 for _path, _name in _REMOVED.items():
     _module = sys.modules[f"fasttext_app.{_path}"] = ModuleType(f"fasttext_app.{_path}")
     setattr(_module, _name, SimpleNamespace)

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.compat import codec
 from fasttext_app.compat.arguments import Arguments, QuantizeArguments
 from fasttext_app.compat.centroids import quantized
-from fasttext_app.compat.codec import SUPERVISED, Entries, ModelFile, Quantized
 from fasttext_app.compat.reading import is_end
 from fasttext_app.compat.training import retrain
 from fasttext_app.errors import UserError
 from fasttext_app.features.tokens import as_tokens
+from fasttext_app.model.fasttext import codec
+from fasttext_app.model.fasttext.codec import SUPERVISED, Entries, ModelFile, Quantized
 from fasttext_app.model.tables import row_lengths
 from fasttext_app.native import arrow
 from fasttext_app.training.callbacks import Observer

@@ -9,10 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fasttext_app.compat.arguments import Arguments
-from fasttext_app.compat.codec import Entries, Header, ModelFile
-from fasttext_app.compat.convert import MOST_WORDS, config_of, split_prefix, to_classifier
 from fasttext_app.compat.reading import Dictionary, read_blocks, tokens_of, with_prefix
-from fasttext_app.compat.vec import read_vec
 from fasttext_app.config import Config, Training
 from fasttext_app.data.batch import DatasetStats, EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset, Segment
@@ -24,6 +21,9 @@ from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.features.tokens import as_tokens, keys_of
 from fasttext_app.features.vocabulary import TokenCounter, Vocabulary
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.fasttext.codec import Entries, Header, ModelFile
+from fasttext_app.model.fasttext.convert import MOST_WORDS, config_of, split_prefix, to_classifier
+from fasttext_app.model.fasttext.vec import read_vec
 from fasttext_app.native import arrow
 from fasttext_app.native.memory import check_memory
 from fasttext_app.native.threads import ordered_map

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.config import Training
-from fasttext_app.embedding import sum_rows
 from fasttext_app.engines.interface import BIAS_LR_SCALE, Examples, State, adagrad_sums
 from fasttext_app.engines.sampling import CandidateSampler
 from fasttext_app.losses import loss_named
+from fasttext_app.model.lookup import sum_rows
 from fasttext_app.native import simd
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.native.jit import In, Out, inline, kernel

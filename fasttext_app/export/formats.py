@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from fasttext_app.compat import codec
-from fasttext_app.compat.convert import to_file
-from fasttext_app.compat.vec import write_word_vectors
 from fasttext_app.errors import UserError, require
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.fasttext import codec
+from fasttext_app.model.fasttext.convert import to_file
+from fasttext_app.model.fasttext.vec import write_word_vectors
 from fasttext_app.native.threads import thread_count
 from fasttext_app.storage.files import check_writable
 from fasttext_app.storage.outputs import ONNX_MODEL

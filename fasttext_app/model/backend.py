@@ -5,11 +5,11 @@ from typing import Protocol
 
 import numpy as np
 
-from fasttext_app.embedding import sum_rows
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import COLUMNS
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.model.head import Floats, Head
+from fasttext_app.model.lookup import sum_rows
 from fasttext_app.model.tables import largest_cell
 from fasttext_app.ragged import Ragged, concatenate, row_range
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.embedding import sum_rows
+from fasttext_app.model.lookup import sum_rows
 from fasttext_app.native import simd
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.native.jit import In, Out, inline, kernel

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fasttext_app.embedding import lookup
 from fasttext_app.features.normalization import normalize
 from fasttext_app.features.tokens import as_tokens
 from fasttext_app.io.batch import Batch
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.lookup import mean_rows
 from fasttext_app.native import arrow
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import Ragged
@@ -33,7 +33,7 @@ def text_vectors(model: Classifier, texts: pa.LargeStringArray) -> NDArray[np.fl
     vectors = unit(word_vectors(model, coded.dictionary))
     counted = vectors.any(axis=1) & (np.diff(arrow.to_bytes(coded.dictionary)[1]) > 0)
     words = arrow.to_numpy(coded.indices)
-    return lookup(vectors, Ragged(words, arrow.to_numpy(split.offsets), counted[words]), "mean")
+    return mean_rows(vectors, Ragged(words, arrow.to_numpy(split.offsets), counted[words]))
 
 
 def batch_vectors(

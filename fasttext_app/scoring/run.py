@@ -11,7 +11,7 @@ import numpy as np
 from fasttext_app.errors import UserError, option, printable
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.partitions import partitions_of
-from fasttext_app.loading import load_classifier
+from fasttext_app.model.loading import load_classifier
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.scoring.cluster import RayCluster
 from fasttext_app.scoring.job import ROWS_AT_ONCE, BatchScorer, ScoringJob, open_shard

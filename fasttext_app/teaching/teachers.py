@@ -13,16 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fasttext_app.compat.vec import read_vec
 from fasttext_app.config import Features, Runtime
-from fasttext_app.embedding import lookup
 from fasttext_app.engines.choice import gpu_present
 from fasttext_app.errors import UserError, first_line, option, require
 from fasttext_app.features.normalization import normalize
 from fasttext_app.features.tokens import keys_of, tokenize
 from fasttext_app.features.vocabulary import KeyIndex
-from fasttext_app.loading import load_classifier
+from fasttext_app.model.fasttext.vec import read_vec
 from fasttext_app.model.file import is_fasttext
+from fasttext_app.model.loading import load_classifier
+from fasttext_app.model.lookup import mean_rows
 from fasttext_app.model.vectors import unit, word_vectors
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
@@ -80,7 +80,7 @@ class WordVectorTeacher(Teacher):
         else:
             vectors = self._vectors[known] * (found >= 0)[:, None]
         advance(len(texts))
-        return lookup(unit(vectors), Ragged(numbers, tokens.offsets), "mean")
+        return mean_rows(unit(vectors), Ragged(numbers, tokens.offsets))
 
     def words(self) -> list[str]:
         return [

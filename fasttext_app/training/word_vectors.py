@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
-from fasttext_app.embedding import sum_rows
 from fasttext_app.engines.interface import State
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.features.tokens import END_OF_TEXT, keys_of
 from fasttext_app.features.vocabulary import Vocabulary
+from fasttext_app.model.lookup import sum_rows
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, compress, weights_of
 

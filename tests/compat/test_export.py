@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 import fasttext_app
 from fasttext_app import UserError
-from fasttext_app.compat.digits import format_rows
-from fasttext_app.compat.vec import read_vec
 from fasttext_app.export.formats import export_model
-from fasttext_app.loading import load_classifier
+from fasttext_app.model.fasttext.digits import format_rows
+from fasttext_app.model.fasttext.vec import read_vec
+from fasttext_app.model.loading import load_classifier
 from tests.compat.oracle import TEXTS, assert_same_probabilities, their_probabilities
 from tests.helpers import TRAIN
 

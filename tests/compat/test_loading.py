@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import fasttext_app
 from fasttext_app import UserError, compat
-from fasttext_app.compat import codec
-from fasttext_app.compat.convert import to_classifier
+from fasttext_app.model.fasttext import codec
+from fasttext_app.model.fasttext.convert import to_classifier
 from fasttext_app.native import arrow
 from tests.compat.oracle import LOSSES, TEXTS, assert_same_probabilities, fit, their_probabilities
 from tests.helpers import TEST, TRAIN, examples_of, shared, unpacked

@@ -4,8 +4,8 @@ import pytest
 
 from fasttext_app import compat
 from fasttext_app.compat.centroids import quantized
-from fasttext_app.compat.codec import dense
 from fasttext_app.errors import UserError
+from fasttext_app.model.fasttext.codec import dense
 from tests.compat.oracle import (
     SMALL,
     TEXTS,

@@ -13,7 +13,7 @@ from fasttext_app.config import Config
 from fasttext_app.data.build import DatasetBuilder
 from fasttext_app.data.prepared import read_manifest
 from fasttext_app.io.memory import read_memory
-from fasttext_app.loading import load_classifier
+from fasttext_app.model.loading import load_classifier
 from fasttext_app.native import arrow
 from tests.helpers import FIXTURES, TRAIN, dataset_of, examples_of
 

@@ -19,7 +19,7 @@ from fasttext_app.evaluation.explain import (
     locate,
     strongest_words,
 )
-from fasttext_app.loading import load_classifier
+from fasttext_app.model.loading import load_classifier
 from fasttext_app.native import arrow
 from tests.compat.oracle import ODD_TEXTS, fit
 from tests.helpers import APP, FIXTURES, TRAIN, encoder_for

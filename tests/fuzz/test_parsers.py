@@ -17,9 +17,9 @@ from tfrecord import TFRecordWriter
 
 import fasttext_app
 from fasttext_app import UserError, compat
-from fasttext_app.compat.vec import read_vec
 from fasttext_app.config import RECIPES, Config
 from fasttext_app.io.tfrecord import FOOTER, HEADER, read_framed
+from fasttext_app.model.fasttext.vec import read_vec
 from fasttext_app.native.crc import crc32c
 from tests.fuzz.mutations import in_arrays, in_bytes, in_container, in_json, resealed
 from tests.helpers import FIXTURES, TRAIN, examples_of

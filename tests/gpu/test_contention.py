@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import fasttext_app
-from fasttext_app import embedding, lookup
+from fasttext_app.api.lookup import _kernels_work, lookup
 from fasttext_app.engines.cuda import loader
 from fasttext_app.engines.cuda.engine import FusedEngine
 from fasttext_app.engines.scoring import with_kernels
@@ -54,7 +54,7 @@ def test_a_shared_rows_gradient_is_exact(width):
     np.testing.assert_array_equal(sums.detach().cpu().T, [bags.lengths()] * width)
     uses = np.bincount(bags.values, minlength=3)
     np.testing.assert_array_equal(table.grad.to_dense().cpu().T, [uses] * width)
-    assert embedding._kernels_work(table.device)
+    assert _kernels_work(table.device)
 
 
 @pytest.mark.parametrize("streamed", [False, True])

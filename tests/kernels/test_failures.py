@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import fasttext_app
-from fasttext_app import UserError, embedding
+from fasttext_app import UserError
+from fasttext_app.api.lookup import _kernels_work
 from fasttext_app.config import Runtime
 from fasttext_app.engines.choice import self_tested
 from fasttext_app.engines.cuda import backend, engine, lookup
@@ -65,7 +66,7 @@ def test_a_sound_engine_passes_and_leaves_the_model_alone(caplog):
 
 
 def test_a_faulty_lookup_is_not_used(monkeypatch, caplog):
-    works = embedding._kernels_work.__wrapped__
+    works = _kernels_work.__wrapped__
     with torch.inference_mode():
         assert works(torch.device(DEVICE))
     monkeypatch.setattr(lookup, "sgd_step", lambda *arguments: None)

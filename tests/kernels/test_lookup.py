@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from fasttext_app import Ragged
-from fasttext_app.embedding import _stock_sums
+from fasttext_app.api.lookup import _stock_sums
 from fasttext_app.engines.cuda.adagrad import Adagrad
 from fasttext_app.engines.cuda.lookup import fused_sums, suits
 from fasttext_app.engines.cuda.sgd import sgd_step

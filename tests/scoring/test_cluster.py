@@ -13,7 +13,7 @@ import pytest
 from fasttext_app import UserError
 from fasttext_app.cli.score import with_ray_address
 from fasttext_app.io.memory import read_memory
-from fasttext_app.loading import load_classifier
+from fasttext_app.model.loading import load_classifier
 from fasttext_app.scoring import cluster
 from fasttext_app.scoring.job import BatchScorer
 from tests.helpers import FIXTURES, ROOT, python, run, succeeds

@@ -95,9 +95,9 @@ def test_static_vectors_teach_on_every_path(vec, settings):
 
 def test_folding_the_vectors_changes_no_score(vec):
     from fasttext_app.config import Config
-    from fasttext_app.embedding import sum_rows
     from fasttext_app.engines.interface import State
     from fasttext_app.io.memory import read_memory
+    from fasttext_app.model.lookup import sum_rows
     from fasttext_app.teaching.vectors import TeacherVectors
     from fasttext_app.training.job import TrainingJob
     from fasttext_app.training.problem import Problem

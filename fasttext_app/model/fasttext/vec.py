@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fasttext_app.compat.digits import format_rows
 from fasttext_app.errors import UserError
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.fasttext.digits import format_rows
 from fasttext_app.model.vectors import word_vectors
 from fasttext_app.native import arrow
 from fasttext_app.native.threads import ordered_map

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasttext_app.config import COMBINERS
 from fasttext_app.errors import UserError
-from fasttext_app.native.jit import In, Out, kernel
-from fasttext_app.native.linear import add_rows
-from fasttext_app.ragged import Ragged, row_numbers, weights_of
+from fasttext_app.model.lookup import combined_weights, weighted_sums
+from fasttext_app.ragged import Ragged
 
 
 def lookup(table: Any, bags: Ragged | Sequence[Ragged], combiner: str = "sum") -> Any:
@@ -30,31 +28,8 @@ def lookup(table: Any, bags: Ragged | Sequence[Ragged], combiner: str = "sum") -
         return Ragged(lookup(table, bags.values, combiner), bags.offsets)
     if getattr(table, "ndim", None) != 2:
         raise UserError("The table must be a NumPy array or a torch tensor with two dimensions.")
-    flat = Ragged(_checked_ids(bags, len(table)), bags.offsets, _combined_weights(bags, combiner))
-    return _numpy_sums(table, flat) if isinstance(table, np.ndarray) else _torch_sums(table, flat)
-
-
-def sum_rows(table: np.ndarray, bags: Ragged) -> NDArray[np.float32]:
-    """The unchecked core: a contiguous float16 or float32 table, and int32 ids inside it."""
-    width = table.shape[1]
-    sums = np.zeros((len(bags), width), np.float32)
-    data, half = table.reshape(-1).view(np.uint8), table.dtype == np.float16
-    _sum_rows(data, half, width, bags.values, weights_of(bags), bags.offsets, sums.reshape(-1))
-    return sums
-
-
-@kernel
-def _sum_rows(
-    table: In[np.uint8],
-    half: bool,
-    width: int,
-    rows: In[np.int32],
-    weights: In[np.float32],
-    offsets: In[np.int64],
-    sums: Out[np.float32],
-) -> None:
-    for i in range(len(offsets) - 1):
-        add_rows(sums, i * width, table, half, width, rows, weights, offsets[i], offsets[i + 1])
+    flat = Ragged(_checked_ids(bags, len(table)), bags.offsets, combined_weights(bags, combiner))
+    return weighted_sums(table, flat) if isinstance(table, np.ndarray) else _torch_sums(table, flat)
 
 
 def _checked_ids(bags: Ragged, row_count: int) -> np.ndarray:
@@ -65,24 +40,6 @@ def _checked_ids(bags: Ragged, row_count: int) -> np.ndarray:
     if outside.size:
         raise UserError(f"Id {outside[0]} is out of range for a table of {row_count} rows.")
     return np.ascontiguousarray(ids, np.int32 if row_count <= 2**31 else np.int64)
-
-
-def _combined_weights(bags: Ragged, combiner: str) -> NDArray[np.float32]:
-    weights = weights_of(bags)
-    if combiner == "sum":
-        return weights
-    rows, power = row_numbers(bags), 1 if combiner == "mean" else 2
-    divisors = np.bincount(rows, weights.astype(np.float64) ** power)[rows] ** (1 / power)
-    return np.divide(weights, divisors, out=np.zeros_like(weights), where=divisors != 0)
-
-
-def _numpy_sums(table: np.ndarray, bags: Ragged) -> np.ndarray:
-    native = table.dtype in (np.float16, np.float32) and table.flags.c_contiguous
-    if native and bags.values.dtype == np.int32:
-        return sum_rows(table, bags)
-    sums = np.zeros((len(bags), table.shape[1]), np.result_type(table, np.float32))
-    np.add.at(sums, row_numbers(bags), table[bags.values] * weights_of(bags)[:, None])
-    return sums
 
 
 def _torch_sums(table: Any, bags: Ragged) -> Any:

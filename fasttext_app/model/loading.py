@@ -1,4 +1,4 @@
-"""Opening a model of any kind, from any place, on any device."""
+"""Opening a model of any kind, from any place."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,6 @@ from fasttext_app.storage.permissions import Readers
 def load_classifier(
     source: PathLike | InMemory,
     verify: bool = True,
-    device: str | None = None,
     clean: Sequence[str] | None = None,
 ) -> Classifier:
     """`source` may be a URL."""
@@ -23,17 +22,12 @@ def load_classifier(
         with model_on_disk(source) as path:
             classifier = _opened(path, verify)
             classifier = replace(classifier, origin=shown(source), readers=Readers.of(path))
-    classifier = classifier.cleaning(clean or ())
-    if device is None:
-        return classifier
-    from fasttext_app.engines.scoring import on_device
-
-    return on_device(classifier, device)
+    return classifier.cleaning(clean or ())
 
 
 def _opened(source: Readable, verify: bool) -> Classifier:
     if not file.is_fasttext(source):
         return file.load(source, verify)
-    from fasttext_app.compat.convert import open_model
+    from fasttext_app.model.fasttext.convert import open_model
 
     return open_model(source, verify)[0]

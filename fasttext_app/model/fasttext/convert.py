@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fasttext_app.compat import codec
-from fasttext_app.compat.codec import SUPERVISED, Entries, Header, ModelFile
 from fasttext_app.config import Config, show
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import Encoder
@@ -19,6 +17,8 @@ from fasttext_app.losses import loss_named
 from fasttext_app.model.backend import hidden_limit
 from fasttext_app.model.classic import CLASSIC, departures
 from fasttext_app.model.classifier import Classifier, ProductCodes
+from fasttext_app.model.fasttext import codec
+from fasttext_app.model.fasttext.codec import SUPERVISED, Entries, Header, ModelFile
 from fasttext_app.model.head import Head
 from fasttext_app.model.tables import folding_pays, is_sparse, largest_cell, store
 from fasttext_app.native import arrow

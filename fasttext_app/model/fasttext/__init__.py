@@ -1,0 +1,1 @@
+"""fastText's file formats: `.bin`, `.ftz` and `.vec`."""
