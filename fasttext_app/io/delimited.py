@@ -21,6 +21,7 @@ from fasttext_app.native.characters import LABEL_PREFIX
 
 log = logging.getLogger(__name__)
 
+_MAX_FAULT_LINES = 100  # How far the end of a row with a stray quote is looked for.
 _LOOKAHEAD_BLOCKS = 16  # How much more of a TSV is parsed before its first quoted cell is used.
 _QUOTE = '"'
 _BACKSLASH = "\\"
@@ -43,7 +44,7 @@ class _Dialect(NamedTuple):
 def read_csv(stream: Any, origin: str, reading: ReadOptions, usual: str = ",") -> Table:
     """`usual` is the delimiter that the file's name promises. Its first rows may show another."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
-    parser = _Parser(read_blocks(stream, origin, reading.encoding), origin)
+    parser = _Parser(read_blocks(stream, origin, reading.encoding), origin, reading)
     parser.read_block()
     top = "" if reading.no_header else next(filter(str.strip, parser.lines), "")
     if re.search(rf'(^"?|\s){LABEL_PREFIX}\w', top):
@@ -93,7 +94,8 @@ def _find_dialect(sample: list[str], usual: str, reading: ReadOptions) -> tuple[
 class _Parser:
     """Keeps a batch's lines until its rows are used, so that another dialect can be tried."""
 
-    def __init__(self, blocks: Iterator[Block], origin: str) -> None:
+    def __init__(self, blocks: Iterator[Block], origin: str, reading: ReadOptions) -> None:
+        self.set_aside = reading.set_aside
         self.blocks = (block for block in blocks if block.data)
         self.origin = origin
         self.lines: list[str] = []
@@ -119,7 +121,8 @@ class _Parser:
                 self._check_escapes(dialect)
             if not valid:
                 if unquoted or not may_unquote:
-                    raise self._invalid(offsets[-1])
+                    yield self._rows_between_faults(dialect, width)
+                    continue
                 log.info(f"{self.origin}: from line {self.first_line}, taking quotes as text.")
                 dialect = dialect._replace(quotechar=None)
                 unquoted = True
@@ -144,31 +147,73 @@ class _Parser:
                     noted = True
                     place = f"{self.origin}, line {self.first_line + start}"
                     log.info(f"{place}: quotes make one row of {len(lines)} lines. {_quote_none()}")
-                if width == 1 and len(row) > 1:  # With one column, nothing is a delimiter.
-                    row[:] = ["".join(lines).rstrip("\r\n")]
             may_unquote &= len(rows) == offsets[-1]  # Lines that were joined cannot be read again.
-            yield Rows(rows, [self.first_line + at for at in offsets[:-1]], self.awaited)
-            del self.lines[: offsets[-1]]
-            self.first_line += offsets[-1]
+            yield self._numbered(rows, offsets, width)
+            self._forget(offsets[-1])
 
-    def _parse(self, dialect: _Dialect) -> tuple[list[list[str]], list[int], bool]:
+    def _numbered(self, rows: list[list[str]], offsets: list[int], width: int) -> Rows:
+        if width == 1:  # With one column, nothing is a delimiter.
+            rows = [
+                ["".join(self.lines[start:stop]).rstrip("\r\n")] if len(row) > 1 else row
+                for row, (start, stop) in zip(rows, pairwise(offsets), strict=True)
+            ]
+        return Rows(rows, [self.first_line + at for at in offsets[:-1]], self.awaited)
+
+    def _forget(self, count: int) -> None:
+        del self.lines[:count]
+        self.first_line += count
+
+    def _parse(self, dialect: _Dialect, start: int = 0) -> tuple[list[list[str]], list[int], bool]:
         """The rows that start in `lines`, their offsets there, and whether all were valid."""
 
-        def later_lines() -> Iterator[str]:  # The last row may end in a later block.
-            at = count
+        def later_lines(at: int) -> Iterator[str]:  # The last row may end in a later block.
             while at < len(self.lines) or self.read_block():
                 yield self.lines[at]
                 at += 1
 
         count = len(self.lines)
-        reader = dialect.reader(chain(self.lines[:], later_lines()))
+        present = map(self.lines.__getitem__, range(start, count))
+        reader = dialect.reader(chain(present, later_lines(count)))
         rows = []
-        offsets = [0]
+        offsets = [start]
         with suppress(csv.Error):
             while offsets[-1] < count:
                 rows.append(next(reader))
-                offsets.append(reader.line_num)
+                offsets.append(start + reader.line_num)
         return rows, offsets, offsets[-1] >= count
+
+    def _rows_between_faults(self, dialect: _Dialect, width: int) -> Rows:
+        """The valid rows of `lines`. An invalid one is an error, unless it can be set aside."""
+        batch = Rows([], [])
+        count = len(self.lines)
+        at = 0
+        while at < count:
+            rows, offsets, valid = self._parse(dialect, at)
+            part = self._numbered(rows, offsets, width)
+            batch.rows.extend(part.rows)
+            batch.lines.extend(part.lines)
+            at = offsets[-1]
+            if not valid:
+                line = self.first_line + at
+                if not self.set_aside or line == 1:  # That may be the header.
+                    raise self._invalid(at)
+                end = self._end_of_fault(dialect, at)
+                self.set_aside(line, _stray_quote(), "".join(self.lines[at:end]).rstrip("\r\n"))
+                at = end
+        self._forget(at)
+        return batch
+
+    def _end_of_fault(self, dialect: _Dialect, at: int) -> int:
+        """An invalid row ends with its line, unless a later line closes the quote that it opens."""
+        quote = dialect.quotechar
+        if quote and self.lines[at].count(quote) % 2:
+            for end, line in enumerate(self.lines[at + 1 : at + _MAX_FAULT_LINES], at + 2):
+                if line.count(quote) % 2:
+                    with suppress(csv.Error):  # Then that line opens a quote of its own.
+                        next(dialect.reader([line]))
+                        return end
+                    break
+        return at + 1
 
     def _quotes_hide_rows(self, rows: list[list[str]], offsets: list[int], width: int) -> bool:
         """Whether nearly all the lines that quotes join, or leave short, are rows without them."""
@@ -201,12 +246,15 @@ class _Parser:
                 raise self._invalid(at)
 
     def _invalid(self, at: int) -> UserError:
-        return UserError(
-            f"{self.origin}, line {self.first_line + at}: a stray quote opens or closes a cell, or "
-            f"it is over the limit of {MAX_TEXT_BYTES >> 20} MB. Put the whole cell in quotes, and "
-            f'write a quote inside it as "". For \\", pass {option(escape=_BACKSLASH)}. '
-            f"{_quote_none()}"
-        )
+        return UserError(f"{self.origin}, line {self.first_line + at}: {_stray_quote()}")
+
+
+def _stray_quote() -> str:
+    return (
+        f"a stray quote opens or closes a cell, or it is over the limit of {MAX_TEXT_BYTES >> 20} "
+        'MB. Put the whole cell in quotes, and write a quote inside it as "". For \\", pass '
+        f"{option(escape=_BACKSLASH)}. {_quote_none()}"
+    )
 
 
 def _quote_none() -> str:

@@ -38,7 +38,9 @@ def header_of(rows: Sequence[Sequence[Any]], reading: ReadOptions) -> int | None
     texts = given or [*learned, *TEXT_NAMES]
     likeliest = given[:1] or [*learned, TEXT_NAMES[0]]
     labels = [*LABEL_NAMES, *map(plain, reading.label_column)]
-    found, widest, titles = None, 0, 0
+    found = None
+    widest = 0
+    titles = 0
     for at, row in enumerate(rows):
         has_text, has_label = (any(is_usual(c, names) for c in row) for names in (texts, labels))
         certain = has_label and any(is_usual(cell, likeliest) for cell in row)
@@ -46,7 +48,8 @@ def header_of(rows: Sequence[Sequence[Any]], reading: ReadOptions) -> int | None
             if filled(row) > 1:
                 return at
             found = at  # Unless it is a title itself, and a wider header follows.
-        widest, titles = max(widest, filled(row)), titles + bool(filled(row))
+        widest = max(widest, filled(row))
+        titles += bool(filled(row))
         if titles > _TITLE_ROWS or (found is not None and titles > 1):
             break
     return found
@@ -58,13 +61,15 @@ def rows_to_table(batches: Iterator[Rows], origin: str, reading: ReadOptions) ->
         return Table(origin, [], lambda _: iter(()))
     top = next(at for at, row in enumerate(first.rows) if filled(row))
     if reading.no_header:
-        header, start = [], 0
+        header = []
+        start = 0
         names = [str(number) for number in range(1, len(first.rows[top]) + 1)]
     else:
         at = header_of(first.rows, reading) or top
         if at > top:
             log.info(f"{origin}: taking line {first.lines[at]} as the header, under a title.")
-        header, start = first.rows[at], at + 1
+        header = first.rows[at]
+        start = at + 1
         names = [str(cell).strip() for cell in header]
     rows = first.rows[start:]
     skipped = int(bool(header) and _has_row_names(rows, len(names)))
@@ -87,7 +92,10 @@ def rows_to_table(batches: Iterator[Rows], origin: str, reading: ReadOptions) ->
                 order = _order_of(row, names, f"{origin}, line {line}")
                 continue
             if len(row) != width:
-                row = _fit(row, width, origin, line)
+                if filled(row[width:]):
+                    _reject(row, width, origin, line, reading)
+                    continue
+                row = row + [""] * (width - len(row))
             if order:
                 row = [*row[:skipped], *(row[skipped + at] for at in order)]
             rows.append(row)
@@ -173,11 +181,12 @@ def _order_of(header: list[Any], names: list[str], place: str) -> list[int] | No
     return list(map(keys.index, wanted))
 
 
-def _fit(row: list[Any], width: int, origin: str, line: int) -> list[Any]:
-    if filled(row[width:]):
-        raise UserError(
-            f"{origin}, line {line}: the row has {len(row)} cells where {width} are expected. "
-            "Name every column and put quotes round a text that contains the delimiter, or check "
-            f"{option('delimiter')}, {option('quote')} and {option('escape')}."
-        )
-    return row + [""] * (width - len(row))
+def _reject(row: list[Any], width: int, origin: str, line: int, reading: ReadOptions) -> None:
+    problem = (
+        f"the row has {len(row)} cells where {width} are expected. Name every column and put "
+        "quotes round a text that contains the delimiter, or check "
+        f"{option('delimiter')}, {option('quote')} and {option('escape')}."
+    )
+    if not reading.set_aside:
+        raise UserError(f"{origin}, line {line}: {problem}")
+    reading.set_aside(line, problem, row)

@@ -1,7 +1,7 @@
 """The options that say how to read an input. `docs/data.md` explains them to users."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
@@ -51,6 +51,8 @@ class ReadOptions:
     model_numeric: bool = False  # Whether each label is a number to regress on.
     model_may_give_none: bool = False  # Then a blank label could be the right answer.
     warn_only: bool = False  # For `check`: report doubtful labels, and read on.
+    # For `score`: takes a malformed CSV row's line, problem and text or cells. Reading goes on.
+    set_aside: Callable[[int, str, str | list[str]], None] | None = None
     # The labels that the call's other inputs had. Copies of these options share the one set, so
     # that validation data is judged beside the training data.
     labels_read: set[str] | None = field(default=None, compare=False, repr=False)

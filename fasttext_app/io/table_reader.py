@@ -12,8 +12,10 @@ from fasttext_app.errors import ArgumentTypeError, UserError, option
 from fasttext_app.io.annotations import Export, export_of
 from fasttext_app.io.batch import Batch, no_labels, sized
 from fasttext_app.io.columns import (
+    TEXT_NAMES,
     column_error,
     find_column,
+    is_usual,
     label_columns,
     text_columns,
     unclear_columns,
@@ -22,6 +24,7 @@ from fasttext_app.io.label_cells import LabelReader
 from fasttext_app.io.label_columns import LabelColumns
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.table import Chunk, Column, Table, joined_text
+from fasttext_app.native import arrow
 
 log = logging.getLogger(__name__)
 
@@ -67,8 +70,11 @@ class TableReader:
             used = ()
 
         wanted = sorted(at for at in {*texts, *kept, *targets, weight, answer} if at is not None)
+        chunks = table.read(wanted)
+        if _has_rival(table, texts, reading):
+            chunks = (_blanks_as_absent(chunk, texts[0], wanted) for chunk in chunks)
         labeller = LabelColumns(self.labels, names, export)
-        for chunk in _with_text_fields(table.read(wanted), table, texts, reading):
+        for chunk in _with_text_fields(chunks, table, texts, reading):
             lines = chunk.lines
             origin = chunk.origin or table.origin
             cells = dict(zip(wanted, chunk.columns, strict=True))
@@ -89,6 +95,23 @@ class TableReader:
         if message not in self._said and not self.quiet:
             self._said.add(message)
             log.log(level, f"{origin}: {message}{detail}")
+
+
+def _has_rival(table: Table, texts: list[int], reading: ReadOptions) -> bool:
+    """Whether the user left the text's column open, and another could be it."""
+    others = [name for at, name in enumerate(table.names) if at not in texts]
+    has_other = any(is_usual(name, TEXT_NAMES) for name in others)
+    return has_other and len(texts) == 1 and not reading.text_column
+
+
+def _blanks_as_absent(chunk: Chunk, text: int, wanted: list[int]) -> Chunk:
+    """Most formats cannot leave a field out, so a text that is elsewhere leaves a blank or null."""
+    cells = chunk.columns[wanted.index(text)]
+    if isinstance(cells, list):
+        blank = np.array([cell is None or (isinstance(cell, str) and not cell) for cell in cells])
+    else:
+        blank = arrow.to_numpy(cells.is_null())
+    return chunk._replace(absent={text: blank}) if blank.any() else chunk
 
 
 def _with_text_fields(

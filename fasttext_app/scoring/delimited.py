@@ -1,7 +1,9 @@
 """Shards of CSV and TSV. They are written in UTF-8, with the delimiter that they came with."""
 
+import csv
+import io
 from collections.abc import Iterable, Iterator, Sequence
-from io import BufferedReader
+from dataclasses import replace
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -14,6 +16,8 @@ from fasttext_app.native import arrow
 from fasttext_app.scoring.shards import Rejection, Scores, ShardBatch, ShardCodec
 from fasttext_app.storage.compression import through_compression
 
+_Piece = tuple[Chunk, list[Rejection]]  # Some rows, and the malformed ones among them.
+
 
 class DelimitedCodec(ShardCodec):
     """Names may repeat, so a field is a column's name and then its position."""
@@ -25,9 +29,16 @@ class DelimitedCodec(ShardCodec):
     def _written(self) -> Sequence[Field]:
         return self._kept or self._columns
 
-    def _read(self, file: BufferedReader) -> Iterator[tuple[Chunk, int]]:
+    def _read(self, file: io.BufferedReader) -> Iterator[tuple[_Piece, int]]:
+        faults: list[Rejection] = []
+
+        def set_aside(line: int, problem: str, row: str | list[str]) -> None:
+            faults.append(
+                Rejection(line, problem, row if isinstance(row, str) else self._line(row))
+            )
+
         form = FORMATS[format_of(self.shard.name)]
-        table = form.read(file, self._origin, self.options.reading())
+        table = form.read(file, self._origin, replace(self.options.reading(), set_aside=set_aside))
         if not table.names:
             return
         self._delimiter = table.delimiter
@@ -36,17 +47,24 @@ class DelimitedCodec(ShardCodec):
         self._check_free({field[0]: 1 for field in self._written})
         last_line = 0
         for chunk in table.read(list(range(len(table.names)))):
-            if len(chunk.lines):
-                yield chunk, int(chunk.lines[-1]) - last_line
-                last_line = int(chunk.lines[-1])
+            lines = [last_line, *chunk.lines[-1:].tolist(), *(fault.line for fault in faults)]
+            yield (chunk, sorted(faults)), max(lines) - last_line
+            last_line = max(lines)
+            faults.clear()
 
-    def _parse(self, content: Chunk, first_line: int) -> tuple[ShardBatch, list[Rejection]]:
-        cells = dict(zip(self._columns, content.columns, strict=True))
+    def _line(self, cells: list[str]) -> str:
+        text = io.StringIO()
+        csv.writer(text, delimiter=self._delimiter).writerow(cells)
+        return text.getvalue().removesuffix("\r\n")
+
+    def _parse(self, content: _Piece, first_line: int) -> tuple[ShardBatch, list[Rejection]]:
+        chunk, faults = content
+        cells = dict(zip(self._columns, chunk.columns, strict=True))
         for name, value in self._partitions.items():
-            cells[name,] = [value or ""] * len(content.lines)
+            cells[name,] = [value or ""] * len(chunk.lines)
         columns = {field: arrow.strings(cells[field]) for field in {*self._texts, *self._written}}
-        texts = joined_text([columns[field] for field in self._texts], self._origin, content.lines)
-        return ShardBatch(self._batch(texts, content.lines), columns), []
+        texts = joined_text([columns[field] for field in self._texts], self._origin, chunk.lines)
+        return ShardBatch(self._batch(texts, chunk.lines), columns), faults
 
     def format(self, rows: ShardBatch, scores: Scores) -> memoryview:
         columns = {field: cells[: len(rows.batch)] for field, cells in rows.originals.items()}

@@ -373,3 +373,21 @@ def test_a_text_field_that_most_rows_lack_is_refused(tmp_path, options):
     with pytest.raises(UserError, match="no 'text' in 2 of its 3 rows, from line 2"):
         texts(path, **options)
     assert [text.strip() for text in texts(path, text_column=["text", "body"])] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.parquet"])
+def test_a_text_that_is_mostly_null_beside_another_is_refused(tmp_path, name):
+    def saved(frame):
+        content = {
+            "a.jsonl": frame.to_json(orient="records", lines=True),
+            "a.csv": frame.to_csv(index=False),
+            "a.parquet": frame.to_parquet(),
+        }
+        return written(tmp_path / name, content[name])
+
+    frame = pd.DataFrame({"id": [1, 2, 3], "text": ["a", None, None], "body": [None, "b", "c"]})
+    with pytest.raises(UserError, match="no 'text' in 2 of its 3 rows"):
+        texts(saved(frame))
+    assert [text.strip() for text in texts(saved(frame), text_column=["text", "body"])] == [*"abc"]
+    assert texts(saved(frame), text_column="text") == ["a", "", ""]
+    assert texts(saved(frame[["id", "text"]])) == ["a", "", ""]

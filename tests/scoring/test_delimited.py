@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import json
 
 import pytest
 
@@ -53,6 +54,20 @@ def test_faults_name_their_line(score, tmp_path):
     path.write_text(f"id,text\n1,{LATE}\n2,{LATE},extra\n")
     with pytest.raises(UserError, match=r"a\.csv, line 3: the row has 3 cells"):
         score(inputs=path)
+
+
+@pytest.mark.parametrize("block_bytes", [200, 2**20])
+@pytest.mark.parametrize(
+    "row", ["x,late,extra", 'x,"it is "late" now"', 'x,"never closed', 'x,"it is "late"\nnow"']
+)
+def test_a_malformed_row_is_set_aside_alone(score, tmp_path, out, monkeypatch, row, block_bytes):
+    monkeypatch.setattr("fasttext_app.io.streams.BATCH_BYTES", block_bytes)
+    good = "".join(f'{n},"{LATE}\n{BILL}"\n{n},{LATE}\n' for n in range(5))
+    (path := tmp_path / "a.csv").write_text(f"id,text\n{good}{row}\n{good}{row}\n")
+    assert score(inputs=path, on_error="skip").kept == 20
+    assert [cells[0] for cells in rows_of((out / "a.csv").read_text())[1:]] == [*"0011223344" * 2]
+    rejected = list(map(json.loads, (out / "_rejected/a.csv.jsonl").read_text().splitlines()))
+    assert [each["content"] for each in rejected] == [row, row] and rejected[0]["line"] == 17
 
 
 def test_the_command_takes_a_dialect(model_file, tmp_path, out):
