@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fasttext_app.evaluation.label_errors import ErrorCounts, LabelErrors
 from fasttext_app.evaluation.metrics import Curve, Reliability, is_correct
@@ -25,11 +26,19 @@ class DetailCounts:
         self._curves = Reliability(), Reliability(), Reliability()
         self._true_labels = self._answered = 0
 
-    def add(self, best: Ragged, ranked: Ragged, by_default: Ragged, true: Ragged) -> None:
+    def add(
+        self,
+        best: Ragged,
+        ranked: Ragged,
+        by_default: Ragged,
+        true: Ragged,
+        known: NDArray[np.bool_],
+    ) -> None:
         for curve, labels in zip(self._curves, (best, ranked), strict=False):
-            curve.add(weights_of(labels), is_correct(labels, true))
-        label_free = weights_of(best)[true.lengths() == 0]
-        self._curves[2].add(label_free, np.zeros(len(label_free), np.bool_))
+            curve.add(weights_of(labels), is_correct(labels, true), known.repeat(labels.lengths()))
+        label_free = true.lengths() == 0
+        none_right = np.zeros(label_free.sum(), np.bool_)
+        self._curves[2].add(weights_of(best)[label_free], none_right, known[label_free])
         self._true_labels += len(true.values)
         self._answered += int((by_default.lengths() > 0).sum())
 

@@ -86,7 +86,7 @@ class _Predictions(NamedTuple):
     best: Ragged
     by_default: Ragged  # What `predict` gives with no arguments.
     ranked: Ragged  # For a report, as many labels as the model may give.
-    unknown: int  # The texts in which the model knows nothing.
+    known: NDArray[np.bool_]  # Whether the model knows anything in each text.
 
 
 def _best(ranked: Ragged) -> Ragged:
@@ -120,7 +120,7 @@ class _Evaluator:
         by_default = self._default.rank(ids) if has_thresholds else emptied(best, ~known)
         most = self._model.task.max_labels if self._details else 1
         ranked = self._model.rank(ids, most, 0.0) if most > 1 else best
-        return _Predictions(at_k, best, by_default, ranked, int((~known).sum()))
+        return _Predictions(at_k, best, by_default, ranked, known)
 
     def add(self, batch: Batch | EncodedBatch, predictions: _Predictions) -> NDArray[np.bool_]:
         """Count the predictions, and say for each text whether the best answer is right."""
@@ -129,8 +129,8 @@ class _Evaluator:
         else:
             targets = batch.renumbered(self._numbers).targets
         true = true_labels(targets)
-        at_k, best, by_default, ranked, unknown = predictions
-        self._unknown += unknown
+        at_k, best, by_default, ranked, known = predictions
+        self._unknown += int((~known).sum())
         correct = is_correct(best, true)
         self._multi_label += multi_label_rows(targets)
         self._at_k.add(at_k, true)
@@ -139,12 +139,12 @@ class _Evaluator:
         self._label_free += int(label_free.sum())
         self._flagged += int((label_free & flagged).sum())
         self._flagged_at_k += int((label_free & (at_k.lengths() > 0)).sum())
-        self._reliability.add(weights_of(best), correct)
+        self._reliability.add(weights_of(best), correct, known)
         self._confusions.add(best.values, true, correct)
         if self._details:
             is_default = self._predictor.k == 1 and not self._predictor.threshold
             self._details.errors.add(batch, by_default if is_default else at_k, true)
-            self._details.add(best, ranked, by_default, true)
+            self._details.add(best, ranked, by_default, true, known)
         if isinstance(batch, Batch):
             self._keep_mistakes(batch, best, true, correct | (label_free & ~flagged))
         return np.where(label_free, ~flagged, correct & flagged)

@@ -49,6 +49,7 @@ class Curve(NamedTuple):
     thresholds: NDArray[np.float64]
     answers: NDArray[np.float64]
     correct: NDArray[np.float64]
+    total: int  # With those that no threshold gives, because the model knows nothing in the text.
 
     def at(self, threshold: float) -> tuple[float, float]:
         place = abs(self.thresholds - threshold).argmin()
@@ -252,11 +253,22 @@ class Reliability:
         self._bins = np.zeros((3, _BINS))  # Examples, right answers, summed probabilities.
         self._fine = np.zeros((2, len(_THRESHOLDS)))  # Examples, right answers.
 
-    def add(self, probabilities: NDArray[np.float32], correct: NDArray[np.bool_]) -> None:
+    def add(
+        self,
+        probabilities: NDArray[np.float32],
+        correct: NDArray[np.bool_],
+        known: NDArray[np.bool_] | None = None,
+    ) -> None:
+        """A label whose text is not `known` is never an answer, so it is on no curve."""
         bins = np.minimum((probabilities * _BINS).astype(int), _BINS - 1)
         fine = np.searchsorted(_THRESHOLDS.astype(np.float32), probabilities, side="right") - 1
         self._bins += [np.bincount(bins, each, _BINS) for each in (None, correct, probabilities)]
-        self._fine += [np.bincount(fine, each, len(_THRESHOLDS)) for each in (None, correct)]
+        right = correct if known is None else correct & known
+        self._fine += [np.bincount(fine, each, len(_THRESHOLDS)) for each in (known, right)]
+
+    @property
+    def total(self) -> int:
+        return int(self._bins[0].sum())
 
     def bins(self) -> list[ReliabilityBin]:
         """Those of equal width that have any examples."""
@@ -269,7 +281,8 @@ class Reliability:
         return share(float(abs(correct - totals).sum()), float(sizes.sum()))
 
     def curve(self) -> Curve:
-        return Curve(_THRESHOLDS[::-1], *self._fine[:, ::-1].cumsum(axis=1))
+        answers, correct = self._fine[:, ::-1].cumsum(axis=1)
+        return Curve(_THRESHOLDS[::-1], answers, correct, self.total)
 
     def precision_coverage(self, points: int = 100, min_examples: int = 1) -> list[CoveragePoint]:
         """From the surest answers to all of them, in about so many equal steps."""
@@ -278,7 +291,7 @@ class Reliability:
             return []
         answered, correct = self._fine[:, used].cumsum(axis=1)
         steps = (np.arange(1, points + 1) * answered[-1] / points).clip(min_examples, answered[-1])
-        curve = np.stack([_THRESHOLDS[used], answered / answered[-1], correct / answered], axis=1)
+        curve = np.stack([_THRESHOLDS[used], answered / self.total, correct / answered], axis=1)
         chosen = np.unique(np.searchsorted(answered, steps))
         return [CoveragePoint(*row) for row in curve[chosen].tolist()]
 

@@ -36,7 +36,7 @@ def confusions(evaluation: Evaluation, most: int) -> TextTable:
 
 
 def coverage(evaluation: Evaluation) -> TextTable:
-    """A few points of the curve, from every text down to half of them.
+    """A few points of the curve, from every text that can be answered down to half of all.
 
     If some texts have no label, the points are around the share that has one.
     """
@@ -44,10 +44,9 @@ def coverage(evaluation: Evaluation) -> TextTable:
     if evaluation.predicted and evaluation.predicted.label_free:
         labelled = 1 - evaluation.predicted.label_free / evaluation.examples
         coverages = [min(1, labelled * times) for times in (2, 1.5, 1, 0.75, 0.5, 0.25)]
-    reaching = (
-        [point for point in evaluation.precision_coverage if point.coverage >= coverage]
-        for coverage in coverages
-    )
+    curve = evaluation.precision_coverage
+    most = curve[-1].coverage if curve else 0
+    reaching = ([at for at in curve if at.coverage >= min(aim, most)] for aim in coverages)
     milestones = dict.fromkeys(points[0] for points in reaching if points)
     rows = [(at.coverage, at.precision, f"{at.threshold:.6f}") for at in milestones]
     return TextTable("Precision against coverage", ["coverage", "precision", "threshold"], rows)

@@ -64,7 +64,7 @@ def _table(
     with_threshold: bool = False,
 ) -> TextTable:
     """Of aims with the same threshold, only the highest is listed. `None` is out of reach."""
-    texts, label_free = details.best.answers[-1], details.label_free.answers[-1]
+    texts, label_free = details.best.total, details.label_free.total
     header = ["aim", FLAG, "coverage", "precision"]
     if with_recall:
         header.append("recall")
