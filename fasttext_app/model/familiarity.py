@@ -27,6 +27,10 @@ BAR = 100.0  # For a text with few ids it is lower: 1 + n².
 THIN_BAR = 3.0
 _WEAK_RATIO = 10
 _THIN_SHARE = 1 / 3  # Of the n-grams in training, those with a weak ratio.
+# So does a model of Korean. Hangul has thousands of syllables, so most of a word's n-grams are new.
+_HANGUL_SHARE = 0.01  # Of the commonest words.
+_COMMONEST_WORDS = 10_000
+_HANGUL_FIRST_BYTES = 0xEA, 0xED  # In UTF-8.
 
 _GENERAL_PUNCTUATION = [chr(point) for point in (*range(0x2010, 0x2028), *range(0x2030, 0x205F))]
 _PUNCTUATION = [
@@ -49,8 +53,8 @@ class Familiarity:
         self.word_scale = settings.oov_buckets / float(words.sum() or 1)
         self.ngram_scale = settings.buckets / float(ngrams.sum() or 1)
         weak = ngrams @ (ngrams < _WEAK_RATIO / self.ngram_scale)
-        is_thin = any(settings.char_ngrams or ()) and weak > _THIN_SHARE * ngrams.sum()
-        self.bar = THIN_BAR if is_thin else BAR
+        is_thin = weak > _THIN_SHARE * ngrams.sum() or _has_hangul(encoder)
+        self.bar = THIN_BAR if is_thin and any(settings.char_ngrams or ()) else BAR
         marks = _punctuation_ids(encoder)
         self.punctuation = marks[tfidf.rows_of(marks) >= 0]
         self.limits = np.array([self.word_scale, self.ngram_scale, self.bar], np.float32)
@@ -65,6 +69,13 @@ class Familiarity:
         slots = np.empty(4 * longest, np.int32)
         mark_known(ids.values, ids.offsets, *model, slots, known)
         return known
+
+
+def _has_hangul(encoder: Encoder) -> bool:
+    data, offsets = arrow.to_bytes(encoder.vocabulary.words[:_COMMONEST_WORDS])
+    firsts = data[offsets[:-1][np.diff(offsets) > 0]]
+    lowest, highest = _HANGUL_FIRST_BYTES
+    return bool(((firsts >= lowest) & (firsts <= highest)).sum() > _HANGUL_SHARE * len(firsts))
 
 
 def _punctuation_ids(encoder: Encoder) -> NDArray[np.int32]:
