@@ -246,7 +246,8 @@ def _trained(texts: list[str], labels: Any, sample_weight: Any, settings: Any) -
         raise UserError("X, y and sample_weight must have the same length.")
     table = pa.table({"text": pa.array(texts, from_pandas=True), "label": labels, "w": weights})
     weight_column = None if sample_weight is None else "w"
-    return api.train(table, weight_column=weight_column, labels_as_written=True, **settings)
+    are_classes = settings.get("loss") != "regression"  # Values are still checked for strays.
+    return api.train(table, weight_column=weight_column, labels_as_written=are_classes, **settings)
 
 
 def _texts(X: Any) -> list[str]:

@@ -33,6 +33,7 @@ class Batch:
     rejected: NDArray[np.bool_] | None = None  # The rows whose label an annotator said is wrong.
     from_lines: bool = False  # The rows were read as fastText's lines, for their labels.
     null_partition: bool = False  # The path says that the label is null, so all may be blank.
+    as_written: bool = False  # The user says that the values are right, however they look.
 
     def __len__(self) -> int:
         return len(self.texts)

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +50,7 @@ def labelled(batches: Iterable[Batch], reading: ReadOptions = _PLAIN) -> Iterato
             continue
         batch = batch if usable.all() else batch.select(usable)
         if values:
-            yield values.read(batch)
+            yield replace(values.read(batch), as_written=reading.labels_as_written)
         else:
             tally.add(batch)
             yield batch
@@ -62,7 +63,7 @@ def labelled(batches: Iterable[Batch], reading: ReadOptions = _PLAIN) -> Iterato
         log.warning(str(problem))
     counts.log_left_out()
     if not reading.model_labels and not reading.labels_read:  # A test split may lack any label.
-        editor.warn_of_unused_names()
+        editor.check_unused_names(tally.names)
         _log_empty_columns(reading, tally.names)
     if reading.labels_read is not None:
         reading.labels_read.update(tally.names)

@@ -1,6 +1,8 @@
 """Changes to labels that hold for every kind of input: splitting, skipping, and meaning none."""
 
+import difflib
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -9,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fasttext_app.errors import option
+from fasttext_app.errors import UserError, option
 from fasttext_app.io.batch import Batch, RowLabels, no_labels
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.spellings import match_key
@@ -18,6 +20,8 @@ from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX
 
 log = logging.getLogger(__name__)
+
+_MISSPELT_SIMILARITY = 0.75  # One wrong letter in four.
 
 
 class LabelEditor:
@@ -56,11 +60,26 @@ class LabelEditor:
         labels = RowLabels(without(batch.labels, removed), probabilities, says_none)
         return batch.with_labels(labels), skipped
 
-    def warn_of_unused_names(self) -> None:
-        """A name that no row has may be mistyped."""
+    def check_unused_names(self, labels: list[str]) -> None:
+        """Refuse a name that no row has if it looks like a misspelling of one of the `labels`."""
         for keyword, names in (("skip_label", self._skipped), ("none_label", self._none)):
             for key in sorted(names.keys() - self._met):
-                log.warning(f"No row has the label {names[key]!r}, which {option(keyword)} names.")
+                unused = f"No row has the label {names[key]!r}, which {option(keyword)} names."
+                meant = _misspelt(key, labels)
+                if meant and not self._reading.labels_as_written:
+                    raise UserError(
+                        f"{unused} If you mean {meant!r}, pass {option(**{keyword: meant})}. If "
+                        f"not, pass {option(labels_as_written=True)}."
+                    )
+                log.warning(unused)
+
+
+def _misspelt(name: str, labels: list[str]) -> str | None:
+    """The label that `name` nearly spells. One with other digits, such as `tier2`, is another."""
+    digits = re.findall(r"\d+", name)
+    alike = {label.casefold(): label for label in labels if re.findall(r"\d+", label) == digits}
+    nearest = difflib.get_close_matches(name.casefold(), alike, 1, _MISSPELT_SIMILARITY)
+    return alike[nearest[0]] if nearest else None
 
 
 def _key(name: str) -> str:

@@ -47,10 +47,12 @@ def read_values(data: DataSource, read: Callable[[DataSource], EncodedDataset]) 
     if isinstance(data, PreparedFolder):
         return _without_strays(read(data), lambda _: str(data.path))
     if isinstance(data, Iterator):
-        return _without_strays(read(map(extremes.noted, data)), extremes.place)
-    for batch in data:
-        extremes.noted(batch)
-    return _without_strays(read(data), extremes.place)
+        data = map(extremes.noted, data)
+    else:
+        for batch in data:
+            extremes.noted(batch)
+    dataset = read(data)
+    return dataset if extremes.as_written else _without_strays(dataset, extremes.place)
 
 
 class _Extremes:
@@ -59,8 +61,10 @@ class _Extremes:
     def __init__(self) -> None:
         self._lowest = (np.inf, "")
         self._highest = (-np.inf, "")
+        self.as_written = False
 
     def noted(self, batch: Batch) -> Batch:
+        self.as_written |= batch.as_written
         values = batch.probabilities
         if values is not None and len(values) == len(batch) > 0:
             counts = np.ones(len(batch), np.bool_) if batch.weights is None else batch.weights > 0
@@ -96,7 +100,7 @@ def _without_strays(dataset: EncodedDataset, place: Callable[[bool], str]) -> En
             raise UserError(
                 f"{found} {count:,} rows have such a value. If it stands for a missing value, "
                 f"remove those rows, or pass {option(skip_label=f'{extreme:.7g}')}. If it is true, "
-                "train on the values' ranks instead."
+                f"train on the raw data with {option(labels_as_written=True)}."
             )
         log.info(f"{found} Ignoring the {count:,} of {len(values):,} rows that have such a value.")
 

@@ -137,3 +137,13 @@ def test_doccanos_empty_list_is_a_blank(tmp_path):
         examples(path)
     assert examples(path, skip_empty=True) == [("t", ["a"])]
     assert examples(path, empty_means_none=True) == [("t", ["a"]), ("t", [])]
+
+
+@pytest.mark.parametrize("keyword", ["skip_label", "none_label"])
+@pytest.mark.parametrize("name", ["unkown", "Unknown"])
+def test_a_misspelt_name_is_refused(keyword, name):
+    labels = ["unknown", "tier1", "billing"]
+    with pytest.raises(UserError, match=f'If you mean .unknown., pass {keyword}="unknown"'):
+        read(labels, **{keyword: name})
+    assert len(read(labels, labels_as_written=True, **{keyword: name})[0]) == 3
+    assert len(read(labels, **{keyword: "tier2"})[0]) == 3

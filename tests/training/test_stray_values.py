@@ -81,3 +81,12 @@ def test_skewed_values_are_all_learned(prices, spread):
     )
     found = trained(texts, values).predict("superb w1 w2 w3").value
     assert found == pytest.approx(prices[-1], rel=0.25)
+
+
+def test_values_that_are_said_to_be_right_are_all_learned():
+    texts, grades = graded(600, 0)
+    votes = grades * 2 - 1  # The lowest is -1, which is also a code for a missing value.
+    with pytest.raises(UserError, match="labels_as_written=True"):
+        trained(texts, votes)
+    model = trained(texts, votes, labels_as_written=True)
+    assert model.evaluate(texts, votes).rmse < 0.3
