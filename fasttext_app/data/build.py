@@ -1,7 +1,7 @@
 """Text to a data set in two passes. The first finds the labels and words, and keeps the texts."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice, starmap
 from pathlib import Path
@@ -67,12 +67,14 @@ class DatasetBuilder:
         batches: Iterable[Batch],
         earlier: Encoder | None = None,
         public: pa.LargeStringArray | None = None,
+        earlier_labels: Sequence[str] = (),
     ) -> "DatasetBuilder":
         """Find the vocabulary, the labels, and any SentencePiece model that is not given.
 
         `earlier` is the encoder of a model that this is more text for. It fixes the settings, and
         any of its words that occurs is in the vocabulary, however rare it is here. `public` words,
-        such as a teacher's, do not come from these texts, so they are never hidden.
+        such as a teacher's, do not come from these texts, so they are never hidden. If that
+        model has `earlier_labels`, every row may be an example of none of them.
         """
         settings, pieces = self._config.features, None
         known: list[Vocabulary] = []
@@ -89,6 +91,12 @@ class DatasetBuilder:
         counter = TokenCounter(settings.max_words)
         needs_pieces = settings.tokenizer == "sentencepiece"
         self._read(batches, settings, LabelIndex(), None if needs_pieces else counter)
+        self.label_names = self.label_names or list(earlier_labels[:1])
+        if not self.label_names:
+            raise UserError(
+                f"No text in {self.origin} has a label. Check {option('label_column')}, or add "
+                "labelled rows."
+            )
         mostly_short = 2 * self._short_texts > self.examples
         settings = filled(settings, char_ngrams=(2, 5) if mostly_short else (0, 0))
         if needs_pieces:
@@ -175,11 +183,6 @@ class DatasetBuilder:
             self._short_texts += int((sizes < SHORT_TEXT_BYTES).sum())
             self._bytes += int(sizes.sum())
             self._keep(Texts(strings, labels, batch.weights), tokens, counter)
-        if not index.names:
-            raise UserError(
-                f"No text in {self.origin} has a label. Check {option('label_column')}, or add "
-                "labelled rows."
-            )
         self.label_names, self.label_counts = index.names, counts
 
     def _split(self, pieces: SentencePieceTokenizer, counter: TokenCounter | None) -> None:

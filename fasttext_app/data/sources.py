@@ -80,13 +80,15 @@ def read_dataset(
     budget: int = UNLIMITED,
     earlier: Encoder | None = None,
     public: pa.LargeStringArray | None = None,
+    earlier_labels: Sequence[str] = (),
 ) -> tuple[EncodedDataset, str]:
     """The data's own features and ids, in memory if they fit in `budget`, and what to call it.
 
-    `earlier` is the encoder of a model that this is more data for. `public` words are never hidden.
+    `earlier` and `earlier_labels` are those of a model that this is more data for. `public` words
+    are never hidden.
     """
     if not isinstance(data, PreparedFolder):
-        builder = DatasetBuilder(config, budget).fit(data, earlier, public)
+        builder = DatasetBuilder(config, budget).fit(data, earlier, public, earlier_labels)
         return replace(builder.build(), texts=texts_kept(data)), builder.origin
     if not earlier:
         check_features(config, data.encoder, data.path)
@@ -148,7 +150,7 @@ def check_trainable(dataset: EncodedDataset, origin: str, numeric: bool, known: 
             )
     elif not known and not counts.any():
         raise UserError(f"No text in {origin} has a label. Add labelled rows.")
-    elif known + np.count_nonzero(counts[known:]) + bool(stats.label_free) < 2:
+    elif not known and np.count_nonzero(counts) + bool(stats.label_free) < 2:
         raise UserError(
             f"Every example in {origin} has the one label "
             f"{dataset.label_names[counts.argmax()]!r}. A classifier needs at least two labels: "

@@ -78,7 +78,7 @@ def for_data(config: Config, features: Features, stats: DatasetStats) -> Trainin
             not stats.task.min_labels
         ):  # Fewer examples of each label, and more that annotators missed.
             lr = round(0.6 * lr, 2)
-    if stats.weight and not settings.margin:
+    if stats.label_weights.any() and not settings.margin:
         squares = class_weights(settings, stats) ** 2
         lr *= min(
             1, MAX_CLASS_WEIGHT_RMS / math.sqrt(np.average(squares, weights=stats.label_weights))
@@ -112,7 +112,7 @@ def _suits_relevance(bags: Bags, settings: Training, stats: DatasetStats) -> boo
 def class_weights(settings: Training, stats: DatasetStats) -> np.ndarray:
     """For each label, what its examples are multiplied by. Over the data they average 1."""
     totals = stats.label_weights
-    if settings.class_weights != "balanced":
+    if settings.class_weights != "balanced" or not totals.any():
         return np.ones(len(totals))
     shares = (totals[totals > 0].mean() / totals.clip(1e-30)).clip(max=MAX_CLASS_WEIGHT)
     return shares / np.average(shares, weights=totals)

@@ -57,6 +57,8 @@ _ONLY_MISTAKES = 0.2  # Accuracy on such data, as a share of the model's usual a
 _USUAL_WITH_NONE = 0.6  # A model that may give no label stores no accuracy, so this stands in.
 _FEW_CORRECTIONS = 100  # The mistakes that any model can learn with no other rows.
 _CORRECTIONS_SHARE = 0.05  # A larger model can learn this share of its earlier texts.
+_ONE_SIDED_SHARE = 0.01  # The same, for rows that all have a label or all have none.
+_ABSENT = 0.02  # A kind of row is absent if it has under this part of its earlier share.
 _FEW_TO_CALIBRATE = 0.25  # As a share of the examples that the model was calibrated on.
 _UNUSUAL = 3  # An accuracy this many standard errors above the model's usual one is no accident.
 _SEEN_GAIN = 0.4  # On rows that it has seen, a model avoids at least this share of its errors.
@@ -123,12 +125,15 @@ class WarmStart(Initializer):
     ) -> EncodedDataset:
         if isinstance(data, PreparedFolder):
             self._check_folder(data)
+        model = self._model
+        optional = [] if model.task.min_labels else model.labels
 
         def read(source: DataSource) -> EncodedDataset:
-            dataset, origin = read_dataset(source, config, budget, self._model.encoder, public)
+            dataset, origin = read_dataset(source, config, budget, model.encoder, public, optional)
             dataset = self._renumbered(dataset)
             check_trainable(dataset, origin, config.training.numeric, self._known)
             if not config.training.numeric:
+                self._check_both_sides(dataset, origin)
                 self._check_corrections(dataset, origin)
             return dataset
 
@@ -337,6 +342,26 @@ class WarmStart(Initializer):
         grows_tree = self._keeps_tree and len(dataset.label_names) > self._known
         is_small = len(dataset) < _FIXED_OUTPUT_BELOW * self._earlier_texts()
         return bool(self._known) and is_small and not grows_tree
+
+    def _check_both_sides(self, dataset: EncodedDataset, origin: str) -> None:
+        """Many rows that all have a label, or all have none, would move every text to their side."""
+        counts, texts = self._model.head.label_counts, self._earlier_texts()
+        if self._model.task.min_labels or counts is None or len(dataset.label_names) > self._known:
+            return
+        if len(dataset) <= max(_FEW_CORRECTIONS, _ONE_SIDED_SHARE * texts):
+            return
+        earlier_labelled = min(1.0, counts.sum() / max(texts, 1))
+        label_free = dataset.stats.label_free / len(dataset)
+        if 1 - label_free < _ABSENT * earlier_labelled:
+            kind, harm = "no label", "miss labels"
+        elif earlier_labelled < 0.5 and label_free < _ABSENT:
+            kind, harm = "a label", "give too many labels"
+        else:
+            return
+        raise UserError(
+            f"All or nearly all of the {len(dataset):,} rows in {origin} have {kind}, so "
+            f"{self._path} would learn to {harm}. Train on the earlier data and these rows together."
+        )
 
     def _check_corrections(self, dataset: EncodedDataset, origin: str) -> None:
         """Note whether the rows are mostly mistakes. Refuse those that would harm the model."""

@@ -111,3 +111,24 @@ def test_score_and_predict_write_no_label(moderator, tmp_path):
 
 def test_tune_keeps_the_thresholds():
     assert given_labels(fasttext_app.tune(*rows(300, 0), seconds=2)) == EXPECTED
+
+
+def test_a_model_continues_on_its_false_alarms_alone(moderator, tmp_path):
+    moderator.save(tmp_path / "old")
+    alarms = ["april fool day", "casino royale review"]
+    assert all(each.labels for each in moderator.predict(alarms))
+    model = fasttext_app.train(alarms, [[], []], init=tmp_path / "old")
+    assert not any(each.labels for each in model.predict(alarms))
+    assert model.labels == moderator.labels and given_labels(model) == EXPECTED
+
+
+@pytest.mark.parametrize(("own", "problem"), [([], "no label"), (["rude"], "a label")])
+def test_many_rows_of_one_side_are_refused(own, problem, tmp_path):
+    texts, labels = rows(600, 0)
+    rude = [[name for name in each if name == "rude"] for each in labels]
+    fasttext_app.train(texts, rude).save(tmp_path / "old")
+    side = [text for text, each in zip(texts, rude, strict=True) if each == own]
+    with pytest.raises(fasttext_app.UserError, match=f"have {problem}, so .* together"):
+        fasttext_app.train(side, [own] * len(side), init=tmp_path / "old")
+    model = fasttext_app.train(side[:9], [own] * 9, init=tmp_path / "old", margin=False)
+    assert given_labels(model) == [[], ["rude"], ["rude"]]
