@@ -147,9 +147,7 @@ def with_teacher(
     if rows and (numeric or isinstance(valid, float) or _classes(rows) > 1):
         return rows, valid, replace(job, teaching=distillation)
     examples, student = distillation.teach(rows, held, job)
-    if held is None and job.config.runtime.calibrate is None:
-        student = student.uncalibrated()  # The teacher's own labels cannot calibrate a model.
-    return examples, valid, student
+    return examples, valid, replace(student, teacher_labelled=pool is not None)
 
 
 def _kept(data: DataSource | None) -> Replay | None:

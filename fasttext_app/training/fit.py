@@ -53,7 +53,7 @@ def fit(
         dataset, validation = split(dataset, valid, job)
     has_validation = validation is not None and len(validation.dataset) >= MIN_EXAMPLES
     calibrates = should_calibrate(dataset, job, has_validation)
-    if calibrates and not has_validation and not folds:
+    if calibrates and not has_validation and not folds and not job.teacher_labelled:
         folds = plan_folds(dataset, job)
 
     # Teach.

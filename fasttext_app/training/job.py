@@ -52,6 +52,7 @@ class TrainingJob:
     teaching: Teaching | None = None
     teacher_name: str | None = None  # A student's job has this too.
     word_vectors: WordVectors | None = None
+    teacher_labelled: bool = False  # The data has only a teacher's labels, so folds prove nothing.
     readers: Readers = EVERYONE  # Who may read what the run writes.
     last_epoch: int | None = None  # End there, with the learning rates of the whole schedule.
     quiet: bool = False
@@ -64,6 +65,11 @@ class TrainingJob:
     def budget(self) -> int:
         """The bytes that data may take."""
         return room_for_data(self.config.runtime.memory)
+
+    @property
+    def has_pool(self) -> bool:
+        """Whether the model learns from texts that a teacher labelled."""
+        return self.teacher_labelled or bool(self.teaching and self.teaching.has_pool)
 
     @property
     def saved(self) -> RunRecord | None:

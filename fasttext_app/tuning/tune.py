@@ -117,7 +117,8 @@ class _Tuner:
         features = dataset.encoder.settings
         training = defaults.for_data(config, features, dataset.stats)
         self.metric = job.initializer.task(dataset.stats, training).metric(training)
-        self.calibrates = should_calibrate(dataset, job, has_validation=False)
+        has_true_labels = valid is not None or not job.teacher_labelled
+        self.calibrates = has_true_labels and should_calibrate(dataset, job, has_validation=False)
         self.fits: dict[str, Fit | None] = {}  # Of each trial that was the best so far.
         self._soft = dataset.stats.soft and valid is None
         self._highest_lr = 1.0 if training.numeric else 8.0

@@ -4,6 +4,7 @@ import json
 import math
 import pickle
 import random
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -53,6 +54,26 @@ def test_unknown_texts_are_still_ranked(model):
     assert labels_of(model, FOREIGN, k=1) == best
     scores = model.evaluate(FOREIGN, best)
     assert (scores.precision_at_k, scores.unknown_texts) == (1, len(FOREIGN))
+
+
+def test_coverage_counts_unknown_texts_as_unanswered(model, tmp_path):
+    texts, labels = TEXTS[:36] + FOREIGN, LABELS[:36] + [model.predict(FOREIGN[0], k=1).label] * 4
+    scores = model.evaluate(texts, labels, report=tmp_path / "report.html")
+    assert scores.precision_coverage[-1].coverage == 0.9
+    for point in scores.precision_coverage:
+        answers = model.predict(texts, threshold=point.threshold)
+        assert np.mean([bool(each.labels) for each in answers]) == point.coverage
+    assert re.search(r"none needed\D*90\.0%", (tmp_path / "report.html").read_text())
+
+
+def test_a_new_korean_word_is_known_by_one_of_its_ngrams():
+    chance = random.Random(0)
+    syllables = [chr(point) for point in chance.sample(range(0xAC00, 0xD7A4), 300)]
+    words = ["".join(chance.sample(syllables, 3)) for _ in range(600)]
+    korean = [" ".join([*chance.sample(words, 8), "그리고"]) for _ in TEXTS[:100]]
+    model = fasttext_app.train(TEXTS[:100] + korean, ["en"] * 100 + ["ko"] * 100)
+    new = ["".join(chance.sample(syllables, 3)) for _ in range(200)]
+    assert np.mean([each.label == "ko" for each in model.predict(new)]) > 0.8
 
 
 @pytest.mark.parametrize(
@@ -169,6 +190,17 @@ def test_data_with_at_most_one_label_a_row_gives_at_most_one():
     assert {len(each) for each in labels_of(some, TEXTS + mixed)} == {0, 1}
     assert max(map(len, labels_of(some, mixed, threshold=0.01))) == 1
     assert {len(each) for each in labels_of(fasttext_app.train(TRAIN, loss="ova"), mixed)} == {1}
+
+
+@pytest.mark.parametrize("kind", ["hs", "soft"])
+def test_thin_evidence_also_shrinks_a_tree_and_soft_targets(kind):
+    hard, soft = ["heads", "tails"], [{"heads": 0.99, "tails": 0.01}, {"tails": 1.0}]
+    data = TEXTS[:6], (soft if kind == "soft" else hard) * 3
+    settings = {"loss": "hs" if kind == "hs" else None, "epochs": 50}
+    raw = fasttext_app.train(*data, calibrate=False, **settings).probabilities(TEXTS[:6])
+    shrunk = fasttext_app.train(*data, **settings).probabilities(TEXTS[:6])
+    assert raw.max(axis=1).min() > 0.9 and shrunk.max() < 0.7
+    assert (raw.argmax(axis=1) == shrunk.argmax(axis=1)).all()
 
 
 @pytest.mark.parametrize("rows", [2, 6, 19, 24])

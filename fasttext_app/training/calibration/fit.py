@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES, CoveragePoint, Reliability
-from fasttext_app.losses import SIGMOID, SOFTMAX, loss_named
+from fasttext_app.losses import SIGMOID, SOFTMAX, TREE, loss_named
 from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.head import Floats, with_odds
 from fasttext_app.native.threads import ordered_map
@@ -23,6 +23,7 @@ _MAX_RANKED = 4000  # The texts whose scores are kept by rank, under a sampled s
 _BEST_RANKS, _RUNS, _ODDS_RANKS = 64, 128, 16
 _HALF_TRUSTED_ROWS = 40  # With no evidence, a model of so many rows has its scores halved.
 _MIN_FITTED = 8  # Fewer held-out examples are no evidence at all.
+_POOL_SCALE = 0.7  # A pool's targets are sharpened guesses, which make a student too sure.
 _FITS = {SOFTMAX: fit_temperature, SIGMOID: fit_platt}
 
 
@@ -92,6 +93,7 @@ def fit_calibration(
     *,
     points: int = 1000,
     keeps_scores: bool = False,
+    has_pool: bool = False,
 ) -> Fit:
     """Fit the probabilities, and the thresholds if the model's task has them.
 
@@ -100,9 +102,10 @@ def fit_calibration(
             any thresholds are 0.5, and there is no curve of precisions.
         points: The length of that curve.
         keeps_scores: Leave the probabilities as they are, since the model learned soft targets.
+        has_pool: The model learned from a teacher's labels, which are no evidence.
     """
     if sum(part.texts for part in parts) < MIN_EXAMPLES:
-        return _thin_fit(model, parts, keeps_scores)
+        return _thin_fit(model, parts, has_pool)
     held_out = _joined(parts)
     truth = held_out.truth
     if held_out.spans is None:
@@ -153,7 +156,7 @@ def _fit_by_rank(
     return scaling, odds, with_odds(shares, *odds) if odds else shares
 
 
-def _thin_fit(model: Classifier, parts: Sequence[HeldOutScores], keeps_scores: bool) -> Fit:
+def _thin_fit(model: Classifier, parts: Sequence[HeldOutScores], has_pool: bool) -> Fit:
     """The fewer rows the model has seen, the more its scores shrink. Held-out errors add to it.
 
     The scores are not shifted, so every text keeps the labels that it had at a threshold of 0.5.
@@ -161,11 +164,13 @@ def _thin_fit(model: Classifier, parts: Sequence[HeldOutScores], keeps_scores: b
     examples = sum(len(part.truth) for part in parts)
     thresholds = [0.5] * len(model.labels) if model.task.has_thresholds else []
     calibration = Calibration(examples, [], [], thresholds)
-    if keeps_scores or model.head.activation not in _FITS:
+    if model.head.activation not in (*_FITS, TREE):
         return Fit(None, calibration, model.labels)
     counts = model.head.label_counts
     rows = examples if counts is None else int(counts.sum())
     scale = (rows + 1) / (rows + 1 + _HALF_TRUSTED_ROWS)
+    if has_pool and not model.task.has_thresholds:
+        scale = min(scale, _POOL_SCALE)
     if sum(part.texts for part in parts) >= _MIN_FITTED and model.head.activation == SOFTMAX:
         scores, truth, _, spans = _joined(parts)
         scale = min(scale, fit_temperature(scores, truth, spans).scale)

@@ -81,7 +81,7 @@ class Assessor:
         if not self.calibrates:
             return None
         outputs = [part.outputs for part in parts if part.outputs]
-        fit = fit_calibration(self.model, outputs, keeps_scores=is_soft)
+        fit = fit_calibration(self.model, outputs, keeps_scores=is_soft, has_pool=self.job.has_pool)
         if fit.calibration.cuts and not self.job.quiet:
             log.info(f"Calibrated on {fit.calibration.examples:,} held-out examples.")
         return fit
