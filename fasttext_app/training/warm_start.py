@@ -344,7 +344,7 @@ class WarmStart(Initializer):
         return bool(self._known) and is_small and not grows_tree
 
     def _check_both_sides(self, dataset: EncodedDataset, origin: str) -> None:
-        """Many rows that all have a label, or all have none, would move every text to their side."""
+        """Many rows that all have a label, or all have none, would move every text their way."""
         counts, texts = self._model.head.label_counts, self._earlier_texts()
         if self._model.task.min_labels or counts is None or len(dataset.label_names) > self._known:
             return
@@ -360,7 +360,8 @@ class WarmStart(Initializer):
             return
         raise UserError(
             f"All or nearly all of the {len(dataset):,} rows in {origin} have {kind}, so "
-            f"{self._path} would learn to {harm}. Train on the earlier data and these rows together."
+            f"{self._path} would learn to {harm}. Train on the earlier data and these rows "
+            "together."
         )
 
     def _check_corrections(self, dataset: EncodedDataset, origin: str) -> None:
