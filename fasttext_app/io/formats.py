@@ -28,7 +28,7 @@ FORMATS = {
     "tsv": Format("tsv|tab", "delimited:read_tsv"),
     "jsonl": Format("jsonl|ndjson|json", "jsonl:read_json"),
     "parquet": Format("parquet|pq", "parquet:read_parquet", seeks=True),
-    "arrow": Format("arrows?|feather|ipc", "arrow_files:read_arrow", seeks=True),
+    "arrow": Format("arrows?|feather|ipc", "arrow_tables:read_arrow", seeks=True),
     "xlsx": Format("xlsx|xlsm|xls|ods", "sheets:read_workbook", seeks=True),
     "tfrecord": Format(r"tfrec(ords?)?(-\d+-of-\d+)?", "tfrecord:read_tfrecord"),
     "documents": Format(),

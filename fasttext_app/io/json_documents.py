@@ -191,7 +191,7 @@ def _columns(value: Row, names: Names) -> list[Row]:
 
 
 def _are_other_texts(items: Any) -> bool:
-    return isinstance(items, list) and _could_be_rows(items) and _are_texts(items)
+    return isinstance(items, list) and _could_be_rows(items) and are_texts(items)
 
 
 def _could_be_rows(items: list[Any]) -> bool:
@@ -295,10 +295,10 @@ def _lists_texts(rows: list[Row], key: str) -> bool:
     if set(map(type, cells)) != {list}:
         return False
     items = [item for cell in cells for item in cell[:SAMPLE_ROWS]]
-    return _are_texts(items, is_named_so=plain(key) in _EXAMPLE_LISTS)
+    return are_texts(items, is_named_so=plain(key) in _EXAMPLE_LISTS)
 
 
-def _are_texts(items: list[Any], is_named_so: bool = False) -> bool:
+def are_texts(items: list[Any], is_named_so: bool = False) -> bool:
     """Unlike tokens, most texts have several words."""
     texts = [_text_of(item) for item in items if item is not None]
     if set(map(type, texts)) != {str}:

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.json
 from numpy.typing import NDArray
 
-from fasttext_app.io.table import Field, column_at
+from fasttext_app.io.arrow_tables import column_at
+from fasttext_app.io.table import Field
 from fasttext_app.native import arrow
 
 _BEFORE_KEY = re.compile(r'[\s\ufeff]*[{,]\s*(?=")')

@@ -8,16 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from fasttext_app.errors import ArgumentTypeError, UserError, wrong_type
+from fasttext_app.io.arrow_tables import arrow_table
 from fasttext_app.io.batch import Batch, empty_batch, no_labels, sized
 from fasttext_app.io.options import ReadOptions
-from fasttext_app.io.table import (
-    ROWS_AT_ONCE,
-    Column,
-    Table,
-    arrow_table,
-    joined_text,
-    numbered,
-)
+from fasttext_app.io.table import ROWS_AT_ONCE, Column, Table, joined_text, numbered
 from fasttext_app.io.table_reader import TableReader
 
 _PLAIN = ReadOptions()

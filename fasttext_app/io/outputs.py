@@ -16,8 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fasttext_app.errors import UserError
+from fasttext_app.io.arrow_tables import with_leaf_types
 from fasttext_app.io.formats import format_of
-from fasttext_app.io.table import Column, strings_of, with_leaf_types
+from fasttext_app.io.table import Column, strings_of
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, weights_of
 

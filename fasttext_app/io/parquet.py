@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fasttext_app.errors import UserError
+from fasttext_app.io.arrow_tables import arrow_table, with_leaf_types
 from fasttext_app.io.options import ReadOptions
-from fasttext_app.io.table import ROWS_AT_ONCE, Table, arrow_table, with_leaf_types
+from fasttext_app.io.table import ROWS_AT_ONCE, Table
 
 _BATCH_BYTES = 2**22
 _GROWTH = 16  # A read takes at most this many times the rows that have been seen.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from fasttext_app.errors import ArgumentTypeError, UserError, option
 from fasttext_app.io.annotations import Export, export_of
@@ -20,6 +21,7 @@ from fasttext_app.io.columns import (
     text_columns,
     unclear_columns,
 )
+from fasttext_app.io.json_documents import are_texts
 from fasttext_app.io.label_cells import LabelReader
 from fasttext_app.io.label_columns import LabelColumns
 from fasttext_app.io.options import ReadOptions
@@ -89,12 +91,31 @@ class TableReader:
                 answers = None if answer is None else cells[answer]
                 with _naming_inner_fields(table, targets, "label_column"):
                     batch = labeller.attach(batch, [cells[at] for at in targets], answers)
+                if not (reading.labels_as_written or reading.model_labels or reading.model_numeric):
+                    _check_one_text_each(cells[texts[0]], batch)
             yield from sized(batch)
 
     def say(self, level: int, origin: str, message: str, detail: str = "") -> None:
         if message not in self._said and not self.quiet:
             self._said.add(message)
             log.log(level, f"{origin}: {message}{detail}")
+
+
+def _check_one_text_each(cells: Column, batch: Batch) -> None:
+    """Refuse a table with a row for each label, whose list of texts would be joined into one."""
+    if len(batch) < 2 or not isinstance(first := _as_python(cells[0]), list):
+        return
+    labels = batch.labels.flatten()
+    if len(batch) == len(labels) == len(labels.unique()) and first[1:] and are_texts(first):
+        raise UserError(
+            f"{batch.origin}, line {batch.lines[0]}: each label has one row, with a list of "
+            "texts. Give each text a row of its own, as pandas's explode does. If each list is "
+            f"one text, pass {option(labels_as_written=True)}."
+        )
+
+
+def _as_python(cell: object) -> object:
+    return cell.as_py() if isinstance(cell, pa.Scalar) else cell
 
 
 def _has_rival(table: Table, texts: list[int], reading: ReadOptions) -> bool:

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.errors import option
+from fasttext_app.io.arrow_tables import column_at, schema_fields
 from fasttext_app.io.parquet import ParquetReader, with_new_columns, write_parquet
-from fasttext_app.io.table import Field, column_at, joined_text, schema_fields
+from fasttext_app.io.table import Field, joined_text
 from fasttext_app.native import arrow
 from fasttext_app.scoring.shards import JobError, Rejection, Scores, ShardBatch, ShardCodec
 

@@ -111,6 +111,15 @@ def test_texts_and_labels_in_one_list_stay_in_pairs(tmp_path):
     assert examples(path, text_column="turns.text", label_column="turns.label") == PLAIN
 
 
+def test_a_table_with_a_list_of_texts_for_each_label_is_not_joined(tmp_path):
+    frame = pd.DataFrame(intents("intent", "utterances"))
+    path = written(tmp_path / "a.parquet", frame.to_parquet())
+    with pytest.raises(UserError, match=r"line 1: each label has one row.*explode"):
+        examples(path)
+    assert len(examples(path, labels_as_written=True)) == len(LABELS)
+    assert examples(written(path, frame.explode("utterances").to_parquet())) == PLAIN
+
+
 def test_labels_may_have_the_names_of_columns(tmp_path):
     groups = {"question": TEXTS[:6], "topic": TEXTS[6:]}
     found = examples(written(tmp_path / "a.json", json.dumps(groups)))
