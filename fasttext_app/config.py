@@ -17,13 +17,13 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from fasttext_app.errors import ArgumentTypeError, UserError, option
-from fasttext_app.losses import LOSSES
+from fasttext_app.errors import ArgumentTypeError, UserError
+from fasttext_app.native import MAX_THREADS
 from fasttext_app.storage.files import PathLike
+from fasttext_app.tasks.losses import LOSSES
 
 COMBINERS = ("sum", "mean", "sqrtn")
 MAX_CHAR_NGRAM = 16
-MAX_THREADS = 1024
 _PACKAGE = Path(__file__).resolve().parent
 # The recipes are in the repository's `configs/`, which the build copies into the package.
 RECIPES = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "configs"
@@ -240,11 +240,6 @@ class Training(_Checked):
     precision: str = _choice("float16", "float16", "float32")
     """How tables are stored. Training is in 32 bits."""
 
-    @property
-    def numeric(self) -> bool:
-        """Whether the model learns a number, not labels."""
-        return self.loss is not None and LOSSES[self.loss].numeric
-
     @classmethod
     def from_stored(cls, values: Mapping[str, Any]) -> "Training":
         """Files written before `relevance` existed were trained without it."""
@@ -371,20 +366,8 @@ def _build(values: Mapping[str, Any]) -> Config:
             "With init = uniform the output starts at zero, so output_lr_scale must not be 0."
         )
     loss = LOSSES.get(values.get("loss", ""))
-    if values.get("margin") is True and loss and not loss.margin:
-        names = " and ".join(name for name, entry in LOSSES.items() if entry.margin)
-        raise UserError(f"margin works with the {names} losses only. Leave it out.")
-    if (
-        loss
-        and loss.numeric
-        and (
-            values.get("class_weights") == "balanced" or values.get("metric") not in (None, "auto")
-        )
-    ):
-        raise UserError(
-            f"A regression has no classes. Leave out {option('class_weights')} and "
-            f"{option('metric')}."
-        )
+    if loss:
+        loss.check(values)
     if loss and loss.batched and values.get("optimizer") == "sgd":
         raise UserError(f"The {loss.name} loss learns by adagrad only. Leave out optimizer.")
     return Config(features, bags, training, runtime, path, frozenset(values))  # type: ignore[arg-type]

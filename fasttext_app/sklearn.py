@@ -16,7 +16,7 @@ from fasttext_app.errors import UserError, checked, require
 from fasttext_app.model.predictor import Predictor
 from fasttext_app.ragged import concatenate, row_numbers
 from fasttext_app.storage.files import PathLike
-from fasttext_app.tasks import MULTI_LABEL
+from fasttext_app.tasks.classification import MULTI_LABEL
 
 require("sklearn", "FastTextClassifier", extra="sklearn")
 
@@ -165,9 +165,14 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
         thresholds, they are those that reach 0.5.
         """
         check_is_fitted(self)
-        if not self.multilabel_:
-            return self.classes_[self.predict_proba(X).argmax(axis=1)]
         model = self.model_._classifier
+        if not self.multilabel_:
+            classes = [
+                name for name, at in zip(model.labels, self._columns, strict=True) if at >= 0
+            ]
+            among = classes if len(classes) < len(model.labels) else ()
+            best = _answers(self.model_, Predictor(model, k=1, labels=among), X, self.threads)
+            return self.classes_[self._columns[best.values]]
         lacks_thresholds = model.task.has_thresholds and model.thresholds is None
         predictor = Predictor(model, threshold=0.5 if lacks_thresholds else None)
         given = concatenate(list(self.model_._map(predictor.predict, _texts(X), self.threads, {})))
@@ -225,19 +230,22 @@ class FastTextRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> NDArray[np.float64]:
         """A number for each text in `X`. A blank one gets that of a text with no known word."""
         check_is_fitted(self)
-        model = self.model_._classifier
-        values = self.model_._map(
-            lambda batch: model.scores(model.encoder.encode(batch.texts)),
-            _texts(X),
-            self.threads,
-            {},
-        )
-        return np.concatenate(list(values))[:, 0].astype(np.float64)
+        predictor = Predictor(self.model_._classifier)
+        return _answers(self.model_, predictor, X, self.threads).numbers.astype(np.float64)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
+
+
+def _answers(model: api.Model, predictor: Predictor, X: Any, threads: int | None) -> Any:
+    """scikit-learn needs an answer for every text, so a blank one gets that of no words."""
+    encoder = predictor.model.encoder
+    parts = model._map(
+        lambda batch: predictor.rank(encoder.encode(batch.texts)), _texts(X), threads, {}
+    )
+    return predictor.model.task.targets.concatenate(list(parts))
 
 
 def _trained(texts: list[str], labels: Any, sample_weight: Any, settings: Any) -> api.Model:

@@ -143,6 +143,5 @@ def examples_for(model: "Classifier", keywords: Mapping[str, Any]) -> ReadOption
     return replace(
         reading,
         model_labels=frozenset(model.labels),
-        model_numeric=model.task.numeric,
-        model_may_give_none=not model.task.numeric and not model.task.min_labels,
+        task=model.task,
     )

@@ -29,6 +29,9 @@ from fasttext_app.model.loading import load_classifier
 from fasttext_app.storage.downloads import shown
 from fasttext_app.storage.files import PathLike
 from fasttext_app.storage.outputs import REPORT, TUNED_SETTINGS, check_outputs, readers_of
+from fasttext_app.tasks.choice import default_task, implied_loss, task_of_loss
+from fasttext_app.tasks.classification import SINGLE_LABEL
+from fasttext_app.tasks.task import Task
 
 if TYPE_CHECKING:
     from fasttext_app.data.sources import DataSource
@@ -93,8 +96,8 @@ def train(
     check_outputs([page], [*inputs, config, teacher])
     REPORT.check(page)
     earlier = load_classifier(start, verify) if start else None
-    known = (earlier.text_columns, earlier.labels, earlier.task.numeric) if earlier else ()
-    reading, chosen = _options(keywords, config, *known or ((), (), _holds_values(data, labels)))
+    known = (earlier.text_columns, earlier.labels, earlier.task) if earlier else ()
+    reading, chosen = _options(keywords, config, *known or ((), (), _task_of_folder(data, labels)))
     source = None if data is None and teacher else source_of(data, labels, reading)
     validation = _validation(valid, reading)
     if validation is None and (refit or report):
@@ -161,7 +164,7 @@ def tune(
     )
     check_outputs([winner], [*inputs, config, teacher])
     TUNED_SETTINGS.check(winner)
-    reading, chosen = _options(settings, config, numeric=_holds_values(data, labels))
+    reading, chosen = _options(settings, config, task=_task_of_folder(data, labels))
     source = None if data is None and teacher else source_of(data, labels, reading)
     validation = _validation(valid, reading)
     check_runtime(chosen.runtime, chosen.training)
@@ -208,17 +211,18 @@ def prepare(
         raise UserError(f"Give {option('like')} or {option('init')}, not both.")
     if like and Path(like).resolve() == folder.resolve():
         raise UserError(f"{out} is also the folder to be like, and would be lost. Name another.")
-    encoder, names, columns, numeric = None, [], tuple[str, ...](), False
+    encoder, names, columns = None, [], tuple[str, ...]()
+    task: Task = SINGLE_LABEL
     if like and is_prepared(Path(like)):
         other = read_manifest(Path(like))
         encoder, names, columns = other.encoder, other.label_names, other.text_columns
-        numeric = other.numeric
+        task = default_task(other.targets)
     elif origin := like or init:
         model = load_classifier(origin)
         encoder, names, columns = model.encoder, model.labels, model.text_columns
-        numeric = model.task.numeric
-    reading, chosen = _options(settings, config, columns, names, numeric)
-    if chosen.training.numeric != numeric:  # The other's labels are of no use.
+        task = model.task
+    reading, chosen = _options(settings, config, columns, names, task)
+    if reading.task.targets is not task.targets:  # The other's labels are of no use.
         names = []
     if reading.weight_column is not None:
         raise UserError("A prepared folder holds no example weights. Train on the raw data.")
@@ -253,8 +257,9 @@ def check(
 
     reading, chosen = _options(settings, config)
     reading = replace(reading, warn_only=True)  # Finding faults is this job's purpose.
-    if chosen.training.numeric:
-        raise UserError("check looks for wrong labels, and a regression has none. Leave out loss.")
+    reading.task.require_labels(
+        "check looks for wrong labels, and a regression has none. Leave out loss."
+    )
     if isinstance(source := source_of(data, labels, reading), PreparedFolder):
         raise UserError(
             f"{source.path} is a prepared folder, which has no texts. Give the raw data."
@@ -268,21 +273,22 @@ def _options(
     config: PathLike | None,
     columns: Sequence[str] = (),
     labels: Sequence[str] = (),
-    numeric: bool = False,
+    task: Task = SINGLE_LABEL,
 ) -> tuple[ReadOptions, Config]:
-    """The last three describe an earlier model or folder. If it is `numeric`, so is the default."""
+    """The last three describe an earlier model or folder. Its task is the default."""
     reading = ReadOptions.take_from(settings := dict(keywords))
     chosen = Config.load(config, **settings)
-    if numeric and chosen.training.loss is None:
-        chosen = chosen.changed(loss="regression")
+    if chosen.training.loss is None and implied_loss(task):
+        chosen = chosen.changed(loss=implied_loss(task))
     reading = replace(reading, model_columns=columns, model_labels=frozenset(labels))
-    return replace(reading, model_numeric=chosen.training.numeric), chosen
+    return replace(reading, task=task_of_loss(chosen.training.loss)), chosen
 
 
-def _holds_values(data: Data, labels: Any) -> bool:
-    from fasttext_app.data.prepared import holds_values
+def _task_of_folder(data: Data, labels: Any) -> Task:
+    from fasttext_app.data.prepared import folder_task
 
-    return any(map(holds_values, filter(os.path.isdir, input_paths(data, labels, {})[:1])))
+    folders = filter(os.path.isdir, input_paths(data, labels, {})[:1])
+    return next(map(folder_task, folders), SINGLE_LABEL)
 
 
 def _validation(valid: Any, reading: ReadOptions) -> "DataSource | float | None":

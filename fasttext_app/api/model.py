@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, BinaryIO, Unpack, overload
 
@@ -34,6 +34,8 @@ from fasttext_app.model.predictor import Predictor
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.storage.files import InMemory, PathLike
 from fasttext_app.storage.outputs import REPORT, check_outputs, readers_of
+from fasttext_app.tasks.regression import ValuePrediction
+from fasttext_app.tasks.task import Prediction
 
 if TYPE_CHECKING:  # What prediction does not need is imported late, to start sooner.
     from fasttext_app.evaluation.explain import Explanation
@@ -42,40 +44,7 @@ if TYPE_CHECKING:  # What prediction does not need is imported late, to start so
 Labels = str | float | Sequence[str | float] | None
 
 
-@dataclass(frozen=True)
-class Prediction:
-    """One text's labels and their probabilities, likeliest first. There may be none."""
-
-    labels: list[str]
-    probabilities: list[float]
-
-    @property
-    def value(self) -> float | None:
-        """A regression's number. It is `None` for a classifier, and for a blank text."""
-        return None
-
-    @property
-    def label(self) -> str | None:
-        """The best label, or `None` if the text got none."""
-        return self.labels[0] if self.labels else None
-
-    @property
-    def probability(self) -> float | None:
-        """The best label's probability, or `None` if the text got no label."""
-        return self.probabilities[0] if self.probabilities else None
-
-
-@dataclass(frozen=True)
-class _ValuePrediction(Prediction):
-    value: float | None = None
-
-    @classmethod
-    def of(cls, _: list[str], values: list[float]) -> "_ValuePrediction":
-        """With the shortest decimals that give the same 32 bits."""
-        return cls([], [], float(str(np.float32(values[0]))) if values else None)
-
-    def __repr__(self) -> str:
-        return f"Prediction(value={self.value})"
+_ValuePrediction = ValuePrediction  # Its name in the pickles of 0.1.0.
 
 
 class Model:
@@ -91,7 +60,7 @@ class Model:
     @property
     def labels(self) -> list[str]:
         """The labels, commonest first. A regression has none."""
-        return [] if self._classifier.task.numeric else list(self._classifier.labels)
+        return self._classifier.task.labels(self._classifier.labels)
 
     @overload
     def predict(  # type: ignore[overload-overlap]  # A string is also an iterable.
@@ -147,20 +116,16 @@ class Model:
             >>> model.predict("I was charged twice").label
             'billing'
         """
-        classifier, predictions = self._classifier, []
+        classifier = self._classifier
         among = (
             () if label is None else [str(n) for n in listed("label", label, str | Real, "labels")]
         )
         predictor = Predictor(classifier, k, threshold, precision, among)
-        make = _ValuePrediction.of if classifier.task.numeric else Prediction
         if isinstance(texts, str) and not reading:
-            best, values = predictor.predict_one(texts)
-            return make([classifier.labels[number] for number in best], values)
-        for ranked in self._map(predictor.predict, texts, threads, reading):
-            names = [classifier.labels[number] for number in ranked.values.tolist()]
-            values, bounds = ranked.weights.tolist(), ranked.offsets.tolist()
-            spans = map(slice, bounds, bounds[1:])
-            predictions += [make(names[span], values[span]) for span in spans]
+            return predictor.predict_one(texts)
+        predictions = []
+        for answers in self._map(predictor.predict, texts, threads, reading):
+            predictions += classifier.task.predictions(answers, classifier.labels)
         return predictions[0] if isinstance(texts, str) else predictions
 
     def probabilities(
@@ -172,8 +137,9 @@ class Model:
             >>> model.probabilities(["refund please", "cannot log in"]).argmax(axis=1)
         """
         model = self._classifier
-        if model.task.numeric:
-            raise UserError("A regression has no probabilities. Use predict, and read `value`.")
+        model.task.require_labels(
+            "A regression has no probabilities. Use predict, and read `value`."
+        )
 
         def of_batch(batch: Batch) -> NDArray[np.float32]:
             return model.probabilities(model.encoder.encode(batch.texts))
@@ -325,7 +291,7 @@ class Model:
 
     def __repr__(self) -> str:
         training = self._classifier.training
-        labels = "" if training.numeric else f"{len(self.labels)} labels, "
+        labels = f"{len(self.labels)} labels, " if self.labels else ""
         return f"<Model: {labels}dim {training.dim}, {training.loss}>"
 
 

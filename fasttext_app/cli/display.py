@@ -23,20 +23,15 @@ _FOR, _AGAINST = (194, 157, 120, 46), (224, 217, 210, 203)  # Of 256 colours, fr
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
-    figures = evaluation.headline()
-    if evaluation.mae is None:
-        figures["ECE"] = evaluation.expected_calibration_error
+    figures = evaluation.overall()
     width = max(10, *(len(name) + 2 for name in figures))
     print(f"{'examples':<{width}}{evaluation.examples}")
     for name, value in figures.items():
         print(f"{name:<{width}}{tables.written(value)}")
-    if unknown := evaluation.unknown_texts:
-        print(f"\nTexts in which the model knows nothing, so predict gives no label: {unknown:,}")
+    for note in evaluation.notes():
+        print(f"\n{note}")
     for table in (
-        tables.fitted(evaluation),
-        tables.labels(evaluation, _ROWS),
-        tables.confusions(evaluation, _ROWS),
-        tables.coverage(evaluation),
+        *tables.breakdown(evaluation, _ROWS),
         *tables.comparison(evaluation, _ROWS),
     ):
         if table.rows:

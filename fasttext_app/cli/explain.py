@@ -25,8 +25,8 @@ def explain(
     from fasttext_app.model.loading import load_classifier
 
     classifier = load_classifier(model, verify, clean=clean)
-    if text is None and classifier.task.numeric:
-        label = label or classifier.labels[0]  # The words that raise the value.
+    if text is None and len(classifier.labels) == 1:
+        label = label or classifier.labels[0]  # There is no other output to choose.
     if text is None and label is None:
         raise UserError("Say what to explain: --text, --label or both.")
     with console.results(None):

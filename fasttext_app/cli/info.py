@@ -21,7 +21,9 @@ def info(
         return
     labels = details["labels"]
     names = ", ".join(labels if len(labels) <= _LABELS_SHOWN else [*labels[:_LABELS_SHOWN], "…"])
-    output = "a number" if details["task"] == "regression" else "only vectors"
+    from fasttext_app.tasks.choice import TASKS
+
+    output = TASKS[details["task"]].gives
     rows = {
         "size": f"{model.stat().st_size / 1e6:.1f} MB",
         "labels": f"{len(labels):,}: {names}" if labels else f"none: it gives {output}",

@@ -19,7 +19,7 @@ from fasttext_app.errors import UserError
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.fasttext.codec import CENTROIDS, ModelFile
 from fasttext_app.model.fasttext.convert import to_classifier
-from fasttext_app.model.predictor import check_ranking
+from fasttext_app.tasks.classification import check_ranking
 from fasttext_app.training.callbacks import Observer
 from fasttext_app.tuning.search import GiveUp, NoTime, Outcome, Settings, search
 

@@ -20,11 +20,11 @@ from fasttext_app.io.batch import Batch, no_labels, sized
 from fasttext_app.io.table import ROWS_AT_ONCE, joined_text
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.head import NUDGE
-from fasttext_app.model.predictor import check_ranking
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import Ragged, emptied, take, weights_of
 from fasttext_app.storage.files import PathLike
+from fasttext_app.tasks.classification import check_ranking
 
 _FEW_TEXTS = 32  # Up to this many are quicker one at a time than as a batch.
 

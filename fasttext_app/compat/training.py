@@ -2,7 +2,6 @@
 
 from collections import deque
 from dataclasses import dataclass, replace
-from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,6 @@ from fasttext_app.data.dataset import EncodedDataset, Segment
 from fasttext_app.engines.interface import State
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import Encoder
-from fasttext_app.features.labels import distinct
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.features.tokens import as_tokens, keys_of
 from fasttext_app.features.vocabulary import TokenCounter, Vocabulary
@@ -28,6 +26,7 @@ from fasttext_app.native import arrow
 from fasttext_app.native.memory import check_memory
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import compress
+from fasttext_app.tasks.targets import Labels, distinct
 from fasttext_app.training.callbacks import Observer
 from fasttext_app.training.fit import fit
 from fasttext_app.training.initialization import Initializer
@@ -155,11 +154,12 @@ def _encode(
         ids = examples.ids(encoder)
         if kept_ids is not None:
             ids = compress(ids, has_row[ids.values] > 0)
-        return EncodedBatch(ids, distinct(examples.labels)).select(examples.labels.lengths() > 0)
+        targets = Labels(distinct(examples.labels))
+        return EncodedBatch(ids, targets).select(targets.lengths() > 0)
 
     queue = (blocks.popleft() for _ in range(len(blocks)))
     batches = list(ordered_map(encode, queue, arguments.threads))
     _, names = split_prefix(labels.names)
-    stats = reduce(DatasetStats.plus, map(DatasetStats.of, batches), DatasetStats.empty(len(names)))
+    stats = DatasetStats.of_all(batches, len(names))
     segments = [Segment.in_memory(batch) for batch in batches]
     return EncodedDataset(encoder, names, segments, False, has_row, stats, 0)

@@ -1,21 +1,23 @@
 """`EncodedBatch`, the form in which examples pass from step to step, and its statistics."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.features.encoder import COLUMNS
-from fasttext_app.features.labels import distinct
-from fasttext_app.ragged import Ragged, concatenate, row_numbers, row_range, select, weights_of
-from fasttext_app.tasks import Task, label_free_rows, multi_label_rows, task_of_data
+from fasttext_app.ragged import Ragged, concatenate, row_range, select, weights_of
+from fasttext_app.tasks.statistics import LabelStats, TargetStats
+from fasttext_app.tasks.targets import Labels, Targets
 
 
 @dataclass(frozen=True)
 class EncodedBatch:
     ids: Ragged  # `COLUMNS` rows a text. Any weights are counts: see `features/counted_ids.py`.
-    targets: Ragged  # Each text's label numbers. Any weights are their probabilities.
+    targets: Targets
     sample_weight: NDArray[np.float32] | None = None
 
     @classmethod
@@ -23,19 +25,24 @@ class EncodedBatch:
         weighted = any(batch.sample_weight is not None for batch in batches)
         return cls(
             concatenate([batch.ids for batch in batches]),
-            concatenate([batch.targets for batch in batches]),
+            batches[0].targets.concatenate([batch.targets for batch in batches]),
             np.concatenate([batch.weights() for batch in batches]) if weighted else None,
         )
 
     def __len__(self) -> int:
         return len(self.targets)
 
+    @property
+    def labels(self) -> Labels:
+        """The targets, for code that only classifiers reach."""
+        return cast(Labels, self.targets)
+
     def weights(self) -> NDArray[np.float32]:
         return np.ones(len(self), np.float32) if self.sample_weight is None else self.sample_weight
 
     def size(self) -> int:
         """Its ids and the probabilities other than 1, which take about as much memory each."""
-        return len(self.ids.values) + int(np.count_nonzero(weights_of(self.targets) != 1))
+        return len(self.ids.values) + int(np.count_nonzero(weights_of(self.targets.dense()) != 1))
 
     def slice(self, start: int, stop: int) -> "EncodedBatch":
         """It shares this batch's memory. The bounds may lie outside the batch."""
@@ -44,19 +51,18 @@ class EncodedBatch:
         start = max(start, 0)
         weights = None if self.sample_weight is None else self.sample_weight[start:stop]
         ids = row_range(self.ids, COLUMNS * start, COLUMNS * stop)
-        return EncodedBatch(ids, row_range(self.targets, start, stop), weights)
+        return EncodedBatch(ids, self.targets.slice(start, stop), weights)
 
     def select(self, chosen: NDArray[np.bool_]) -> "EncodedBatch":
         if chosen.all():
             return self
         weights = None if self.sample_weight is None else self.sample_weight[chosen]
         ids = select(self.ids, chosen.repeat(COLUMNS))
-        return EncodedBatch(ids, select(self.targets, chosen), weights)
+        return EncodedBatch(ids, self.targets.select(chosen), weights)
 
     def renumbered(self, numbers: np.ndarray) -> "EncodedBatch":
         """With `numbers[label]` in place of each label."""
-        targets = Ragged(numbers[self.targets.values], self.targets.offsets, self.targets.weights)
-        return replace(self, targets=distinct(targets))
+        return replace(self, targets=self.targets.renumbered(numbers))
 
     def fingerprints(self) -> NDArray[np.uint32]:
         """For each text, (1 + the sum of its ids) × (1 + the sum of its labels), modulo 2**32.
@@ -68,11 +74,12 @@ class EncodedBatch:
         if self.ids.weights is not None:
             ids = ids * self.ids.weights.astype(np.uint32)
         marks = _sums(ids, self.ids.offsets[::COLUMNS])
-        labels = self.targets.values.view(np.uint32)
-        if self.targets.weights is not None:
-            below_one = np.float32(1).view(np.uint32) - self.targets.weights.view(np.uint32)
+        targets = self.targets.dense()
+        labels = targets.values.view(np.uint32)
+        if targets.weights is not None:
+            below_one = np.float32(1).view(np.uint32) - targets.weights.view(np.uint32)
             labels = labels + (2 * labels + 1) * (below_one % np.uint32(1_000_003))
-        marks *= _sums(labels, self.targets.offsets)
+        marks *= _sums(labels, targets.offsets)
         if self.sample_weight is not None:
             marks *= self.sample_weight.view(np.uint32) % np.uint32(1_000_003) + np.uint32(1)
         return marks
@@ -92,87 +99,62 @@ class DatasetStats:
     """What training must know of a data set before it reads the examples."""
 
     examples: int
-    multi_label: int  # The examples with several labels.
     ids: int  # As `EncodedBatch.size` counts them.
     weight: float  # Of all the examples.
-    label_totals: np.ndarray  # The sum of each label's probabilities.
-    label_weights: np.ndarray  # The same, with each example's weight multiplied in.
-    soft: bool = False  # Whether any probability lies between 0 and 1.
-    label_free: int = 0  # The examples that have no label.
-    squares: float = 0.0  # The weighted sum of the squared probabilities, or a regression's values.
+    targets: TargetStats
     weighted: bool = False  # Whether the examples have weights of their own.
 
     @classmethod
     def of(cls, batch: EncodedBatch) -> "DatasetStats":
-        targets, weights = batch.targets, batch.weights()
-        weighted = weights[row_numbers(targets)].astype(np.float64) * weights_of(targets)
+        weights = batch.weights()
         return cls(
             len(batch),
-            multi_label_rows(targets),
             batch.size(),
             float(weights.sum(dtype=np.float64)),
-            np.bincount(targets.values, weights_of(targets)),
-            np.bincount(targets.values, weighted),
-            targets.weights is not None and bool((targets.weights % 1).any()),
-            label_free_rows(targets),
-            float((weighted * weights_of(targets)).sum()),
+            batch.targets.stats(weights),
             batch.sample_weight is not None,
         )
 
     @classmethod
-    def empty(cls, label_count: int = 0) -> "DatasetStats":
-        return cls(0, 0, 0, 0.0, np.zeros(label_count), np.zeros(label_count))
+    def empty(cls) -> "DatasetStats":
+        """It can be added to the statistics of any type of target."""
+        return cls(0, 0, 0.0, LabelStats(0, np.zeros(0), np.zeros(0)))
+
+    @classmethod
+    def of_all(cls, batches: Iterable[EncodedBatch], label_count: int) -> "DatasetStats":
+        return reduce(cls.plus, map(cls.of, batches), cls.empty()).padded(label_count)
 
     @property
     def label_counts(self) -> NDArray[np.int64]:
-        """The totals, rounded. A label that has any probability counts at least once."""
-        totals = self.label_totals.clip(max=self.examples)
-        return np.maximum(totals.round(), totals > 1e-6).astype(np.int64)
+        """For each of the model's outputs, the examples that it learns from."""
+        return self.targets.output_counts
 
     @property
-    def mean_and_deviation(self) -> tuple[float, float]:
-        """Of a regression's values. They are rounded, so the order of the sums does not show."""
-        mean, squares = (
-            each / (self.weight or 1) for each in (self.label_weights[0], self.squares)
-        )
-        variance = squares - mean**2 if squares - mean**2 > 1e-13 * squares else 0.0
-        return float(np.float32(mean)), float(f"{variance**0.5:.3g}")
-
-    @property
-    def task(self) -> Task:
-        return task_of_data(
-            self.examples, self.multi_label, self.label_free, len(self.label_totals)
-        )
+    def soft(self) -> bool:
+        return self.targets.soft
 
     def plus(self, other: "DatasetStats", sign: int = 1) -> "DatasetStats":
-        """A label that only one of the two has met counts as 0 in the other."""
+        if not other.examples:
+            return self
+        if not self.examples:
+            return other
         return DatasetStats(
             self.examples + sign * other.examples,
-            self.multi_label + sign * other.multi_label,
             self.ids + sign * other.ids,
             self.weight + sign * other.weight,
-            padded_sum(self.label_totals, sign * other.label_totals),
-            padded_sum(self.label_weights, sign * other.label_weights),
-            self.soft or other.soft,
-            self.label_free + sign * other.label_free,
-            self.squares + sign * other.squares,
+            self.targets.plus(other.targets, sign),
             self.weighted or other.weighted,
         )
 
+    def padded(self, label_count: int) -> "DatasetStats":
+        """With the labels that no example has."""
+        return replace(self, targets=self.targets.padded(label_count))
+
     def renumbered(self, numbers: np.ndarray, label_count: int) -> "DatasetStats":
-        totals = np.bincount(numbers, self.label_totals, label_count)
-        weights = np.bincount(numbers, self.label_weights, label_count)
-        return replace(self, label_totals=totals, label_weights=weights)
+        return replace(self, targets=self.targets.renumbered(numbers, label_count))
 
     def memory(self) -> int:
         return training_bytes(self.examples, self.ids)
-
-
-def padded_sum(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    total = np.zeros(max(len(first), len(second)), first.dtype)
-    total[: len(first)] = first
-    total[: len(second)] += second
-    return total
 
 
 def training_bytes(examples: int, ids: int) -> int:

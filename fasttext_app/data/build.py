@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from fasttext_app.config import Config, Features, filled
-from fasttext_app.data.batch import EncodedBatch, padded_sum, training_bytes
+from fasttext_app.data.batch import EncodedBatch, training_bytes
 from fasttext_app.data.dataset import DatasetWriter, EncodedDataset
 from fasttext_app.data.shuffle import Shuffler, Texts
 from fasttext_app.errors import UserError, option
@@ -32,6 +32,7 @@ from fasttext_app.native import arrow
 from fasttext_app.native.heap import release_memory
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import weights_of
+from fasttext_app.tasks.statistics import padded_sum
 
 SHORT_TEXT_BYTES = 400  # If the median text is longer, words do without character n-grams.
 TEXT_SHARE = 4  # Texts that take more than this part of the budget have ids that would not fit.
@@ -146,12 +147,12 @@ class DatasetBuilder:
 
         def encode(pair: tuple[Texts | Callable[[], Texts], NumberedTokens | None]) -> Result:
             (item, tokens), encoder = pair, self.encoder
-            strings, labels, weights = item if isinstance(item, Texts) else item()
+            strings, targets, weights = item if isinstance(item, Texts) else item()
             if tokens and not encoder.are_long(strings).any():
                 ids = encoder.encode_numbered(tokens)
             else:
                 ids = encoder.encode_normalized(strings)
-            return then(EncodedBatch(ids, labels, weights).renumbered(self._numbers))
+            return then(EncodedBatch(ids, targets, weights).renumbered(self._numbers))
 
         if shuffle or self._texts.spilled or any(self.encoder.settings.char_ngrams or ()):
             self._numbered.clear()
@@ -173,16 +174,18 @@ class DatasetBuilder:
 
         counts = np.zeros(len(index.names))
         for batch, strings, tokens in ordered_map(tokenized, batches, self._threads):
-            labels = index.encode(batch.labels, batch.probabilities)
-            sizes, probabilities = np.diff(arrow.to_bytes(strings)[1]), weights_of(labels)
-            counts = padded_sum(counts, np.bincount(labels.values, probabilities, len(index.names)))
-            self.probabilities += int(np.count_nonzero(probabilities != 1))
+            targets = index.targets_of(batch)
+            sizes = np.diff(arrow.to_bytes(strings)[1])
+            counts = padded_sum(
+                counts, targets.stats(np.ones(len(batch), np.float32)).output_weights
+            )
+            self.probabilities += int(np.count_nonzero(weights_of(targets.dense()) != 1))
             self._origins[batch.origin] = None
             self._columns.add(batch.text_columns)
             self.examples += len(batch)
             self._short_texts += int((sizes < SHORT_TEXT_BYTES).sum())
             self._bytes += int(sizes.sum())
-            self._keep(Texts(strings, labels, batch.weights), tokens, counter)
+            self._keep(Texts(strings, targets, batch.weights), tokens, counter)
         self.label_names, self.label_counts = index.names, counts
 
     def _split(self, pieces: SentencePieceTokenizer, counter: TokenCounter | None) -> None:

@@ -159,7 +159,7 @@ class EncodedDataset:
         if self.on_disk:
             labels = LabelIndex(self.label_names)
             batches = (
-                EncodedBatch(self.encoder.encode(batch.texts), labels.encode(batch.labels))
+                EncodedBatch(self.encoder.encode(batch.texts), labels.targets_of(batch))
                 for batch in texts
             )
         marks = []
@@ -236,7 +236,7 @@ class DatasetWriter:
 
     def dataset(self, segments: Iterable[Segment], label_names: list[str]) -> EncodedDataset:
         segments, on_disk = list(segments), self._spool is not None
-        stats = self._stats.plus(DatasetStats.empty(len(label_names)))
+        stats = self._stats.padded(len(label_names))
         counts = self._frequencies.total(), stats, self._fingerprint
         return EncodedDataset(self._encoder, label_names, segments, on_disk, *counts)
 

@@ -20,13 +20,15 @@ from fasttext_app.data.prepared import (
     write_manifest,
 )
 from fasttext_app.data.shuffle import RUN_BYTES
-from fasttext_app.data.sources import DataSource, check_trainable
+from fasttext_app.data.sources import DataSource
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.native.memory import room_for_data
 from fasttext_app.ragged import Ragged, row_range
 from fasttext_app.storage.files import check_writable, replacing
 from fasttext_app.storage.permissions import EVERYONE, Readers
+from fasttext_app.tasks.choice import task_of_loss
+from fasttext_app.tasks.targets import Targets
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +49,7 @@ def prepare_folder(
     if isinstance(data, PreparedFolder):
         raise UserError(f"{data.path} is prepared already. Give the raw text.")
     _check_destination(folder, shards)
-    numeric = config.training.numeric
+    kind = task_of_loss(config.training.loss).targets
     budget = min(room_for_data(config.runtime.memory), TEXT_SHARE * RUN_BYTES)
     with replacing(folder, readers=readers) as draft:
         draft.mkdir()
@@ -56,12 +58,11 @@ def prepare_folder(
             builder.reuse(data, encoder, label_names)
         else:
             builder.fit(data, encoder)
-        dataset, count = _write(draft, builder, shards, numeric, encoder)
+        dataset, count = _write(draft, builder, shards, kind, encoder)
         if label_names is None:
-            check_trainable(dataset, builder.origin, numeric)
-    targets = "values" if numeric else f"{len(builder.label_names):,} labels"
+            dataset.stats.targets.check_trainable(builder.origin, dataset.label_names)
     log.info(
-        f"Wrote {builder.examples:,} examples with {targets} to "
+        f"Wrote {builder.examples:,} examples with {dataset.stats.targets.describe()} to "
         f"{folder}, in {count:,} {'shards' if count > 1 else 'shard'}."
     )
 
@@ -80,14 +81,20 @@ def _check_destination(folder: Path, shards: int | None) -> None:
 
 
 def _write(
-    folder: Path, builder: DatasetBuilder, count: int | None, numeric: bool, earlier: Encoder | None
+    folder: Path,
+    builder: DatasetBuilder,
+    count: int | None,
+    kind: type[Targets],
+    earlier: Encoder | None,
 ) -> tuple[EncodedDataset, int]:
     """Write `count` shards, or as many as suit the size, then the manifest. Say how many."""
     writer, examples = DatasetWriter(builder.encoder), builder.examples
 
     def serialized(batch: EncodedBatch) -> tuple[Ragged, np.ndarray]:
         writer.count(batch, 0)
-        records = tfrecord.encode(batch.ids, batch.targets, builder.encoder.first_bucket, numeric)
+        records = tfrecord.encode(
+            batch.ids, batch.targets.dense(), builder.encoder.first_bucket, kind
+        )
         return records, batch.fingerprints()
 
     batches, shards = builder.encode(serialized, shuffle=True), {}
@@ -109,5 +116,5 @@ def _write(
         shards[name] = ShardInfo(wanted, fingerprint % 2**32)
     dataset = writer.dataset([], builder.label_names)
     dataset = replace(dataset, text_columns=builder.text_columns)
-    write_manifest(folder, dataset, shards, numeric, earlier)
+    write_manifest(folder, dataset, shards, kind, earlier)
     return dataset, count

@@ -25,7 +25,6 @@ from fasttext_app.data.dataset import EncodedDataset, Segment, read_segments
 from fasttext_app.errors import PARSING_ERRORS, MissingPackage, UserError, option
 from fasttext_app.features.counted_ids import counted
 from fasttext_app.features.encoder import COLUMNS, WORDS, Encoder
-from fasttext_app.features.labels import distinct
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
 from fasttext_app.features.tfidf import MAX_FREQUENCY, FrequencyCounter
 from fasttext_app.features.tokens import as_tokens
@@ -36,13 +35,16 @@ from fasttext_app.features.vocabulary import (
     no_witnesses,
     text_hashes,
 )
+from fasttext_app.io.batch import Batch
 from fasttext_app.io.tfrecord import Records, read_framed
-from fasttext_app.io.values import VALUE, values_of
 from fasttext_app.native import arrow
 from fasttext_app.native.crc import crc32c
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import Ragged, compress, take
 from fasttext_app.storage.files import PathLike
+from fasttext_app.tasks.choice import default_task
+from fasttext_app.tasks.targets import Labels, Targets, Values, distinct
+from fasttext_app.tasks.task import Task
 
 FORMAT, VERSION = "fasttext-app records", 4
 MANIFEST, VOCABULARY, LABELS = "manifest.json", "vocabulary.txt", "labels.txt"
@@ -59,6 +61,7 @@ _KEYS_BEFORE_THE_CHECKSUM = {
     "text_columns",
 }
 _MAX_MISTAKEN_SHARE = 0.1  # Of the new rare words, so many may be taken for a known word.
+_TYPES_OF_TARGET: tuple[type[Targets], ...] = Labels, Values  # By the manifest's flag.
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
 
 
@@ -80,23 +83,26 @@ class PreparedFolder:
     shards: dict[str, ShardInfo]  # By file name.
     stats: DatasetStats | None  # Without them, the shards must be read to find them.
     text_columns: tuple[str, ...]
-    numeric: bool = False  # Whether its records hold a regression's values.
-    label_values: NDArray[np.float32] | None = None  # For a regression on numbered labels.
+    targets: type[Targets] = Labels  # Of its records.
+    label_targets: Targets | None = None  # What each label stands for, if a task parsed them.
     prepared_for: int | None = None  # The checksum of the words of its `--init` model.
     read_as: Encoder | None = None  # One with other words, whose ids `open` gives instead.
 
-    def for_model(self, numeric: bool) -> "PreparedFolder":
-        """A regression can also learn from labels that are all numbers, such as 1 to 5."""
-        if self.numeric and not numeric:
+    def for_task(self, task: Task) -> "PreparedFolder":
+        """A task that parses its targets can also learn from labels that spell them."""
+        if self.targets is task.targets:
+            return self
+        parse = task.parser()
+        if parse is None:
             raise UserError(
                 f"{self.path} was prepared with {option(loss='regression')}, so it holds values "
                 "and not labels. Use it with a regression, or prepare the text again without that "
                 "loss."
             )
-        if self.numeric or not numeric:
-            return self
-        values = values_of(self.label_names, str(self.path / LABELS))
-        return replace(self, label_values=values, stats=None)
+        names = arrow.strings(self.label_names)
+        rows = np.arange(len(names) + 1)
+        cells = Batch(names, arrow.lists(names, rows), str(self.path / LABELS), rows[1:])
+        return replace(self, label_targets=parse(cells), stats=None)
 
     def like(self, encoder: Encoder) -> "PreparedFolder":
         """The folder with a model's ids. The model may hash words that the folder spells."""
@@ -169,14 +175,16 @@ class PreparedFolder:
             with _reading(self.path / name):
                 (self.path / name).stat()
             segments.append(Segment(partial(self._read_shard, name, threads), 0, shard.records))
-        names = self.label_names if self.label_values is None else [VALUE]
+        names = self.label_names
+        if self.label_targets is not None:
+            names = list(self.label_targets.output_names)
         encoder = self.read_as or self.encoder
         stats, frequencies = self.stats, self.frequencies
         if stats is None or self.read_as:
-            stats = DatasetStats.empty(len(names))
+            stats = DatasetStats.empty()
             counter = FrequencyCounter(encoder.id_count)
             for batch in read_segments(segments):
-                stats = stats.plus(DatasetStats.of(batch))
+                stats = stats.plus(DatasetStats.of(batch)).padded(len(names))
                 counter.add(batch.ids)
             frequencies = counter.total()
         fingerprint = sum(shard.fingerprint for shard in self.shards.values()) % 2**32
@@ -202,10 +210,8 @@ class PreparedFolder:
                 raise ValueError(f"it has {count:,} records, not {shard.records:,}")
 
         def decode(records: Records) -> tuple[EncodedBatch, int]:
-            ids, labels = tfrecord.decode(records, limits, self.numeric)
-            if not labels.lengths().all():
-                raise ValueError("a record has no label")
-            fingerprint = EncodedBatch(ids, labels).fingerprint()
+            ids, labels = tfrecord.decode(records, limits, self.targets)
+            fingerprint = EncodedBatch(ids, self.targets.from_dense(labels)).fingerprint()
             batch = EncodedBatch(self._ids(ids), self._targets(labels))
             return batch.slice(start - records.earlier, stop - records.earlier), fingerprint
 
@@ -233,23 +239,20 @@ class PreparedFolder:
         ids[stored] = np.arange(len(stored))  # A word that the folder hashed takes its bucket over.
         return ids
 
-    def _targets(self, labels: Ragged) -> Ragged:
-        is_one_each = len(labels.values) == len(labels)
-        if self.numeric and not is_one_each:
-            raise ValueError("a record has several values")
-        if self.label_values is None:
-            return distinct(labels)
-        if not is_one_each or labels.weights is not None:
+    def _targets(self, stored: Ragged) -> Targets:
+        if self.label_targets is None:
+            return self.targets.from_dense(distinct(stored))
+        if len(stored.values) != len(stored) or stored.weights is not None:
             raise ValueError("a record has several labels or none, which give no one value")
-        return Ragged(labels.values * 0, labels.offsets, self.label_values[labels.values])
+        return self.label_targets.take(stored.values)
 
 
-def holds_values(name: PathLike) -> bool:
-    """Whether this is a folder that was prepared for a regression."""
+def folder_task(name: PathLike) -> Task:
+    """The task that a folder's records imply. Only a folder that may hold values is opened."""
     path = Path(name)
     labels = path / LABELS
-    is_likely = labels.is_file() and labels.stat().st_size == len(VALUE) + 1
-    return is_likely and is_prepared(path) and read_manifest(path).numeric
+    is_likely = labels.is_file() and labels.stat().st_size == len(Values.output_names[0]) + 1
+    return default_task(read_manifest(path).targets if is_likely and is_prepared(path) else Labels)
 
 
 def is_prepared(path: Path) -> bool:
@@ -276,7 +279,7 @@ def write_manifest(
     folder: Path,
     dataset: EncodedDataset,
     shards: dict[str, ShardInfo],
-    numeric: bool,
+    targets: type[Targets],
     earlier: Encoder | None,
 ) -> None:
     """`earlier` is the encoder of a model whose words the folder spells, however rare."""
@@ -285,9 +288,8 @@ def write_manifest(
     frequencies: dict[str, np.ndarray] = {
         "ids": ids.astype(np.int32),
         "counts": dataset.frequencies[ids].astype(np.int64),
-        "label_counts": stats.label_totals.astype(np.float64),
-        "totals": np.array([stats.multi_label, stats.ids], np.int64),
-        "targets": np.array([stats.soft, stats.label_free, stats.squares], np.float64),
+        "totals": np.array([stats.targets.multi_label, stats.ids], np.int64),
+        **stats.targets.stored(),
     }
     escapes = str.maketrans(_ESCAPES)
     files = {
@@ -304,7 +306,7 @@ def write_manifest(
         "version": VERSION,
         "examples": stats.examples,
         "features": asdict(dataset.encoder.settings),
-        "numeric": numeric,
+        "numeric": bool(_TYPES_OF_TARGET.index(targets)),
         "prepared_for": _checksum_of_words(earlier) if earlier else None,
         "text_columns": dataset.text_columns,
         "shards": {name: asdict(shard) for name, shard in shards.items()},
@@ -334,7 +336,7 @@ def read_manifest(folder: Path) -> PreparedFolder:
         if not (possible and named and 0 < examples == description["examples"]):
             raise ValueError("its list of shards is wrong")
         columns = tuple(map(str, description["text_columns"]))
-        numeric = bool(description["numeric"])
+        targets = _TYPES_OF_TARGET[bool(description["numeric"])]
         prepared_for = description["prepared_for"]
 
     def content(name: str) -> bytes:
@@ -353,7 +355,7 @@ def read_manifest(folder: Path) -> PreparedFolder:
         plain = {escaped: character for character, escaped in _ESCAPES.items()}
         lines = content(LABELS).decode().split("\n")[:-1]
         names = [re.sub(r"\\.", lambda escape: plain[escape[0]], line) for line in lines]
-        if numeric and names != [VALUE]:
+        if targets.output_names and names != list(targets.output_names):
             raise ValueError("a regression has no labels")
     with _reading(folder / FREQUENCIES):
         stored = description["implied_arrays"] | safetensors.numpy.load(content(FREQUENCIES))
@@ -361,7 +363,7 @@ def read_manifest(folder: Path) -> PreparedFolder:
             raise ValueError("its counts do not match the shards")
         frequencies = np.zeros(encoder.id_count, np.int32)
         frequencies[stored["ids"]] = stored["counts"].clip(max=MAX_FREQUENCY)
-        stats = _stats(stored, examples, len(names), numeric) if "label_counts" in stored else None
+        stats = _stats(stored, examples, len(names), targets) if "label_counts" in stored else None
     return PreparedFolder(
         folder,
         encoder,
@@ -370,22 +372,17 @@ def read_manifest(folder: Path) -> PreparedFolder:
         shards,
         stats,
         columns,
-        numeric,
+        targets,
         prepared_for=prepared_for,
     )
 
 
 def _stats(
-    stored: dict[str, np.ndarray], examples: int, labels: int, numeric: bool
+    stored: dict[str, np.ndarray], examples: int, labels: int, targets: type[Targets]
 ) -> DatasetStats:
-    totals = stored["label_counts"].astype(np.float64)
-    is_sound = np.isfinite(totals).all() if numeric else _within(totals, examples)
-    if totals.shape != (labels,) or not is_sound:
-        raise ValueError("its counts do not match the labels")
-    multi_label, ids = stored["totals"].tolist()
-    soft, label_free, squares = stored["targets"].tolist()
+    _, ids = stored["totals"].tolist()
     return DatasetStats(
-        examples, multi_label, ids, examples, totals, totals, bool(soft), int(label_free), squares
+        examples, ids, examples, targets.stats_type.from_stored(stored, examples, labels)
     )
 
 

@@ -15,8 +15,8 @@ import pyarrow as pa
 
 from fasttext_app.io.batch import BATCH_BYTES
 from fasttext_app.native import arrow
-from fasttext_app.ragged import Ragged, concatenate, take
 from fasttext_app.storage.spool import Spool
+from fasttext_app.tasks.targets import Targets
 
 RUN_BYTES = 2**25
 _BLOCKS_A_RUN = 128  # Up to this many runs, every stretch of the output draws on all of them.
@@ -25,16 +25,17 @@ _ROW_BYTES = 32  # What a text takes besides its characters.
 
 class Texts(NamedTuple):
     strings: pa.LargeStringArray
-    labels: Ragged  # Any weights are their probabilities.
+    targets: Targets
     weights: np.ndarray | None = None  # How much each text counts in training.
 
     def sizes(self) -> np.ndarray:
-        soft = 0 if self.labels.weights is None else 8 * self.labels.lengths()
+        dense = self.targets.dense()
+        soft = 0 if dense.weights is None else 8 * dense.lengths()
         return np.diff(arrow.to_bytes(self.strings)[1]) + _ROW_BYTES + soft
 
     def take(self, rows: np.ndarray) -> "Texts":
         weights = None if self.weights is None else self.weights[rows]
-        return Texts(self.strings.take(arrow.from_numpy(rows)), take(self.labels, rows), weights)
+        return Texts(self.strings.take(arrow.from_numpy(rows)), self.targets.take(rows), weights)
 
 
 class Shuffler:
@@ -100,15 +101,17 @@ class Shuffler:
         return _joined(run)
 
     def _mixed(self, texts: Texts, size: int) -> Iterator[Callable[[], Texts]]:
-        order = self._random.permutation(len(texts.labels))
+        order = self._random.permutation(len(texts.targets))
         cuts = np.flatnonzero(np.diff(texts.sizes()[order].cumsum() // size)) + 1
         return (partial(texts.take, rows) for rows in np.split(order, cuts))
 
 
 def _joined(parts: Sequence[Texts]) -> Texts:
-    strings, labels, weights = zip(*parts, strict=True)
-    joined = Texts(pa.concat_arrays(strings), concatenate(labels))
+    strings, targets, weights = zip(*parts, strict=True)
+    joined = Texts(pa.concat_arrays(strings), targets[0].concatenate(targets))
     if all(own is None for own in weights):
         return joined
-    filled = [np.ones(len(p.labels), np.float32) if p.weights is None else p.weights for p in parts]
+    filled = [
+        np.ones(len(p.targets), np.float32) if p.weights is None else p.weights for p in parts
+    ]
     return joined._replace(weights=np.concatenate(filled))

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from fasttext_app.config import Config
@@ -71,7 +70,7 @@ def open_source(paths: Sequence[PathLike], reading: ReadOptions) -> DataSource:
         return read_examples(paths, reading)
     if reading.weight_column is not None:
         raise UserError(f"{folders[0]} holds no example weights. Train on the raw data.")
-    return read_manifest(folders[0]).for_model(reading.model_numeric)
+    return read_manifest(folders[0]).for_task(reading.task)
 
 
 def read_dataset(
@@ -103,7 +102,7 @@ def training_dataset(
     public: pa.LargeStringArray | None = None,
 ) -> EncodedDataset:
     dataset, origin = read_dataset(data, config, budget, public=public)
-    check_trainable(dataset, origin, config.training.numeric)
+    dataset.stats.targets.check_trainable(origin, dataset.label_names)
     return dataset
 
 
@@ -118,10 +117,7 @@ def encode_like(
         batches = (batch.renumbered(numbers) for batch in data.open(threads).batches())
     else:
         pairs = ordered_map(lambda batch: (encoder.encode(batch.texts), batch), data, threads)
-        batches = (
-            EncodedBatch(ids, index.encode(batch.labels, batch.probabilities))
-            for ids, batch in pairs
-        )
+        batches = (EncodedBatch(ids, index.targets_of(batch)) for ids, batch in pairs)
     dataset = EncodedDataset.from_batches(encoder, index.names, batches, threads)
     return replace(dataset, texts=texts_kept(data))
 
@@ -135,24 +131,4 @@ def check_features(config: Config, fixed: Encoder, origin: PathLike) -> None:
     ):
         raise UserError(
             f"{origin} was made with another tokenizer. Leave out {option('tokenizer_model')}."
-        )
-
-
-def check_trainable(dataset: EncodedDataset, origin: str, numeric: bool, known: int = 0) -> None:
-    """The first `known` labels are a model's, and need no example."""
-    stats, counts = dataset.stats, dataset.stats.label_counts
-    if numeric:
-        mean, deviation = stats.mean_and_deviation
-        if stats.weight and not deviation:
-            raise UserError(
-                f"Every example in {origin} has the value {mean:g}, or nearly. A regression needs "
-                f"values that differ: check {option('label_column')}."
-            )
-    elif not known and not counts.any():
-        raise UserError(f"No text in {origin} has a label. Add labelled rows.")
-    elif not known and np.count_nonzero(counts) + bool(stats.label_free) < 2:
-        raise UserError(
-            f"Every example in {origin} has the one label "
-            f"{dataset.label_names[counts.argmax()]!r}. A classifier needs at least two labels: "
-            "add examples of another."
         )

@@ -18,7 +18,6 @@ from fasttext_app.features.encoder import COLUMNS
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.native.jit import In, Out, kernel
 from fasttext_app.ragged import Ragged, concatenate, row_numbers, select, take
-from fasttext_app.tasks import true_labels
 
 FOLDS = 5
 MAX_HELD_OUT = 1_000_000  # Examples. More would slow each epoch, and tell no more.
@@ -170,7 +169,7 @@ def _described(dataset: EncodedDataset, sampled: float, seed: int) -> tuple[Keys
         if sampled < 1:
             chosen = (sketcher.draws(batch_sketches, batch_keys) + offset) % 1 < sampled
         keys.append(batch_keys[chosen])
-        targets.append(true_labels(select(batch.targets, chosen), at_least_one=True))
+        targets.append(batch.targets.select(chosen).strata())
         sketches.append(select(batch_sketches, chosen))
     return np.concatenate(keys), concatenate(targets), concatenate(sketches)
 

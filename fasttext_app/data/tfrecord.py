@@ -9,15 +9,17 @@ import numpy as np
 from fasttext_app.features.counted_ids import listed
 from fasttext_app.features.encoder import COLUMNS
 from fasttext_app.io.tfrecord import FOOTER, HEADER, Records
-from fasttext_app.io.values import MAX_VALUE
 from fasttext_app.native.crc import masked_crc
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.ragged import Ragged, weights_of
+from fasttext_app.tasks.targets import Labels, Targets, Values
+from fasttext_app.tasks.value_parser import MAX_VALUE
 
 FEATURES = ("word_ids", "ngram_ids", "char_ids", "label")
 PROBABILITIES, VALUE = "label_probability", "value"
 
 _LABEL, _SOFT, _VALUE = COLUMNS, COLUMNS + 1, COLUMNS + 2
+_FLOAT_KEYS: dict[type, int] = {Labels: _SOFT, Values: _VALUE}  # The float list's, in `_KEYS`.
 _KEYS = np.frombuffer("".join([*FEATURES, PROBABILITIES, VALUE]).encode(), np.uint8)
 _KEY_OFFSETS = np.cumsum([0, *map(len, [*FEATURES, PROBABILITIES, VALUE])])
 _ONE = 0x3F800000  # Kernels handle a float32 as its bits. Those from 0 to this are from 0 to 1.
@@ -31,7 +33,7 @@ _FAULTS = {
 }
 
 
-def encode(ids: Ragged, labels: Ragged, first_bucket: int, numeric: bool = False) -> Ragged:
+def encode(ids: Ragged, labels: Ragged, first_bucket: int, kind: type[Targets] = Labels) -> Ragged:
     """Each text's framed record, as a row of bytes. N-grams are stored as bucket numbers."""
     ids = listed(ids)
     data = np.empty(
@@ -40,13 +42,15 @@ def encode(ids: Ragged, labels: Ragged, first_bucket: int, numeric: bool = False
     offsets = np.zeros(len(labels) + 1, np.int64)
     sizes = np.empty(len(FEATURES) + (labels.weights is not None), np.int64)
     targets = labels.values, weights_of(labels).view(np.int32), labels.offsets
-    _encode(ids.values, ids.offsets, *targets, first_bucket, numeric, sizes, data, offsets)
+    _encode(
+        ids.values, ids.offsets, *targets, first_bucket, _FLOAT_KEYS[kind], sizes, data, offsets
+    )
     data.resize(offsets[-1], refcheck=False)
     return Ragged(data, offsets)
 
 
 def decode(
-    records: Records, limits: tuple[int, int, int], numeric: bool = False
+    records: Records, limits: tuple[int, int, int], kind: type[Targets] = Labels
 ) -> tuple[Ragged, Ragged]:
     """Ids and labels. `limits` counts the word ids, buckets and labels. Raises `ValueError`."""
     data, bounds, earlier = records
@@ -54,7 +58,7 @@ def decode(
     offsets = np.zeros(COLUMNS * (len(bounds) - 1) + 1, np.int64)
     label_offsets, spans = np.zeros(len(bounds), np.int64), np.empty(2 * _SOFT + 2, np.int64)
     fault, record = _decode(
-        data, bounds, *limits, numeric, spans, ids, offsets, labels, bits, label_offsets
+        data, bounds, *limits, _FLOAT_KEYS[kind], spans, ids, offsets, labels, bits, label_offsets
     )
     if fault:
         raise ValueError(f"record {earlier + record + 1} {_FAULTS[fault]}")
@@ -66,8 +70,8 @@ def decode(
 
 
 @inline
-def _key_of(feature: int, numeric: bool) -> int:
-    return _VALUE if numeric and feature == _SOFT else feature
+def _key_of(feature: int, float_key: int) -> int:
+    return float_key if feature == _SOFT else feature
 
 
 @inline
@@ -116,7 +120,7 @@ def _encode(
     bits: In[np.int32],
     label_offsets: In[np.int64],
     first_bucket: int,
-    numeric: bool,
+    float_key: int,
     sizes: Out[np.int64],
     data: Out[np.uint8],
     offsets: Out[np.int64],
@@ -137,14 +141,14 @@ def _encode(
             for value in values:
                 packed += _varint_size(value - base)
             sizes[feature] = packed = 4 * len(values) if feature == _SOFT else packed
-            entries += _field_size(_entry_size(_key_of(feature, numeric), packed))
+            entries += _field_size(_entry_size(_key_of(feature, float_key), packed))
 
         start = offsets[text]
         _put_fixed(data, start, _field_size(entries), 8)
         _put_fixed(data, start + 8, masked_crc(data, start, start + 8), 4)
         at = _open_field(data, start + HEADER, 1, entries)  # Example.features
         for feature in range(len(sizes)):
-            key, packed = _key_of(feature, numeric), sizes[feature]
+            key, packed = _key_of(feature, float_key), sizes[feature]
             at = _open_field(data, at, 1, _entry_size(key, packed))  # Features.feature
             at = _open_field(data, at, 1, _KEY_OFFSETS[key + 1] - _KEY_OFFSETS[key])
             for i in range(_KEY_OFFSETS[key], _KEY_OFFSETS[key + 1]):
@@ -205,10 +209,10 @@ def _last_field(data: In[np.uint8], at: int, stop: int, number: int) -> tuple[in
 
 
 @inline
-def _feature_named(data: In[np.uint8], start: int, stop: int, numeric: bool) -> int:
+def _feature_named(data: In[np.uint8], start: int, stop: int, float_key: int) -> int:
     for feature in range(_SOFT + 1):
-        key = _KEY_OFFSETS[_key_of(feature, numeric)]
-        same = stop - start == _KEY_OFFSETS[_key_of(feature, numeric) + 1] - key
+        key = _KEY_OFFSETS[_key_of(feature, float_key)]
+        same = stop - start == _KEY_OFFSETS[_key_of(feature, float_key) + 1] - key
         for i in range(stop - start if same else 0):
             same &= data[start + i] == _KEYS[key + i]
         if same:
@@ -218,7 +222,7 @@ def _feature_named(data: In[np.uint8], start: int, stop: int, numeric: bool) -> 
 
 @inline
 def _find_lists(
-    data: In[np.uint8], at: int, stop: int, numeric: bool, spans: Out[np.int64]
+    data: In[np.uint8], at: int, stop: int, float_key: int, spans: Out[np.int64]
 ) -> bool:
     """Put where each feature's list starts and stops in `spans`, or return False."""
     for i in range(len(spans)):
@@ -229,7 +233,7 @@ def _find_lists(
         key, key_end = _last_field(data, entry, at, 1)
         if tag != 0x0A or key < 0:
             return False
-        feature = _feature_named(data, key, key_end, numeric)
+        feature = _feature_named(data, key, key_end, float_key)
         value, value_end = _last_field(data, entry, at, 2)
         if feature >= 0 and value < value_end:
             tag, spans[2 * feature], spans[2 * feature + 1] = _get_field(data, value, value_end)
@@ -240,7 +244,7 @@ def _find_lists(
 
 @inline
 def _get_probabilities(
-    data: In[np.uint8], at: int, stop: int, numeric: bool, bits: Out[np.int32]
+    data: In[np.uint8], at: int, stop: int, float_key: int, bits: Out[np.int32]
 ) -> bool:
     """Fill `bits` from a FloatList, or with ones if it is empty. Say whether it is valid."""
     for i in range(len(bits)):
@@ -254,7 +258,7 @@ def _get_probabilities(
             value = 0
             for i in range(4):
                 value |= (data[first + i] & 0xFF) << (8 * i)
-            fits = value & 0x7FFFFFFF <= _LARGEST if numeric else value <= _ONE
+            fits = value & 0x7FFFFFFF <= _LARGEST if float_key == _VALUE else value <= _ONE
             if not fits or count == len(bits):
                 return False
             bits[count] = value
@@ -269,7 +273,7 @@ def _decode(
     first_bucket: int,
     buckets: int,
     label_count: int,
-    numeric: bool,
+    float_key: int,
     spans: Out[np.int64],
     ids: Out[np.int32],
     id_offsets: Out[np.int64],
@@ -279,7 +283,7 @@ def _decode(
 ) -> tuple[int, int]:
     for record in range(len(bounds) - 1):
         start, stop = bounds[record] + HEADER, bounds[record + 1] - FOOTER
-        if not _find_lists(data, start, stop, numeric, spans):
+        if not _find_lists(data, start, stop, float_key, spans):
             return _MALFORMED, record
         for feature in range(len(FEATURES)):
             if feature == _LABEL:
@@ -300,6 +304,6 @@ def _decode(
                     return _MALFORMED, record
             offsets[row + 1] = count
         own = bits[label_offsets[record] : label_offsets[record + 1]]
-        if not _get_probabilities(data, spans[2 * _SOFT], spans[2 * _SOFT + 1], numeric, own):
+        if not _get_probabilities(data, spans[2 * _SOFT], spans[2 * _SOFT + 1], float_key, own):
             return _IMPROBABLE, record
     return 0, 0

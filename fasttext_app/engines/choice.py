@@ -11,8 +11,8 @@ from fasttext_app.config import Runtime, Training, filled
 from fasttext_app.engines.interface import Engine, State
 from fasttext_app.engines.sampling import CandidateSampler, Sampler
 from fasttext_app.errors import UserError, option, require
-from fasttext_app.losses import loss_named
 from fasttext_app.native.threads import thread_count
+from fasttext_app.tasks.losses import loss_named
 
 # Work is counted in multiplications, of which a core does a few billion a second.
 THREADS_REPAY = 2e9  # A smaller job takes one thread, which makes it repeatable.

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from fasttext_app.config import Training
 from fasttext_app.engines.interface import BIAS_LR_SCALE, Examples, State, objective_of
 from fasttext_app.engines.sampling import Sampler
-from fasttext_app.losses import BINARY_CROSS_ENTROPY, CROSS_ENTROPY, MODIFIED_HUBER, SQUARED_ERROR
 from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.native.linear import (
@@ -25,6 +24,12 @@ from fasttext_app.native.linear import (
 )
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, weights_of
+from fasttext_app.tasks.losses import (
+    BINARY_CROSS_ENTROPY,
+    CROSS_ENTROPY,
+    MODIFIED_HUBER,
+    SQUARED_ERROR,
+)
 
 NEGLIGIBLE_ERROR = 1e-3  # A label whose probability is this near its target takes no step.
 _SKIP_FACTOR = 20  # A softmax takes no step if the true label's error is under this times that.

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.config import Training
-from fasttext_app.losses import loss_named
 from fasttext_app.ragged import Ragged
+from fasttext_app.tasks.losses import loss_named
 
 BIAS_LR_SCALE = 0.01  # Every example moves the bias, so it learns slowly.
 

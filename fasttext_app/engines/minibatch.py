@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from fasttext_app.config import Training
 from fasttext_app.engines.interface import BIAS_LR_SCALE, Examples, State, adagrad_sums
 from fasttext_app.engines.sampling import CandidateSampler
-from fasttext_app.losses import loss_named
 from fasttext_app.model.lookup import sum_rows
 from fasttext_app.native import simd
 from fasttext_app.native.arrow import offsets_of
@@ -25,6 +24,7 @@ from fasttext_app.native.linear import (
 )
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, take, weights_of
+from fasttext_app.tasks.losses import loss_named
 
 _LEAST_ERROR = 1 / 256
 _LEAST_WEIGHT = 0.1  # As a share of the length of a text's weights.

@@ -15,8 +15,13 @@ from fasttext_app.engines.interface import (
     objective_of,
 )
 from fasttext_app.engines.sampling import CandidateSampler
-from fasttext_app.losses import BINARY_CROSS_ENTROPY, MODIFIED_HUBER, SQUARED_ERROR, loss_named
 from fasttext_app.ragged import row_numbers, take, weights_of
+from fasttext_app.tasks.losses import (
+    BINARY_CROSS_ENTROPY,
+    MODIFIED_HUBER,
+    SQUARED_ERROR,
+    loss_named,
+)
 
 _EVERY = slice(None)
 

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.config import Training
-from fasttext_app.losses import DRAWN_CANDIDATES, TREE_PATH, loss_named
 from fasttext_app.model.tree import paths_of
 from fasttext_app.ragged import Ragged, emptied, row_numbers, row_sums, take, weights_of
+from fasttext_app.tasks.losses import DRAWN_CANDIDATES, TREE_PATH, loss_named
 
 
 class Sampler:

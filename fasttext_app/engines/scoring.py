@@ -9,11 +9,11 @@ import numpy as np
 from fasttext_app.config import Runtime
 from fasttext_app.engines.choice import require_gpu
 from fasttext_app.errors import option
-from fasttext_app.losses import STEPPED_SIGMOID, loss_named
 from fasttext_app.model.backend import Weighting
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
+from fasttext_app.tasks.losses import STEPPED_SIGMOID, loss_named
 
 log = logging.getLogger(__name__)
 

@@ -1,14 +1,19 @@
 """What an evaluation finds besides its scores, and the notices about it."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
-from fasttext_app.errors import option, printable
+from fasttext_app.errors import option
 from fasttext_app.evaluation.details import Details
-from fasttext_app.evaluation.metrics import Evaluation, ReliabilityBin
-from fasttext_app.tasks import Task
+from fasttext_app.evaluation.metrics import (
+    Evaluation,
+    LabelEvaluation,
+    ReliabilityBin,
+    ValueEvaluation,
+)
+from fasttext_app.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -18,8 +23,6 @@ LONGEST_MISTAKE = 20_000  # Characters. A longer text is truncated.
 
 @dataclass(frozen=True)
 class Mistake:
-    """For a regression `true` holds the true value, and `probability` is the predicted one."""
-
     text: str
     true: list[str]
     predicted: str
@@ -29,21 +32,40 @@ class Mistake:
 
 
 @dataclass(frozen=True)
-class ErrorAnalysis:
-    """An evaluation, and what else the report shows."""
+class ValueMistake:
+    text: str
+    true: float
+    predicted: float
+    origin: str
+    line: int
 
-    evaluation: Evaluation
+
+@dataclass(frozen=True)
+class ValueAnalysis:
+    """A regression's evaluation, and what else the report shows."""
+
+    evaluation: ValueEvaluation
+    points: np.ndarray  # Each text's true and predicted value.
+    mistakes: list[ValueMistake]  # The largest first. Encoded data has no texts, and so none.
+
+    def log_notices(self) -> None:
+        log_warnings(self.evaluation)
+
+
+@dataclass(frozen=True)
+class LabelAnalysis:
+    """A classifier's evaluation, and what else the report shows."""
+
+    evaluation: LabelEvaluation
     task: Task  # Of the data.
     reliability: list[ReliabilityBin]
     correct: dict[str, int]  # How often each label was the best one, and right.
     mistakes: list[Mistake]  # The surest first. Encoded data has no texts, and so none.
-    # For a regression, each text's true and predicted value.
-    points: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))
-    details: Details | None = None  # Of a classifier, if a report was asked for.
+    details: Details | None = None  # If a report was asked for.
 
     def log_notices(self) -> None:
         scores = self.evaluation
-        warn_of_unseen_labels(scores)
+        log_warnings(scores)
         is_limited = scores.threshold or not scores.fitted_thresholds
         if scores.k == 1 and self.task.max_labels > 1 and is_limited:
             log.info(
@@ -53,10 +75,9 @@ class ErrorAnalysis:
             )
 
 
-def warn_of_unseen_labels(evaluation: Evaluation) -> None:
-    if unseen := evaluation.unseen_labels:
-        names = printable(", ".join(list(unseen)[:5])) + (", …" if len(unseen) > 5 else "")
-        log.warning(
-            f"The model never saw {len(unseen):,} of these labels ({names}). "
-            f"Each use counts as a miss: {sum(unseen.values()):,} in all."
-        )
+Analysis = LabelAnalysis | ValueAnalysis
+
+
+def log_warnings(evaluation: Evaluation) -> None:
+    for sentence in evaluation.warnings():
+        log.warning(sentence)

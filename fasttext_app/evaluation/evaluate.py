@@ -12,7 +12,13 @@ from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource
 from fasttext_app.errors import UserError
-from fasttext_app.evaluation.analysis import LONGEST_MISTAKE, MAX_MISTAKES, ErrorAnalysis, Mistake
+from fasttext_app.evaluation.analysis import (
+    LONGEST_MISTAKE,
+    MAX_MISTAKES,
+    Analysis,
+    LabelAnalysis,
+    Mistake,
+)
 from fasttext_app.evaluation.details import DetailCounts
 from fasttext_app.evaluation.metrics import (
     Comparison,
@@ -30,7 +36,8 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.predictor import Predictor
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, emptied, weights_of
-from fasttext_app.tasks import multi_label_rows, task_of_data, true_labels
+from fasttext_app.tasks.classification import task_of_data
+from fasttext_app.tasks.targets import Labels, Values, multi_label_rows, true_labels
 
 
 def evaluate(
@@ -41,7 +48,7 @@ def evaluate(
     threshold: float | None = None,
     against: Classifier | None = None,
     for_report: bool = False,
-) -> ErrorAnalysis:
+) -> Analysis:
     """An `EncodedDataset` must have the features of the models.
 
     `k` and `threshold` are `Predictor`'s. With neither, P@1 measures the ranking, as `k=1` does.
@@ -54,9 +61,9 @@ def evaluate(
         sources = [data.like(each.encoder).open(threads) for each in models]
     is_encoded = isinstance(sources[0], EncodedDataset)
     names = sources[0].label_names if is_encoded else []
-    if against and against.task.numeric != model.task.numeric:
+    if against and against.task.targets is not model.task.targets:
         raise UserError("One model gives labels and the other a number. Compare two of a kind.")
-    kind = ValueEvaluator if model.task.numeric else _Evaluator
+    kind = {Labels: LabelEvaluator, Values: ValueEvaluator}[model.task.targets]
     evaluators: list[Any] = [kind(Predictor(model, k, threshold), names, for_report)]
     if against:
         evaluators.append(kind(Predictor(against, k, threshold), names, False))
@@ -96,7 +103,7 @@ def _best(ranked: Ragged) -> Ragged:
     return Ragged(labels[starts], np.arange(len(ranked) + 1), probabilities[starts])
 
 
-class _Evaluator:
+class LabelEvaluator:
     """One model's counts. Any thread may `predict`, but only one may `add`."""
 
     def __init__(self, predictor: Predictor, encoded_labels: list[str], for_report: bool) -> None:
@@ -127,7 +134,7 @@ class _Evaluator:
         if isinstance(batch, Batch):
             targets = self._index.encode(batch.labels, batch.probabilities)
         else:
-            targets = batch.renumbered(self._numbers).targets
+            targets = batch.labels.renumbered(self._numbers)
         true = true_labels(targets)
         at_k, best, by_default, ranked, known = predictions
         self._unknown += int((~known).sum())
@@ -149,7 +156,7 @@ class _Evaluator:
             self._keep_mistakes(batch, best, true, correct | (label_free & ~flagged))
         return np.where(label_free, ~flagged, correct & flagged)
 
-    def analysis(self) -> ErrorAnalysis:
+    def analysis(self) -> LabelAnalysis:
         names, known = self._index.names, len(self._model.labels)
         cells, fitted, predicted = self._confusions.cells(names), None, None
         scores = self._by_default.evaluation(names, known, self._default.k, 0.0)
@@ -173,7 +180,7 @@ class _Evaluator:
         correct = {cell.true: cell.count for cell in cells if cell.true == cell.predicted}
         bins = self._reliability.bins()
         details = self._details.details(names) if self._details else None
-        return ErrorAnalysis(evaluation, task, bins, correct, self._mistakes, details=details)
+        return LabelAnalysis(evaluation, task, bins, correct, self._mistakes, details=details)
 
     def _keep_mistakes(
         self, batch: Batch, best: Ragged, true: Ragged, correct: NDArray[np.bool_]

@@ -14,11 +14,11 @@ from fasttext_app.features.labels import find_label
 from fasttext_app.features.normalization import normalize, original_spans
 from fasttext_app.features.tokens import END_OF_TEXT, END_OF_TEXT_HASH, Tokens, as_tokens, tokenize
 from fasttext_app.io.memory import read_memory
-from fasttext_app.losses import TREE
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.head import Floats
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, weights_of
+from fasttext_app.tasks.losses import TREE
 
 LONGEST_EXPLAINED = 2**20  # Bytes. The answer has a Python object for each token.
 _SCORES_AT_ONCE = 2**20
@@ -86,7 +86,7 @@ def explain(model: Classifier, text: str, label: str | None = None) -> Explanati
     return Explanation(
         text,
         model.labels[number],
-        None if model.task.numeric else probability,
+        model.task.probability(probability),
         score,
         bias=float(model.head.bias[number]),
         tokens=_merged(text, spans, contributions),

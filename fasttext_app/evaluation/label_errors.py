@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.data.batch import EncodedBatch, padded_sum
+from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.evaluation.metrics import is_correct
 from fasttext_app.io.batch import Batch
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.ragged import Ragged, compress, weights_of
-from fasttext_app.tasks import MULTI_LABEL
+from fasttext_app.tasks.classification import MULTI_LABEL
+from fasttext_app.tasks.statistics import padded_sum
 
 # The other side of a pair, for a text that has only one kind of error:
 NO_LABEL = -1  # it has no label, or is given none;

@@ -1,18 +1,20 @@
 """The metrics, counted a batch at a time, and the `Evaluation` that holds them."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.data.batch import padded_sum
+from fasttext_app.errors import printable
 from fasttext_app.ragged import Ragged, row_numbers
+from fasttext_app.tasks.statistics import padded_sum
+from fasttext_app.tasks.task import Metric
 
 MIN_EXAMPLES = 20  # A precision is not believed on fewer.
 _BINS = 15
-_OF_A_REGRESSION = "mae", "rmse", "pearson", "spearman"
 _DETAILS = "R@", "macro F1@"
 # Evenly spaced in log-odds, since a good model's probabilities crowd together near 1.
 _GRID = (1 / (1 + np.exp(-np.linspace(-16, 16, 4001)))).round(6)
@@ -104,17 +106,94 @@ class Comparison:
         return cls(old, fixed, broken, better, worse)
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    """A model's scores on labelled data, as fractions. One with nothing to divide by is 0.
-
-    The fields after `unseen_labels`, except `flagged`, do not depend on `k` or `threshold`, and
-    `==` ignores most.
-    A regression has only `examples`, `against`, `mae`, `rmse`, `pearson` and `spearman`.
+class Evaluation(ABC):
+    """A model's scores on labelled data. It is a `LabelEvaluation` or a `ValueEvaluation`.
 
     Example:
         >>> scores = model.evaluate("test.csv")
         >>> scores.precision_at_k, scores.labels["billing"].recall, scores.confusions[0]
+    """
+
+    examples: int
+    against: Comparison | None
+    CHANGES: ClassVar[tuple[str, str]]  # What to call a comparison's `fixed` and `broken`.
+
+    if TYPE_CHECKING:  # The model's task decides which other figures there are.
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    @abstractmethod
+    def headline(self) -> dict[str, float]:
+        """The overall scores, under the names that people see. What matters most comes first."""
+
+    def overall(self) -> dict[str, float]:
+        """The headline, and the other figures that `evaluate` prints with it."""
+        return self.headline()
+
+    def summary(self) -> str:
+        """The headline on one line, for a log."""
+        shown = [pair for pair in self.headline().items() if not pair[0].startswith(_DETAILS)]
+        return ", ".join(f"{name} {figure(value)}" for name, value in shown)
+
+    @abstractmethod
+    def curves(self) -> dict[str, float]:
+        """The scores to plot against the epochs."""
+
+    def leading_labels(self) -> dict[str, LabelScore]:
+        """Each label's scores. With no `k` or threshold, those of what `predict` gives."""
+        return {}
+
+    def notes(self) -> list[str]:
+        """Sentences to show beside the figures."""
+        return []
+
+    def warnings(self) -> list[str]:
+        """Sentences about data that does not match the model."""
+        return []
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as `evaluate --json` prints them."""
+
+
+@dataclass(frozen=True)
+class ValueEvaluation(Evaluation):
+    """A regression's scores. Each figure is an attribute: `mae`, `rmse`, `pearson`, `spearman`."""
+
+    examples: int
+    figures: dict[Metric, float]
+    against: Comparison | None = field(default=None, compare=False)
+
+    CHANGES = "closer", "further"
+
+    def __getattr__(self, name: str) -> float:
+        for metric, value in vars(self).get("figures", {}).items():
+            if metric.attribute == name:
+                return value
+        raise AttributeError(f"A regression's evaluation has no {name!r}.")
+
+    def headline(self) -> dict[str, float]:
+        return {metric.name: value for metric, value in self.figures.items()}
+
+    def curves(self) -> dict[str, float]:
+        return {metric.attribute: value for metric, value in self.figures.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        plain: dict[str, Any] = {"examples": self.examples, **self.curves()}
+        if self.against:
+            plain["against"] = vars(self.against) | {"old": self.against.old.to_dict()}
+        return plain
+
+    def __repr__(self) -> str:
+        return f"<Evaluation: {self.examples:,} examples, {self.summary()}>"
+
+
+@dataclass(frozen=True)
+class LabelEvaluation(Evaluation):
+    """A classifier's scores, as fractions. One with nothing to divide by is 0.
+
+    The fields after `unseen_labels`, except `flagged`, do not depend on `k` or `threshold`, and
+    `==` ignores most. `mae`, `rmse`, `pearson` and `spearman` are `None`.
     """
 
     examples: int
@@ -132,14 +211,13 @@ class Evaluation:
     fitted_thresholds: dict[str, float] | None = field(default=None, compare=False)
     against: Comparison | None = field(default=None, compare=False)
     predicted: PredictedScores | None = field(default=None, compare=False)  # If multi-label.
-    mae: float | None = None
-    rmse: float | None = None
-    pearson: float | None = None
-    spearman: float | None = None
     # Of the examples with no label, if there are any, the share given one at `k` and `threshold`.
     flagged: float | None = field(default=None, compare=False)
     # The texts in which the model knows nothing, if there are any. `predict` gives them no label.
     unknown_texts: int | None = field(default=None, compare=False)
+
+    CHANGES = "fixed", "broken"
+    mae = rmse = pearson = spearman = None
 
     @property
     def micro_f1(self) -> float:
@@ -147,10 +225,6 @@ class Evaluation:
         return share(2 * precision * recall, precision + recall)
 
     def headline(self) -> dict[str, float]:
-        """The overall scores, under the names that people see. What matters most comes first."""
-        if self.mae is not None:
-            names = "MAE", "RMSE", "Pearson", "Spearman"
-            return dict(zip(names, self.curves().values(), strict=True))
         at = "all" if self.k == -1 else self.k
         ranked = {f"P@{at}": self.precision_at_k, f"R@{at}": self.recall_at_k}
         if not (predicted := self.predicted):
@@ -163,20 +237,28 @@ class Evaluation:
             return leading | ranked
         return leading | ranked | {f"macro F1@{at}": self.macro_f1}
 
-    def summary(self) -> str:
-        """The headline on one line, for a log."""
-        shown = [pair for pair in self.headline().items() if not pair[0].startswith(_DETAILS)]
-        return ", ".join(f"{name} {figure(value)}" for name, value in shown)
+    def overall(self) -> dict[str, float]:
+        return self.headline() | {"ECE": self.expected_calibration_error}
+
+    def notes(self) -> list[str]:
+        if not (count := self.unknown_texts):
+            return []
+        return [f"Texts in which the model knows nothing, so predict gives no label: {count:,}"]
+
+    def warnings(self) -> list[str]:
+        if not (unseen := self.unseen_labels):
+            return []
+        names = printable(", ".join(list(unseen)[:5])) + (", …" if len(unseen) > 5 else "")
+        return [
+            f"The model never saw {len(unseen):,} of these labels ({names}). "
+            f"Each use counts as a miss: {sum(unseen.values()):,} in all."
+        ]
 
     def curves(self) -> dict[str, float]:
-        """The scores to plot against the epochs."""
-        if self.mae is not None:
-            return {name: getattr(self, name) for name in _OF_A_REGRESSION}
         curves = {"precision": self.precision_at_k, "macro_f1": self.macro_f1}
         return curves | {"micro_f1": self.predicted.micro_f1} if self.predicted else curves
 
     def leading_labels(self) -> dict[str, LabelScore]:
-        """Each label's scores. With no `k` or threshold, those of what `predict` gives."""
         return self.predicted.labels if self.predicted and self._is_default() else self.labels
 
     def _is_default(self) -> bool:
@@ -188,19 +270,14 @@ class Evaluation:
         return sorted(scores.items(), key=lambda item: (item[1].f1, -item[1].support))
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, as `evaluate --json` prints them."""
-
         def without_none(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-            kept = {name: value for name, value in pairs if value is not None}
-            wanted = ("examples", *_OF_A_REGRESSION, "against") if "mae" in kept else kept
-            return {name: kept[name] for name in wanted if name in kept}
+            return {name: value for name, value in pairs if value is not None}
 
         return asdict(self, dict_factory=without_none)
 
     def __repr__(self) -> str:
         scores = ", ".join(f"{name} {figure(value)}" for name, value in self.headline().items())
-        labels = f"{len(self.labels):,} labels, " if self.mae is None else ""
-        return f"<Evaluation: {self.examples:,} examples, {labels}{scores}>"
+        return f"<Evaluation: {self.examples:,} examples, {len(self.labels):,} labels, {scores}>"
 
 
 class LabelCounts:
@@ -214,7 +291,7 @@ class LabelCounts:
         labels = predicted.values[is_correct(predicted, true)], predicted.values, true.values
         self._counts = list(map(padded_sum, self._counts, map(np.bincount, labels)))
 
-    def evaluation(self, names: list[str], known: int, k: int, threshold: float) -> Evaluation:
+    def evaluation(self, names: list[str], known: int, k: int, threshold: float) -> LabelEvaluation:
         """The model has the first `known` of the `names`."""
         counts = np.stack([np.pad(each, (0, len(names) - len(each))) for each in self._counts])
         rows = zip(names, counts.T.tolist(), strict=True)
@@ -223,7 +300,7 @@ class LabelCounts:
         macro_f1 = share(sum(label.f1 for label in scores.values()), len(scores))
         unseen = {name: scores[name].support for name in names[known:] if name in scores}
         figures = overall.precision, overall.recall, macro_f1
-        return Evaluation(self._examples, k, threshold, *figures, scores, unseen)
+        return LabelEvaluation(self._examples, k, threshold, *figures, scores, unseen)
 
 
 class ConfusionMatrix:

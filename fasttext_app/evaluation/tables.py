@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, replace
+from functools import singledispatch
 from typing import NamedTuple
 
-from fasttext_app.evaluation.metrics import Change, Evaluation, figure
+from fasttext_app.evaluation.metrics import Change, Evaluation, LabelEvaluation, figure
 
 Cell = str | int | float
 FLAG = "flag to type"  # The heading of a column.
@@ -20,7 +21,7 @@ def written(cell: Cell) -> str:
     return cell if isinstance(cell, str) else f"{cell:,}" if isinstance(cell, int) else figure(cell)
 
 
-def labels(evaluation: Evaluation, most: int | None = None) -> TextTable:
+def labels(evaluation: LabelEvaluation, most: int | None = None) -> TextTable:
     """Every label, or the `most` weakest of those with any error."""
     scores = evaluation.weakest()
     if most is not None:
@@ -30,12 +31,12 @@ def labels(evaluation: Evaluation, most: int | None = None) -> TextTable:
     return TextTable(title, ["label", "precision", "recall", "F1", "examples"], rows)
 
 
-def confusions(evaluation: Evaluation, most: int) -> TextTable:
+def confusions(evaluation: LabelEvaluation, most: int) -> TextTable:
     rows = [(each.true, each.predicted, each.count) for each in evaluation.confusions[:most]]
     return TextTable("Commonest confusions", ["true label", "taken for", "texts"], rows)
 
 
-def coverage(evaluation: Evaluation) -> TextTable:
+def coverage(evaluation: LabelEvaluation) -> TextTable:
     """A few points of the curve, from every text that can be answered down to half of all.
 
     If some texts have no label, the points are around the share that has one.
@@ -52,13 +53,25 @@ def coverage(evaluation: Evaluation) -> TextTable:
     return TextTable("Precision against coverage", ["coverage", "precision", "threshold"], rows)
 
 
-def fitted(evaluation: Evaluation) -> TextTable:
+def fitted(evaluation: LabelEvaluation) -> TextTable:
     rows = [astuple(replace(scores, labels={}))[:4]] if (scores := evaluation.predicted) else []
     rule = "at the fitted thresholds" if evaluation.fitted_thresholds else "the best label alone"
     header = ["precision", "recall", "micro F1", "macro F1"]
     if evaluation.leading_labels() is evaluation.labels:
         return TextTable(f"What predict gives with no flags: {rule}", header, rows)
     return TextTable(f"What predict gives: {rule}", header, rows)
+
+
+@singledispatch
+def breakdown(evaluation: Evaluation, most: int) -> list[TextTable]:
+    """The tables that follow the overall figures in the terminal."""
+    return []
+
+
+@breakdown.register
+def _by_label(evaluation: LabelEvaluation, most: int) -> list[TextTable]:
+    weakest = labels(evaluation, most)
+    return [fitted(evaluation), weakest, confusions(evaluation, most), coverage(evaluation)]
 
 
 def comparison(evaluation: Evaluation, most: int) -> list[TextTable]:
@@ -70,7 +83,7 @@ def comparison(evaluation: Evaluation, most: int) -> list[TextTable]:
         return TextTable(title, [subject, "old", "new", "change"], rows)
 
     old, new = against.old.headline(), evaluation.headline()
-    counts = ("fixed", "broken") if evaluation.mae is None else ("closer", "further")
+    counts = evaluation.CHANGES
     title = f"Against the old model: {against.fixed:,} {counts[0]}, {against.broken:,} {counts[1]}"
     return [
         table(title, "metric", [Change(name, old[name], new[name]) for name in new if name in old]),

@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from fasttext_app.errors import UserError, option, printable
+from fasttext_app.io.batch import Batch
 from fasttext_app.io.spellings import match_key, normalized
 from fasttext_app.native import arrow
-from fasttext_app.ragged import Ragged, row_numbers, weights_of
+from fasttext_app.ragged import Ragged
+from fasttext_app.tasks.targets import Labels, Targets, distinct
 
 MAX_LABELS = 100_000
 
@@ -49,19 +51,19 @@ class LabelIndex:
             )
         return np.array(numbers, np.int32)
 
-    def encode(self, labels: pa.LargeListArray, probabilities: np.ndarray | None = None) -> Ragged:
-        """Each row's labels, once each, with any probabilities as their weights.
+    def targets_of(self, batch: Batch) -> Targets:
+        """What the task's parser made of the batch, or else its labels by number."""
+        if batch.parsed is None:
+            return self.encode(batch.labels, batch.probabilities)
+        self.number(batch.parsed.output_names)
+        return batch.parsed
 
-        A row with none gets the first label at probability 0, so that no row is empty.
-        """
+    def encode(self, labels: pa.LargeListArray, probabilities: np.ndarray | None = None) -> Labels:
+        """Each row's labels, once each, with any probabilities as their weights."""
         coded = labels.flatten().dictionary_encode()
         numbers = self.number(coded.dictionary.to_pylist())[arrow.to_numpy(coded.indices)]
         offsets = arrow.to_numpy(labels.offsets)
-        rows = distinct(Ragged(numbers, offsets - offsets[0], probabilities))
-        if not len(places := rows.offsets[:-1][rows.lengths() == 0]):
-            return rows
-        values, weights = np.insert(rows.values, places, 0), np.insert(weights_of(rows), places, 0)
-        return Ragged(values, arrow.offsets_of(rows.lengths().clip(1)), weights)
+        return Labels(distinct(Ragged(numbers, offsets - offsets[0], probabilities)))
 
 
 def find_label(names: Sequence[str], wanted: str, prefix: str) -> int:
@@ -82,18 +84,3 @@ def find_label(names: Sequence[str], wanted: str, prefix: str) -> int:
             return number
     nearest = printable(", ".join(difflib.get_close_matches(wanted, names, cutoff=0)))
     raise UserError(f"The model has no label {wanted!r}. The nearest are {nearest}.")
-
-
-def distinct(labels: Ragged) -> Ragged:
-    """Each row in rising order and without repeats. A repeat's probability is added, up to 1."""
-    if labels.lengths().max(initial=0) <= 1:
-        return labels
-    pairs, weights = row_numbers(labels) << 32 | labels.values, labels.weights
-    if weights is None:
-        pairs.sort()
-        pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])]
-    else:
-        pairs, places = np.unique(pairs, return_inverse=True)
-        weights = np.bincount(places, weights).clip(max=1)
-    offsets = arrow.offsets_of(np.bincount(pairs >> 32, minlength=len(labels)))
-    return Ragged(pairs.astype(np.int32), offsets, weights)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
 from fasttext_app.native import arrow
+from fasttext_app.tasks.targets import Targets
 
 BATCH_BYTES = 2**20  # Smaller batches contend for the GIL. Larger ones cause page faults.
 MAX_TEXT_BYTES = 2**24
@@ -27,8 +28,8 @@ class Batch:
     has_labels: bool = True  # The input has a place for labels, even if these rows have none.
     weights: NDArray[np.float32] | None = None  # How much each row counts in training.
     text_columns: tuple[str, ...] = ()  # The names of the columns that the texts came from.
-    # One for each of `labels.flatten()`. For a regression, each row's value.
-    probabilities: NDArray[np.float32] | None = None
+    probabilities: NDArray[np.float32] | None = None  # One for each of `labels.flatten()`.
+    parsed: Targets | None = None  # What the task's parser made of `labels`, which are then empty.
     says_none: NDArray[np.bool_] | None = None  # The rows whose labels are empty, not missing.
     rejected: NDArray[np.bool_] | None = None  # The rows whose label an annotator said is wrong.
     from_lines: bool = False  # The rows were read as fastText's lines, for their labels.
@@ -62,6 +63,8 @@ class Batch:
         says_none = None if self.says_none is None else self.says_none[rows]
         rejected = None if self.rejected is None else self.rejected[rows]
         probabilities = self.probabilities_of(rows)
+        if self.parsed is not None:
+            part = replace(part, parsed=self.parsed.take(np.arange(len(self))[rows]))
         return replace(part, probabilities=probabilities, says_none=says_none, rejected=rejected)
 
     def with_labels(self, labels: "RowLabels") -> "Batch":

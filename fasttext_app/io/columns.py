@@ -149,7 +149,7 @@ def unclear_columns(
     others = {at: cells for at, cells in sample.items() if at not in texts}
     has_label = bool(shown) and any(is_usual(table.names[at], LABEL_NAMES) for at in others)
     if labelled and (table.header_is_data or not has_label) and not reading.label_column:
-        labels = _likely_labels(others, reading.model_numeric)
+        labels = _likely_labels(others, reading.task.targets.can_be_several)
         if not labels:
             wanted = f"{option(text_column='NAME')} and " if shown or not texts else ""
             return column_error(table, problem, f"{wanted}{option(label_column='NAME')}")
@@ -179,12 +179,12 @@ def _sample(table: Table) -> dict[int, list[str]]:
     return {at: cells for at, cells in sample.items() if any(cells)}
 
 
-def _likely_labels(sample: dict[int, list[str]], numeric: bool) -> list[int]:
+def _likely_labels(sample: dict[int, list[str]], can_be_several: bool) -> list[int]:
     """Several columns of 0 and 1 or of shares, else the first column whose values repeat.
 
     Further columns that share its values are further labels, as `label2` is beside `label1`.
     """
-    if numeric:
+    if not can_be_several:
         return list(sample) if len(sample) == 1 else []
     binary: list[int] = []
     shares: list[int] = []

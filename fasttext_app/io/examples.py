@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError, option
-from fasttext_app.io.batch import Batch
+from fasttext_app.io.batch import Batch, no_labels
 from fasttext_app.io.formats import FORMATS_READ
 from fasttext_app.io.label_check import first_doubt
 from fasttext_app.io.label_edits import LabelEditor, with_rejections_settled
 from fasttext_app.io.label_tally import Row, Tally, rows_at
 from fasttext_app.io.options import ReadOptions
-from fasttext_app.io.values import ValueReader
 from fasttext_app.native.characters import LABEL_PREFIX
 
 log = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ def labelled(batches: Iterable[Batch], reading: ReadOptions = _PLAIN) -> Iterato
     blank, or if an input has no example. An empty batch announces an input.
     """
     editor, tally, counts = LabelEditor(reading), Tally(reading), _RowCounts(reading)
-    values = ValueReader() if reading.model_numeric else None
+    parse = reading.task.parser()
     for batch in with_rejections_settled(batches, reading):
         batch, skipped = editor.edit(batch)
         no_text, no_label = batch.blank(), batch.label_counts() == 0
@@ -42,15 +41,16 @@ def labelled(batches: Iterable[Batch], reading: ReadOptions = _PLAIN) -> Iterato
             tally.add_gaps(batch, no_label)
         if reading.empty_means_none:
             no_label &= no_text
-        if batch.says_none is not None and not values:
+        if batch.says_none is not None and reading.task.targets.can_be_empty:
             no_label &= ~batch.says_none
         usable = ~(no_text | no_label | skipped)
         counts.add(batch, usable, no_text & ~skipped, no_label & ~skipped)
         if not usable.any():
             continue
         batch = batch if usable.all() else batch.select(usable)
-        if values:
-            yield replace(values.read(batch), as_written=reading.labels_as_written)
+        if parse:
+            batch = replace(batch, labels=no_labels(len(batch)), parsed=parse(batch))
+            yield replace(batch, as_written=reading.labels_as_written)
         else:
             tally.add(batch)
             yield batch
@@ -161,7 +161,7 @@ class _RowCounts:
             )
         if self._examples:
             remedy += f" To leave these texts out, pass {option(skip_empty=True)}."
-        if not self._reading.model_numeric:
+        if self._reading.task.targets.can_be_empty:
             remedy += f" If no label applies to them, pass {option(empty_means_none=True)}."
         return remedy if origin in self._tables else f"{remedy} {FORMATS_READ}"
 
@@ -171,12 +171,12 @@ class _RowCounts:
         blanks = {key: count for key, count in self._left_out.items() if key[1] == "no label"}
         count = sum(blanks.values())
         total = count + self._examples
-        allowed = 0 if reading.model_may_give_none else MAX_BLANK_SHARE * total
+        allowed = MAX_BLANK_SHARE * total if reading.task.min_labels else 0
         if count <= allowed or reading.skip_empty:
             return None
         shown = "".join(f"\n  {self._first[key]}" for key in [*blanks][:3])
         remedy = f"To leave them out, pass {option(skip_empty=True)}."
-        if not reading.model_numeric:
+        if reading.task.targets.can_be_empty:
             remedy = f"If no label applies to them, pass {option(empty_means_none=True)}. {remedy}"
         if any(origin in self._inline for origin, _ in blanks):
             remedy += " If they continue the line before, put each text on one line."
@@ -189,6 +189,6 @@ class _RowCounts:
                 f"{origin}: skipped {count:,} {'line' if count == 1 else 'lines'} with {fault}, "
                 f"starting at line {self._first[origin, fault].line}."
             )
-            if fault == "no label" and not asked_for and not self._reading.model_numeric:
+            if fault == "no label" and not asked_for and self._reading.task.targets.can_be_empty:
                 message += f" If no label applies to them, pass {option(empty_means_none=True)}."
             log.log(logging.INFO if asked_for else logging.WARNING, message)

@@ -3,7 +3,6 @@
 import ast
 import json
 import logging
-import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -48,8 +47,7 @@ class LabelReader:
         """
         separator, known = self.reading.label_separator, self.reading.model_labels
         spelled = separator.strip() == "," if separator else spelled_lists
-        if self.reading.model_numeric:
-            column = _with_nan_spelled(column)
+        column = self.reading.task.cells(column)
         entries = entries_of(column, origin, lines, lambda text: spelled and text not in known)
         if entries is not None:
             self.say(logging.INFO, origin, "reading each object as labels and their probabilities.")
@@ -111,7 +109,7 @@ class LabelReader:
     ) -> RowLabels | None:
         """A list may be a vector, and so may a cell that was split, such as `0,1,0`."""
         filled = np.flatnonzero(np.diff(arrow.to_numpy(names.offsets)))
-        if self.reading.model_numeric or not len(filled):
+        if not self.reading.task.targets.can_be_several or not len(filled):
             return None
         first = _cells_at(column, filled[:1])[0]
         is_list = not isinstance(first, str) or first.lstrip().startswith("[")
@@ -148,15 +146,6 @@ def _empty_lists(column: Column, bare: NDArray[np.bool_]) -> NDArray[np.bool_]:
     empty = bare.copy()
     empty[bare] = list(map(is_empty, _cells_at(column, np.flatnonzero(bare))))
     return empty
-
-
-def _with_nan_spelled(column: Column) -> Column:
-    """A NaN would otherwise pass for a blank cell."""
-    if not isinstance(column, list):
-        is_float = pa.types.is_floating(column.type)
-        return column.cast(pa.float64()).cast(pa.large_string()) if is_float else column
-    floats = float | np.floating
-    return ["NaN" if isinstance(cell, floats) and math.isnan(cell) else cell for cell in column]
 
 
 def _items(cell: str) -> list[str]:

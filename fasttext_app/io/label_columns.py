@@ -56,7 +56,9 @@ class LabelColumns:
     def _are_indicators(self, columns: Sequence[Column], batch: Batch) -> bool:
         reading = self._cells.reading
         if len(columns) == 1:
-            is_a_label = self._names[0] in reading.model_labels and not reading.model_numeric
+            is_a_label = (
+                self._names[0] in reading.model_labels and reading.task.targets.can_be_empty
+            )
             return is_a_label and holds_indicators(columns[0], batch.origin, batch.lines)
         if self._hold_names is None:
             kinds = {holds_names(column, batch.origin, batch.lines) for column in columns} - {None}

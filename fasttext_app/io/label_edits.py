@@ -118,7 +118,7 @@ def with_rejections_settled(batches: Iterable[Batch], reading: ReadOptions) -> I
                 held.append(batch.select(batch.rejected & (batch.label_counts() > 0)))
             batch = batch.select(~batch.rejected)
         yield batch
-    if count and (len(names) > 1 or reading.model_numeric):
+    if count and (len(names) > 1 or not reading.task.targets.can_be_empty):
         log.info(f"Left out {count:,} rejected rows, which do not say what their label is.")
         return
     for batch in filter(len, held):

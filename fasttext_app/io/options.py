@@ -11,6 +11,8 @@ import numpy as np
 from fasttext_app.errors import UserError, checked, option
 from fasttext_app.io.formats import FORMATS
 from fasttext_app.storage.files import PathLike
+from fasttext_app.tasks.classification import SINGLE_LABEL
+from fasttext_app.tasks.task import Task
 
 ColumnName = str | int  # A name, a nested name such as `meta.text`, or a position from 1.
 
@@ -48,8 +50,7 @@ class ReadOptions:
     # The program sets the rest. They are not in `OPTIONS`.
     model_columns: Sequence[str] = ()  # The text columns that the model was trained on.
     model_labels: frozenset[str] = frozenset()  # A cell that is one of these is not a list.
-    model_numeric: bool = False  # Whether each label is a number to regress on.
-    model_may_give_none: bool = False  # Then a blank label could be the right answer.
+    task: Task = SINGLE_LABEL  # It parses the targets. A model's says whether a blank may be right.
     warn_only: bool = False  # For `check`: report doubtful labels, and read on.
     # For `score`: takes a malformed CSV row's line, problem and text or cells. Reading goes on.
     set_aside: Callable[[int, str, str | list[str]], None] | None = None
@@ -68,12 +69,13 @@ class ReadOptions:
             raise UserError(
                 f"The input format must be one of {', '.join(FORMATS)}, not {self.input_format!r}."
             )
-        if self.model_numeric and (len(self.label_column) > 1 or self.empty_means_none):
+        targets = self.task.targets
+        if not targets.can_be_several and (len(self.label_column) > 1 or self.empty_means_none):
             raise UserError(
                 "A regression learns one number for every text. Give one "
                 f"{option('label_column')}, and leave out {option(empty_means_none=True)}."
             )
-        if self.model_numeric and self.none_label:
+        if not targets.can_be_empty and self.none_label:
             raise UserError(
                 "A regression learns one number for every text. To leave out the rows that have "
                 f"none, pass {option('skip_label')} in place of {option('none_label')}."

@@ -1,7 +1,6 @@
 """Predictions as CSV, TSV, JSON Lines or Parquet.
 
-Predictions are label numbers, weighted by their probabilities. They are formatted a batch at a
-time, with no Python object per row unless columns are kept.
+They are formatted a batch at a time, with no Python object per row unless columns are kept.
 """
 
 import json
@@ -21,6 +20,8 @@ from fasttext_app.io.formats import format_of
 from fasttext_app.io.table import Column, strings_of
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, weights_of
+from fasttext_app.tasks.targets import Labels, Targets, Values
+from fasttext_app.tasks.task import Task
 
 _WRITABLE = ("tsv", "csv", "jsonl", "parquet")
 _DECIMALS = 6
@@ -37,6 +38,8 @@ def output_format(form: str | None, path: Path | None) -> str:
 
 
 class Formatter:
+    """For `Labels`, weighted by their probabilities."""
+
     def __init__(self, labels: Sequence[str], form: str, k: int) -> None:
         self._form, self._k = form, len(labels) if k == -1 else min(k, len(labels))
         self._separator = "," if form == "csv" else "\t"
@@ -44,7 +47,7 @@ class Formatter:
         if form in ("csv", "tsv"):
             self._labels = self._cells(self._labels)
 
-    def format(self, predictions: Ragged, kept: Kept) -> Any:
+    def format(self, predictions: Any, kept: Kept) -> Any:
         """One batch's part of the output. Threads may call this together."""
         predicted = self._predicted(predictions, kept)
         if self._form == "parquet":
@@ -63,7 +66,7 @@ class Formatter:
         if self._form == "parquet":
             from fasttext_app.io.parquet import write_parquet
 
-            empty = self.format(Ragged(np.empty(0, np.int32), [0], []), {})
+            empty = self.format(self._no_rows(), {})
             write_parquet((part for part, _ in parts), stream, empty.schema)
             return
         started = False
@@ -96,6 +99,9 @@ class Formatter:
             cells = concat(cells, padding)
         return [cells]
 
+    def _no_rows(self) -> Targets:
+        return Labels(Ragged(np.empty(0, np.int32), [0], []))
+
     def _added_names(self) -> list[str]:
         if self._form not in ("csv", "tsv"):
             return ["labels", "probabilities"]
@@ -120,19 +126,34 @@ class Formatter:
 
 
 class ValueFormatter(Formatter):
-    """A regression's values, with all their digits, since they may be of any scale."""
+    """For `Values`, with all their digits, since they may be of any scale."""
 
-    def _predicted(self, predictions: Ragged, kept: Kept) -> list[pa.Array]:
-        places = np.where(predictions.lengths() > 0, predictions.offsets[:-1], -1)
-        texts = arrow.from_numpy(np.pad(weights_of(predictions), (0, 1))).cast(pa.large_string())
-        texts = pc.if_else(arrow.from_numpy(places >= 0), texts.take(places % len(texts)), None)
+    def __init__(self, columns: Sequence[str], form: str) -> None:
+        super().__init__([], form, 1)
+        self._columns = list(columns)
+
+    def _predicted(self, predictions: Any, kept: Kept) -> list[pa.Array]:
+        texts = arrow.from_numpy(predictions.numbers).cast(pa.large_string())
+        texts = arrow.only_where(texts, arrow.from_numpy(~np.isnan(predictions.numbers)))
         if self._form == "parquet":
             return [texts.cast(pa.float64())]
         lone = '""' if self._form == "csv" and not kept else ""  # Readers skip an empty line.
         return [texts.fill_null("null" if self._form == "jsonl" else lone)]
 
     def _added_names(self) -> list[str]:
-        return ["value"]
+        return self._columns
+
+    def _no_rows(self) -> Targets:
+        return Values(np.empty(0, np.float32))
+
+
+def formatter_for(task: Task, names: Sequence[str], form: str, k: int) -> Formatter:
+    """`names` are those of the model's outputs."""
+    makers = {
+        Labels: lambda: Formatter(names, form, k),
+        Values: lambda: ValueFormatter(list(task.columns), form),
+    }
+    return makers[task.targets]()
 
 
 def spreadsheet_cells(texts: pa.Array, delimiter: str) -> pa.Array:

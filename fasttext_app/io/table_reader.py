@@ -65,7 +65,7 @@ class TableReader:
         used = tuple(table.names[at] for at in texts)
         choice = "text from " + " and ".join(map(repr, used))
         if targets:
-            role = "values" if reading.model_numeric else "labels"
+            role = reading.task.targets.noun
             choice += f", {role} from {', '.join(map(repr, names))}"
         self.say(logging.INFO, table.origin, f"taking {choice}.")
         if not all(used) or used[0].isdecimal():  # A position means nothing in another file.

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from fasttext_app.config import Bags, Features, Training
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.tfidf import TfidfTransform
+from fasttext_app.tasks.losses import LOSSES
 
 CLASSIC: dict[str, Any] = {
     "tokenizer": "fasttext",
@@ -39,4 +40,6 @@ def departs(features: Features, bags: Bags, training: Training) -> dict[str, Any
     settings = asdict(features) | asdict(bags) | asdict(training)
     settings["separate_chars"] &= any(settings["char_ngrams"] or ())
     found = {name: settings[name] for name, value in CLASSIC.items() if settings[name] != value}
-    return found | {"loss": training.loss} if training.numeric else found
+    if training.loss and not LOSSES[training.loss].is_classic:
+        found["loss"] = training.loss
+    return found

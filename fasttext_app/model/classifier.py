@@ -30,7 +30,8 @@ from fasttext_app.model.tables import largest_cell, scaled
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.ragged import Ragged, emptied, weights_of
 from fasttext_app.storage.permissions import EVERYONE, Readers
-from fasttext_app.tasks import SINGLE_LABEL, Task
+from fasttext_app.tasks.classification import SINGLE_LABEL
+from fasttext_app.tasks.task import Task
 
 if TYPE_CHECKING:
     from fasttext_app.model.single import SingleText
@@ -110,7 +111,7 @@ class Classifier:
     @cached_property
     def familiarity(self) -> Familiarity | None:
         """`None` if it answers every text, as a regression and a model like fastText's do."""
-        if not self.abstains or self.task.numeric or not departures(self):
+        if not self.abstains or not self.task.abstains or not departures(self):
             return None
         return Familiarity(self.encoder, self.tfidf)
 

@@ -11,7 +11,6 @@ from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.features.vocabulary import Vocabulary
-from fasttext_app.losses import TREE, loss_named
 from fasttext_app.model import container, packing
 from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.container import Arrays, Description
@@ -20,7 +19,8 @@ from fasttext_app.model.migrations import VERSION, fingerprinted, migrated
 from fasttext_app.model.tables import is_sparse
 from fasttext_app.storage.files import Readable, replacing
 from fasttext_app.storage.outputs import MODEL
-from fasttext_app.tasks import TASKS
+from fasttext_app.tasks.choice import TASKS
+from fasttext_app.tasks.losses import TREE, loss_named
 
 FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
 _KEY = "fasttext_app"
@@ -169,7 +169,7 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         if not (loss.batched and are_usable(head.clusters)):
             raise ValueError("its clusters of labels are inconsistent")
     task = TASKS[description["task"]]
-    if task.numeric != loss.numeric or (task.numeric and (len(labels) != 1 or calibration)):
+    if not task.suits(loss, len(labels)) or (calibration and not task.calibrates):
         raise ValueError("its task does not match its loss")
     return Classifier(
         encoder,

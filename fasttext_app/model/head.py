@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.losses import IDENTITY, SIGMOID, SOFTMAX, STEPPED_SIGMOID, TREE
 from fasttext_app.model.tree import children_of
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.native.jit import In, Out, inline, kernel, nested
 from fasttext_app.native.linear import multiply, sigmoid, softmax
 from fasttext_app.ragged import Ragged, compress, weights_of
+from fasttext_app.tasks.losses import IDENTITY, SIGMOID, SOFTMAX, STEPPED_SIGMOID, TREE
 
 if TYPE_CHECKING:
     from fasttext_app.model.shortlist import Shortlist

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from fasttext_app.config import Features, Training
 from fasttext_app.model.container import Description
 from fasttext_app.native.characters import LABEL_PREFIX
-from fasttext_app.tasks import implied_task
+from fasttext_app.tasks.choice import implied_task
 
 VERSION = 5
 
@@ -69,4 +69,4 @@ def fingerprinted(description: Description) -> Description:
 def _implied_task(description: Description) -> str:
     calibration = description.get("calibration")
     has_thresholds = bool(calibration and calibration["thresholds"])
-    return implied_task(Training.from_stored(description["training"]), has_thresholds).name
+    return implied_task(description["training"]["loss"], has_thresholds).name

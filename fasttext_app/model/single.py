@@ -11,7 +11,6 @@ from fasttext_app.features.normalization import normalize_one
 from fasttext_app.features.tfidf import TfidfTransform, write_weights
 from fasttext_app.features.tokens import END_OF_TEXT, split_at_spaces, write_tokens
 from fasttext_app.features.vocabulary import find_keys
-from fasttext_app.losses import STEPPED_SIGMOID
 from fasttext_app.model.familiarity import Familiarity, mark_known
 from fasttext_app.model.head import Head, classify, complete, insert_best
 from fasttext_app.native import arrow
@@ -19,6 +18,7 @@ from fasttext_app.native.characters import character_classes
 from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import In, Out, ending_with, inline, kernel, nested
 from fasttext_app.native.linear import add_rows
+from fasttext_app.tasks.losses import STEPPED_SIGMOID
 
 _LONGEST_TEXT = 2**14  # Characters. Beside a longer text, a batch's overhead is small.
 _LARGEST_K = 256  # Beyond this, ranking by insertion costs more than a batch does.

@@ -12,8 +12,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from fasttext_app.config import MAX_THREADS
 from fasttext_app.errors import UserError, checked
+from fasttext_app.native import MAX_THREADS
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

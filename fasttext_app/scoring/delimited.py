@@ -70,8 +70,7 @@ class DelimitedCodec(ShardCodec):
         columns = {field: cells[: len(rows.batch)] for field, cells in rows.originals.items()}
         if scores.texts is not None:
             columns[self._texts[0]] = pc.coalesce(scores.texts, rows.batch.texts)
-        new_columns = [scores.labels, scores.probabilities.cast(pa.large_string())]
-        added = new_columns[-len(self.options.new_fields) :]  # A regression has no label.
+        added = [column.cast(pa.large_string()) for column in scores.columns]
         kept = arrow.from_numpy(scores.kept)
         written = [*(columns[field] for field in self._written), *added]
         return self._lines([pc.coalesce(cells.filter(kept), arrow.string("")) for cells in written])

@@ -69,10 +69,9 @@ class BatchScorer:
         best = self.best(batch)
         has_label = best.labels >= 0 if self._labels or passes else best.is_given
         answered = arrow.from_numpy(has_label)
-        names = self._strings.take(arrow.from_numpy(best.labels.clip(0)))
-        values = arrow.from_numpy(best.values)
+        columns = self._classifier.task.best_columns(self._strings, best.labels, best.values)
         kept = passes(best.values, batch.lines) if passes else np.ones(len(batch), np.bool_)
-        return Scores(arrow.only_where(names, answered), arrow.only_where(values, answered), kept)
+        return Scores([arrow.only_where(column, answered) for column in columns], kept)
 
     def scores_by_line(self, batch: Batch, passes: Filter | None) -> Scores:
         """The threshold is for the lines. The scores are those of what is left of each text."""

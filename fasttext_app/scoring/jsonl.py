@@ -162,10 +162,9 @@ class JsonLinesCodec(ShardCodec):
         members = {}
         for field, column in zip(self._kept, values, strict=True):
             members[".".join(field)] = self._with_texts(column, field, texts)
-        labels = pc.coalesce(json_strings(scores.labels.filter(kept)), arrow.string("null"))
-        new_values = labels, json_numbers(scores.probabilities.filter(kept))
-        names = self.options.new_fields  # A regression has no label.
-        members.update(zip(names, new_values[-len(names) :], strict=True))
+        for name, column in zip(self.options.new_fields, scores.columns, strict=True):
+            spell = json_numbers if pa.types.is_floating(column.type) else json_strings
+            members[name] = pc.coalesce(spell(column.filter(kept)), arrow.string("null"))
         if self._kept:
             opening = ["{"]
         else:

@@ -70,10 +70,10 @@ class ParquetCodec(ShardCodec):
         kept = {".".join(field): self._column(rows, field) for field in self._kept}
         return pa.table(kept or rows)
 
-    def _extended(self, rows: pa.Table, labels: pa.Array, probabilities: pa.Array) -> pa.Table:
-        columns = [probabilities] if self.options.numeric else [labels, probabilities]
-        added = map(pa.field, self.options.new_fields, (column.type for column in columns))
-        schema = with_new_columns(self._schema, list(added))
+    def _extended(self, rows: pa.Table, columns: list[pa.Array]) -> pa.Table:
+        added = [pa.field(name, kind) for name, kind in self.options.new_columns.items()]
+        columns = [column.cast(each.type) for column, each in zip(columns, added, strict=True)]
+        schema = with_new_columns(self._schema, added)
         return pa.table([*rows.columns, *columns], schema=schema)
 
     def format(self, rows: ShardBatch, scores: Scores) -> pa.Table:
@@ -82,8 +82,7 @@ class ParquetCodec(ShardCodec):
             texts = pc.coalesce(scores.texts, rows.batch.texts)
             changed = _with_field(originals.to_struct_array(), self._texts[0], texts)
             originals = pa.RecordBatch.from_struct_array(changed)
-        new_columns = scores.labels.cast(pa.string()), scores.probabilities
-        return _only(self._extended(self._output(originals), *new_columns), scores.kept)
+        return _only(self._extended(self._output(originals), scores.columns), scores.kept)
 
     def write(self, parts: Iterable[pa.Table], file: BinaryIO) -> None:
         def row_groups() -> Iterator[pa.Table]:
@@ -93,12 +92,8 @@ class ParquetCodec(ShardCodec):
                 if (size := size + rows.get_total_buffer_size()) > _ROW_GROUP_BYTES:
                     yield pa.concat_tables(waiting)
                     waiting, size = [], 0
-            nothing = (
-                self._schema.empty_table(),
-                pa.nulls(0, pa.string()),
-                pa.nulls(0, pa.float64()),
-            )
-            yield pa.concat_tables(waiting or [self._extended(*nothing)])
+            nothing = [pa.nulls(0, kind) for kind in self.options.new_columns.values()]
+            yield pa.concat_tables(waiting or [self._extended(self._schema.empty_table(), nothing)])
 
         write_parquet(row_groups(), file, self._schema)
 

@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from fasttext_app.errors import UserError, option
 from fasttext_app.io.formats import format_of
@@ -18,6 +19,8 @@ from fasttext_app.storage.files import check_writable
 from fasttext_app.storage.input_file import InputFile
 from fasttext_app.storage.listing import list_input
 from fasttext_app.storage.places import Place
+from fasttext_app.tasks.classification import SINGLE_LABEL
+from fasttext_app.tasks.task import Task
 
 RECORD, REJECTED = ".score", "_rejected"  # Folders of the output that are not shards.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # The fractions of its multiples are spread most evenly.
@@ -40,7 +43,7 @@ class ScoreOptions:
     dialect: Mapping[str, Any] = field(default_factory=dict)  # The reading options of a CSV.
     model_columns: Sequence[str] = ()  # The text columns that the model was trained on.
     clash_in_any_case: bool = True  # Spark ignores the letter case of column names.
-    numeric: bool | None = None  # Whether the model is a regression, once that is known.
+    task: Task | None = None  # The model's, once that is known.
 
     def __post_init__(self) -> None:
         if self.keep_above is not None and self.keep_top is not None:
@@ -49,8 +52,11 @@ class ScoreOptions:
             raise UserError(
                 f"{option('keep_above')} must be a finite number, not {self.keep_above}."
             )
-        if self.keep_above is not None and self.numeric is False and not 0 <= self.keep_above <= 1:
-            raise UserError(f"{option('keep_above')} must be from 0 to 1, not {self.keep_above}.")
+        low, high = self.task.score_range if self.task else (-math.inf, math.inf)
+        if self.keep_above is not None and not low <= self.keep_above <= high:
+            raise UserError(
+                f"{option('keep_above')} must be from {low} to {high}, not {self.keep_above}."
+            )
         if self.keep_top is not None and not 0 < self.keep_top <= 1:
             raise UserError(f"{option('keep_top')} must be a share such as 10% or 0.1.")
         if self.any_label and self.label:
@@ -79,9 +85,13 @@ class ScoreOptions:
         return self.keep_above is not None or self.keep_top is not None
 
     @property
+    def new_columns(self) -> dict[str, pa.DataType]:
+        columns = (self.task or SINGLE_LABEL).columns
+        return {self.prefix + name: kind for name, kind in columns.items()}
+
+    @property
     def new_fields(self) -> tuple[str, ...]:
-        names = ["value"] if self.numeric else ["label", "probability"]
-        return tuple(self.prefix + name for name in names)
+        return tuple(self.new_columns)
 
     def clash(self, names: Iterable[str], kind: str) -> str | None:
         """What to tell the user if one of these names is that of a new field."""

@@ -51,7 +51,7 @@ def score_corpus(
     shards = plan_shards([Place.of(name) for name in inputs], folder)
     with model_on_disk(model) as path:
         classifier = load_classifier(path, verify)
-        options = replace(options, numeric=classifier.task.numeric)
+        options = replace(options, task=classifier.task)
         record = JobRecord(folder, path, shards, options, readers_of(inputs))
         scorer = BatchScorer(classifier.cleaning(options.clean), options.label)
     options = replace(

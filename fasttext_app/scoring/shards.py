@@ -46,8 +46,7 @@ class Rejection(NamedTuple):
 
 
 class Scores(NamedTuple):
-    labels: pa.Array  # Null, like the probability, where a text is blank.
-    probabilities: pa.Array
+    columns: list[pa.Array]  # The task's. They are null where a text has no answer.
     kept: NDArray[np.bool_]
     texts: pa.Array | None = None  # By line, what is left of each text. Null if no line is lost.
 

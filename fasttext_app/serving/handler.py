@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import fields
+from types import GenericAlias
+from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic_core import to_json
 
 from fasttext_app.api import Model, Prediction
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.explain import Explanation
 from fasttext_app.serving.schemas import MAX_LABELS, ExplainRequest, PredictRequest
+from fasttext_app.tasks.choice import TASKS
 
 _SCORES_PER_BATCH = 2**17
 _TEXTS_PER_BATCH = 2**11
@@ -17,18 +20,21 @@ _CHARACTERS_PER_BATCH = 2**19
 _QUICK_TEXTS = 128
 _QUICK_CHARACTERS = 2**14
 _EXPLANATION = TypeAdapter(Explanation)
-_PREDICTIONS = TypeAdapter(list[Prediction])
 
 
 class Handler:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._is_numeric = model.info()["task"] == "regression"
+        task = TASKS[model.info()["task"]]
+        list_type: Any = GenericAlias(list, task.prediction)
+        self._predictions = TypeAdapter(list_type)
+        unused = {field.name for field in fields(task.prediction)}.difference(task.fields)
+        self._unused = {"__all__": unused} if unused else None
         fitting = _SCORES_PER_BATCH // max(1, len(model.labels))
         self._batch_size = max(1, min(fitting, _TEXTS_PER_BATCH))
         # Warm up: load every kernel now, so that no request waits for the compiler.
         model.predict("warm")
-        model.predict(["warm", ""], k=None if self._is_numeric else -1)
+        model.predict(["warm", ""], k=-1 if model.labels else None)
         with suppress(UserError):  # Not every model can be explained.
             model.explain("warm")
 
@@ -49,18 +55,13 @@ class Handler:
                     f"The answer would hold over {MAX_LABELS:,} labels. "
                     "Lower k, raise threshold or send fewer texts."
                 )
-            rows = self._as_json(found)[1:-1]
+            rows = self._predictions.dump_json(found, exclude=self._unused)[1:-1]
             parts.append(b"," + rows if len(parts) > 1 else rows)
         parts.append(b"]}")
         return parts if len(parts) > 3 else [b"".join(parts)]
 
     def explain(self, request: ExplainRequest) -> list[bytes]:
         return [_EXPLANATION.dump_json(self._model.explain(request.text, request.label))]
-
-    def _as_json(self, found: list[Prediction]) -> bytes:
-        if self._is_numeric:
-            return to_json([{"value": each.value} for each in found])
-        return _PREDICTIONS.dump_json(found)
 
     def _batches(self, texts: list[str]) -> Iterator[list[str]]:
         start = characters = 0

@@ -13,7 +13,9 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.vectors import unit
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, row_numbers, weights_of
-from fasttext_app.tasks import SINGLE_LABEL, Task
+from fasttext_app.tasks.classification import SINGLE_LABEL
+from fasttext_app.tasks.targets import Labels, Values
+from fasttext_app.tasks.task import Task
 from fasttext_app.teaching.teachers import Floats
 from fasttext_app.training.fit import fit, fit_fold
 from fasttext_app.training.job import TrainingJob
@@ -34,7 +36,7 @@ class Labeller:
 
     def probabilities(self, texts: list[str], outputs: Floats) -> Floats:
         """Of each text by itself. For a regression, the values."""
-        return self._activated(outputs)
+        return self.task.activated(outputs)
 
     def teacher_scores(self, texts: list[str], outputs: Floats) -> Floats:
         """By the teacher alone. They rank the labels, or are a regression's values."""
@@ -43,14 +45,6 @@ class Labeller:
     def label_pool(self, texts: list[str], outputs: Floats) -> Floats:
         """Of a random sample of the pool, whose texts may inform one another."""
         return self.probabilities(texts, outputs)
-
-    def _activated(self, scores: Floats) -> Floats:
-        if self.task.numeric:
-            return scores
-        if self.multi_label:
-            return (1 + np.tanh(scores / 2)) / 2
-        powers = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return powers / powers.sum(axis=1, keepdims=True)
 
 
 class LinearHead(Labeller):
@@ -66,9 +60,8 @@ class LinearHead(Labeller):
         job = TrainingJob(config, quiet=True).uncalibrated()
         task = job.initializer.task(dataset.stats, job.initializer.settings(config, dataset))
         super().__init__(dataset.label_names, task)
-        self._scale, self._shift = 1.0, 0.0  # The head learns standardised values.
-        if task.numeric:
-            self._shift, self._scale = dataset.stats.mean_and_deviation
+        # The head learns standardised targets.
+        self._scale, self._shift = dataset.stats.targets.scale_and_shift()
         self._vectors, keys = self._inputs(outputs), dataset_keys(dataset)
         self._targets = np.concatenate([self._dense(batch.targets) for batch in dataset.batches()])
         weights = np.concatenate([batch.weights() for batch in dataset.batches()])
@@ -95,7 +88,7 @@ class LinearHead(Labeller):
         ours = self._scores(self._model, self._model.encoder.encode(arrow.strings(texts)))
         first, second, shift = self._stacking
         scores = first * self._teacher_scores(self._inputs(outputs)) + second * ours + shift
-        return self._activated(scores * self._scale + self._shift)
+        return self.task.activated(scores * self._scale + self._shift)
 
     def teacher_scores(self, texts: list[str], outputs: Floats) -> Floats:
         return self._teacher_scores(self._inputs(outputs)) * self._scale + self._shift
@@ -118,7 +111,7 @@ class LinearHead(Labeller):
         losses = -targets * np.log(found + 1e-12)
         return losses - (1 - targets) * np.log(1 - found + 1e-12) if self.multi_label else losses
 
-    def _dense(self, targets: Ragged) -> Floats:
+    def _dense(self, targets: Any) -> Floats:
         dense = np.zeros((len(targets), len(self.labels)), np.float32)
         dense[row_numbers(targets), targets.values] = weights_of(targets)
         return dense if self.multi_label else dense / dense.sum(axis=1, keepdims=True).clip(1e-9)
@@ -147,7 +140,7 @@ class LinearHead(Labeller):
 
         def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
             change = flat.reshape(start.shape).astype(np.float32)
-            found = self._activated(forward(start + change))
+            found = self.task.activated(forward(start + change))
             losses = self._losses(targets, found)
             loss = (penalty * change**2).sum(dtype=float) / 2 + (weights * losses).sum(dtype=float)
             return loss, (backward(weights * (found - targets)) + penalty * change).ravel().astype(
@@ -171,8 +164,11 @@ class ValueHead(LinearHead):
     def _losses(self, targets: Floats, found: Floats) -> Floats:
         return np.square(found - targets) / np.float32(2)
 
-    def _dense(self, targets: Ragged) -> Floats:
-        return ((weights_of(targets)[:, None] - self._shift) / self._scale).astype(np.float32)
+    def _dense(self, targets: Any) -> Floats:
+        return ((targets.numbers[:, None] - self._shift) / self._scale).astype(np.float32)
+
+
+HEADS: dict[type, type[LinearHead]] = {Labels: LinearHead, Values: ValueHead}  # By type of target.
 
 
 class NameMatcher(Labeller):
@@ -194,7 +190,7 @@ class NameMatcher(Labeller):
 
     def probabilities(self, texts: list[str], outputs: Floats) -> Floats:
         similarities = unit(outputs.copy()) @ self._prototypes.T
-        return self._activated(_SIMILARITY_SCALE * similarities + self._bias)
+        return self.task.activated(_SIMILARITY_SCALE * similarities + self._bias)
 
     def label_pool(self, texts: list[str], outputs: Floats) -> Floats:
         vectors = unit(outputs.copy())

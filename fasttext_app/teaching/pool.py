@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,20 +14,17 @@ from fasttext_app.data.splits import Keys, text_keys
 from fasttext_app.errors import UserError, option
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.vocabulary import KeyIndex, Vocabulary
-from fasttext_app.io.batch import Batch, sized
+from fasttext_app.io.batch import Batch, no_labels, sized
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
 from fasttext_app.storage.spool import Spool
-from fasttext_app.tasks import Task
+from fasttext_app.tasks.targets import Labels
 from fasttext_app.teaching.labellers import Labeller
-from fasttext_app.teaching.teachers import Advance, Floats, Teacher
+from fasttext_app.teaching.teachers import Advance, Teacher
 
 log = logging.getLogger(__name__)
 
 SAMPLE_TEXTS = 16_000  # The search for neighbours takes time in proportion to its square.
-MAX_LABELS_A_TEXT = 16  # A text keeps at most this many soft targets.
-MIN_PROBABILITY = 0.01  # A less likely label is dropped from its targets.
-SHARPENING = 3  # The power that probabilities are raised to, before they are normalised again.
 _SAMPLE_BYTES = 2**27
 _ORIGIN = "the pool"
 
@@ -49,8 +47,8 @@ class Pool:
             read += len(batch)
             labelled_copies += int((numbers < excluded_count).sum())
             if len(firsts):
-                no_labels = Ragged(np.empty(0, np.int32), np.zeros(len(firsts) + 1, np.int64))
-                shuffler.add(Texts(batch.texts.take(arrow.from_numpy(firsts)), no_labels))
+                empty = Labels(Ragged(np.empty(0, np.int32), np.zeros(len(firsts) + 1, np.int64)))
+                shuffler.add(Texts(batch.texts.take(arrow.from_numpy(firsts)), empty))
         self.size = seen.size - excluded_count
         if not self.size:
             reason = "only copies of labelled or validation texts" if read else "no texts"
@@ -81,11 +79,10 @@ class Pool:
         for number in range(len(self._samples))[:samples]:
             strings = self._samples[number]
             texts = strings.to_pylist()
-            probabilities = labeller.label_pool(texts, teacher.outputs(texts, advance))
-            targets = _soft_targets(probabilities, labeller.task)
-            labels = arrow.lists(names.take(arrow.from_numpy(targets.values)), targets.offsets)
-            lines = np.arange(len(texts)) + 1
-            yield from sized(Batch(strings, labels, _ORIGIN, lines, probabilities=targets.weights))
+            outputs = labeller.label_pool(texts, teacher.outputs(texts, advance))
+            batch = Batch(strings, no_labels(len(texts)), _ORIGIN, np.arange(len(texts)) + 1)
+            targets = labeller.task.soft_targets(outputs)
+            yield from sized(replace(batch, **targets.batch_fields(names)))
 
 
 def _log_size(size: int, labelled_copies: int, repeats: int) -> None:
@@ -115,16 +112,3 @@ def copy_keys(batch: Batch) -> Keys:
     """Texts with the same words in the same order share a key."""
     features = Features(strip_invisible=True, oov_buckets=10**7, char_ngrams=(0, 0), buckets=10**8)
     return text_keys(Encoder(features, Vocabulary(arrow.strings([]))).encode(batch.texts))
-
-
-def _soft_targets(probabilities: Floats, task: Task) -> Ragged:
-    """Each text's likeliest labels. The first is always kept, and is never quite 0."""
-    if task.numeric:
-        count = len(probabilities)
-        return Ragged(np.zeros(count, np.int32), np.arange(count + 1), probabilities[:, 0])
-    labels = np.argsort(-probabilities, axis=1, kind="stable")[:, :MAX_LABELS_A_TEXT]
-    values = np.take_along_axis(probabilities, labels, axis=1).clip(1e-6, 1)
-    if not task.has_thresholds:
-        values = values**SHARPENING / (values**SHARPENING).sum(axis=1, keepdims=True)
-    kept = (values >= MIN_PROBABILITY) | (np.arange(labels.shape[1]) == 0)
-    return Ragged(labels[kept].astype(np.int32), arrow.offsets_of(kept.sum(axis=1)), values[kept])

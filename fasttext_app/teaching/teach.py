@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import chain
 
 import numpy as np
@@ -12,15 +13,14 @@ from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource, Replay, training_dataset
 from fasttext_app.errors import UserError, option, printable, require
-from fasttext_app.evaluation.metrics import figure, is_correct
+from fasttext_app.evaluation.metrics import figure
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.memory import read_memory
-from fasttext_app.io.values import VALUE
-from fasttext_app.losses import loss_named
-from fasttext_app.ragged import Ragged, concatenate, weights_of
-from fasttext_app.tasks import MULTI_LABEL, REGRESSION, SINGLE_LABEL, true_labels
-from fasttext_app.teaching.labellers import Labeller, LinearHead, NameMatcher, ValueHead
+from fasttext_app.tasks.choice import implied_loss, task_of_loss
+from fasttext_app.tasks.classification import MULTI_LABEL, SINGLE_LABEL
+from fasttext_app.tasks.losses import loss_named
+from fasttext_app.teaching.labellers import HEADS, Labeller, NameMatcher
 from fasttext_app.teaching.pool import Pool, copy_keys
 from fasttext_app.teaching.teachers import Floats, Teacher
 from fasttext_app.teaching.vectors import TeacherVectors
@@ -68,7 +68,7 @@ class Distillation:
         if valid and shows_score and labeller.task.min_labels:
             sample = _sample(valid, MAX_SCORED_EXAMPLES, job.config.training.seed)
             scores = labeller.teacher_scores(_texts(sample), self._outputs(_texts(sample), job))
-            score = figure(abs(_score_of(scores, sample, labeller)))
+            score = figure(_score_of(scores, sample, labeller))
             log.info(f"The teacher's validation {labeller.task.metrics[None].name} is {score}.")
         if not self.pool:
             return Replay(examples), student
@@ -77,20 +77,20 @@ class Distillation:
         return Replay(_joined(examples, labelled)), _with_usual_margin(student, labeller)
 
     def _labeller(self, rows: EncodedDataset | Texts | None, job: TrainingJob) -> Labeller:
-        numeric = job.config.training.numeric
+        task = task_of_loss(job.config.training.loss)
         if self.own_labels:
             return Labeller(
                 self.own_labels, MULTI_LABEL if self.teacher.multi_label else SINGLE_LABEL
             )
-        if rows is None and numeric:
-            return Labeller([VALUE], REGRESSION)
+        if rows is None and not self.names:
+            return Labeller(list(task.targets.output_names), task)
         if rows is None:
             return NameMatcher(list(self.names), self._outputs(list(self.names.values()), job))
-        loss = "regression" if numeric else None
+        loss = implied_loss(task)
         config = Config.load(seed=job.config.training.seed, threads=1, device="cpu", loss=loss)
         dataset = self._head_rows(rows, config)
         outputs = self._outputs(_texts(dataset.texts or ()), job)
-        return (ValueHead if numeric else LinearHead)(dataset, outputs, config)
+        return HEADS[task.targets](dataset, outputs, config)
 
     def _head_rows(self, rows: EncodedDataset | Texts, config: Config) -> EncodedDataset:
         """A data set in memory, with its texts. Most often it is the labelled rows as they are."""
@@ -125,14 +125,15 @@ def with_teacher(
     train no model alone, there is nothing to hold out or compare with. The teaching is then done
     here, and the data that is returned is the student's.
     """
-    numeric = job.config.training.numeric
-    _check(data, valid, teacher, unlabelled is not None, names, numeric)
+    task = task_of_loss(job.config.training.loss)
+    task.check_teacher(len(teacher.labels), data is not None, bool(names))
+    _check(data, valid, teacher, unlabelled is not None, names)
     rows = _kept(data)
     held = None if isinstance(valid, float) else _kept(valid)
     valid = held or valid
     excluded = np.concatenate([_keys(rows), _keys(held)])
     pool = Pool(unlabelled, excluded, job.config.training.seed) if unlabelled else None
-    own_labels = [] if numeric else _own_labels(teacher, rows, held)
+    own_labels = _own_labels(task.labels(teacher.labels), rows, held)
     if names and not rows:
         spelled = _spelled_as(list(names), held, option("label_names"))
         names = dict(zip(spelled, names.values(), strict=True))
@@ -144,7 +145,7 @@ def with_teacher(
 
     word_vectors = None if teacher.labels else TeacherVectors(teacher, job.progress)
     distillation = Distillation(teacher, pool, own_labels, names, word_vectors)
-    if rows and (numeric or isinstance(valid, float) or _classes(rows) > 1):
+    if rows and (isinstance(valid, float) or _classes(rows) > 1):
         return rows, valid, replace(job, teaching=distillation)
     examples, student = distillation.teach(rows, held, job)
     return examples, valid, replace(student, teacher_labelled=pool is not None)
@@ -160,19 +161,16 @@ def _kept(data: DataSource | None) -> Replay | None:
 
 
 def _classes(rows: Texts) -> int:
-    """The labels that the rows have. "No label" counts as one."""
-    has_none = any(len(batch.labels.flatten()) < len(batch) for batch in rows)
-    return len(_label_names(rows)) + has_none
+    """How many the rows have. "No label" counts as one."""
+    index = LabelIndex()
+    parts = (index.targets_of(batch).stats(np.ones(len(batch), np.float32)) for batch in rows)
+    return reduce(lambda total, part: total.plus(part), parts).class_count
 
 
 def _score_of(scores: Floats, sample: list[Batch], labeller: Labeller) -> float:
-    """P@1, or the negated RMSE."""
     index = LabelIndex(labeller.labels)
-    true = concatenate([index.encode(each.labels, each.probabilities) for each in sample])
-    if labeller.task.numeric:
-        return -float(np.sqrt(np.square(scores[:, 0] - weights_of(true), dtype=float).mean()))
-    best = Ragged(scores.argmax(axis=1), range(len(scores) + 1))
-    return float(is_correct(best, true_labels(true)).mean())
+    true = labeller.task.targets.concatenate([index.targets_of(batch) for batch in sample])
+    return labeller.task.score_of(scores, true)
 
 
 def _check(
@@ -181,18 +179,7 @@ def _check(
     teacher: Teacher,
     has_pool: bool,
     names: dict[str, str],
-    numeric: bool,
 ) -> None:
-    if len(teacher.labels) == 1 and not numeric:
-        raise UserError(
-            "This teacher gives one score, not labels. To learn it, pass "
-            f"{option(loss='regression')}."
-        )
-    if numeric and (names or (data is None and len(teacher.labels) != 1)):
-        raise UserError(
-            "A regression learns from rows with values, or from a teacher that gives one score. "
-            f"Give such rows as {option('data')}, and leave out {option('label_names')}."
-        )
     if teacher.labels and names:
         raise UserError(
             f"This teacher is a classifier with its own labels. Leave out {option('label_names')}."
@@ -218,13 +205,13 @@ def _check(
         require("scipy", "A teacher", extra="teacher")
 
 
-def _own_labels(teacher: Teacher, rows: Replay | None, held: Replay | None) -> list[str]:
+def _own_labels(labels: list[str], rows: Replay | None, held: Replay | None) -> list[str]:
     """A classifier's labels, as the data spells them. None, if the labelled rows have others."""
-    known = {name.casefold() for name in teacher.labels}
+    known = {name.casefold() for name in labels}
     if known and rows and not {name.casefold() for name in _label_names(rows)} <= known:
         log.info("The teacher's labels are not the data's, so a head maps its scores to those.")
         return []
-    return _spelled_as(list(teacher.labels), rows or held, "the teacher") if known else []
+    return _spelled_as(labels, rows or held, "the teacher") if known else []
 
 
 def _spelled_as(labels: list[str], data: Replay | None, origin: str) -> list[str]:

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from fasttext_app.config import Bags, Config, Features, Training, filled
 from fasttext_app.data.batch import DatasetStats
-from fasttext_app.losses import loss_named
 from fasttext_app.native.simd import LANES
+from fasttext_app.tasks.choice import task_of_loss
+from fasttext_app.tasks.losses import Rates, loss_named
 
 EPOCHS = 5
 MANY_LABELS = 2000  # With more, a sampled softmax scores fewer labels than there are.
@@ -36,10 +37,13 @@ def loss_for(settings: Training, stats: DatasetStats) -> str:
 
     A softmax cannot learn that a text has no label, or several with a probability each.
     """
+    if settings.loss:
+        return settings.loss
+    task = task_of_loss(None).for_data(stats.targets)
     usual = settings.optimizer != "sgd" and settings.init == "zeros" and not settings.margin
-    learnable = stats.task.min_labels > 0 and not (stats.soft and stats.task.max_labels > 1)
+    learnable = task.min_labels > 0 and not (stats.soft and task.max_labels > 1)
     sampled = usual and learnable and len(stats.label_counts) > MANY_LABELS
-    return settings.loss or ("sampled" if sampled else stats.task.default_loss)
+    return "sampled" if sampled else task.default_loss
 
 
 def suits_shortlist(settings: Training, label_count: int) -> bool:
@@ -53,8 +57,8 @@ def for_data(config: Config, features: Features, stats: DatasetStats) -> Trainin
     enough = min(max(round(SAMPLED_VISITS / max(stats.examples, 1)), EPOCHS - 1), 2 * EPOCHS)
     settings = filled(settings, epochs=enough if loss.batched else EPOCHS)
     settings = filled(settings, dim=min(full_rank_dim(label_count), loss.max_default_dim))
-    if loss.numeric:
-        return _for_regression(config.bags, features, settings, stats)
+    if loss.rates:
+        return _at_rates(loss.rates, config.bags, features, settings, stats)
     if settings.init == "uniform":  # The output starts at zero, so it has everything to learn.
         lr = 1.0 if config.bags.combiner == "mean" else 0.2  # A mean is a much shorter vector.
         return filled(settings, margin=False, relevance=False, output_lr_scale=1.0, lr=lr)
@@ -70,18 +74,19 @@ def for_data(config: Config, features: Features, stats: DatasetStats) -> Trainin
     if bags.combiner == "sqrtn" and not bags.ngram_dim and not has_chars:
         lr = 2.0
     elif settings.margin:
-        if stats.task.max_labels > 1:
+        task = task_of_loss(loss.name).for_data(stats.targets)
+        if task.max_labels > 1:
             lr = 0.5  # Annotators leave out labels that would fit. Small steps average that out.
         if settings.relevance:  # Its steps are longer where they count, and overfit sooner.
             lr = min(lr, max(lr / 2, round(math.sqrt(FULL_RATE_EXAMPLES / stats.examples), 2)))
-        if (
-            not stats.task.min_labels
-        ):  # Fewer examples of each label, and more that annotators missed.
+        if not task.min_labels:  # Fewer examples of each label, and more that annotators missed.
             lr = round(0.6 * lr, 2)
-    if stats.label_weights.any() and not settings.margin:
+    if stats.targets.output_weights.any() and not settings.margin:
         squares = class_weights(settings, stats) ** 2
         lr *= min(
-            1, MAX_CLASS_WEIGHT_RMS / math.sqrt(np.average(squares, weights=stats.label_weights))
+            1,
+            MAX_CLASS_WEIGHT_RMS
+            / math.sqrt(np.average(squares, weights=stats.targets.output_weights)),
         )
     # Under cross-entropy a learning output lets labels share what they have in common. With a
     # margin, a fixed one overfits less.
@@ -89,14 +94,16 @@ def for_data(config: Config, features: Features, stats: DatasetStats) -> Trainin
     return filled(settings, output_lr_scale=output_lr_scale, lr=lr)
 
 
-def _for_regression(
-    bags: Bags, features: Features, settings: Training, stats: DatasetStats
+def _at_rates(
+    rates: Rates, bags: Bags, features: Features, settings: Training, stats: DatasetStats
 ) -> Training:
-    """Squared error never stops pulling, so it fits noise sooner than a margin does."""
+    """For a loss that has its own rates, and no margin."""
     if settings.init == "uniform":
-        return filled(settings, margin=False, relevance=False, output_lr_scale=1.0, lr=0.05)
+        return filled(
+            settings, margin=False, relevance=False, output_lr_scale=1.0, lr=rates.uniform_init
+        )
     settings = filled(settings, margin=False, relevance=_suits_relevance(bags, settings, stats))
-    lr = 0.15 if any(features.char_ngrams or ()) or bags.ngram_dim else 0.3  # Two bags, or one.
+    lr = rates.two_bags if any(features.char_ngrams or ()) or bags.ngram_dim else rates.one_bag
     return filled(settings, output_lr_scale=0.0, lr=lr)
 
 
@@ -111,7 +118,7 @@ def _suits_relevance(bags: Bags, settings: Training, stats: DatasetStats) -> boo
 
 def class_weights(settings: Training, stats: DatasetStats) -> np.ndarray:
     """For each label, what its examples are multiplied by. Over the data they average 1."""
-    totals = stats.label_weights
+    totals = stats.targets.output_weights
     if settings.class_weights != "balanced" or not totals.any():
         return np.ones(len(totals))
     shares = (totals[totals > 0].mean() / totals.clip(1e-30)).clip(max=MAX_CLASS_WEIGHT)
@@ -121,14 +128,14 @@ def class_weights(settings: Training, stats: DatasetStats) -> np.ndarray:
 def scale_and_shift(settings: Training, stats: DatasetStats) -> tuple[float, float]:
     """From an engine's scores to the model's.
 
-    A margin holds scores near ±2, which give fair probabilities once they are stretched. A
-    regression is trained on standardised values.
+    A margin holds scores near ±2, which give fair probabilities once they are stretched. Engines
+    train on standardised targets.
     """
-    if settings.numeric:
-        mean, deviation = stats.mean_and_deviation
-        return deviation or 1.0, mean
+    scale, shift = stats.targets.scale_and_shift()
     margin = loss_named(settings.loss).margin
-    return margin.score_scale(len(stats.label_totals)) if margin and settings.margin else 1.0, 0.0
+    if margin and settings.margin:
+        scale *= margin.score_scale(len(stats.label_counts))
+    return scale, shift
 
 
 def for_engine(settings: Training, engine: str | None, example_count: int) -> Training:

@@ -6,7 +6,6 @@ So a heavy example is visited several times in an epoch, and each visit is a ste
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,6 +91,5 @@ def _reweighted(
 
 def recounted(dataset: EncodedDataset) -> EncodedDataset:
     """With statistics that are counted again from its examples."""
-    start = DatasetStats.empty(len(dataset.label_names))
-    stats = reduce(DatasetStats.plus, map(DatasetStats.of, dataset.batches()), start)
+    stats = DatasetStats.of_all(dataset.batches(), len(dataset.label_names))
     return replace(dataset, stats=stats)

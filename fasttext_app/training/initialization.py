@@ -14,17 +14,18 @@ from fasttext_app.engines.interface import State
 from fasttext_app.errors import option
 from fasttext_app.features.counted_ids import counted_texts
 from fasttext_app.features.tfidf import TfidfTransform, inverse_frequency
-from fasttext_app.losses import loss_named
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.linear import NARROW, aligned_zeros
 from fasttext_app.native.memory import check_memory
 from fasttext_app.native.threads import thread_count
-from fasttext_app.tasks import Task, task_for
+from fasttext_app.tasks.choice import task_of_loss
+from fasttext_app.tasks.losses import loss_named
+from fasttext_app.tasks.task import Task
 from fasttext_app.training import defaults
 from fasttext_app.training.calibration.fit import Fit
 from fasttext_app.training.pruning import trained_ids
 from fasttext_app.training.relevance import RowScales
-from fasttext_app.training.stray_values import read_values
+from fasttext_app.training.screening import screened
 
 
 class Initializer:
@@ -42,7 +43,7 @@ class Initializer:
     ) -> EncodedDataset:
         """`public` words are spelled in the model, however rare they are."""
         read = partial(training_dataset, config=config, budget=budget, public=public)
-        return read_values(data, read) if config.training.numeric else read(data)
+        return screened(data, read, task_of_loss(config.training.loss))
 
     def read_validation(
         self, data: DataSource, dataset: EncodedDataset, config: Config
@@ -52,13 +53,13 @@ class Initializer:
         read = partial(
             encode_like, encoder=dataset.encoder, label_names=dataset.label_names, threads=threads
         )
-        return read_values(data, read) if config.training.numeric else read(data)
+        return screened(data, read, task_of_loss(config.training.loss))
 
     def settings(self, config: Config, dataset: EncodedDataset) -> Training:
         return defaults.for_data(config, dataset.encoder.settings, dataset.stats)
 
     def task(self, stats: DatasetStats, settings: Training) -> Task:
-        return task_for(settings, stats.task, stats.multi_label)
+        return task_of_loss(settings.loss).for_data(stats.targets, loss_named(settings.loss))
 
     def widths(self, bags: Bags, settings: Training, label_count: int) -> list[int]:
         """Each table's trained width.

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -22,15 +23,16 @@ from fasttext_app.native.heap import release_memory
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, RaggedBuilder, concatenate, row_range, row_sums, weights_of
 from fasttext_app.storage.spool import Spool
+from fasttext_app.tasks.losses import loss_named
 from fasttext_app.training.defaults import class_weights
 from fasttext_app.training.distributed import ProcessGroup
 from fasttext_app.training.example_weights import visits_for
-from fasttext_app.training.regression import ValueTargets
 from fasttext_app.training.relevance import RowScales
 from fasttext_app.training.word_vectors import VectorFeatures
 
 BUFFER_BYTES = 2**26  # The examples are shuffled already, so a larger buffer would gain nothing.
 _BUFFERS = 5  # One trains, and the next is made from its pieces, while others wait to be freed.
+_LONGEST_STEP = 1.5  # As a multiple of the error. Beyond 2, each step would enlarge it.
 _DISK_SHARE = 0.5  # Of the free space in TMPDIR.
 
 Item = TypeVar("Item")
@@ -70,21 +72,23 @@ class Collator:
         self.revisits = revisits and stats.weighted
         self.added_rows = vectors.width if vectors else 0  # To each example's bag.
         self._shares = class_weights(settings, stats)
-        self._values = ValueTargets(settings, stats) if settings.numeric else None
+        self._target_stats = stats.targets
+        self._caps_steps = not loss_named(settings.loss).is_bounded
+        self._lr = settings.lr or 1.0
 
     def __call__(self, batch: EncodedBatch) -> Examples:
-        weights = batch.weights() if self._values else batch.weights() * self._share(batch)
+        weights = batch.weights() * batch.targets.mean_class_weight(self._shares)
         visits = None
         if self.revisits:
             visits = visits_for(batch.weights())
             weights = weights / visits
         bags = self.transform(batch.ids)
-        examples = Examples(bags, batch.targets, weights.astype(np.float32), visits)
-        return self._values.prepared(examples) if self._values else examples
+        targets = batch.targets.standardized(self._target_stats).dense()
+        return self._capped(Examples(bags, targets, weights.astype(np.float32), visits))
 
     def rescaled(self, examples: Examples) -> Examples:
         """For examples whose bags were scaled afterwards. Revisits would add up any overshoot."""
-        return self._values.capped(examples) if self._values and self.revisits else examples
+        return self._capped(examples) if self.revisits else examples
 
     def transform(self, ids: Ragged) -> tuple[Ragged, ...]:
         """The bags that suit an engine's tables."""
@@ -92,12 +96,14 @@ class Collator:
         bags = self._vectors.append_to(first) if self._vectors else first, *others
         return self.scales.scale(bags) if self.scales else bags
 
-    def _share(self, batch: EncodedBatch) -> np.ndarray:
-        """The mean class weight of each example's labels, or 1 if it has none."""
-        targets, sums = batch.targets, row_sums(batch.targets)
-        shares = self._shares[targets.values] * weights_of(targets)
-        shares = np.where(sums, np.add.reduceat(shares, targets.offsets[:-1]), 1)
-        return shares / np.where(sums, sums, 1)
+    def _capped(self, examples: Examples) -> Examples:
+        """If the gradient has no bound, a heavy or long example must not overshoot."""
+        if not self._caps_steps:
+            return examples
+        squares = (Ragged(b.values, b.offsets, weights_of(b) ** 2) for b in examples.bags)
+        steps = self._lr * np.sum([*map(row_sums, squares)], axis=0)
+        weights = np.minimum(examples.weights, _LONGEST_STEP / steps.clip(1e-9), dtype=np.float32)
+        return replace(examples, weights=weights)
 
 
 class InMemoryLoader:

@@ -11,10 +11,10 @@ from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.engines.interface import State
 from fasttext_app.engines.scoring import in_training
 from fasttext_app.errors import UserError, option
-from fasttext_app.losses import loss_named
 from fasttext_app.model.backend import NotFinite, pooled
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.head import Head
+from fasttext_app.tasks.losses import loss_named
 from fasttext_app.training import defaults
 from fasttext_app.training.checkpoint import INIT_SCALES, WEIGHT_VISITS
 from fasttext_app.training.example_weights import averaging_one, in_copies
@@ -39,10 +39,11 @@ class Problem:
         self._job = job
         self.settings = job.initializer.settings(job.settings, dataset)
         self.task = job.initializer.task(dataset.stats, self.settings)
-        if not dataset.stats.task.min_labels and not _learns_none(self.settings):
+        needed = self.task.for_data(dataset.stats.targets)
+        if not needed.min_labels and not loss_named(self.settings.loss).multi_label:
             raise UserError(
                 f"The {self.settings.loss} loss gives every text a label, so it cannot learn from "
-                f"the {dataset.stats.label_free:,} examples that have none. Pass "
+                f"the {dataset.stats.targets.label_free:,} examples that have none. Pass "
                 f"{option(loss='ova')}, or remove those rows."
             )
         self.label_counts = job.initializer.label_counts(dataset.stats)
@@ -116,10 +117,6 @@ class Problem:
             text_columns=self.dataset.text_columns,
         )
         return model.rescaled(*defaults.scale_and_shift(settings, self.dataset.stats))
-
-
-def _learns_none(settings: Training) -> bool:
-    return settings.numeric or loss_named(settings.loss).multi_label
 
 
 def _row_ids(dataset: EncodedDataset, settings: Training, job: TrainingJob) -> NDArray[np.int32]:

@@ -12,7 +12,7 @@ _TRAINED_SHARE = 2  # Rows that are trained, for each that is stored.
 
 def stored_rows(stats: DatasetStats, row_bytes: int, inherited: int) -> int:
     """A model that is trained further may keep as many rows as it `inherited`."""
-    size = int(_BYTES_A_UNIT * stats.examples**0.5 * len(stats.label_totals) ** 0.25)
+    size = int(_BYTES_A_UNIT * stats.examples**0.5 * len(stats.label_counts) ** 0.25)
     return min(max(size, LEAST_STORED_BYTES, inherited * row_bytes), MOST_STORED_BYTES) // row_bytes
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.config import Training
-from fasttext_app.data.batch import DatasetStats, EncodedBatch
+from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.engines.interface import State
 from fasttext_app.features.tfidf import TfidfTransform
@@ -22,8 +22,8 @@ from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, kernel
 from fasttext_app.native.memory import check_memory
 from fasttext_app.native.threads import in_parts
-from fasttext_app.ragged import Ragged, row_numbers, row_sums, weights_of
-from fasttext_app.training.defaults import class_weights, scale_and_shift
+from fasttext_app.ragged import Ragged, row_numbers, weights_of
+from fasttext_app.training.defaults import class_weights
 
 # A checkpoint's tables are divided by the scales, so a change to these needs a new version of it.
 _PRIOR_TEXTS = 2.0  # Each id is taken to have so many more texts, with the usual mix of labels.
@@ -51,7 +51,7 @@ class RowScales:
     def targets(self, batch: EncodedBatch) -> Ragged:
         """Each text's classes, with what it adds to their counts."""
         stats = self._dataset.stats
-        targets = _as_classes(batch.targets, stats, self._settings)
+        targets = batch.targets.as_classes(stats.targets)
         shares = self._class_shares()[targets.values]
         weights = batch.weights()[row_numbers(targets)] * shares * weights_of(targets)
         return Ragged(targets.values, targets.offsets, weights)
@@ -92,8 +92,8 @@ class RowScales:
 
     def _class_shares(self) -> np.ndarray:
         shares = class_weights(self._settings, self._dataset.stats)
-        has_extra_class = self._settings.numeric or self._dataset.stats.label_free
-        return np.append(shares, 1) if has_extra_class else shares
+        extra_classes = self._dataset.stats.targets.class_count - len(shares)
+        return np.append(shares, np.ones(extra_classes))
 
 
 def _steps(counts: NDArray[np.float32], shares: np.ndarray, threads: int) -> np.ndarray:
@@ -110,21 +110,6 @@ def _steps(counts: NDArray[np.float32], shares: np.ndarray, threads: int) -> np.
     total = shares.sum(dtype=np.float64)
     steps /= (steps * shares).sum(dtype=np.float64) / total if total else 1
     return steps
-
-
-def _as_classes(targets: Ragged, stats: DatasetStats, settings: Training) -> Ragged:
-    """Having no label counts as one more label. A value is split between two, high and low."""
-    if settings.numeric:
-        deviation, mean = scale_and_shift(settings, stats)
-        high = (1 + np.tanh((weights_of(targets) - mean) / deviation)) / 2
-        labels = np.tile(np.array([0, 1], np.int32), len(targets))
-        return Ragged(labels, 2 * targets.offsets, np.column_stack([high, 1 - high]).ravel())
-    if not stats.label_free:
-        return targets
-    is_none = (row_sums(targets) == 0)[row_numbers(targets)]
-    labels = np.where(is_none, np.int32(len(stats.label_totals)), targets.values)
-    share = 1 / targets.lengths()[row_numbers(targets)]
-    return Ragged(labels, targets.offsets, np.where(is_none, share, weights_of(targets)))
 
 
 @kernel

@@ -9,7 +9,7 @@ from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.sources import DataSource
 from fasttext_app.data.splits import HoldOut, copies_of, hold_out
 from fasttext_app.errors import UserError, option
-from fasttext_app.evaluation.analysis import warn_of_unseen_labels
+from fasttext_app.evaluation.analysis import log_warnings
 from fasttext_app.evaluation.evaluate import evaluate
 from fasttext_app.evaluation.metrics import Evaluation
 from fasttext_app.model.classifier import Classifier
@@ -35,7 +35,7 @@ class Validation:
         scores = measure(model, self.dataset, job)
         if not job.quiet:
             if epoch == 1:
-                warn_of_unseen_labels(scores)
+                log_warnings(scores)
             log.info(f"Epoch {epoch}: validation {scores.summary()}.")
         if job.tensorboard:
             job.tensorboard.add({f"valid/{key}": value for key, value in scores.curves().items()})

@@ -9,6 +9,7 @@ fixed unless the new data is much larger than the earlier data.
 import logging
 import math
 from dataclasses import asdict, replace
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ from fasttext_app.config import Bags, Config, Training, filled
 from fasttext_app.data.batch import DatasetStats, EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.prepared import PreparedFolder
-from fasttext_app.data.sources import DataSource, check_features, check_trainable, read_dataset
+from fasttext_app.data.sources import DataSource, check_features, read_dataset
 from fasttext_app.engines.interface import State
 from fasttext_app.errors import UserError, option
 from fasttext_app.evaluation.metrics import is_correct
@@ -27,19 +28,21 @@ from fasttext_app.features.labels import LabelIndex
 from fasttext_app.features.tfidf import TfidfTransform, inverse_frequency
 from fasttext_app.features.tokens import keys_of
 from fasttext_app.features.vocabulary import Vocabulary
-from fasttext_app.losses import NEGATIVES, SOFTMAX, TREE, loss_named
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.tree import with_rarer_labels
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, weights_of
-from fasttext_app.tasks import MULTI_LABEL, Task, true_labels, widest
+from fasttext_app.tasks.choice import task_of_loss
+from fasttext_app.tasks.losses import NEGATIVES, SOFTMAX, TREE, loss_named
+from fasttext_app.tasks.targets import Labels, Values, true_labels
+from fasttext_app.tasks.task import Task
 from fasttext_app.training import defaults
 from fasttext_app.training.calibration.fit import Fit
 from fasttext_app.training.calibration.scaling import Scaling
 from fasttext_app.training.initialization import Initializer
 from fasttext_app.training.relevance import RowScales
-from fasttext_app.training.stray_values import read_values
+from fasttext_app.training.screening import screened
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +78,7 @@ class WarmStart(Initializer):
         self._path = path
         self.label_prefix = model.label_prefix
         self._keeps_loss = True
-        self._are_corrections = False  # Whether the data is mostly the model's mistakes.
+        self._are_corrections = False  # Whether the data may be mostly the model's mistakes.
         self._line = 1.0, 0.0  # The slope and intercept from a regression's values to the data's.
         self._level = 0.0  # What to take from every score.
         self._keeps_tree = bool(model.labels) and model.head.activation == TREE
@@ -97,7 +100,7 @@ class WarmStart(Initializer):
                 f"{self._path} has the {old.loss} loss, which cannot become {loss}: under hs the "
                 f"output belongs to a tree. Leave out {option('loss')}."
             )
-        if model.labels and loss and config.training.numeric != old.numeric:
+        if model.labels and loss and task_of_loss(loss).targets is not model.task.targets:
             raise UserError(
                 f"{self._path} has the {old.loss} loss, which cannot become {loss}: one gives "
                 f"labels and the other a number. Leave out {option('loss')}, or {option('init')}."
@@ -128,27 +131,27 @@ class WarmStart(Initializer):
         model = self._model
         optional = [] if model.task.min_labels else model.labels
 
+        origin = ""
+
         def read(source: DataSource) -> EncodedDataset:
+            nonlocal origin
             dataset, origin = read_dataset(source, config, budget, model.encoder, public, optional)
             dataset = self._renumbered(dataset)
-            check_trainable(dataset, origin, config.training.numeric, self._known)
-            if not config.training.numeric:
-                self._check_both_sides(dataset, origin)
-                self._check_corrections(dataset, origin)
+            dataset.stats.targets.check_trainable(origin, dataset.label_names, self._known)
             return dataset
 
-        if config.training.numeric:
-            dataset = read_values(data, read)
-            self._fit_to_scale(dataset)
-            return dataset
-        dataset = read(data)
+        task = task_of_loss(config.training.loss)
+        dataset = screened(data, read, task)
+        compare = {Labels: self._check_labels, Values: self._fit_to_scale}[task.targets]
+        compare(dataset, origin)
         was_softmax, loss = self._model.head.activation == SOFTMAX, config.training.loss
         if self._known and was_softmax and loss and loss_named(loss).multi_label:
             self._level = self._softmax_level(dataset)
         return dataset
 
     def settings(self, config: Config, dataset: EncodedDataset) -> Training:
-        if self._fixes_output(dataset) and not config.training.numeric:
+        may_overfit = config.training.loss and not loss_named(config.training.loss).is_bounded
+        if self._fixes_output(dataset) and not may_overfit:
             epochs = min(max(_ADDITION_VISITS // len(dataset), defaults.EPOCHS), _MAX_EPOCHS)
             config = replace(config, training=filled(config.training, epochs=epochs))
         old = self._model.training
@@ -160,10 +163,7 @@ class WarmStart(Initializer):
 
     def task(self, stats: DatasetStats, settings: Training) -> Task:
         """The model's own, if that gives more freedom."""
-        old, new = self._model.task, super().task(stats, settings)
-        if loss_named(settings.loss).multi_label:
-            return widest(old, new)
-        return MULTI_LABEL if old.max_labels > new.max_labels else new
+        return super().task(stats, settings).continuing(self._model.task, loss_named(settings.loss))
 
     def engine_settings(self, dataset: EncodedDataset, own: Training) -> Training:
         old = self._model.training
@@ -244,8 +244,7 @@ class WarmStart(Initializer):
         keeps_evidence = adds_labels and is_plain_softmax and len(tfidf.idf) > 0
         is_addition = len(dataset) < _ADDITION_BELOW * self._earlier_texts()
         if is_addition and self._fixes_output(dataset) and not keeps_evidence:
-            may_be_picked = self._are_corrections or settings.numeric
-            evidence = np.ones(len(new)) if may_be_picked else np.sqrt(evidence)
+            evidence = np.ones(len(new)) if self._are_corrections else np.sqrt(evidence)
         steps = evidence / (evidence + self._earlier_frequencies(dataset)[tfidf.row_ids])
         squared_weights = new * tfidf.idf**2 if len(tfidf.idf) else new
         if squared_weights.any():  # A text's scores then move as far in a step as they usually do.
@@ -324,7 +323,7 @@ class WarmStart(Initializer):
     def _sample(self, dataset: EncodedDataset) -> tuple[Classifier, EncodedBatch]:
         """The model with the data set's ids, and some examples whose label it knows."""
         sample, old = dataset.sample(_SAMPLE), self._model.tfidf
-        targets = true_labels(sample.targets, at_least_one=True)
+        targets = sample.targets.strata()
         row_ids = self.inherited_ids(dataset)
         tfidf = TfidfTransform(old.settings, row_ids, old.idf, old.rare_idf, dataset.encoder)
         model = replace(self._model, encoder=dataset.encoder, tfidf=tfidf)
@@ -343,6 +342,10 @@ class WarmStart(Initializer):
         is_small = len(dataset) < _FIXED_OUTPUT_BELOW * self._earlier_texts()
         return bool(self._known) and is_small and not grows_tree
 
+    def _check_labels(self, dataset: EncodedDataset, origin: str) -> None:
+        self._check_both_sides(dataset, origin)
+        self._check_corrections(dataset, origin)
+
     def _check_both_sides(self, dataset: EncodedDataset, origin: str) -> None:
         """Many rows that all have a label, or all have none, would move every text their way."""
         counts, texts = self._model.head.label_counts, self._earlier_texts()
@@ -351,7 +354,7 @@ class WarmStart(Initializer):
         if len(dataset) <= max(_FEW_CORRECTIONS, _ONE_SIDED_SHARE * texts):
             return
         earlier_labelled = min(1.0, counts.sum() / max(texts, 1))
-        label_free = dataset.stats.label_free / len(dataset)
+        label_free = dataset.stats.targets.label_free / len(dataset)
         if 1 - label_free < _ABSENT * earlier_labelled:
             kind, harm = "no label", "miss labels"
         elif earlier_labelled < 0.5 and label_free < _ABSENT:
@@ -368,7 +371,7 @@ class WarmStart(Initializer):
         """Note whether the rows are mostly mistakes. Refuse those that would harm the model."""
         model, sample = self._sample(dataset)
         if model.task.min_labels:
-            sample = sample.select(true_labels(sample.targets).lengths() > 0)
+            sample = sample.select(true_labels(sample.labels).lengths() > 0)
         if not len(sample):
             return
         if model.task.min_labels:
@@ -398,10 +401,12 @@ class WarmStart(Initializer):
             "getting worse on other texts. Train on the earlier data and these rows together."
         )
 
-    def _fit_to_scale(self, dataset: EncodedDataset) -> None:
+    def _fit_to_scale(self, dataset: EncodedDataset, origin: str) -> None:
         """A regression whose values are far from the data's starts from the best straight line."""
         model, sample = self._sample(dataset)
-        given, true = model.scores(sample.ids)[:, 0].astype(float), weights_of(sample.targets)
+        self._are_corrections = True  # No error tells picked rows from usual ones.
+        given = model.scores(sample.ids)[:, 0].astype(float)
+        true = cast(Values, sample.targets).numbers
         covariance = np.mean((given - given.mean()) * true)
         slope = float(covariance / given.var()) if covariance and given.var() else 1.0
         deviation, error = float(true.std(dtype=float)), np.sqrt(np.mean((given - true) ** 2))
@@ -465,12 +470,12 @@ class WarmStart(Initializer):
 
 def _accuracy(model: Classifier, examples: EncodedBatch) -> float:
     best = model.rank(examples.ids, 1, 0.0)
-    return float(is_correct(best, true_labels(examples.targets)).mean())
+    return float(is_correct(best, true_labels(examples.labels)).mean())
 
 
 def _accuracy_with_none(model: Classifier, examples: EncodedBatch) -> float:
     """The best label counts only if it passes its threshold. Otherwise the answer is no label."""
-    best, truth = model.rank(examples.ids, 1, 0.0), true_labels(examples.targets)
+    best, truth = model.rank(examples.ids, 1, 0.0), true_labels(examples.labels)
     thresholds = model.calibration.thresholds if model.calibration else []
     passes = weights_of(best) >= (np.take(thresholds, best.values) if thresholds else 0.5)
     return float(np.where(passes, is_correct(best, truth), truth.lengths() == 0).mean())

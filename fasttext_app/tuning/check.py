@@ -13,10 +13,10 @@ from fasttext_app.data.sources import training_dataset
 from fasttext_app.data.splits import dataset_keys, folds, row_keys, text_keys
 from fasttext_app.errors import UserError
 from fasttext_app.io.batch import Batch
-from fasttext_app.losses import loss_named
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.ragged import Ragged, row_numbers, row_range
-from fasttext_app.tasks import true_labels
+from fasttext_app.tasks.losses import loss_named
+from fasttext_app.tasks.targets import true_labels
 from fasttext_app.training.defaults import loss_for
 from fasttext_app.training.fit import fit_fold
 from fasttext_app.training.job import TrainingJob
@@ -85,7 +85,7 @@ def check_data(
     )
     members = Ragged(np.argsort(groups, kind="stable"), offsets_of(sizes))
     repeated = np.flatnonzero(sizes > 1)
-    label_keys = np.concatenate([row_keys(true_labels(b.targets)) for b in dataset.batches()])
+    label_keys = np.concatenate([row_keys(true_labels(b.labels)) for b in dataset.batches()])
     conflicting = np.unique(groups[label_keys != label_keys[firsts][groups]])
 
     def listed(chosen: NDArray[np.int64]) -> list[list[Row]]:
@@ -152,7 +152,7 @@ def _cross_validate(
         rows = np.flatnonzero(np.isin(keys, held.keys))
         for whole in validation.batches():
             for batch in (whole.slice(at, at + step) for at in range(0, len(whole), step)):
-                scores, targets = model.scores(batch.ids), true_labels(batch.targets)
+                scores, targets = model.scores(batch.ids), true_labels(batch.labels)
                 cells = row_numbers(targets), targets.values
                 none = -np.inf if model.task.min_labels else 0
                 given = np.where(targets.lengths(), -np.inf, -none).astype(np.float32)

@@ -17,9 +17,9 @@ from fasttext_app.data.sources import DataSource, replayable
 from fasttext_app.data.splits import FOLDS, folds
 from fasttext_app.errors import UserError, option
 from fasttext_app.evaluation.metrics import figure
-from fasttext_app.losses import loss_named
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.files import replacing
+from fasttext_app.tasks.losses import loss_named
 from fasttext_app.training import defaults
 from fasttext_app.training.calibration.fit import Fit, fit_calibration, held_out_scores
 from fasttext_app.training.calibration.held_out import should_calibrate
@@ -121,7 +121,7 @@ class _Tuner:
         self.calibrates = has_true_labels and should_calibrate(dataset, job, has_validation=False)
         self.fits: dict[str, Fit | None] = {}  # Of each trial that was the best so far.
         self._soft = dataset.stats.soft and valid is None
-        self._highest_lr = 1.0 if training.numeric else 8.0
+        self._loss = loss_named(training.loss)
         self._defaults = {
             "word_ngrams": features.word_ngrams,
             "char_ngrams": show(features.char_ngrams),
@@ -140,7 +140,7 @@ class _Tuner:
         """The defaults, then the other way of learning, then fewer and more epochs."""
         start = self._defaults
         other = {"margin": not start["margin"], "output_lr_scale": 0.01 * start["margin"]}
-        if self._config.training.numeric:
+        if self._loss.rates:  # It has only the one way.
             other = {"lr": start["lr"] / 2}
         epochs = ({"epochs": count} for count in (2, 10))
         return [self._free(start | change) for change in ({}, other, *epochs)]
@@ -161,7 +161,7 @@ class _Tuner:
         if "lr" not in self._fixed:
             lowest = min(0.2, 0.4 * self._defaults["lr"])
             drawn["lr"] = float(
-                f"{trial.suggest_float('lr', lowest, self._highest_lr, log=True):.2g}"
+                f"{trial.suggest_float('lr', lowest, self._loss.max_lr, log=True):.2g}"
             )
         return drawn
 

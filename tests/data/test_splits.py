@@ -11,6 +11,7 @@ from fasttext_app.data.dataset import EncodedDataset, Segment, read_segments, sl
 from fasttext_app.data.sources import training_dataset
 from fasttext_app.data.splits import Stratifier, dataset_keys, hold_out, row_keys
 from fasttext_app.io.memory import read_memory
+from fasttext_app.tasks.targets import Labels
 from tests.helpers import TRAIN, dataset_of, examples_of
 
 TEXTS, LABELS = examples_of(TRAIN)
@@ -61,7 +62,7 @@ def test_a_split_does_not_depend_on_memory(monkeypatch, candidates):
 def test_a_segment_without_some_rows_slices_as_a_list_does(dropped, size, start, stop):
     count = len(dropped) + 3
     batch = EncodedBatch(
-        Ragged([], [0] * (3 * count + 1)), Ragged([*range(count)], range(count + 1))
+        Ragged([], [0] * (3 * count + 1)), Labels(Ragged([*range(count)], range(count + 1)))
     )
 
     def read(first, last):

@@ -6,7 +6,7 @@ import torch
 from fasttext_app import UserError
 from fasttext_app.config import Runtime, Training
 from fasttext_app.engines import choice
-from fasttext_app.losses import LOSSES
+from fasttext_app.tasks.losses import LOSSES
 from fasttext_app.training.defaults import for_engine
 
 

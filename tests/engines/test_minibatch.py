@@ -8,7 +8,7 @@ from fasttext_app.config import Training
 from fasttext_app.engines.interface import Examples, State
 from fasttext_app.engines.minibatch import MinibatchEngine, thinned
 from fasttext_app.engines.pytorch import TorchEngine
-from fasttext_app.losses import LOSSES
+from fasttext_app.tasks.losses import LOSSES
 from tests.engines.problems import (
     assert_same_state,
     random_examples,

@@ -17,6 +17,7 @@ from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.features.tokens import tokenize
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
+from fasttext_app.tasks.targets import Labels
 from tests.helpers import encoder_for
 
 UNITS = [*"ab _(\t包裹é😀", "the", "__label__", "(__label__x", "</s>", " </s> ", "𐐨", "a𐐨é"]
@@ -86,7 +87,10 @@ def test_counted_ids_get_the_weights_and_hashes_of_listed_ones(texts, bags, rare
     for found, expected in zip(tfidf.transform(short), tfidf.transform(ids), strict=True):
         assert by_row(found) == pytest.approx(by_row(expected), rel=1e-5)
     labels = Ragged(np.zeros(len(texts), np.int32), np.arange(len(texts) + 1))
-    assert EncodedBatch(short, labels).fingerprint() == EncodedBatch(ids, labels).fingerprint()
+    assert (
+        EncodedBatch(short, Labels(labels)).fingerprint()
+        == EncodedBatch(ids, Labels(labels)).fingerprint()
+    )
     np.testing.assert_array_equal(text_keys(short), text_keys(ids))
 
 

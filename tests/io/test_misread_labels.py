@@ -13,6 +13,7 @@ import fasttext_app
 from fasttext_app import UserError
 from fasttext_app.io.examples import labelled
 from fasttext_app.io.memory import read_memory
+from fasttext_app.tasks.regression import REGRESSION
 from tests.helpers import shared
 from tests.io.rows import examples, written
 
@@ -190,7 +191,7 @@ def test_ranges_are_refused_with_the_flag_that_keeps_them_whole(tmp_path):
 def test_fractions_train_as_a_regression(tmp_path):
     path = table(tmp_path, [number / 8 for number in range(20)])
     assert 'loss="regression"' in refusal(path)
-    assert len(examples(path, model_numeric=True)) == 20
+    assert len(examples(path, task=REGRESSION)) == 20
 
 
 @pytest.mark.parametrize("line", ["__label__a 0.9 __label__b 0.1 late", "late __label__a 1.0"])

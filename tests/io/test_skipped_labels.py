@@ -12,6 +12,7 @@ from fasttext_app import UserError
 from fasttext_app.io.examples import labelled
 from fasttext_app.io.memory import read_memory
 from fasttext_app.io.options import ReadOptions
+from fasttext_app.tasks.regression import REGRESSION
 from tests.io.rows import examples, pairs_of, written
 
 
@@ -72,15 +73,15 @@ def test_an_unlikely_skipped_label_leaves_its_row():
 @pytest.mark.parametrize(("sentinel", "name"), [(-1.0, -1), (999, "999.0"), (np.nan, "NaN")])
 def test_a_regression_skips_a_sentinel(sentinel, name):
     for labels in ([0.5, sentinel, 2.0], pa.array([0.5, sentinel, 2.0])):
-        (batch,) = read(labels, model_numeric=True, skip_label=name)
-        assert batch.probabilities.tolist() == [0.5, 2]
+        (batch,) = read(labels, task=REGRESSION, skip_label=name)
+        assert batch.parsed.numbers.tolist() == [0.5, 2]
 
 
 def test_mistakes_in_the_flags_are_named(caplog):
     with pytest.raises(UserError, match="No example is left"):
         read(["a"], skip_label="a")
     with pytest.raises(UserError, match="`skip_label` in place of `none_label`"):
-        ReadOptions(model_numeric=True, none_label="0")
+        ReadOptions(task=REGRESSION, none_label="0")
     with pytest.raises(UserError, match="not both"):
         ReadOptions(skip_empty=True, empty_means_none=True)
     read(["a", "b"], skip_label="c")

@@ -15,6 +15,7 @@ from fasttext_app.io.examples import labelled
 from fasttext_app.io.inputs import read_examples
 from fasttext_app.io.memory import read_labelled_frame, read_memory
 from fasttext_app.io.options import ReadOptions
+from fasttext_app.tasks.regression import REGRESSION
 from tests.helpers import run
 
 BOTH = {"label_column": ["a", "b"]}
@@ -31,8 +32,8 @@ def read(tmp_path, name, content, **options):
 
 
 def values(tmp_path, name, content, **options):
-    batches = read(tmp_path, name, content, model_numeric=True, **options)
-    return np.concatenate([batch.probabilities for batch in batches]).tolist()
+    batches = read(tmp_path, name, content, task=REGRESSION, **options)
+    return np.concatenate([batch.parsed.numbers for batch in batches]).tolist()
 
 
 def jsonl(*labels):
@@ -129,10 +130,10 @@ def test_the_first_rows_say_whether_lists_are_vectors(tmp_path):
 
 @given(st.lists(st.floats(-(2.0**59), 2.0**59, width=32), min_size=1))
 def test_values_are_read_exactly(numbers):
-    reading = ReadOptions(model_numeric=True)
+    reading = ReadOptions(task=REGRESSION)
     for labels in (numbers, np.float32(numbers), pa.array(numbers), list(map(repr, numbers))):
         batches = labelled(read_memory(["t"] * len(numbers), labels, reading), reading)
-        assert np.concatenate([batch.probabilities for batch in batches]).tolist() == numbers
+        assert np.concatenate([batch.parsed.numbers for batch in batches]).tolist() == numbers
 
 
 def test_values_as_spreadsheets_write_them(tmp_path):

@@ -11,8 +11,8 @@ import fasttext_app
 from fasttext_app.api import Model
 from fasttext_app.engines.cuda import backend as module
 from fasttext_app.engines.scoring import with_kernels
-from fasttext_app.losses import SIGMOID
 from fasttext_app.native import arrow
+from fasttext_app.tasks.losses import SIGMOID
 from tests.helpers import FIXTURES, TEST, TRAIN, examples_of
 from tests.kernels.cases import DEVICE
 

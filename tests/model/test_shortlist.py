@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import fasttext_app
-from fasttext_app.losses import SOFTMAX
 from fasttext_app.model import file
 from fasttext_app.model.head import Head
 from fasttext_app.model.shortlist import PROBES
+from fasttext_app.tasks.losses import SOFTMAX
 from tests.helpers import FIXTURES
 
 STORED = FIXTURES / "shortlist-v4"

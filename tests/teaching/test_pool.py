@@ -8,7 +8,7 @@ import pytest
 import fasttext_app
 from fasttext_app.config import Runtime
 from fasttext_app.io.memory import read_memory
-from fasttext_app.tasks import SINGLE_LABEL
+from fasttext_app.tasks.classification import SINGLE_LABEL
 from fasttext_app.teaching.labellers import Labeller
 from fasttext_app.teaching.pool import Pool, copy_keys
 from fasttext_app.teaching.teachers import open_teacher

@@ -14,7 +14,7 @@ from fasttext_app.data.sources import UNLIMITED, Replay, training_dataset
 from fasttext_app.evaluation.evaluate import evaluate
 from fasttext_app.io.batch import sized
 from fasttext_app.io.memory import read_memory
-from fasttext_app.tasks import multi_label_rows, true_labels
+from fasttext_app.tasks.targets import Labels, multi_label_rows, true_labels
 from fasttext_app.training.loader import Collator
 from fasttext_app.tuning.check import check_data
 
@@ -64,9 +64,12 @@ def test_hard_soft_and_weighted_rows_mix_in_memory_and_on_disk(budget):
     found = zip(targets.to_lists(), whole.weights().tolist(), probabilities, strict=True)
     expected = [([0], 1, [1])] * 30 + [([1, 2], n, [1 - n / 64, n / 64]) for n in range(40)]
     assert sorted(found) == expected
-    assert dataset.stats.label_totals.tolist() == [30, 27.8125, 12.1875]
-    assert dataset.stats.label_counts.tolist() == [30, 28, 12] and dataset.stats.multi_label == 0
-    assert dataset.stats.label_weights[2] == sum(n * n / 64 for n in range(40))
+    assert dataset.stats.targets.totals.tolist() == [30, 27.8125, 12.1875]
+    assert (
+        dataset.stats.label_counts.tolist() == [30, 28, 12]
+        and dataset.stats.targets.multi_label == 0
+    )
+    assert dataset.stats.targets.weights[2] == sum(n * n / 64 for n in range(40))
     unweighted = replace(soft, weights=None), *read_memory(["h"] * 30, ["c"] * 30)
     assert dataset_of(*unweighted, budget=budget).fingerprint == dataset_of(*unweighted).fingerprint
 
@@ -81,7 +84,9 @@ def test_only_probabilities_other_than_one_change_a_fingerprint():
 
 def test_renumbering_moves_probabilities_and_adds_those_of_one_label():
     targets = Ragged.from_lists([[0, 1, 2], [0, 2]], [[0.5, 0.25, 0.125], [1, 1]])
-    moved = EncodedBatch(Ragged([], [0] * 7), targets).renumbered(np.array([1, 0, 1])).targets
+    moved = (
+        EncodedBatch(Ragged([], [0] * 7), Labels(targets)).renumbered(np.array([1, 0, 1])).targets
+    )
     assert (moved.to_lists(), moved.weights.tolist()) == ([[0, 1], [1]], [0.25, 0.625, 1])
 
 
@@ -96,7 +101,7 @@ def test_true_labels_are_the_likeliest_and_any_over_a_half():
 def test_balanced_class_weights_follow_the_probabilities():
     rows = [{"a": 1}, {"a": 1}, {"a": 0.25, "b": 0.75}, {"a": 0, "b": 0}]
     dataset = dataset_of(batch_of(list("wxyz"), rows))
-    settings = replace(CONFIG.training, class_weights="balanced")
+    settings = replace(CONFIG.training, loss="softmax", class_weights="balanced")
     tfidf = type("Unchanged", (), {"transform": staticmethod(lambda ids: (ids,))})
     weights = Collator(tfidf, dataset.stats, settings)(next(dataset.batches())).weights
     assert weights == pytest.approx([2 / 3, 2 / 3, 0.25 * 2 / 3 + 0.75 * 2, 1])

@@ -16,6 +16,7 @@ from fasttext_app import config, sklearn
 from fasttext_app.cli import app, groups
 from fasttext_app.cli.help import command_page, program_page
 from fasttext_app.evaluation.explain import Explanation
+from fasttext_app.evaluation.metrics import LabelEvaluation, ValueEvaluation
 from fasttext_app.tuning.check import DataCheck
 from tools.docs import DOCS
 
@@ -26,7 +27,8 @@ _SETTING_GROUPS = {
     "Model and training": config.Training,
     "Running": config.Runtime,
 }
-_INTERNAL = {"Evaluation": ("headline", "summary", "curves", "leading_labels", "weakest")}
+_FOR_DISPLAY = "headline", "overall", "summary", "curves", "leading_labels", "notes", "warnings"
+_INTERNAL = {"Evaluation": _FOR_DISPLAY}
 _ABSENT_BY_DEFAULT = ("tokenizer_model", "steps", "seconds")  # For others, `None` is "auto".
 
 
@@ -146,7 +148,7 @@ def _python() -> Iterator[str]:
         "Evaluation",
     ]
     public = [getattr(fasttext_app, name) for name in dict.fromkeys(first + fasttext_app.__all__)]
-    results = [Explanation, DataCheck]
+    results = [LabelEvaluation, ValueEvaluation, Explanation, DataCheck]
     estimators = [getattr(sklearn, name) for name in sklearn.__all__]
     for each in [*public[: len(first)], *results, *public[len(first) :], *estimators]:
         yield f"## {each.__name__}"

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from fasttext_app.engines.cuda.sums import sum_bags
 from fasttext_app.engines.cuda.tiles import sent_lanes
-from fasttext_app.losses import SIGMOID, SOFTMAX
 from fasttext_app.model.backend import NotFinite, Tables, Weighting, slices
 from fasttext_app.model.head import Floats, Head, with_odds
 from fasttext_app.model.shortlist import PROBES
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.ragged import Ragged, concatenate
+from fasttext_app.tasks.losses import SIGMOID, SOFTMAX
 
 FLOATS_AT_ONCE = 2**24  # Bounds each thread's hidden vectors and probabilities.
 _LAUNCHING = threading.Lock()  # Triton compiles on a first call, and not safely from two threads.

@@ -34,8 +34,8 @@ from fasttext_app.engines.interface import (
     objective_of,
 )
 from fasttext_app.engines.sampling import CandidateSampler
-from fasttext_app.losses import loss_named
 from fasttext_app.ragged import take
+from fasttext_app.tasks.losses import loss_named
 
 STEPS_A_GRAPH = 8  # Enough that launching a graph takes far less time than running it.
 _ABSENT = -1e30  # The correction of a place with no candidate, which then has no probability.

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fasttext_app.engines.cuda.adagrad import step_rows
 from fasttext_app.engines.cuda.tiles import OPTIONS, DeviceBags, cells_of, kernel, tiling
-from fasttext_app.losses import CROSS_ENTROPY, MODIFIED_HUBER, SQUARED_ERROR
+from fasttext_app.tasks.losses import CROSS_ENTROPY, MODIFIED_HUBER, SQUARED_ERROR
 
 _LABELS_AT_ONCE = 256
 

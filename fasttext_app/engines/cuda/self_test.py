@@ -16,9 +16,9 @@ from fasttext_app.engines.interface import Engine, Examples, State
 from fasttext_app.engines.pytorch import TorchEngine
 from fasttext_app.engines.sampling import CandidateSampler
 from fasttext_app.errors import UserError
-from fasttext_app.losses import loss_named
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.ragged import Ragged
+from fasttext_app.tasks.losses import loss_named
 
 log = logging.getLogger(__name__)
 

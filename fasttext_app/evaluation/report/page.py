@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from dataclasses import astuple
+from functools import singledispatch
 from importlib import resources
 from pathlib import Path
 from string import Template
@@ -10,14 +11,14 @@ from string import Template
 import numpy as np
 
 from fasttext_app.evaluation import tables
-from fasttext_app.evaluation.analysis import ErrorAnalysis
+from fasttext_app.evaluation.analysis import Analysis, LabelAnalysis, ValueAnalysis
 from fasttext_app.evaluation.details import Details
-from fasttext_app.evaluation.metrics import Evaluation
+from fasttext_app.evaluation.metrics import Evaluation, LabelEvaluation
 from fasttext_app.evaluation.report import plots, thresholds
 from fasttext_app.evaluation.report.label_view import label_data
 from fasttext_app.evaluation.report.markup import Places, section
 from fasttext_app.evaluation.report.matrix import confusion_matrix
-from fasttext_app.evaluation.report.mistakes import mistake_list
+from fasttext_app.evaluation.report.mistakes import mistake_list, value_mistake_list
 from fasttext_app.evaluation.tables import TextTable
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.files import replacing
@@ -37,15 +38,11 @@ _MEANINGS = {  # By the start of a figure's name.
     "micro F1": "of all that predict gives",
     "label-free": "of the texts with no label are given one",
     "calibration": "mean gap of probability and accuracy",
-    "MAE": "mean absolute error",
-    "RMSE": "root mean squared error",
-    "Pearson": "correlation of the values",
-    "Spearman": "correlation of their ranks",
 }
 
 
 def write_report(
-    path: Path, classifier: Classifier, analysis: ErrorAnalysis, readers: Readers = EVERYONE
+    path: Path, classifier: Classifier, analysis: Analysis, readers: Readers = EVERYONE
 ) -> None:
     """`analysis` must come from `evaluate` with `for_report`."""
     page, style, script = (_resource(f"page.{kind}") for kind in ("html", "css", "js"))
@@ -53,13 +50,19 @@ def write_report(
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        body=(_of_values if classifier.task.numeric else _of_labels)(classifier, analysis),
+        body=_body(analysis, classifier),
     )
     with replacing(path, readers=readers) as draft:
         draft.write_text(content, "utf-8", errors="backslashreplace", newline="\n")
 
 
-def _of_labels(model: Classifier, analysis: ErrorAnalysis) -> str:
+@singledispatch
+def _body(analysis: Analysis, model: Classifier) -> str:
+    raise NotImplementedError(type(analysis))
+
+
+@_body.register
+def _of_labels(analysis: LabelAnalysis, model: Classifier) -> str:
     evaluation, details = analysis.evaluation, analysis.details
     assert details is not None
     labels = tables.labels(evaluation)
@@ -97,10 +100,14 @@ def _of_labels(model: Classifier, analysis: ErrorAnalysis) -> str:
     )
 
 
-def _of_values(model: Classifier, analysis: ErrorAnalysis) -> str:
-    points, true = analysis.points, analysis.points[:, 0].astype(float)
+@_body.register
+def _of_values(analysis: ValueAnalysis, model: Classifier) -> str:
+    points = analysis.points
+    true = points[:, 0].astype(float)
+    scores = analysis.evaluation
+    meanings = {metric.name: metric.meaning for metric in scores.figures}
     return Template(_resource("values.html")).substitute(
-        headline=_headline(analysis.evaluation),
+        headline=_cards(f"Measured on {scores.examples:,} texts", scores.headline(), meanings),
         comparison=_comparison(analysis.evaluation, {}),
         constant_mae=tables.written(float(abs(true - true.mean()).mean())),
         constant_rmse=tables.written(float(true.std())),
@@ -109,7 +116,7 @@ def _of_values(model: Classifier, analysis: ErrorAnalysis) -> str:
         value_plot=plots.value_plot(points),
         ranges=section(_ranges(points)),
         by_value=section(thresholds.by_value(points)) or "<p>The values are all alike.</p>",
-        mistakes=mistake_list(model, analysis, {}),
+        mistakes=value_mistake_list(model, analysis),
     )
 
 
@@ -117,26 +124,27 @@ def _resource(name: str) -> str:
     return resources.files("fasttext_app.evaluation.report").joinpath(name).read_text("utf-8")
 
 
-def _headline(scores: Evaluation) -> str:
+def _headline(scores: LabelEvaluation) -> str:
     figures = scores.headline()
     if scores.k == 1 and not scores.threshold and scores.predicted:
         del figures["macro F1@1"]
         if scores.predicted.label_free:  # They make the model label every text.
             del figures["P@1"], figures["R@1"]
-    if scores.mae is None:
-        figures["calibration error"] = scores.expected_calibration_error
-    cards = []
-    for name, value in figures.items():
-        meaning = next(text for start, text in _MEANINGS.items() if name.startswith(start))
-        content = f"{tables.written(value)}<small>{meaning}</small>"
-        cards.append(f"<div><dt>{name}</dt><dd>{content}</dd></div>")
-    about = f"Measured on {scores.examples:,} texts"
-    if scores.mae is None:
-        about += f" and {len(scores.leading_labels()):,} labels"
+    figures["calibration error"] = scores.expected_calibration_error
+    about = f"Measured on {scores.examples:,} texts and {len(scores.leading_labels()):,} labels"
     if scores.unseen_labels:
         about += f", of which the model never saw {len(scores.unseen_labels):,}"
     if scores.threshold:
         about += f", with a threshold of {scores.threshold:g}"
+    return _cards(about, figures, _MEANINGS)
+
+
+def _cards(about: str, figures: dict[str, float], meanings: dict[str, str]) -> str:
+    cards = []
+    for name, value in figures.items():
+        meaning = next(text for start, text in meanings.items() if name.startswith(start))
+        content = f"{tables.written(value)}<small>{meaning}</small>"
+        cards.append(f"<div><dt>{name}</dt><dd>{content}</dd></div>")
     return f"<p>{about}.</p><dl>{''.join(cards)}</dl>"
 
 
@@ -145,7 +153,7 @@ def _comparison(evaluation: Evaluation, places: Places) -> str:
     return parts and f'<h2>What changed</h2><div class="columns">{parts}</div>'
 
 
-def _rule(evaluation: Evaluation) -> str:
+def _rule(evaluation: LabelEvaluation) -> str:
     """Which predictions the labels' scores and errors are of."""
     if evaluation.k != 1 or evaluation.threshold:
         flags = f"--k {evaluation.k}"
@@ -157,7 +165,7 @@ def _rule(evaluation: Evaluation) -> str:
     return "<code>predict</code> gives: each text's best label"
 
 
-def _flagged(evaluation: Evaluation, details: Details) -> TextTable:
+def _flagged(evaluation: LabelEvaluation, details: Details) -> TextTable:
     """It has rows only if some texts have no label, or are given none."""
     rows, scores = [], evaluation.predicted
     if scores and (scores.label_free or details.answered < evaluation.examples):

@@ -13,10 +13,10 @@ from fasttext_app.config import Features, bytes_in
 from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource, encode_like
 from fasttext_app.errors import UserError, checked, option
-from fasttext_app.evaluation.analysis import warn_of_unseen_labels
+from fasttext_app.evaluation.analysis import log_warnings
 from fasttext_app.evaluation.evaluate import evaluate
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES, Evaluation
-from fasttext_app.export.compression.damage import CURVE_POINTS, DamageEstimator
+from fasttext_app.export.compression.damage import CURVE_POINTS, damage_estimator
 from fasttext_app.export.compression.importance import (
     MEMORY_FACTOR,
     Importance,
@@ -65,16 +65,14 @@ def compress(
     batches = [] if valid is None else list(valid)
     model.check_weights()
     importance = Importance(_hiding_rare_words(model))
-    estimator = DamageEstimator(model)
+    estimator = damage_estimator(model)
 
     def build(plan: Plan) -> Classifier:
         small = _shrunk(importance, plan)
-        if model.task.numeric:
-            return small
-        if sum(map(len, batches)) < MIN_EXAMPLES:
+        if sum(map(len, batches)) < MIN_EXAMPLES or not model.task.calibrates:
             return replace(small, calibration=estimator.calibration(small))
         validation = encode_like(iter(batches), small.encoder, small.labels, threads)
-        if not model.task.min_labels and not validation.stats.label_free:
+        if not model.task.min_labels and not validation.stats.targets.label_free:
             raise UserError(
                 f"The model may give no label, but every row of {option('valid')} has one. Add "
                 f"rows that have none, or pass {option(empty_means_none=True)} if they are "
@@ -87,7 +85,7 @@ def compress(
     if batches:
         before = evaluate(model, iter(batches), threads).evaluation
         after = evaluate(small, iter(batches), threads).evaluation
-        warn_of_unseen_labels(before)
+        log_warnings(before)
     if before and after and before.examples >= MIN_EXAMPLES:
         old, new = before.headline(), after.headline()
         loss = 100 * max(old[name] - new[name] for name in _COMPARED if name in old and name in new)

@@ -4,7 +4,7 @@ Both models answer made-up texts, and the whole model's probabilities stand in f
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from fasttext_app.export.compression.probes import probes_for
 from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.predictor import Predictor
 from fasttext_app.ragged import Ragged, row_numbers, weights_of
+from fasttext_app.tasks.targets import Labels, Values
 
 CURVE_POINTS = 100  # A whole curve of precisions would take the room of hundreds of rows.
 RANKS = 32  # A label that the whole model ranks lower counts as wrong.
@@ -35,8 +36,35 @@ class Answers(NamedTuple):
         return np.cumsum(self.merit[order])[counts - 1] / counts
 
 
-class DamageEstimator:
-    """Compares a model's compressed forms with it."""
+def damage_estimator(model: Classifier) -> "LabelDamage | ValueDamage":
+    kinds: dict[type, Any] = {Labels: LabelDamage, Values: ValueDamage}
+    return kinds[model.task.targets](model)
+
+
+class ValueDamage:
+    """Compares the values of a model's compressed forms with its own."""
+
+    def __init__(self, model: Classifier) -> None:
+        self._probes = probes_for(model, are_topical=False)
+        self._before = self._values(model)
+
+    def loss(self, small: Classifier) -> float:
+        """The likely fall in the correlation with the true values."""
+        if not self._before.std():
+            return 0.0
+        after = self._values(small)
+        agreement = np.corrcoef(self._before, after)[0, 1] if after.std() else 0
+        return float(USUAL_CORRELATION * (1 - agreement))
+
+    def calibration(self, small: Classifier) -> None:
+        return None
+
+    def _values(self, model: Classifier) -> np.ndarray:
+        return model.scores(self._probes.encode(model.encoder))[:, 0]
+
+
+class LabelDamage:
+    """Compares the labels of a model's compressed forms with its own."""
 
     def __init__(self, model: Classifier) -> None:
         self._model = model
@@ -45,14 +73,7 @@ class DamageEstimator:
         self._truth = model.rank(self._ids, RANKS, -np.inf)
 
     def loss(self, small: Classifier) -> float:
-        """The likely fall in P@1, micro F1 or a regression's correlation, as a fraction."""
-        if self._model.task.numeric:
-            before = self._model.scores(self._ids)[:, 0]
-            after = small.scores(self._probes.encode(small.encoder))[:, 0]
-            if not before.std():
-                return 0.0
-            agreement = np.corrcoef(before, after)[0, 1] if after.std() else 0
-            return float(USUAL_CORRELATION * (1 - agreement))
+        """The likely fall in P@1 or micro F1, as a fraction."""
         whole, answers = self._answers(self._model), self._answers(small)
         doubt = whole.confidence.mean() - answers.confidence.mean()
         losses = [0, whole.merit.mean() - answers.merit.mean(), LOSS_PER_CONFIDENCE * doubt]

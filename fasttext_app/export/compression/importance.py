@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
 from fasttext_app.features.tokens import END_OF_TEXT
-from fasttext_app.losses import SOFTMAX
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.packing import row_bytes
 from fasttext_app.native import arrow
+from fasttext_app.tasks.losses import SOFTMAX
 
 MEMORY_FACTOR = 3  # Once loaded, the arrays take at most about so many times the size asked for.
 _BITS = (5, 8)  # Cells are loaded as 16 bits, so with fewer than 5 it is memory that runs out.

@@ -69,7 +69,7 @@ class _Urn:
         return np.where(is_topical & (masses > 0), own, general)
 
 
-def probes_for(model: Classifier) -> Probes:
+def probes_for(model: Classifier, are_topical: bool = True) -> Probes:
     """Texts that are about one label each, and no easier for the model than real ones."""
     encoder, tfidf = model.encoder, model.tfidf
     is_word = tfidf.row_ids < len(encoder.vocabulary)
@@ -107,7 +107,7 @@ def probes_for(model: Classifier) -> Probes:
             buckets[is_known] = ngrams[drawn] - encoder.first_bucket
         return Probes(texts, buckets)
 
-    if model.task.numeric:
+    if not are_topical:
         return made_up(0)
     precisions = model.calibration.precisions if model.calibration else []
     accuracy = precisions[-1] if precisions else USUAL_ACCURACY

@@ -49,10 +49,8 @@ def _graph_of(model: Classifier) -> Graph:
     else:
         hidden = rows.reshape(-1, width)
     result = probabilities(head, hidden)
-    if model.task.numeric:
-        graph.output("value", result.reshape(-1), np.float32, ["texts"])
-    else:
-        graph.output("probabilities", result, np.float32, ["texts", len(model.labels)])
+    shape = model.task.tensor_shape(len(model.labels))
+    graph.output(model.task.tensor_name, result.reshape(-1, *shape), np.float32, ["texts", *shape])
     if model.familiarity:
         graph.output("known", known.reshape(-1) > 0.0, np.bool_, ["texts"])
     for key, value in _metadata(model).items():
@@ -62,7 +60,7 @@ def _graph_of(model: Classifier) -> Graph:
 
 def _metadata(model: Classifier) -> dict[str, Any]:
     metadata = {
-        "labels": [] if model.task.numeric else model.labels,
+        "labels": model.task.labels(model.labels),
         "task": model.task.name,
         "normalize": model.encoder.settings.normalize,
     }

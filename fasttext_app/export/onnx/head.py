@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
 from fasttext_app.export.onnx.graph import Value
-from fasttext_app.losses import IDENTITY, SIGMOID, SOFTMAX, STEPPED_SIGMOID, TREE
 from fasttext_app.model.head import NUDGE, ODDS_CEILING, Head
 from fasttext_app.model.shortlist import PROBES, Shortlist
+from fasttext_app.tasks.losses import IDENTITY, SIGMOID, SOFTMAX, STEPPED_SIGMOID, TREE
 
 
 def probabilities(head: Head, hidden: Value) -> Value:

@@ -13,7 +13,6 @@ from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.features.tokens import END_OF_TEXT
 from fasttext_app.features.vocabulary import Vocabulary
-from fasttext_app.losses import loss_named
 from fasttext_app.model.backend import hidden_limit
 from fasttext_app.model.classic import CLASSIC, departures
 from fasttext_app.model.classifier import Classifier, ProductCodes
@@ -26,7 +25,9 @@ from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.memory import content_of, mapping_of
 from fasttext_app.native.threads import thread_count
 from fasttext_app.storage.files import Readable
-from fasttext_app.tasks import implied_task, task_of_data
+from fasttext_app.tasks.choice import implied_task
+from fasttext_app.tasks.classification import task_of_data
+from fasttext_app.tasks.losses import loss_named
 
 MOST_WORDS = 30_000_000
 
@@ -105,7 +106,7 @@ def to_classifier(stored: ModelFile) -> Classifier:
         rows = np.arange(len(table))
         folded.append(store(table, rows, output.reshape(-1), count, False, thread_count(None)))
     counts, loss = stored.labels.counts[:count], loss_named(config.training.loss)
-    task = implied_task(config.training, False)
+    task = implied_task(config.training.loss, False)
     if (end := encoder.vocabulary.place(END_OF_TEXT)) >= 0 and not loss.multi_label:
         lines = int(stored.words.counts[end])
         task = task_of_data(lines, max(0, int(counts.sum()) - lines)) if lines > 1 else task
@@ -178,8 +179,7 @@ def to_file(model: Classifier) -> ModelFile:
 
 
 def _check_classic(model: Classifier) -> None:
-    if model.task.numeric:
-        raise UserError("fastText cannot run a regression. Use .safetensors or .onnx.")
+    model.task.require_labels("fastText cannot run a regression. Use .safetensors or .onnx.")
     if settings := departures(model):
         found = ", ".join(f"{name} = {show(value)}" for name, value in settings.items())
         needed = ", ".join(f"{name} = {show(CLASSIC[name])}" for name in settings)

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES, CoveragePoint, Reliability
-from fasttext_app.losses import SIGMOID, SOFTMAX, TREE, loss_named
 from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.head import Floats, with_odds
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import row_numbers
-from fasttext_app.tasks import true_labels
+from fasttext_app.tasks.classification import dense_labels
+from fasttext_app.tasks.losses import SIGMOID, SOFTMAX, TREE, loss_named
+from fasttext_app.tasks.targets import true_labels
 from fasttext_app.training.calibration.scaling import Scaling, fit_odds, fit_platt, fit_temperature
 
 _MAX_SCORES = 2**23  # Texts × labels. A larger validation set is sampled.
@@ -82,7 +83,7 @@ def held_out_scores(
     parts = []
     # The ids are read a batch at a time, since they may not fit in memory.
     for batch in validation.sample_batches(max(1000, _MAX_SCORES // labels)):
-        truth = model.task.dense_targets(batch.targets, labels)
+        truth = dense_labels(batch.labels, labels)
         parts.append(HeldOutScores(outputs(batch.ids), truth, _distinct_texts(batch, truth)))
     return _joined(parts)
 
@@ -179,7 +180,7 @@ def _thin_fit(model: Classifier, parts: Sequence[HeldOutScores], has_pool: bool)
 
 def _by_rank(scores: Floats, batch: EncodedBatch) -> HeldOutScores:
     """The best scores, and then the middle one of each of ever longer runs. It sorts `scores`."""
-    count, targets = scores.shape[1], true_labels(batch.targets)
+    count, targets = scores.shape[1], true_labels(batch.labels)
     best = min(_BEST_RANKS, count)
     edges = np.union1d(np.arange(best), np.geomspace(best, count, _RUNS).round()).astype(np.int64)
     known = targets.values < count

@@ -10,6 +10,7 @@ from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.errors import option
 from fasttext_app.model.classic import departs
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.tasks.choice import task_of_loss
 from fasttext_app.training.calibration.fit import (
     Fit,
     HeldOutScores,
@@ -38,7 +39,7 @@ class HeldOut(NamedTuple):
 def should_calibrate(dataset: EncodedDataset, job: TrainingJob, has_validation: bool) -> bool:
     """Unless the job says. With no validation data, fastText's settings keep its probabilities."""
     settings = job.initializer.settings(job.settings, dataset)
-    if settings.numeric:
+    if not task_of_loss(settings.loss).calibrates:
         return False
     if job.config.runtime.calibrate is not None:
         return job.config.runtime.calibrate

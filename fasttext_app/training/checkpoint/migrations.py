@@ -80,6 +80,8 @@ def migrated(description: Description, arrays: Arrays) -> tuple[Description, Arr
     fingerprint = _BEFORE_THEY_EXISTED | {_NEW_KEYS.get(key, key): value for key, value in facts}
     # That checksum was of the model's file, which has changed since.
     fingerprint["has_init"] = fingerprint.pop("the checksum of --init", None) is not None
+    if fingerprint["loss"] == "regression":  # Its values were summed as if they were labels.
+        del fingerprint["labels_checksum"]
     lacks = [INIT_SCALES, WEIGHT_VISITS]
     if not fingerprint.pop("calibrates by default", False):
         lacks.append(CALIBRATION)

@@ -11,10 +11,10 @@ from fasttext_app.config import Runtime, Training, show
 from fasttext_app.data.batch import DatasetStats
 from fasttext_app.engines.choice import choose_runtime, self_tested, start_engine
 from fasttext_app.engines.interface import State, adagrad_sums
-from fasttext_app.losses import loss_named
 from fasttext_app.model.backend import NotFinite
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.threads import ahead
+from fasttext_app.tasks.losses import loss_named
 from fasttext_app.training import defaults
 from fasttext_app.training.checkpoint import RunRecord, TrainerState
 from fasttext_app.training.job import TrainingJob
@@ -97,7 +97,7 @@ def solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> 
 
 def example_work(stats: DatasetStats, settings: Training, width: int, added_rows: int) -> float:
     """The multiplications in one example's step."""
-    labels = len(stats.label_totals)
+    labels = len(stats.label_counts)
     output_rows = loss_named(settings.loss).rows_per_step(labels, settings.negatives)
     return (stats.ids / stats.examples + output_rows + added_rows) * (width + _ROW_OVERHEAD)
 
@@ -228,11 +228,7 @@ def _announce(problem: Problem, settings: Training, runtime: Runtime, ranks: int
     bounds = {"epoch": settings.epochs, "step": runtime.steps, "second": runtime.seconds}
     length = " or ".join(_counted(count, unit) for unit, count in bounds.items() if count)
     loss = f"{settings.loss} with a margin" if settings.margin else settings.loss
-    targets = _counted(len(dataset.label_names), "label")
-    if settings.numeric:
-        targets = "values of {:.4g} ± {:.3g}".format(*dataset.stats.mean_and_deviation)
-    elif dataset.stats.label_free:
-        targets += f", {_counted(dataset.stats.label_free, 'example')} with none"
+    targets = dataset.stats.targets.describe()
     log.info(
         f"{len(dataset):,} examples, {targets}, "
         f"{len(problem.tfidf.row_ids):,} table rows. dim {settings.dim}, {loss}, "

@@ -5,8 +5,11 @@ and a new activation needs its code in `model/head.py`.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
+
+from fasttext_app.errors import UserError, option
 
 # Activations: how the head turns scores into probabilities.
 SOFTMAX, SIGMOID, STEPPED_SIGMOID, TREE, IDENTITY = range(5)
@@ -29,10 +32,20 @@ class Margin:
 
 
 @dataclass(frozen=True)
+class Rates:
+    """The default learning rates of a loss that has one way of learning."""
+
+    one_bag: float
+    two_bags: float
+    uniform_init: float
+
+
+@dataclass(frozen=True)
 class Loss:
     name: str
     activation: int
     objective: int
+    task: str = "single_label"  # The task that it trains, or a variant of which the data chooses.
     engines: tuple[str, ...] = ("numba", "torch", "triton")
     sampler: str | None = None
     margin: Margin | None = None
@@ -41,15 +54,37 @@ class Loss:
     starts_at_prior: bool = False  # Whether the bias starts at each label's log-odds, or at zero.
     # Multiplies the tables' gradients. Under Adagrad it lengthens only the steps of rare ids.
     table_gain: float = 1.0
+    rates: Rates | None = None  # Without them, `training/defaults.py` has the rules.
+    max_lr: float = 8.0  # That `tune` tries.
+    is_classic: bool = True  # Whether fastText can run its models.
+    has_classes: bool = True  # Whether the `class_weights` and `metric` settings apply.
 
     @property
-    def numeric(self) -> bool:
-        return self.objective == SQUARED_ERROR
+    def is_bounded(self) -> bool:
+        """Whether the gradient has a bound, and fades once an example is right."""
+        return self.objective != SQUARED_ERROR
+
+    @property
+    def has_logits(self) -> bool:
+        """Whether the scores are logits, whose size 16 bits can hold. Others have any scale."""
+        return self.activation != IDENTITY
 
     @property
     def batched(self) -> bool:
         """Whether every engine trains it in batches, by Adagrad."""
         return self.sampler == CANDIDATES
+
+    def check(self, settings: Mapping[str, Any]) -> None:
+        """Refuse the settings that do not go with this loss."""
+        if settings.get("margin") is True and not self.margin:
+            names = " and ".join(name for name, entry in LOSSES.items() if entry.margin)
+            raise UserError(f"margin works with the {names} losses only. Leave it out.")
+        is_balanced = settings.get("class_weights") == "balanced"
+        if not self.has_classes and (is_balanced or settings.get("metric") not in (None, "auto")):
+            raise UserError(
+                f"A regression has no classes. Leave out {option('class_weights')} and "
+                f"{option('metric')}."
+            )
 
     def suits_margin(self, label_count: int) -> bool:
         return bool(self.margin and self.margin.is_default(label_count))
@@ -96,7 +131,18 @@ _ENTRIES = (
     Loss("sampled", SOFTMAX, CROSS_ENTROPY, sampler=CANDIDATES, table_gain=4.0),
     Loss("hs", TREE, BINARY_CROSS_ENTROPY, engines=("numba",), sampler=TREE_PATH),
     Loss("ns", SIGMOID, BINARY_CROSS_ENTROPY, engines=("numba",), sampler=NEGATIVES),
-    Loss("regression", IDENTITY, SQUARED_ERROR, max_default_dim=1),
+    Loss(
+        "regression",
+        IDENTITY,
+        SQUARED_ERROR,
+        task="regression",
+        max_default_dim=1,
+        # Squared error never stops pulling, so it fits noise sooner than a margin does.
+        rates=Rates(one_bag=0.3, two_bags=0.15, uniform_init=0.05),
+        max_lr=1.0,
+        is_classic=False,
+        has_classes=False,
+    ),
 )
 LOSSES = {loss.name: loss for loss in _ENTRIES}
 

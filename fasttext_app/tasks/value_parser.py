@@ -1,18 +1,16 @@
-"""Labels that are numbers to regress on."""
+"""Cells to `Values`."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError, option
-from fasttext_app.io.batch import Batch
 from fasttext_app.native import arrow
+from fasttext_app.tasks.targets import Values
+from fasttext_app.tasks.task import Cells
 
-VALUE = "value"  # A regression has this one label. A row's number stands as its probability.
 MAX_VALUE = 1e18  # Well inside what 32 bits hold, so that no sum of a model's weights overflows.
 
 _PLAIN = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
@@ -26,22 +24,23 @@ _UNLIKE = "is not one number, as the others are written"
 _WRITE_PLAINLY = "Write every number like 1234.5."
 
 
-class ValueReader:
+class ValueParser:
     """A comma is a decimal mark or separates thousands, whichever suits every number so far."""
 
     def __init__(self) -> None:
         self._start("")
 
     def _start(self, origin: str) -> None:
-        self._styles, self._origin = [_THOUSANDS_COMMA, _DECIMAL_COMMA], origin
+        self._styles = [_THOUSANDS_COMMA, _DECIMAL_COMMA]
+        self._origin = origin
         self._first_point: UserError | None = None
 
-    def read(self, batch: Batch) -> Batch:
+    def __call__(self, batch: Cells) -> Values:
         """Every row of `batch` must have a label."""
-        texts, rows = batch.labels.flatten(), np.arange(len(batch) + 1)
-        if len(texts) > len(batch) or batch.probabilities is not None:
+        texts = batch.labels.flatten()
+        if len(texts) > len(batch.labels) or batch.probabilities is not None:
             row = int(np.diff(arrow.to_numpy(batch.labels.offsets)).argmax())
-            raise _error(batch, row, "is not one number", "Give each text a single value.")
+            raise cell_error(batch, row, "is not one number", "Give each text a single value.")
         if batch.origin != self._origin:
             self._start(batch.origin)
         texts = self._without_commas(pc.replace_substring(texts, "\u2212", "-"), batch)
@@ -49,37 +48,38 @@ class ValueReader:
         values = arrow.to_numpy(pc.if_else(is_number, texts, "nan").cast(pa.float64()))
         for row in np.flatnonzero(~(abs(values) <= MAX_VALUE)).tolist():
             if np.isfinite(values[row]):
-                raise _error(batch, row, f"is beyond the limit of ±{MAX_VALUE:g}", "Rescale it.")
+                raise cell_error(
+                    batch, row, f"is beyond the limit of ±{MAX_VALUE:g}", "Rescale it."
+                )
             cell = batch.labels[row][0].as_py()[:60]
             remedy = (
                 f"Write it like 3 or -0.25, or check {option('label_column')}. To leave out such "
                 f"rows, pass {option(skip_label=cell)}."
             )
-            raise _error(batch, row, "is not a finite number", remedy)
-        labels = arrow.lists(pa.repeat(arrow.string(VALUE), len(batch)), rows)
-        return replace(batch, labels=labels, probabilities=values.astype(np.float32))
+            raise cell_error(batch, row, "is not a finite number", remedy)
+        return Values(values.astype(np.float32))
 
-    def _without_commas(self, texts: pa.Array, batch: Batch) -> pa.Array:
+    def _without_commas(self, texts: pa.Array, batch: Cells) -> pa.Array:
         """Beside a decimal comma a point separates thousands, so `1.450` is then 1450."""
         commas, points = (_rows_with(texts, mark) for mark in ",.")
         if not commas and self._styles != [_DECIMAL_COMMA]:
             if points and not self._first_point:
-                self._first_point = _error(batch, points[0], _UNLIKE, _WRITE_PLAINLY)
+                self._first_point = cell_error(batch, points[0], _UNLIKE, _WRITE_PLAINLY)
             return texts
         cells = texts.to_pylist()
         for row in commas:
             self._styles = [each for each in self._styles if each[0].fullmatch(cells[row])]
             if not self._styles:
-                raise _error(batch, row, _UNLIKE, _WRITE_PLAINLY)
+                raise cell_error(batch, row, _UNLIKE, _WRITE_PLAINLY)
         if len(self._styles) > 1:
             problem = "could have a decimal comma or be thousands"
-            raise _error(batch, commas[0], problem, _WRITE_PLAINLY)
+            raise cell_error(batch, commas[0], problem, _WRITE_PLAINLY)
         (pattern, marks), has_decimal_comma = self._styles[0], self._styles == [_DECIMAL_COMMA]
         if has_decimal_comma and self._first_point:  # It was read as a decimal point.
             raise self._first_point
         for row in sorted({*commas, *points}) if has_decimal_comma else commas:
             if not pattern.fullmatch(cells[row]):
-                raise _error(batch, row, _UNLIKE, _WRITE_PLAINLY)
+                raise cell_error(batch, row, _UNLIKE, _WRITE_PLAINLY)
             cells[row] = cells[row].translate(marks)
         return arrow.strings(cells)
 
@@ -88,14 +88,6 @@ def _rows_with(texts: pa.Array, mark: str) -> list[int]:
     return np.flatnonzero(arrow.to_numpy(pc.match_substring(texts, mark))).tolist()
 
 
-def values_of(names: list[str], origin: str) -> NDArray[np.float32]:
-    """The number that each name spells. `origin` is a file with a name on each line."""
-    strings, rows = arrow.strings(names), np.arange(len(names) + 1)
-    batch = ValueReader().read(Batch(strings, arrow.lists(strings, rows), origin, rows[1:]))
-    assert batch.probabilities is not None
-    return batch.probabilities
-
-
-def _error(batch: Batch, row: int, problem: str, remedy: str) -> UserError:
+def cell_error(batch: Cells, row: int, problem: str, remedy: str) -> UserError:
     cell = ", ".join(batch.labels[row].as_py())[:60]
     return UserError(f"{batch.origin}, line {batch.lines[row]}: {cell!r} {problem}. {remedy}")

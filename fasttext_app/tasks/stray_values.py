@@ -9,20 +9,12 @@ large values too, but no wide gap before them.
 """
 
 import logging
-from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.data.batch import EncodedBatch
-from fasttext_app.data.dataset import EncodedDataset
-from fasttext_app.data.prepared import PreparedFolder
-from fasttext_app.data.sources import DataSource
 from fasttext_app.errors import UserError, option
-from fasttext_app.io.batch import Batch
-from fasttext_app.ragged import Ragged, weights_of
-from fasttext_app.training.example_weights import recounted
+from fasttext_app.tasks.targets import Values
 
 log = logging.getLogger(__name__)
 
@@ -41,76 +33,58 @@ _MISSING = -1  # It is a code even with no gap, if it is the only negative value
 _MIN_TOP_GRADE = 3  # A scale that ends lower, such as -1, 0 and 1, may well include it.
 
 
-def read_values(data: DataSource, read: Callable[[DataSource], EncodedDataset]) -> EncodedDataset:
-    """The data set that `read` makes of a regression's data, with its stray values dealt with."""
-    extremes = _Extremes()
-    if isinstance(data, PreparedFolder):
-        return _without_strays(read(data), lambda _: str(data.path))
-    if isinstance(data, Iterator):
-        data = map(extremes.noted, data)
-    else:
-        for batch in data:
-            extremes.noted(batch)
-    dataset = read(data)
-    return dataset if extremes.as_written else _without_strays(dataset, extremes.place)
-
-
-class _Extremes:
-    """Where the lowest and the highest value are."""
+class StrayValues:
+    """A regression's `Screen`."""
 
     def __init__(self) -> None:
-        self._lowest = (np.inf, "")
+        self._lowest = (np.inf, "")  # The value, and where it is.
         self._highest = (-np.inf, "")
-        self.as_written = False
+        self._ordinary = (-np.inf, np.inf)
 
-    def noted(self, batch: Batch) -> Batch:
-        self.as_written |= batch.as_written
-        values = batch.probabilities
-        if values is not None and len(values) == len(batch) > 0:
-            counts = np.ones(len(batch), np.bool_) if batch.weights is None else batch.weights > 0
-            low = np.where(counts, values, np.inf).argmin()
-            high = np.where(counts, values, -np.inf).argmax()
-            if counts[low] and values[low] < self._lowest[0]:
-                self._lowest = values[low], f"{batch.origin}, line {batch.lines[low]}"
-            if counts[high] and values[high] > self._highest[0]:
-                self._highest = values[high], f"{batch.origin}, line {batch.lines[high]}"
-        return batch
+    def note(
+        self, targets: Values, weights: NDArray[np.float32] | None, origin: str, lines: np.ndarray
+    ) -> None:
+        values = targets.numbers
+        if weights is not None:
+            values = values[weights > 0]
+            lines = lines[weights > 0]
+        if not len(values):
+            return
+        if values.min() < self._lowest[0]:
+            self._lowest = values.min(), f"{origin}, line {lines[values.argmin()]}"
+        if values.max() > self._highest[0]:
+            self._highest = values.max(), f"{origin}, line {lines[values.argmax()]}"
 
-    def place(self, is_high: bool) -> str:
-        return self._highest[1] if is_high else self._lowest[1]
-
-
-def _without_strays(dataset: EncodedDataset, place: Callable[[bool], str]) -> EncodedDataset:
-    """A stray example gets a weight of 0. For validation, it gets the nearest ordinary value."""
-    parts = [weights_of(batch.targets)[batch.weights() > 0] for batch in dataset.batches()]
-    values = np.sort(np.concatenate([np.empty(0, np.float32), *parts])).astype(np.float64)
-    low, high = _count_strays(values)
-    if not low + high:
-        return dataset
-    lowest, highest = values[low], values[-high - 1]
-    for count, is_high in ((low, False), (high, True)):
-        if not count:
-            continue
-        extreme = values[-1 if is_high else 0]
-        found = (
-            f"{place(is_high)}: the value {extreme:.7g} lies apart from the "
-            f"others, which run from {lowest:g} to {highest:g}."
-        )
-        if count > _handful(len(values)):
-            raise UserError(
-                f"{found} {count:,} rows have such a value. If it stands for a missing value, "
-                f"remove those rows, or pass {option(skip_label=f'{extreme:.7g}')}. If it is true, "
-                f"train on the raw data with {option(labels_as_written=True)}."
+    def fit(self, targets: Values, origin: str) -> bool:
+        values = np.sort(targets.numbers).astype(np.float64)
+        low, high = _count_strays(values)
+        if not low + high:
+            return False
+        lowest, highest = self._ordinary = values[low], values[-high - 1]
+        ends = (low, values[0], self._lowest[1]), (high, values[-1], self._highest[1])
+        for count, extreme, place in ends:
+            if not count:
+                continue
+            found = (
+                f"{place or origin}: the value {extreme:.7g} lies apart from the "
+                f"others, which run from {lowest:g} to {highest:g}."
             )
-        log.info(f"{found} Ignoring the {count:,} of {len(values):,} rows that have such a value.")
+            if count > _handful(len(values)):
+                raise UserError(
+                    f"{found} {count:,} rows have such a value. If it stands for a missing value, "
+                    f"remove those rows, or pass {option(skip_label=f'{extreme:.7g}')}. If it is "
+                    f"true, train on the raw data with {option(labels_as_written=True)}."
+                )
+            log.info(
+                f"{found} Ignoring the {count:,} of {len(values):,} rows that have such a value."
+            )
+        return True
 
-    def changed(batch: EncodedBatch) -> EncodedBatch:
-        given = weights_of(batch.targets)
-        clipped = given.clip(np.float32(lowest), np.float32(highest))
-        targets = Ragged(batch.targets.values, batch.targets.offsets, clipped)
-        return replace(batch, targets=targets, sample_weight=batch.weights() * (given == clipped))
-
-    return recounted(dataset.map(changed))
+    def corrected(self, targets: Values) -> tuple[Values, NDArray[np.bool_]]:
+        """A stray example is validated by the nearest ordinary value."""
+        lowest, highest = self._ordinary
+        clipped = targets.numbers.clip(np.float32(lowest), np.float32(highest))
+        return Values(clipped), clipped == targets.numbers
 
 
 def _handful(examples: int) -> float:
