@@ -206,6 +206,17 @@ def test_a_student_of_a_pool_is_calibrated_on_held_out_labelled_rows(vec, caplog
     assert model.evaluate(*rows(2000, 2)).expected_calibration_error < 0.06
 
 
+@pytest.mark.parametrize("valid", [None, (["dog x", "bus y"], ["cat", "car"])])
+def test_a_student_with_no_labelled_rows_is_less_sure_and_promises_no_precision(vec, valid):
+    pool = [f"{word} w{n}" for n in range(100) for word in ("dog", "cat", "car", "bus")]
+    how = {"teacher": vec, "unlabelled": pool, "label_names": ["cat", "car"], "valid": valid}
+    raw, model = fasttext_app.train(calibrate=False, **how), fasttext_app.train(**how)
+    assert model.predict("dog").label == "cat"
+    assert model.predict("dog").probability < raw.predict("dog").probability
+    with pytest.raises(UserError, match="not calibrated"):
+        model.predict("dog", precision=0.9)
+
+
 def test_multi_label_rows_give_a_multi_label_student():
     labels = [
         [label, "question"] if "?" in text else [label]
