@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fasttext_app.io.questions import GUESS, LABEL
 from fasttext_app.io.table import Column, Table
 
 _STUDIO_COLUMNS = {
@@ -34,6 +35,10 @@ def export_of(table: Table) -> Export:
         return Export(texts, _inside(names, "annotations."))
     if {"annotator", "annotation_id", "lead_time"} <= present:  # Its CSV, TSV and JSON-MIN.
         others = [name for name in names if name not in _STUDIO_COLUMNS and "." not in name]
+        if GUESS in others:  # Our own file was imported.
+            others.remove(GUESS)
+            if LABEL in others:
+                return Export(others, [LABEL])
         # JSON-MIN has the task's data before `id`, and the answers after it.
         later = names[names.index("id") :] if table.syntax == "json" and "id" in present else []
         return Export(others, [name for name in others if name in later] or others)

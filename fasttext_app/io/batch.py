@@ -35,6 +35,8 @@ class Batch:
     from_lines: bool = False  # The rows were read as fastText's lines, for their labels.
     null_partition: bool = False  # The path says that the label is null, so all may be blank.
     as_written: bool = False  # The user says that the values are right, however they look.
+    are_questions: bool = False  # The loop chose these rows, so a blank label is only unanswered.
+    labels_picked: bool = False  # They were picked from a list, and so cannot be misread.
 
     def __len__(self) -> int:
         return len(self.texts)

@@ -56,7 +56,7 @@ def labelled(batches: Iterable[Batch], reading: ReadOptions = _PLAIN) -> Iterato
             yield batch
 
     counts.check_every_input()
-    doubt = None if reading.labels_as_written else first_doubt(tally)
+    doubt = None if reading.labels_as_written or tally.labels_picked else first_doubt(tally)
     for problem in filter(None, (doubt, counts.too_many_blanks())):
         if not reading.warn_only:
             raise UserError(str(problem))
@@ -90,6 +90,7 @@ class _RowCounts:
         self._first: dict[tuple[str, str], Row] = {}
         self._inline: set[str] = set()  # The inputs that are fastText lines.
         self._tables: set[str] = set()  # Those that have a column of labels.
+        self._questions: set[str] = set()  # Those in which a blank label is an unanswered row.
 
     def add(
         self,
@@ -111,11 +112,13 @@ class _RowCounts:
                 first = rows_at(batch, np.flatnonzero(rows)[:1])[0]
                 self._first.setdefault((batch.origin, fault), first)
         self._examples += int(usable.sum())
+        if batch.are_questions:
+            self._questions.add(batch.origin)
         if batch.inline_labels:
             self._inline.add(batch.origin)
         elif batch.has_labels and len(batch):
             self._tables.add(batch.origin)
-        has_rows = batch.null_partition or not (no_text | no_label).all()
+        has_rows = batch.null_partition or batch.are_questions or not (no_text | no_label).all()
         for origin in (batch.origin, self._announced or batch.origin):
             self._has_rows[origin] = self._has_rows.get(origin, False) or has_rows
 
@@ -147,6 +150,8 @@ class _RowCounts:
                 f"Its labels seem to start with {found[0]}. Replace that with {LABEL_PREFIX}, or "
                 f"train with `fasttext-app classic supervised -label {found[0]}`."
             )
+        if origin in self._questions:
+            return "Fill in its column `label`."
         if origin not in self._tables:
             remedy = (
                 "Start each line with its label, as in `__label__billing I was charged twice`, or "
@@ -168,7 +173,11 @@ class _RowCounts:
     def too_many_blanks(self) -> str | None:
         """For a model that may give no label, even one blank could be the right answer."""
         reading = self._reading
-        blanks = {key: count for key, count in self._left_out.items() if key[1] == "no label"}
+        blanks = {
+            (origin, fault): count
+            for (origin, fault), count in self._left_out.items()
+            if fault == "no label" and origin not in self._questions
+        }
         count = sum(blanks.values())
         total = count + self._examples
         allowed = MAX_BLANK_SHARE * total if reading.task.min_labels else 0
@@ -184,7 +193,8 @@ class _RowCounts:
 
     def log_left_out(self) -> None:
         for (origin, fault), count in self._left_out.items():
-            asked_for = fault == "no label" and self._reading.skip_empty
+            is_expected = self._reading.skip_empty or origin in self._questions
+            asked_for = fault == "no label" and is_expected
             message = (
                 f"{origin}: skipped {count:,} {'line' if count == 1 else 'lines'} with {fault}, "
                 f"starting at line {self._first[origin, fault].line}."

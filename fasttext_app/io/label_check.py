@@ -306,7 +306,7 @@ def _remedy_for_lists(mark: str, tally: Tally) -> str:
 
 def _ids(tally: Tally) -> Doubt | None:
     """Rows with several labels each may have this many by right, as a library's subjects do."""
-    count = len(tally.new)
+    count = 0 if tally.are_questions else len(tally.new)
     if count < MIN_IDS or count <= 0.9 * tally.uses or tally.uses > 1.1 * tally.rows:
         return None
     return Doubt(

@@ -60,6 +60,8 @@ class Tally:
         self.rows = 0
         self.uses = 0  # How many labels the rows have in all.
         self.inline = False  # All the rows are fastText lines.
+        self.are_questions = False  # Some rows were chosen to differ, so few labels may repeat.
+        self.labels_picked = False  # Every label was picked from a list.
         self.sample: list[Row] = []  # Of fastText lines.
         self.beside_others: dict[str, Row] = {}  # Fillers that share a row with another label.
         self.pairs: dict[tuple[str, ...], Row] = {}  # Empty unless every row has two labels.
@@ -75,6 +77,8 @@ class Tally:
         """Every row of `batch` has a text."""
         names, counts = batch.labels.flatten(), batch.label_counts()
         self.inline = batch.inline_labels and (self.inline or not self.rows)
+        self.are_questions |= batch.are_questions
+        self.labels_picked = batch.labels_picked and (self.labels_picked or not self.rows)
         self._add_names(batch, names)
         if batch.inline_labels:
             self._add_lines(batch, counts)

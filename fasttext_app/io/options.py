@@ -49,6 +49,7 @@ class ReadOptions:
     keep: Sequence[ColumnName] = ()  # Columns to carry through to the predictions.
     # The program sets the rest. They are not in `OPTIONS`.
     model_columns: Sequence[str] = ()  # The text columns that the model was trained on.
+    keep_all: bool = False  # Carry every column through, in place of those in `keep`.
     model_labels: frozenset[str] = frozenset()  # A cell that is one of these is not a list.
     task: Task = SINGLE_LABEL  # It parses the targets. A model's says whether a blank may be right.
     warn_only: bool = False  # For `check`: report doubtful labels, and read on.

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fasttext_app.errors import ArgumentTypeError, UserError, option
+from fasttext_app.io import questions
 from fasttext_app.io.annotations import Export, export_of
 from fasttext_app.io.batch import Batch, no_labels, sized
 from fasttext_app.io.columns import (
@@ -50,12 +51,16 @@ class TableReader:
         reading = self.reading
         if not table.names:
             return
+        are_questions = questions.are_questions(table)
+        are_picked = are_questions and questions.are_picked(table)
+        if are_questions:
+            table = questions.as_written(table)
         texts = text_columns(table, reading, labelled=labels and not fallback)
         targets = label_columns(table, reading, texts) if labels else []
         if labels and not targets and not fallback:
             raise unclear_columns(table, reading, texts, labelled=True)
         names = [table.names[at] for at in targets]
-        kept = [find_column(table, name, "keep") for name in reading.keep]
+        kept = _kept_columns(table, reading)
         weight = answer = None
         if reading.weight_column is not None:
             weight = find_column(table, reading.weight_column, "weight_column")
@@ -68,6 +73,9 @@ class TableReader:
             role = reading.task.targets.noun
             choice += f", {role} from {', '.join(map(repr, names))}"
         self.say(logging.INFO, table.origin, f"taking {choice}.")
+        if targets and questions.MODEL_LABELLED_BY in table.names:
+            note = "its rows are model-labelled, so a score on them is agreement, not accuracy."
+            self.say(logging.INFO, table.origin, note)
         if not all(used) or used[0].isdecimal():  # A position means nothing in another file.
             used = ()
 
@@ -85,13 +93,15 @@ class TableReader:
             carried = {table.names[at]: cells[at] for at in kept}
             batch = Batch(text, no_labels(len(lines)), origin, lines, chunk.awaited, carried)
             batch = replace(batch, has_labels=bool(targets), text_columns=used)
+            batch = replace(batch, are_questions=are_questions, labels_picked=are_picked)
             if weight is not None:
                 batch = _weighted(batch, cells[weight])
             if targets:
                 answers = None if answer is None else cells[answer]
                 with _naming_inner_fields(table, targets, "label_column"):
                     batch = labeller.attach(batch, [cells[at] for at in targets], answers)
-                if not (reading.labels_as_written or reading.model_labels or reading.model_numeric):
+                is_unchecked = reading.labels_as_written or reading.model_labels
+                if reading.task.targets.can_be_several and not is_unchecked:
                     _check_one_text_each(cells[texts[0]], batch)
             yield from sized(batch)
 
@@ -116,6 +126,14 @@ def _check_one_text_each(cells: Column, batch: Batch) -> None:
 
 def _as_python(cell: object) -> object:
     return cell.as_py() if isinstance(cell, pa.Scalar) else cell
+
+
+def _kept_columns(table: Table, reading: ReadOptions) -> list[int]:
+    """A nested field is kept as part of its parent."""
+    if not reading.keep_all:
+        return [find_column(table, name, "keep") for name in reading.keep]
+    parents = tuple(f"{name}." for name in table.names) if table.syntax != "csv" else ()
+    return [at for at, name in enumerate(table.names) if not name.startswith(parents)]
 
 
 def _has_rival(table: Table, texts: list[int], reading: ReadOptions) -> bool:
