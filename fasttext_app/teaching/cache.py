@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import sqlite3
+import threading
 import weakref
 import zlib
 from collections.abc import Callable
@@ -32,42 +33,18 @@ _NOT_DAMAGE = (
 )
 
 
-class OutputCache:
-    """One SQLite file for each teacher. A row that fails its checksum is computed again."""
+class Cache:
+    """Bytes by key, in one SQLite file. A row that fails its checksum is absent.
 
-    def __init__(self, fingerprint: str, cell_type: str) -> None:
-        """`fingerprint` tells the teacher from others. `cell_type` is NumPy's name, as "<f2"."""
+    Threads may share it. `fingerprint` tells one source of this `kind` from others.
+    """
+
+    def __init__(self, kind: str, fingerprint: str) -> None:
         folder = _folder()
-        name = f"teacher-{_VERSION}-{_key(fingerprint).hex()}.sqlite"
+        name = f"{kind}-{_VERSION}-{key_of(fingerprint).hex()}.sqlite"
         self._database = _Database(folder / name if folder else None)
-        self._cell_type = cell_type
 
-    def outputs(
-        self,
-        texts: list[str],
-        compute: Callable[[list[str]], np.ndarray],
-        advance: Callable[[int], None],
-    ) -> NDArray[np.float32]:
-        """A row for each text, rounded to the cell type whether or not it was cached."""
-        keys = [_key(text) for text in texts]
-        rows = self._read(keys)
-        missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in rows}
-        advance(len(texts) - len(missing))
-        order = sorted(missing, key=lambda key: len(missing[key]))  # Less padding is then needed.
-        for start in range(0, len(order), _TEXTS_AT_ONCE):
-            some = order[start : start + _TEXTS_AT_ONCE]
-            computed = compute([missing[key] for key in some]).astype(self._cell_type)
-            new = dict(zip(some, map(bytes, computed), strict=True))
-            self._database.execute(
-                "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?)",
-                [(key, row, zlib.crc32(key + row)) for key, row in new.items()],
-            )
-            rows |= new
-            advance(len(some))
-        cells = np.frombuffer(b"".join(rows[key] for key in keys), self._cell_type)
-        return cells.reshape(len(keys), -1).astype(np.float32)
-
-    def _read(self, keys: list[bytes]) -> dict[bytes, bytes]:
+    def read(self, keys: list[bytes]) -> dict[bytes, bytes]:
         """The rows that are there and whole."""
         rows = {}
         for start in range(0, len(keys), _TEXTS_AT_ONCE):  # Other runs may write in between.
@@ -80,6 +57,43 @@ class OutputCache:
                     rows[key] = row
         return rows
 
+    def write(self, rows: dict[bytes, bytes]) -> None:
+        self._database.execute(
+            "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?)",
+            [(key, row, zlib.crc32(key + row)) for key, row in rows.items()],
+        )
+
+
+class OutputCache:
+    """One teacher's vectors. Those that are missing are computed."""
+
+    def __init__(self, fingerprint: str, cell_type: str) -> None:
+        """`fingerprint` tells the teacher from others. `cell_type` is NumPy's name, as "<f2"."""
+        self._cache = Cache("teacher", fingerprint)
+        self._cell_type = cell_type
+
+    def outputs(
+        self,
+        texts: list[str],
+        compute: Callable[[list[str]], np.ndarray],
+        advance: Callable[[int], None],
+    ) -> NDArray[np.float32]:
+        """A row for each text, rounded to the cell type whether or not it was cached."""
+        keys = [key_of(text) for text in texts]
+        rows = self._cache.read(keys)
+        missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in rows}
+        advance(len(texts) - len(missing))
+        order = sorted(missing, key=lambda key: len(missing[key]))  # Less padding is then needed.
+        for start in range(0, len(order), _TEXTS_AT_ONCE):
+            some = order[start : start + _TEXTS_AT_ONCE]
+            computed = compute([missing[key] for key in some]).astype(self._cell_type)
+            new = dict(zip(some, map(bytes, computed), strict=True))
+            self._cache.write(new)
+            rows |= new
+            advance(len(some))
+        cells = np.frombuffer(b"".join(rows[key] for key in keys), self._cell_type)
+        return cells.reshape(len(keys), -1).astype(np.float32)
+
 
 class _Database:
     """A file that only its owner can read, since a text can be guessed from its embedding.
@@ -91,15 +105,17 @@ class _Database:
         self._path = path
         self._connection: sqlite3.Connection | None = None
         self._was_restarted = False
+        self._lock = threading.Lock()
 
     def execute(self, statement: str, parameters: list[tuple]) -> list[Any]:
         """Run the statement for each of `parameters` in one transaction, and give all its rows."""
-        while True:
-            try:
-                with self._connected() as connection:
-                    return [row for own in parameters for row in connection.execute(statement, own)]
-            except _FAILURES as error:
-                self._recover(error)
+        with self._lock:
+            while True:
+                try:
+                    with self._connected() as link:
+                        return [row for own in parameters for row in link.execute(statement, own)]
+                except _FAILURES as error:
+                    self._recover(error)
 
     def _connected(self) -> sqlite3.Connection:
         if self._connection is None:
@@ -152,5 +168,5 @@ def _folder() -> Path | None:
         return None
 
 
-def _key(text: str) -> bytes:
+def key_of(text: str) -> bytes:
     return hashlib.blake2b(text.encode(), digest_size=16).digest()
