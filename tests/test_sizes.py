@@ -144,7 +144,7 @@ def test_a_searched_index_gives_the_same_scores(name, monkeypatch):
             arrays[key] = array[::-1].copy()
     monkeypatch.setattr(file, "is_sparse", lambda *_: True)
     searched = fasttext_app.Model(file.unpack(description, arrays))
-    assert searched._classifier.tfidf.shift
+    assert searched._classifier.tfidf.index.shift
     np.testing.assert_array_equal(searched.probabilities(TEXTS), model.probabilities(TEXTS))
     np.testing.assert_array_equal(searched.embed(TEXTS), model.embed(TEXTS))
 

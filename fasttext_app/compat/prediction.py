@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fasttext_app.compat.meter import Meter
 from fasttext_app.compat.reading import Dictionary, ParsedLines, read_blocks, tokens_of
 from fasttext_app.errors import UserError
-from fasttext_app.features.encoder import COLUMNS, WORDS
+from fasttext_app.features.encoder import WORDS
 from fasttext_app.features.tokens import END_OF_TEXT, tokenize
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.io.batch import Batch, no_labels, sized
@@ -99,7 +99,7 @@ class LinePredictor:
         """The predictions, and for each line whether it has a table row."""
         check_ranking(k, 0)
         ids = examples.ids(self.model.encoder)
-        has_rows = ids.lengths()[WORDS::COLUMNS] > 0
+        has_rows = ids.lengths()[WORDS :: self.model.encoder.stride] > 0
         if not has_rows.all():
             has_rows |= sum(bags.lengths() for bags in self.model.tfidf.transform(ids)) > 0
         ranked = emptied(self.model.rank(ids, k, threshold + NUDGE - self._epsilon), ~has_rows)

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.features.encoder import COLUMNS
+from fasttext_app.features.counted_ids import KINDS
 from fasttext_app.ragged import Ragged, concatenate, row_range, select, weights_of
 from fasttext_app.tasks.statistics import LabelStats, TargetStats
 from fasttext_app.tasks.targets import Labels, Targets
@@ -16,7 +16,7 @@ from fasttext_app.tasks.targets import Labels, Targets
 
 @dataclass(frozen=True)
 class EncodedBatch:
-    ids: Ragged  # `COLUMNS` rows a text. Any weights are counts: see `features/counted_ids.py`.
+    ids: Ragged  # `stride` runs a text. Any weights are counts: see `features/counted_ids.py`.
     targets: Targets
     sample_weight: NDArray[np.float32] | None = None
 
@@ -37,6 +37,10 @@ class EncodedBatch:
         """The targets, for code that only classifiers reach."""
         return cast(Labels, self.targets)
 
+    @property
+    def stride(self) -> int:
+        return len(self.ids) // len(self) if len(self) else KINDS
+
     def weights(self) -> NDArray[np.float32]:
         return np.ones(len(self), np.float32) if self.sample_weight is None else self.sample_weight
 
@@ -50,14 +54,14 @@ class EncodedBatch:
             return self
         start = max(start, 0)
         weights = None if self.sample_weight is None else self.sample_weight[start:stop]
-        ids = row_range(self.ids, COLUMNS * start, COLUMNS * stop)
+        ids = row_range(self.ids, self.stride * start, self.stride * stop)
         return EncodedBatch(ids, self.targets.slice(start, stop), weights)
 
     def select(self, chosen: NDArray[np.bool_]) -> "EncodedBatch":
         if chosen.all():
             return self
         weights = None if self.sample_weight is None else self.sample_weight[chosen]
-        ids = select(self.ids, chosen.repeat(COLUMNS))
+        ids = select(self.ids, chosen.repeat(self.stride))
         return EncodedBatch(ids, self.targets.select(chosen), weights)
 
     def renumbered(self, numbers: np.ndarray) -> "EncodedBatch":
@@ -73,7 +77,7 @@ class EncodedBatch:
         ids = self.ids.values.view(np.uint32)
         if self.ids.weights is not None:
             ids = ids * self.ids.weights.astype(np.uint32)
-        marks = _sums(ids, self.ids.offsets[::COLUMNS])
+        marks = _sums(ids, self.ids.offsets[:: self.stride])
         targets = self.targets.dense()
         labels = targets.values.view(np.uint32)
         if targets.weights is not None:

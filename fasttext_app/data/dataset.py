@@ -203,7 +203,7 @@ class DatasetWriter:
     def __init__(self, encoder: Encoder, on_disk: bool = False) -> None:
         self._encoder, self._lock = encoder, threading.Lock()
         self._spool: Spool[EncodedBatch] | None = Spool() if on_disk else None
-        self._frequencies = FrequencyCounter(encoder.id_count)
+        self._frequencies = FrequencyCounter(encoder.id_count, encoder.stride)
         self._stats, self._fingerprint = DatasetStats.empty(), 0
         self._room = np.empty(0, np.int32)  # What is left of the latest block.
 

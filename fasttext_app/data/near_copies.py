@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.data.dataset import EncodedDataset
-from fasttext_app.features.encoder import CHARS, COLUMNS, NGRAMS
+from fasttext_app.features.encoder import CHARS, KINDS, NGRAMS
 from fasttext_app.native import arrow
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.ragged import Ragged
@@ -51,15 +51,16 @@ class Sketcher:
         letters, offsets = arrow.to_bytes(encoder.vocabulary.words)
         initials = np.append(letters, np.uint8(0))[offsets[:-1]]
         self._levels[np.flatnonzero((initials >= ord("0")) & (initials <= ord("9")))] = 0
+        self._stride = encoder.stride
         self._longest = encoder.settings.word_ngrams
         self._common_level = _LEVELS * math.log(LARGEST_GROUP) / math.log(max(len(dataset), 2))
 
     def __call__(self, ids: Ragged) -> Ragged:
-        count = len(ids) // COLUMNS
-        sizes = ids.offsets[CHARS::COLUMNS] - ids.offsets[:-1:COLUMNS]
+        count = len(ids) // self._stride
+        sizes = np.diff(ids.offsets[:: self._stride])
         values = np.empty(int(sizes.clip(max=SKETCH_IDS).sum()), np.int32)
         offsets = np.zeros(count + 1, np.int64)
-        _sketch(ids.values, ids.offsets, self._levels, self._longest, values, offsets)
+        _sketch(ids.values, ids.offsets, self._stride, self._levels, self._longest, values, offsets)
         return Ragged(values[: offsets[-1]], offsets)
 
     def draws(self, sketches: Ragged, keys: NDArray[np.uint64]) -> NDArray[np.float64]:
@@ -131,36 +132,51 @@ def _insert(sketch: Out[np.int32], size: int, level: int, id_: int) -> int:
     return size
 
 
+@inline
+def _sketch_field(
+    words: In[np.int32],
+    ngrams: In[np.int32],
+    levels: In[np.uint8],
+    longest: int,
+    sketch: Out[np.int32],
+    size: int,
+) -> int:
+    """Add one field's ids to a sketch. Return its new size."""
+    expected = 0
+    for i, word in enumerate(words):
+        size = _insert(sketch, size, levels[word] if levels[word] else _MASKED_LEVEL, word)
+        expected += min(longest, len(words) - i) - 1
+    if expected == len(ngrams):  # They are listed by first word, and then by length.
+        at = 0
+        for first in range(len(words)):
+            is_whole = levels[words[first]] > 0
+            for last in range(first + 1, min(first + longest, len(words))):
+                is_whole &= levels[words[last]] > 0
+                if is_whole:
+                    size = _insert(sketch, size, levels[ngrams[at]], ngrams[at])
+                at += 1
+    else:  # Some words have no id, so the n-grams cannot be matched to theirs.
+        for ngram in ngrams:
+            size = _insert(sketch, size, levels[ngram], ngram)
+    return size
+
+
 @kernel
 def _sketch(
     ids: In[np.int32],
     id_offsets: In[np.int64],
+    stride: int,
     levels: In[np.uint8],
     longest: int,
     values: Out[np.int32],
     offsets: Out[np.int64],
 ) -> None:
     for text in range(len(offsets) - 1):
-        row = COLUMNS * text
-        words = ids[id_offsets[row] : id_offsets[row + NGRAMS]]
-        ngrams = ids[id_offsets[row + NGRAMS] : id_offsets[row + CHARS]]
-        sketch = values[offsets[text] :]
-        size = expected = 0
-        for i, word in enumerate(words):
-            size = _insert(sketch, size, levels[word] if levels[word] else _MASKED_LEVEL, word)
-            expected += min(longest, len(words) - i) - 1
-        if expected == len(ngrams):  # They are listed by first word, and then by length.
-            at = 0
-            for first in range(len(words)):
-                is_whole = levels[words[first]] > 0
-                for last in range(first + 1, min(first + longest, len(words))):
-                    is_whole &= levels[words[last]] > 0
-                    if is_whole:
-                        size = _insert(sketch, size, levels[ngrams[at]], ngrams[at])
-                    at += 1
-        else:  # Some words have no id, so the n-grams cannot be matched to theirs.
-            for ngram in ngrams:
-                size = _insert(sketch, size, levels[ngram], ngram)
+        size = 0
+        for run in range(stride * text, stride * (text + 1), KINDS):
+            words = ids[id_offsets[run] : id_offsets[run + NGRAMS]]
+            ngrams = ids[id_offsets[run + NGRAMS] : id_offsets[run + CHARS]]
+            size = _sketch_field(words, ngrams, levels, longest, values[offsets[text] :], size)
         offsets[text + 1] = offsets[text] + size
 
 

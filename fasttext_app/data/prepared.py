@@ -24,7 +24,7 @@ from fasttext_app.data.batch import DatasetStats, EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset, Segment, read_segments
 from fasttext_app.errors import PARSING_ERRORS, MissingPackage, UserError, option
 from fasttext_app.features.counted_ids import counted
-from fasttext_app.features.encoder import COLUMNS, WORDS, Encoder
+from fasttext_app.features.encoder import WORDS, Encoder
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
 from fasttext_app.features.tfidf import MAX_FREQUENCY, FrequencyCounter
 from fasttext_app.features.tokens import as_tokens
@@ -157,7 +157,7 @@ class PreparedFolder:
         vocabulary = self.encoder.vocabulary
         witnesses = no_witnesses(self.encoder.first_bucket)
         for batch in self.open(thread_count(config.runtime.threads)).batches():
-            words = take(batch.ids, np.arange(WORDS, len(batch.ids), COLUMNS))
+            words = take(batch.ids, np.arange(WORDS, len(batch.ids), batch.stride))
             hashes = text_hashes(words.values.astype(np.int64) + 1, words.offsets)
             add_witnesses(words.values, words.offsets, hashes, witnesses.ravel())
         counter = TokenCounter(len(vocabulary))
@@ -182,7 +182,7 @@ class PreparedFolder:
         stats, frequencies = self.stats, self.frequencies
         if stats is None or self.read_as:
             stats = DatasetStats.empty()
-            counter = FrequencyCounter(encoder.id_count)
+            counter = FrequencyCounter(encoder.id_count, encoder.stride)
             for batch in read_segments(segments):
                 stats = stats.plus(DatasetStats.of(batch)).padded(len(names))
                 counter.add(batch.ids)
@@ -225,9 +225,9 @@ class PreparedFolder:
 
     def _ids(self, stored: Ragged) -> Ragged:
         if self.read_as is None:
-            return counted(stored, self.encoder.id_count)
+            return counted(stored, self.encoder.stride, self.encoder.id_count)
         ids = Ragged(self._new_ids[stored.values], stored.offsets)
-        return counted(compress(ids, ids.values >= 0), self.read_as.id_count)
+        return counted(compress(ids, ids.values >= 0), self.read_as.stride, self.read_as.id_count)
 
     @cached_property
     def _new_ids(self) -> NDArray[np.int32]:

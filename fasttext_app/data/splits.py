@@ -14,7 +14,6 @@ from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.near_copies import LARGEST_GROUP, Sketcher, groups_of
 from fasttext_app.errors import UserError, option
-from fasttext_app.features.encoder import COLUMNS
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.native.jit import In, Out, kernel
 from fasttext_app.ragged import Ragged, concatenate, row_numbers, select, take
@@ -39,10 +38,12 @@ class HoldOut(NamedTuple):
     first_row: int = 2**62  # Version 1 checkpoints of streamed runs held out the last rows.
 
     def marks(self, batch: EncodedBatch, start: int) -> NDArray[np.bool_]:
-        return self.has(batch.ids) | (np.arange(start, start + len(batch)) >= self.first_row)
+        return self.has(batch.ids, batch.stride) | (
+            np.arange(start, start + len(batch)) >= self.first_row
+        )
 
-    def has(self, ids: Ragged) -> NDArray[np.bool_]:
-        keys = text_keys(ids)
+    def has(self, ids: Ragged, stride: int) -> NDArray[np.bool_]:
+        keys = text_keys(ids, stride)
         return np.searchsorted(self.keys, keys) < np.searchsorted(self.keys, keys, "right")
 
 
@@ -140,13 +141,13 @@ def copies_of(validation: EncodedDataset, dataset: EncodedDataset) -> HoldOut:
     return HoldOut(np.unique(np.concatenate(found)))
 
 
-def text_keys(ids: Ragged) -> Keys:
+def text_keys(ids: Ragged, stride: int) -> Keys:
     """A hash of each text's ids: texts that the model cannot tell apart share one."""
-    return row_keys(ids, COLUMNS, ids.weights)
+    return row_keys(ids, stride, ids.weights)
 
 
 def dataset_keys(dataset: EncodedDataset) -> Keys:
-    return np.concatenate([text_keys(batch.ids) for batch in dataset.batches()])
+    return np.concatenate([text_keys(batch.ids, batch.stride) for batch in dataset.batches()])
 
 
 def row_keys(rows: Ragged, per: int = 1, counts: np.ndarray | None = None) -> Keys:
@@ -163,7 +164,7 @@ def _described(dataset: EncodedDataset, sampled: float, seed: int) -> tuple[Keys
     offset = np.random.default_rng(seed).random()
     keys, targets, sketches = [], [], []
     for batch in dataset.batches():
-        batch_keys = text_keys(batch.ids)
+        batch_keys = text_keys(batch.ids, batch.stride)
         batch_sketches = sketcher(batch.ids)
         chosen = np.ones(len(batch), np.bool_)
         if sampled < 1:
@@ -186,7 +187,7 @@ def _sketched(
     """The texts' keys and sketches, about `count` at a time."""
     keys, sketches = [], []
     for batch in dataset.batches():
-        keys.append(text_keys(batch.ids))
+        keys.append(text_keys(batch.ids, batch.stride))
         sketches.append(sketcher(batch.ids))
         if sum(map(len, keys)) >= count:
             yield np.concatenate(keys), concatenate(sketches)

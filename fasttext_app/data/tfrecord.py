@@ -6,8 +6,7 @@ with other features, which it skips. It trusts no length that the file gives.
 
 import numpy as np
 
-from fasttext_app.features.counted_ids import listed
-from fasttext_app.features.encoder import COLUMNS
+from fasttext_app.features.counted_ids import KINDS, listed
 from fasttext_app.io.tfrecord import FOOTER, HEADER, Records
 from fasttext_app.native.crc import masked_crc
 from fasttext_app.native.jit import In, Out, inline, kernel
@@ -18,7 +17,7 @@ from fasttext_app.tasks.value_parser import MAX_VALUE
 FEATURES = ("word_ids", "ngram_ids", "char_ids", "label")
 PROBABILITIES, VALUE = "label_probability", "value"
 
-_LABEL, _SOFT, _VALUE = COLUMNS, COLUMNS + 1, COLUMNS + 2
+_LABEL, _SOFT, _VALUE = KINDS, KINDS + 1, KINDS + 2
 _FLOAT_KEYS: dict[type, int] = {Labels: _SOFT, Values: _VALUE}  # The float list's, in `_KEYS`.
 _KEYS = np.frombuffer("".join([*FEATURES, PROBABILITIES, VALUE]).encode(), np.uint8)
 _KEY_OFFSETS = np.cumsum([0, *map(len, [*FEATURES, PROBABILITIES, VALUE])])
@@ -55,7 +54,7 @@ def decode(
     """Ids and labels. `limits` counts the word ids, buckets and labels. Raises `ValueError`."""
     data, bounds, earlier = records
     ids, labels, bits = (np.empty(bounds[-1] - bounds[0], np.int32) for _ in range(3))
-    offsets = np.zeros(COLUMNS * (len(bounds) - 1) + 1, np.int64)
+    offsets = np.zeros(KINDS * (len(bounds) - 1) + 1, np.int64)
     label_offsets, spans = np.zeros(len(bounds), np.int64), np.empty(2 * _SOFT + 2, np.int64)
     fault, record = _decode(
         data, bounds, *limits, _FLOAT_KEYS[kind], spans, ids, offsets, labels, bits, label_offsets
@@ -130,7 +129,7 @@ def _encode(
             return (labels if feature == _LABEL else bits)[
                 label_offsets[text] : label_offsets[text + 1]
             ], 0
-        row = COLUMNS * text + feature
+        row = KINDS * text + feature
         return ids[id_offsets[row] : id_offsets[row + 1]], first_bucket if feature else 0
 
     for text in range(len(offsets) - 1):
@@ -289,7 +288,7 @@ def _decode(
             if feature == _LABEL:
                 values, offsets, row, base, limit = labels, label_offsets, record, 0, label_count
             else:
-                values, offsets, row = ids, id_offsets, COLUMNS * record + feature
+                values, offsets, row = ids, id_offsets, KINDS * record + feature
                 base, limit = (first_bucket, buckets) if feature else (0, first_bucket)
             count, at, stop = offsets[row], spans[2 * feature], spans[2 * feature + 1]
             while at < stop:

@@ -10,6 +10,7 @@ from fasttext_app.config import Training
 from fasttext_app.engines.interface import BIAS_LR_SCALE, Examples, State, adagrad_sums
 from fasttext_app.engines.sampling import CandidateSampler
 from fasttext_app.model.lookup import sum_rows
+from fasttext_app.model.tables import columns_by_table
 from fasttext_app.native import simd
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.native.jit import In, Out, inline, kernel
@@ -82,7 +83,7 @@ class MinibatchEngine:
         hidden = np.hstack([*map(sum_rows, state.tables, bags)])  # (batch, dim)
         labels = take(examples.labels, batch)
         errors, loss = self._errors(hidden, labels, examples.weights[batch], rate)
-        gradients = np.hsplit(sum_rows(state.output, errors), [state.tables[0].shape[1]])
+        gradients = columns_by_table(sum_rows(state.output, errors), state.tables)
         uses = [_transposed(each, places) for each in (*bags, errors)]
         gain = loss_named(settings.loss).table_gain
         updates = [

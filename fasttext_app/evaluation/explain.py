@@ -72,7 +72,7 @@ def explain(model: Classifier, text: str, label: str | None = None) -> Explanati
     text = batch.texts[0].as_py()
     tokens, spans = locate(model.encoder, text)
     listed = model.encoder.encode_tokens(tokens)
-    ids = counted(listed, model.encoder.id_count, _SCORES_AT_ONCE)
+    ids = counted(listed, model.encoder.stride, model.encoder.id_count, _SCORES_AT_ONCE)
     if label is None:
         number = int(model.rank(ids, 1, -np.inf).values[0])
     else:

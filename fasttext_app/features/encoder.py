@@ -1,31 +1,77 @@
 """Tokens to ids: words, hashed word n-grams and hashed character n-grams.
 
-All ids share one range: the vocabulary, then the out-of-vocabulary buckets, then the n-gram
-buckets. A batch's ids are one `Ragged` with `COLUMNS` rows a text, unweighted and with repeats.
-The hashes are fastText's, bit for bit.
+All ids share one range: the vocabulary, the out-of-vocabulary buckets, and the n-gram buckets.
+Those are the main field's, and their hashes are fastText's, bit for bit. Each other field then has
+a block of its own, in which everything is hashed. `counted_ids.py` gives the form of a batch's ids.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from fasttext_app.config import Features
+from fasttext_app.features.categories import category_ids, number_id_count, number_ids
 from fasttext_app.features.char_ngrams import scratch_cells, write_char_ngrams
 from fasttext_app.features.cleaning import clean
-from fasttext_app.features.counted_ids import CHARS, COLUMNS, MOST_LISTED, NGRAMS, WORDS
+from fasttext_app.features.counted_ids import (
+    CHARS,
+    KINDS,
+    MOST_LISTED,
+    NGRAMS,
+    WORDS,
+    interleaved,
+    padded,
+)
 from fasttext_app.features.long_texts import count_ids, text_runs
 from fasttext_app.features.normalization import normalize
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
 from fasttext_app.features.tokens import END_OF_TEXT_HASH, Tokens, tokenize
 from fasttext_app.features.vocabulary import NumberedTokens, Vocabulary
+from fasttext_app.io.fields import CATEGORY, NUMBER, TEXT, Cells, Field, cells_for
 from fasttext_app.native import arrow
 from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.ragged import Ragged, concatenate
 
 _NO_TOKENS = Tokens(*(np.empty(0, kind) for kind in ("u1", "i4", "i4", "i8", "?", "i8")))
+WHOLE_TEXT = Field("", main=True)  # The one field of a model that has no others.
+_WORD_BUCKETS = 2**20  # The other text fields share these,
+_CATEGORY_BUCKETS = 2**21  # and the categories share these.
+
+
+class Hashing(NamedTuple):
+    """How `write_ids` turns a text's tokens into ids."""
+
+    word_count: int
+    oov_buckets: int
+    word_ngrams: int
+    shortest: int  # Of the character n-grams.
+    longest: int
+    buckets: int
+
+
+class Block(NamedTuple):
+    """The ids of a field other than the main one."""
+
+    field: Field
+    first_id: int
+    size: int
+    encoder: "Encoder"  # It has no vocabulary. For a text field, its ids are the block's from 0.
+
+    def encode(self, cells: pa.LargeStringArray) -> Ragged:
+        if self.field.kind == CATEGORY:
+            ids = category_ids(cells, self.encoder.settings, self.size)
+        elif self.field.kind == NUMBER:
+            ids = number_ids(cells, self.field)
+        else:
+            ids = self.encoder.encode(cells)
+        ids.values += np.int32(self.first_id)
+        return ids
 
 
 @dataclass(frozen=True)
@@ -34,6 +80,45 @@ class Encoder:
     vocabulary: Vocabulary
     pieces: SentencePieceTokenizer | None = None  # Under the sentencepiece tokenizer.
     cleaners: tuple[str, ...] = ()  # Chosen when a model is loaded. Its file does not store them.
+    fields: tuple[Field, ...] = ()  # In the user's order. With none, an example is one text.
+
+    @cached_property
+    def encoded_fields(self) -> list[Field]:
+        """In the order of an example's runs of ids. The main one is first."""
+        return in_encoded_order(self.fields)
+
+    @property
+    def stride(self) -> int:
+        """How many runs of ids an example has."""
+        return KINDS * len(self.encoded_fields)
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """For each field after the main one. More fields get fewer ids each, to bound memory."""
+        others = self.encoded_fields[1:]
+        if not others:
+            return []
+        kinds = [field.kind for field in others]
+        texts = max(1, kinds.count(TEXT))
+        settings = replace(
+            self.settings,
+            tokenizer="unicode",
+            oov_buckets=_WORD_BUCKETS // texts,
+            buckets=-(-self.settings.buckets // texts),
+        )
+        hasher = Encoder(settings, Vocabulary(arrow.strings([])))
+        blocks = []
+        first_id = self.main_id_count
+        for field in others:
+            if field.kind == CATEGORY:
+                size = _CATEGORY_BUCKETS // kinds.count(CATEGORY)
+            elif field.kind == NUMBER:
+                size = number_id_count(field)
+            else:
+                size = hasher.id_count
+            blocks.append(Block(field, first_id, size, hasher))
+            first_id += size
+        return blocks
 
     @property
     def first_bucket(self) -> int:
@@ -41,15 +126,19 @@ class Encoder:
         return len(self.vocabulary) + self.settings.oov_buckets
 
     @property
-    def id_count(self) -> int:
+    def main_id_count(self) -> int:
         return self.first_bucket + self.settings.buckets
 
     @property
-    def shape(self) -> tuple[int, int, int, int, int, int]:
-        """The numbers that `write_ids` takes."""
+    def id_count(self) -> int:
+        return self.main_id_count + sum(block.size for block in self.blocks)
+
+    @property
+    def hashing(self) -> Hashing:
         settings = self.settings
-        words, lengths = len(self.vocabulary), settings.char_ngrams or (0, 0)
-        return words, settings.oov_buckets, settings.word_ngrams, *lengths, settings.buckets
+        shortest, longest = settings.char_ngrams or (0, 0)
+        words = len(self.vocabulary), settings.oov_buckets, settings.word_ngrams
+        return Hashing(*words, shortest, longest, settings.buckets)
 
     def most_ids(self, tokens: int, size: int) -> int:
         """The most ids that so many tokens, in `size` bytes, can have."""
@@ -61,44 +150,69 @@ class Encoder:
         """For each text, whether it may have too many ids to list."""
         return np.diff(arrow.to_bytes(texts)[1]) > MOST_LISTED // self.most_ids(1, 1)
 
-    def encode(self, texts: pa.LargeStringArray) -> Ragged:
-        return self.encode_cleaned(self.clean(texts))
+    def encode(self, texts: pa.LargeStringArray, given: Cells | None = None) -> Ragged:
+        """The ids of examples. Plain `texts`, with no fields `given`, fill every text field."""
+        return self.encode_cleaned(self.clean(texts), given)
 
     def clean(self, texts: pa.LargeStringArray) -> pa.LargeStringArray:
         return clean(texts, self.cleaners) if self.cleaners else texts
 
-    def encode_cleaned(self, texts: pa.LargeStringArray) -> Ragged:
-        texts = normalize(texts, self.settings)
-        return self.encode_normalized(self.pieces.split(texts) if self.pieces else texts)
+    def encode_cleaned(self, texts: pa.LargeStringArray, given: Cells | None = None) -> Ragged:
+        """`encode`, for `texts` that have been through `clean`."""
+        given = {
+            field: self.clean(cells) if field.kind == TEXT else cells
+            for field, cells in (given or {}).items()
+        }
+        main, *others = encoded_cells(self.fields, texts, given)
+        main = normalize(main, self.settings)
+        return self.encode_normalized(self.pieces.split(main) if self.pieces else main, others)
 
-    def encode_normalized(self, texts: pa.LargeStringArray) -> Ragged:
-        """For texts that are normalised, and split into any pieces, already."""
+    def encode_normalized(
+        self, texts: pa.LargeStringArray, others: Sequence[pa.LargeStringArray] = ()
+    ) -> Ragged:
+        """For a main field that is normalised, and split into any pieces, already.
+
+        `others` has the raw cells of each block. Without them, those fields get no ids.
+        """
         tokenizer = self.settings.tokenizer
         long = self.are_long(texts)
         if not long.any():
-            return self.encode_tokens(tokenize(texts, tokenizer))
+            return self._with_others(self._main_ids(tokenize(texts, tokenizer)), others)
         parts = [
-            count_ids(arrow.to_bytes(run)[0], tokenizer, self.encode_tokens, self.id_count)
+            count_ids(arrow.to_bytes(run)[0], tokenizer, self._main_ids, self.main_id_count)
             if is_long
-            else self.encode_tokens(tokenize(run, tokenizer))
+            else self._main_ids(tokenize(run, tokenizer))
             for run, is_long in text_runs(texts, long)
         ]
-        return parts[0] if len(parts) == 1 else concatenate(parts)
+        return self._with_others(parts[0] if len(parts) == 1 else concatenate(parts), others)
 
-    def encode_tokens(self, tokens: Tokens) -> Ragged:
-        return self._ids(tokens, self.vocabulary.index.find(tokens.keys))
+    def encode_tokens(self, tokens: Tokens, others: Sequence[pa.LargeStringArray] = ()) -> Ragged:
+        """`encode_normalized`, for the main field's tokens."""
+        return self._with_others(self._main_ids(tokens), others)
 
-    def encode_numbered(self, tokens: NumberedTokens) -> Ragged:
-        """For an encoder with no character n-grams, and texts that are not long."""
+    def encode_numbered(
+        self, tokens: NumberedTokens, others: Sequence[pa.LargeStringArray] = ()
+    ) -> Ragged:
+        """`encode_tokens`, for an encoder with no character n-grams and texts that are not long."""
         assert not any(self.settings.char_ngrams or ())
         keys, word_ids = tokens.found(self.vocabulary.index)
-        return self._ids(_NO_TOKENS._replace(keys=keys, offsets=tokens.offsets), word_ids)
+        ids = self._ids(_NO_TOKENS._replace(keys=keys, offsets=tokens.offsets), word_ids)
+        return self._with_others(ids, others)
+
+    def _with_others(self, main: Ragged, others: Sequence[pa.LargeStringArray]) -> Ragged:
+        if not others:
+            return padded(main, self.stride)
+        pairs = zip(self.blocks, others, strict=True)
+        return interleaved([main, *(block.encode(cells) for block, cells in pairs)])
+
+    def _main_ids(self, tokens: Tokens) -> Ragged:
+        return self._ids(tokens, self.vocabulary.index.find(tokens.keys))
 
     def _ids(self, tokens: Tokens, word_ids: NDArray[np.int32]) -> Ragged:
         ids = np.empty(self.most_ids(len(tokens.keys), len(tokens.data)) + WIDTH, np.int32)
-        offsets = np.zeros(COLUMNS * (len(tokens.offsets) - 1) + 1, np.int64)
+        offsets = np.zeros(KINDS * (len(tokens.offsets) - 1) + 1, np.int64)
         scratch = np.empty(scratch_cells(len(tokens.data), len(tokens.keys)), np.uint32)
-        write_ids(*tokens, word_ids, *self.shape, scratch, ids, offsets)
+        write_ids(tokens, word_ids, self.hashing, scratch, ids, offsets)
         ids.resize(offsets[-1], refcheck=False)
         return Ragged(ids, offsets)
 
@@ -116,7 +230,23 @@ class Encoder:
 
     def hashes_like(self, other: "Encoder") -> bool:
         """Whether both split and hash text alike, so that only their vocabularies may differ."""
-        return self.settings.encodes_like(other.settings) and self.pieces == other.pieces
+        is_split_alike = (self.pieces, self.fields) == (other.pieces, other.fields)
+        return is_split_alike and self.settings.encodes_like(other.settings)
+
+
+def in_encoded_order(fields: Sequence[Field]) -> list[Field]:
+    return sorted(fields, key=lambda field: not field.main) or [WHOLE_TEXT]
+
+
+def encoded_cells(
+    fields: Sequence[Field], texts: pa.LargeStringArray, given: Cells
+) -> list[pa.LargeStringArray]:
+    """`cells_for`, in the order of an example's runs of ids."""
+    if not fields and not given:
+        return [texts]
+    fields = fields or [WHOLE_TEXT]
+    cells = dict(zip(fields, cells_for(fields, texts, given), strict=True))
+    return [cells[field] for field in in_encoded_order(fields)]
 
 
 @inline
@@ -144,23 +274,16 @@ def _write_word_ngrams(
 
 @kernel
 def write_ids(
-    data: In[np.uint8],
-    starts: In[np.int32],
-    stops: In[np.int32],
-    keys: In[np.int64],
-    joined: In[np.bool_],
-    token_offsets: In[np.int64],
+    tokens: Tokens,
     word_ids: In[np.int32],
-    word_count: int,
-    oov_buckets: int,
-    word_ngrams: int,
-    shortest: int,
-    longest: int,
-    buckets: int,
+    hashing: Hashing,
     scratch: Out[np.uint32],
     ids: Out[np.int32],
     offsets: Out[np.int64],
 ) -> None:
+    """One field's ids. `word_ids` has each token's place in the vocabulary, or -1."""
+    data, starts, stops, keys, joined, token_offsets = tokens
+    word_count, oov_buckets, word_ngrams, shortest, longest, buckets = hashing
     first_bucket = word_count + oov_buckets
     count = 0
     for text in range(len(token_offsets) - 1):
@@ -171,13 +294,13 @@ def write_ids(
                 word = word_count + np.uint32(keys[i]) % np.uint32(oov_buckets)
             ids[np.uint64(count)] = word
             count += word >= 0
-        offsets[COLUMNS * text + WORDS + 1] = count
+        offsets[KINDS * text + WORDS + 1] = count
 
         if word_ngrams > 1:
             count = _write_word_ngrams(
                 keys[first:end], word_ngrams, first_bucket, buckets, ids, count
             )
-        offsets[COLUMNS * text + NGRAMS + 1] = count
+        offsets[KINDS * text + NGRAMS + 1] = count
 
         if end > first and keys[end - 1] & 0xFFFFFFFF == END_OF_TEXT_HASH:
             end -= 1
@@ -185,4 +308,4 @@ def write_ids(
             words = data, starts[first:end], stops[first:end], joined[first:end]
             shape = shortest, longest, first_bucket, buckets
             count = write_char_ngrams(*words, *shape, scratch, ids, count)
-        offsets[COLUMNS * text + CHARS + 1] = count
+        offsets[KINDS * text + CHARS + 1] = count

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fasttext_app.config import MAX_CHAR_NGRAM
-from fasttext_app.features.counted_ids import CHARS, COLUMNS, IdCounter, spans
+from fasttext_app.features.counted_ids import CHARS, KINDS, IdCounter, spans
 from fasttext_app.features.tokens import END_OF_TEXT, Tokens, as_tokens, keys_of, tokenize
 from fasttext_app.features.vocabulary import text_hashes
 from fasttext_app.native import arrow
@@ -134,5 +134,5 @@ def _count_tail(encode: Encode, word: Bytes, counter: IdCounter) -> int:
         start = character_start(word, max(0, cut - _CHARACTER_BYTES * _CONTEXT))
         for end, sign in ((stop, 1), (cut, -1)):
             ids = encode(as_tokens(_text(word[start:end])))
-            counter.add(ids, sign, range(CHARS, COLUMNS))
+            counter.add(ids, sign, range(CHARS, KINDS))
     return cuts[0]

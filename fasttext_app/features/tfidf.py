@@ -8,16 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.config import COMBINERS, Bags
-from fasttext_app.features.counted_ids import (
-    CHARS,
-    COLUMNS,
-    MOST_LISTED,
-    NGRAMS,
-    WORDS,
-    counted,
-    merged,
-    runs_by_form,
-)
+from fasttext_app.features.bags import Bag, Plan, bags_of
+from fasttext_app.features.counted_ids import MOST_LISTED, by_form, counted, merged
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.native import integers, simd
 from fasttext_app.native.integers import WIDTH
@@ -34,28 +26,27 @@ _SUMMED_AT_ONCE = 1024  # A longer sum of weights would lose accuracy in 32 bits
 _AHEAD = 192  # In ids, for prefetching.
 
 
-class TableSpec(NamedTuple):
-    """Which kinds of id a table serves, and how their rows are pooled."""
+class RowIndex(NamedTuple):
+    """How a kernel finds an id's row and its idf.
 
-    sources: list[range]  # Each is a run of the encoder's columns, pooled as one bag.
-    combiner: str
+    `entries` takes 8 bytes for every id that there could be. Compact entries, which have a `shift`,
+    take about 10 for each row instead, and are slower to search.
+    """
 
-    def plan(self) -> NDArray[np.int64]:
-        """As `write_weights` takes it: each bag's first column, end column and combiner."""
-        code = COMBINERS.index(self.combiner)
-        return np.array([(bag.start, bag.stop, code) for bag in self.sources], np.int64).ravel()
+    entries: In[np.int32]
+    shift: int
+    marks: In[np.uint32]  # Where ids with no row do not count, a bit that is clear for most.
+    ids_are_rows: bool  # As in most of fastText's models. Nothing need be searched.
+    uses_idf: bool
+    rare_idf: float
 
 
-def table_specs(settings: Bags) -> list[TableSpec]:
-    def sources(first: int) -> list[range]:
-        if settings.separate_chars:
-            return [range(first, CHARS), range(CHARS, COLUMNS)]
-        return [range(first, COLUMNS)]
+class Tally(NamedTuple):
+    """Scratch for counting a bag's repeats."""
 
-    if not settings.ngram_dim:
-        return [TableSpec(sources(WORDS), settings.combiner)]
-    words = TableSpec([range(WORDS, NGRAMS)], settings.combiner)
-    return [words, TableSpec(sources(NGRAMS), settings.ngram_combiner)]
+    slots: Out[np.int32]
+    distinct: Out[np.int32]
+    counts: Out[np.int32]
 
 
 class TfidfTransform:
@@ -66,10 +57,7 @@ class TfidfTransform:
     An id with no row adds nothing to a sum, but counts in the combiner's divisor with `rare_idf`,
     under either weighting. At 0 it is as if the id had not occurred.
 
-    `entries` finds an id's row, and takes 8 bytes for every id that there could be. A `compact`
-    one, for rising `row_ids`, takes about 10 for each row instead, and is slower to search.
-    Two shortcuts spare most of fastText's ids that search. Where ids with no row do not count,
-    `marks` has a bit that is clear for nearly all of them. Or all the `ids_are_rows`.
+    A `compact` index needs rising `row_ids`.
     """
 
     def __init__(
@@ -86,95 +74,80 @@ class TfidfTransform:
         self.idf = idf
         self.rare_idf = rare_idf
         self.id_count = id_count = encoder.id_count
-        self.shift = max(1, (id_count // (len(row_ids) + 1)).bit_length() + 1) if compact else 0
+        self.stride = encoder.stride
+        shift = 0
         if compact:
+            shift = max(1, (id_count // (len(row_ids) + 1)).bit_length() + 1)
             # For each run of `2**shift` ids, where its first is listed. Then the ids, then the idf.
-            starts = np.searchsorted(row_ids, np.arange((id_count >> self.shift) + 2) << self.shift)
+            starts = np.searchsorted(row_ids, np.arange((id_count >> shift) + 2) << shift)
             bits = idf.view(np.int32) if len(idf) else np.zeros_like(row_ids)
-            self.entries = np.concatenate([starts + len(starts), row_ids, bits], dtype=np.int32)
-            self.row_ids, bits = np.split(self.entries[len(starts) :], 2)
+            entries = np.concatenate([starts + len(starts), row_ids, bits], dtype=np.int32)
+            self.row_ids, bits = np.split(entries[len(starts) :], 2)
             self.idf = bits[: len(idf)].view(np.float32)
         else:
             # Each id's row, from 1, beside the bits of its idf: one trip to memory fetches both.
-            self.entries = np.zeros(2 * id_count, np.int32)
-            _fill_entries(row_ids, idf.view(np.int32), self.entries)
+            entries = np.zeros(2 * id_count, np.int32)
+            _fill_entries(row_ids, idf.view(np.int32), entries)
         split = [int((row_ids < encoder.first_bucket).sum())] if settings.ngram_dim else []
-        self.marks = _marks(row_ids, id_count) if not rare_idf else np.empty(0, np.uint32)
-        has_every_id = len(row_ids) == id_count and settings.weighting == "count"
-        self.ids_are_rows = has_every_id and not split and bool((np.diff(row_ids) > 0).all())
+        marks = _marks(row_ids, id_count) if not rare_idf else np.empty(0, np.uint32)
+        uses_idf = settings.weighting == "tfidf"
+        has_every_id = len(row_ids) == id_count and not uses_idf
+        ids_are_rows = has_every_id and not split and bool((np.diff(row_ids) > 0).all())
+        self.index = RowIndex(entries, shift, marks, ids_are_rows, uses_idf, rare_idf)
         self.row_bounds = [0, *split, len(row_ids)]
-        self.plans = [spec.plan() for spec in table_specs(settings)]
+        self.bags = bags_of(settings, encoder)
+        self.plans = [
+            Plan.of(self.bags_of(table), self.stride, first_row)
+            for table, first_row in enumerate(self.row_bounds[:-1])
+        ]
+
+    def bags_of(self, table: int) -> list[Bag]:
+        return [bag for bag in self.bags if bag.table == table]
 
     def rows_of(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
         """Each id's row, or -1."""
-        if not self.shift:
-            return self.entries[::2][ids] - 1
+        if not self.index.shift:
+            return self.index.entries[::2][ids] - 1
         rows, ends = (np.searchsorted(self.row_ids, ids, side) for side in ("left", "right"))
         return np.where(rows < ends, rows, -1).astype(np.int32)
 
     def transform(self, ids: Ragged) -> tuple[Ragged, ...]:
-        """For each table, a bag of its rows for each text."""
-        longest = int(np.diff(ids.offsets[::COLUMNS]).max(initial=1))
+        """For each table, each example's weighted rows: those of all its bags."""
+        longest = int(np.diff(ids.offsets[:: self.stride]).max(initial=1))
         if ids.weights is None and longest > MOST_LISTED:
-            ids = counted(ids, self.id_count, MOST_LISTED)
+            ids = counted(ids, self.stride, self.id_count, MOST_LISTED)
         if ids.weights is not None:
             parts = [
-                self._transform_counted(run)
+                self._transform_counted(part)
                 if is_counted
-                else self.transform(Ragged(run.values, run.offsets))
-                for run, is_counted in runs_by_form(ids)
+                else self.transform(Ragged(part.values, part.offsets))
+                for part, is_counted in by_form(ids, self.stride)
             ]
             return tuple(map(concatenate, zip(*parts, strict=True)))
         slots = np.empty(8 << longest.bit_length(), np.int32)
-        distinct, counts = np.empty((2, longest), np.int32)
-        bags = []
-        for plan, first_row in zip(self.plans, self.row_bounds, strict=False):
+        tally = Tally(slots, *np.empty((2, longest), np.int32))
+        tables = []
+        for plan in self.plans:
             rows = np.empty(len(ids.values), np.int32)
             weights = np.empty(len(ids.values), np.float32)
-            offsets = np.zeros(len(ids) // COLUMNS + 1, np.int64)
-            write_weights(
-                ids.values,
-                ids.offsets,
-                plan,
-                self.entries,
-                self.shift,
-                self.marks,
-                self.ids_are_rows,
-                first_row,
-                self.settings.weighting == "tfidf",
-                self.rare_idf,
-                slots,
-                distinct,
-                counts,
-                rows,
-                weights,
-                offsets,
-            )
+            offsets = np.zeros(len(ids) // self.stride + 1, np.int64)
+            write_weights(ids.values, ids.offsets, plan, self.index, tally, rows, weights, offsets)
             for array in (rows, weights):
                 array.resize(offsets[-1], refcheck=False)
-            bags.append(Ragged(rows, offsets, weights))
-        return tuple(bags)
+            tables.append(Ragged(rows, offsets, weights))
+        return tuple(tables)
 
     def _transform_counted(self, text: Ragged) -> tuple[Ragged, ...]:
         """`transform` for one counted text."""
         tables = []
-        for plan, first_row in zip(self.plans, self.row_bounds, strict=False):
+        for table, plan in enumerate(self.plans):
             rows = np.empty(len(text.values), np.int32)
             weights = np.empty(len(text.values), np.float32)
             used = 0
-            for first, end, combiner in plan.reshape(-1, 3).tolist():
-                distinct, counts = merged(text, range(first, end), self.id_count)
+            for number, bag in enumerate(self.bags_of(table)):
+                distinct, counts = merged(text, bag.runs, self.id_count)
                 used += _write_counted_bag(
-                    distinct,
-                    counts,
-                    combiner,
-                    self.entries,
-                    self.shift,
-                    first_row,
-                    self.settings.weighting == "tfidf",
-                    self.rare_idf,
-                    rows[used:],
-                    weights[used:],
+                    distinct, counts, plan, number, self.index, rows[used:], weights[used:]
                 )
             tables.append(Ragged(rows[:used], [0, used], weights[:used]))
         return tuple(tables)
@@ -183,26 +156,28 @@ class TfidfTransform:
 class FrequencyCounter:
     """Counts, for each id, the texts that have it. Threads may add at once."""
 
-    def __init__(self, id_count: int) -> None:
+    def __init__(self, id_count: int, stride: int) -> None:
+        self._stride = stride
         self._idle: list[tuple[NDArray[np.uint32], int]] = []  # Counters, and the texts in each.
         self._total = np.zeros(id_count, np.int32)
         self._lock = threading.Lock()
         self._turns = threading.Semaphore(_MAX_COUNTING_THREADS)
 
     def add(self, ids: Ragged) -> None:
+        stride = self._stride
         with self._turns:
             try:
                 counters, texts = self._idle.pop()
             except IndexError:
                 counters, texts = np.zeros(len(self._total), np.uint32), 0
-            for start in range(0, len(ids), COLUMNS * _MOST_TEXTS):
-                offsets = ids.offsets[start : start + COLUMNS * _MOST_TEXTS + 1]
-                if texts + len(offsets) // COLUMNS > _MOST_TEXTS:
+            for start in range(0, len(ids), stride * _MOST_TEXTS):
+                offsets = ids.offsets[start : start + stride * _MOST_TEXTS + 1]
+                if texts + len(offsets) // stride > _MOST_TEXTS:
                     with self._lock:
                         _move_counts(counters, self._total)
                     texts = 0
-                _count_documents(ids.values, offsets, texts, counters)
-                texts += len(offsets) // COLUMNS
+                _count_documents(ids.values, offsets, stride, texts, counters)
+                texts += len(offsets) // stride
             self._idle.append((counters, texts))
 
     def total(self) -> np.ndarray:
@@ -225,12 +200,16 @@ def _marks(row_ids: NDArray[np.int32], id_count: int) -> NDArray[np.uint32]:
 
 @kernel
 def _count_documents(
-    ids: In[np.int32], offsets: In[np.int64], earlier_texts: int, counters: Out[np.uint32]
+    ids: In[np.int32],
+    offsets: In[np.int64],
+    stride: int,
+    earlier_texts: int,
+    counters: Out[np.uint32],
 ) -> None:
     """An id's counter has two halves: the latest text that had it, from 1, and how many did."""
-    for text in range(len(offsets) // COLUMNS):
+    for text in range(len(offsets) // stride):
         number = earlier_texts + text + 1
-        for i in range(offsets[COLUMNS * text], offsets[COLUMNS * text + COLUMNS]):
+        for i in range(offsets[stride * text], offsets[stride * text + stride]):
             simd.prefetch_far(counters, ids[np.uint64(min(i + _AHEAD, len(ids) - 1))])
             at = np.uint64(ids[np.uint64(i)])
             cell = np.int64(counters[at])
@@ -317,11 +296,8 @@ def search_entries(entries: In[np.int32], shift: int, identity: int) -> tuple[in
 def _weigh(
     distinct: In[np.int32],
     counts: In[np.int32],
-    entries: In[np.int32],
-    shift: int,
+    index: RowIndex,
     first_row: int,
-    tfidf: bool,
-    rare_idf: float,
     rows: Out[np.int32],
     weights: Out[np.float32],
     used: int,
@@ -330,6 +306,7 @@ def _weigh(
 
     Return the new `used`, and the sums of all the ids' weights and of their squares.
     """
+    entries, shift = index.entries, index.shift
     total = squares = np.float32(0)
     for i in range(len(distinct)):
         if shift:
@@ -338,10 +315,10 @@ def _weigh(
             row, idf_at = entries[np.uint64(2 * distinct[i])] - 1, 2 * distinct[i] + 1
         count = counts[i]
         weight, idf = np.float32(count), np.float32(1)
-        if tfidf:
+        if index.uses_idf:
             weight = _LOG_COUNTS[count] if count < 256 else np.float32(1 + math.log(count))
             idf = simd.read_float(entries, idf_at)
-        weight *= idf if row >= 0 else rare_idf
+        weight *= idf if row >= 0 else index.rare_idf
         total += weight
         squares += weight * weight
         rows[np.uint64(used)], weights[np.uint64(used)] = row - first_row, weight
@@ -350,10 +327,11 @@ def _weigh(
 
 
 @inline
-def _combine(weights: Out[np.float32], combiner: int, total: float, length: float) -> None:
-    """Divide a bag's weights by the combiner's divisor."""
+def _combine(weights: Out[np.float32], plan: Plan, bag: int, total: float, length: float) -> None:
+    """Divide a bag's weights by its combiner's divisor, and multiply them by its own weight."""
+    combiner = plan.combiners[bag]
     divisor = total if combiner == _MEAN else length if combiner == _SQRTN else 1
-    scale = np.float32(1 / divisor if divisor else 0)
+    scale = np.float32(plan.weights[bag] / divisor if divisor else 0)
     for i in range(len(weights)):
         weights[i] *= scale
 
@@ -362,12 +340,9 @@ def _combine(weights: Out[np.float32], combiner: int, total: float, length: floa
 def _write_counted_bag(
     distinct: In[np.int32],
     counts: In[np.int32],
-    combiner: int,
-    entries: In[np.int32],
-    shift: int,
-    first_row: int,
-    tfidf: bool,
-    rare_idf: float,
+    plan: Plan,
+    bag: int,
+    index: RowIndex,
     rows: Out[np.int32],
     weights: Out[np.float32],
 ) -> int:
@@ -377,11 +352,11 @@ def _write_counted_bag(
     for at in range(0, len(distinct), _SUMMED_AT_ONCE):
         some = distinct[at : at + _SUMMED_AT_ONCE]
         used, added, added_squares = _weigh(
-            some, counts[at:], entries, shift, first_row, tfidf, rare_idf, rows, weights, used
+            some, counts[at:], index, plan.first_row, rows, weights, used
         )
         total += np.float64(added)
         squares += np.float64(added_squares)
-    _combine(weights[:used], combiner, total, math.sqrt(squares))
+    _combine(weights[:used], plan, bag, total, math.sqrt(squares))
     return used
 
 
@@ -389,44 +364,37 @@ def _write_counted_bag(
 def write_weights(
     ids: In[np.int32],
     id_offsets: In[np.int64],
-    plan: In[np.int64],
-    entries: In[np.int32],
-    shift: int,
-    marks: In[np.uint32],
-    ids_are_rows: bool,
-    first_row: int,
-    tfidf: bool,
-    rare_idf: float,
-    slots: Out[np.int32],
-    distinct: Out[np.int32],
-    counts: Out[np.int32],
+    plan: Plan,
+    index: RowIndex,
+    tally: Tally,
     rows: Out[np.int32],
     weights: Out[np.float32],
     offsets: Out[np.int64],
 ) -> None:
+    slots, distinct, counts = tally
     used = 0
-    fetched = entries[: 0 if shift or ids_are_rows else len(entries)]  # Those worth prefetching.
+    is_worth_prefetching = not index.shift and not index.ids_are_rows
+    fetched = index.entries[: len(index.entries) if is_worth_prefetching else 0]
     for text in range(len(offsets) - 1):
-        for bag in range(0, len(plan), 3):
-            start = id_offsets[COLUMNS * text + plan[bag]]
-            stop = id_offsets[COLUMNS * text + plan[bag + 1]]
+        for bag in range(len(plan.starts)):
+            start = id_offsets[plan.stride * text + plan.starts[bag]]
+            stop = id_offsets[plan.stride * text + plan.stops[bag]]
             first = used
             total = squares = np.float32(0)
-            if len(marks):
-                marked = distinct[: _keep_marked(ids[start:stop], marks, distinct)]
+            if len(index.marks):
+                marked = distinct[: _keep_marked(ids[start:stop], index.marks, distinct)]
                 found = _count_repeats(marked, fetched, slots, distinct, counts)
             else:
                 found = _count_repeats(ids[start:stop], fetched, slots, distinct, counts)
-            if ids_are_rows:
+            if index.ids_are_rows:
                 for i in range(found):
                     weight, cell = np.float32(counts[i]), np.uint64(used + i)
                     rows[cell], weights[cell] = distinct[i], weight
                     total, squares = total + weight, squares + weight * weight
                 used += found
             else:
-                some = distinct[:found]
                 used, total, squares = _weigh(
-                    some, counts, entries, shift, first_row, tfidf, rare_idf, rows, weights, used
+                    distinct[:found], counts, index, plan.first_row, rows, weights, used
                 )
-            _combine(weights[first:used], plan[bag + 2], np.float64(total), math.sqrt(squares))
+            _combine(weights[first:used], plan, bag, np.float64(total), math.sqrt(squares))
         offsets[text + 1] = used

@@ -32,12 +32,12 @@ _END_OF_TEXT = int.from_bytes(END_OF_TEXT.encode(), "little")
 class Tokens(NamedTuple):
     """Token `i` is `data[starts[i]:stops[i]]`, and `offsets` says which tokens a text has."""
 
-    data: NDArray[np.uint8]
-    starts: NDArray[np.int32]
-    stops: NDArray[np.int32]
-    keys: NDArray[np.int64]
-    joined: NDArray[np.bool_]  # It continues the previous token, in a script without spaces.
-    offsets: NDArray[np.int64]
+    data: In[np.uint8]
+    starts: In[np.int32]
+    stops: In[np.int32]
+    keys: In[np.int64]
+    joined: In[np.bool_]  # It continues the previous token, in a script without spaces.
+    offsets: In[np.int64]
 
     def strings(self, which: NDArray[np.int64]) -> pa.LargeStringArray:
         """The chosen tokens, which must be in rising order, as text."""

@@ -6,7 +6,6 @@ from typing import Protocol
 import numpy as np
 
 from fasttext_app.errors import UserError
-from fasttext_app.features.encoder import COLUMNS
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.model.head import Floats, Head
 from fasttext_app.model.lookup import sum_rows
@@ -23,6 +22,8 @@ class NotFinite(UserError):
 
 
 class Weighting(Protocol):
+    stride: int
+
     def transform(self, ids: Ragged) -> tuple[Ragged, ...]:
         """For each table, a bag of its rows for each text."""
         ...
@@ -68,7 +69,8 @@ class CpuBackend:
         """`scored` is how many scores a text gets, if not one for every label."""
         # Each part reads the whole output, so a large output takes larger parts.
         floats = max(FLOATS_AT_ONCE, self._head.weight.size // 4)
-        for part in slices(ids, floats // (scored or max(self._head.weight.shape))):
+        texts = floats // (scored or max(self._head.weight.shape))
+        for part in slices(ids, self._tfidf.stride, texts):
             sums = pooled(self._tfidf, self._tables, part, self._limit)
             yield _joined(sums, axis=1) if self._head.weight.size else sum(sums[1:], sums[0])
 
@@ -89,9 +91,9 @@ def pooled(
     return sums
 
 
-def slices(ids: Ragged, texts: int) -> Iterator[Ragged]:
+def slices(ids: Ragged, stride: int, texts: int) -> Iterator[Ragged]:
     """The ids of so many texts at a time. There is always at least one slice."""
-    step = COLUMNS * max(1, texts)
+    step = stride * max(1, texts)
     for start in range(0, max(1, len(ids)), step):
         yield ids if len(ids) <= step else row_range(ids, start, start + step)
 

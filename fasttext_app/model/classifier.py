@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fasttext_app.config import Training
 from fasttext_app.errors import UserError
 from fasttext_app.features.cleaning import cleaners_named
-from fasttext_app.features.encoder import COLUMNS, Encoder
+from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.io.batch import Batch
 from fasttext_app.model.backend import (
@@ -146,7 +146,7 @@ class Classifier:
     def knows(self, ids: Ragged) -> NDArray[np.bool_]:
         """For each text, whether the model knows enough of it to give it a label."""
         if self.familiarity is None:
-            return np.ones(len(ids) // COLUMNS, np.bool_)
+            return np.ones(len(ids) // self.tfidf.stride, np.bool_)
         return self.familiarity.knows(ids)
 
     def rank(

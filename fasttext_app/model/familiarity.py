@@ -8,16 +8,20 @@ those that were common in training. So each id has a likelihood ratio:
 
 A text with `n` distinct such ids is known if the product of `1 + ratio / n` passes a bar. Chance
 alone keeps the mean of that product under `e`, however long the text and however full the buckets.
+
+A model with several text fields knows an example if it knows any of them.
 """
 
 import math
 import string
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.features.encoder import CHARS, COLUMNS, NGRAMS, WORDS, Encoder
-from fasttext_app.features.tfidf import TfidfTransform, search_entries
+from fasttext_app.features.encoder import CHARS, KINDS, NGRAMS, WORDS, Encoder
+from fasttext_app.features.tfidf import RowIndex, TfidfTransform, search_entries
+from fasttext_app.io.fields import TEXT
 from fasttext_app.native import arrow, simd
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.ragged import Ragged
@@ -40,35 +44,67 @@ _PUNCTUATION = [
 ]
 
 
-class Familiarity:
-    """An id's ratio is `exp(-idf)` times the scale of its kind. With no row it is 0."""
+class Evidence(NamedTuple):
+    """What one text field's ids say. A ratio is `exp(-idf)` times the scale of the id's kind."""
 
+    stride: int
+    first_run: int
+    word_count: int  # The lower ids are words of the vocabulary.
+    first_bucket: int
+    punctuation: In[np.int32]  # Rising. These ids say nothing, like those with no row.
+    word_scale: float
+    ngram_scale: float
+    bar: float
+
+
+NO_EVIDENCE = Evidence(KINDS, 0, 0, 0, np.empty(0, np.int32), 0.0, 0.0, 0.0)
+
+
+class Familiarity:
     def __init__(self, encoder: Encoder, tfidf: TfidfTransform) -> None:
-        settings, row_ids = encoder.settings, tfidf.row_ids
-        has_idf = len(tfidf.idf) > 0
-        frequencies = np.exp(-tfidf.idf) if has_idf else np.ones(len(row_ids), np.float32)
-        is_ngram = row_ids >= encoder.first_bucket
-        ngrams = frequencies[is_ngram]
-        words = frequencies[~is_ngram & (row_ids >= len(encoder.vocabulary))]
-        self.word_scale = settings.oov_buckets / float(words.sum() or 1)
-        self.ngram_scale = settings.buckets / float(ngrams.sum() or 1)
-        weak = ngrams @ (ngrams < _WEAK_RATIO / self.ngram_scale)
-        is_thin = weak > _THIN_SHARE * ngrams.sum() or _has_hangul(encoder)
-        self.bar = THIN_BAR if is_thin and any(settings.char_ngrams or ()) else BAR
-        marks = _punctuation_ids(encoder)
-        self.punctuation = marks[tfidf.rows_of(marks) >= 0]
-        self.limits = np.array([self.word_scale, self.ngram_scale, self.bar], np.float32)
-        self._ranges = len(encoder.vocabulary), encoder.first_bucket
-        self._rows = tfidf.entries, tfidf.shift, has_idf
+        self._tfidf = tfidf
+        has_hangul = _has_hangul(encoder)
+        self.fields = [_evidence(encoder, tfidf, 0, 0, has_hangul)]  # One for each text field.
+        for number, block in enumerate(encoder.blocks, 1):
+            if block.field.kind == TEXT:
+                place = KINDS * number, block.first_id
+                self.fields.append(_evidence(block.encoder, tfidf, *place, has_hangul))
 
     def knows(self, ids: Ragged) -> NDArray[np.bool_]:
-        """For each text."""
-        known = np.empty(len(ids) // COLUMNS, np.bool_)
-        model = *self._ranges, *self._rows, self.punctuation, self.limits
-        longest = int(np.diff(ids.offsets[::COLUMNS]).max(initial=1))
+        """For each example."""
+        stride = self._tfidf.stride
+        known = np.zeros(len(ids) // stride, np.bool_)
+        longest = int(np.diff(ids.offsets[::stride]).max(initial=1))
         slots = np.empty(4 * longest, np.int32)
-        mark_known(ids.values, ids.offsets, *model, slots, known)
+        for evidence in self.fields:
+            mark_known(ids.values, ids.offsets, evidence, self._tfidf.index, slots, known)
         return known
+
+
+def _evidence(
+    encoder: Encoder, tfidf: TfidfTransform, first_run: int, first_id: int, has_hangul: bool
+) -> Evidence:
+    """For the field whose ids are those of `encoder`'s main one, plus `first_id`."""
+    settings, ids = encoder.settings, tfidf.row_ids - np.int32(first_id)
+    frequencies = np.exp(-tfidf.idf) if len(tfidf.idf) else np.ones(len(ids), np.float32)
+    is_word = ids < encoder.first_bucket
+    words = frequencies[is_word & (ids >= len(encoder.vocabulary))]
+    ngrams = frequencies[~is_word & (ids < encoder.main_id_count)]
+    word_scale = settings.oov_buckets / float(words.sum() or 1)
+    ngram_scale = settings.buckets / float(ngrams.sum() or 1)
+    weak = ngrams @ (ngrams < _WEAK_RATIO / ngram_scale)
+    is_thin = weak > _THIN_SHARE * ngrams.sum() or has_hangul
+    marks = _punctuation_ids(encoder) + np.int32(first_id)
+    return Evidence(
+        tfidf.stride,
+        first_run,
+        len(encoder.vocabulary),
+        first_id + encoder.first_bucket,
+        marks[tfidf.rows_of(marks) >= 0],
+        word_scale,
+        ngram_scale,
+        THIN_BAR if is_thin and any(settings.char_ngrams or ()) else BAR,
+    )
 
 
 def _has_hangul(encoder: Encoder) -> bool:
@@ -84,7 +120,7 @@ def _punctuation_ids(encoder: Encoder) -> NDArray[np.int32]:
     if encoder.pieces:  # A mark is another piece after a space than after anything else.
         marks += [mark * 2 for mark in marks]
     ids = encoder.encode_cleaned(arrow.strings([" ".join(marks)]))
-    words, _, chars = np.split(ids.values, ids.offsets[1:-1])
+    words, _, chars = np.split(ids.values, ids.offsets[1:])[:KINDS]
     return np.array(sorted({*words.tolist(), *chars.tolist()}), np.int32)
 
 
@@ -114,12 +150,12 @@ def _add_distinct(ids: In[np.int32], slots: Out[np.int32]) -> int:
 
 
 @inline
-def _idf_place(entries: In[np.int32], shift: int, punctuation: In[np.int32], identity: int) -> int:
-    """Where in `entries` the id's idf is, or -1 if it has no row or is punctuation's."""
-    if shift:
-        row, place = search_entries(entries, shift, identity)
+def _idf_place(index: RowIndex, punctuation: In[np.int32], identity: int) -> int:
+    """Where in the entries the id's idf is, or -1 if it has no row or is punctuation's."""
+    if index.shift:
+        row, place = search_entries(index.entries, index.shift, identity)
     else:
-        row, place = entries[2 * identity] - 1, 2 * identity + 1
+        row, place = index.entries[2 * identity] - 1, 2 * identity + 1
     return -1 if row < 0 or _is_among(punctuation, identity) else place
 
 
@@ -127,27 +163,23 @@ def _idf_place(entries: In[np.int32], shift: int, punctuation: In[np.int32], ide
 def mark_known(
     ids: In[np.int32],
     offsets: In[np.int64],
-    word_count: int,
-    first_bucket: int,
-    entries: In[np.int32],
-    shift: int,
-    has_idf: bool,
-    punctuation: In[np.int32],
-    limits: In[np.float32],
+    field: Evidence,
+    index: RowIndex,
     slots: Out[np.int32],
     known: Out[np.bool_],
 ) -> None:
-    """`slots` is scratch, with four cells for each id of the longest text.
+    """Set `known` for more texts. `slots` has four cells for each id of the longest text.
 
     Most texts are settled by their first word. Word n-grams add nothing to their words.
     """
     for text in range(len(known)):
-        bounds = offsets[COLUMNS * text : COLUMNS * text + COLUMNS + 1]
+        if known[text]:
+            continue
+        bounds = offsets[field.stride * text + field.first_run :]
         words = ids[bounds[WORDS] : bounds[NGRAMS]]
-        chars = ids[bounds[CHARS] : bounds[COLUMNS]]
-        known[text] = False
+        chars = ids[bounds[CHARS] : bounds[KINDS]]
         for identity in words:
-            if identity < word_count and _idf_place(entries, shift, punctuation, identity) >= 0:
+            if identity < field.word_count and _idf_place(index, field.punctuation, identity) >= 0:
                 known[text] = True
                 break
         if known[text]:
@@ -160,15 +192,15 @@ def mark_known(
         for slot in range(size):
             distinct[slot] = -1
         count = _add_distinct(words, distinct) + _add_distinct(chars, distinct)
-        bar = min(1 + float(count) * count, float(limits[2]))
+        bar = min(1 + float(count) * count, float(field.bar))
         evidence = 1.0
         for identity in distinct:
-            place = _idf_place(entries, shift, punctuation, identity) if identity >= 0 else -1
+            place = _idf_place(index, field.punctuation, identity) if identity >= 0 else -1
             if place < 0:
                 continue
-            ratio = float(limits[0] if identity < first_bucket else limits[1])
-            if has_idf:
-                ratio *= math.exp(-simd.read_float(entries, place))
+            ratio = float(field.word_scale if identity < field.first_bucket else field.ngram_scale)
+            if index.uses_idf:
+                ratio *= math.exp(-simd.read_float(index.entries, place))
             evidence *= 1 + ratio / count
             if evidence > bar:
                 known[text] = True

@@ -27,7 +27,7 @@ _KEY = "fasttext_app"
 _ARRAYS = (
     r"vocabulary|tokenizer|row_ids|idf|output|bias|label_counts|id_gaps|idf_levels|idf_codes"
     r"|label_clusters"
-    r"|(table|folded|codes|scales)\.[01]"
+    r"|(table|folded|codes|scales)\.\d+"
 )
 
 
@@ -162,7 +162,7 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         array("label_clusters", (len(labels),), np.int32) if "label_clusters" in arrays else None,
         odds,
     )
-    is_folded = "folded.0" in arrays or "folded.1" in arrays
+    is_folded = any(name.startswith("folded.") for name in arrays)
     if head.clusters is not None:
         from fasttext_app.model.shortlist import are_usable
 

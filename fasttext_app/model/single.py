@@ -3,17 +3,19 @@
 A batch costs a fixed time in Arrow and NumPy that is many times what one sentence needs.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
+from fasttext_app.features.bags import Plan
 from fasttext_app.features.char_ngrams import scratch_cells
-from fasttext_app.features.encoder import COLUMNS, Encoder, write_ids
+from fasttext_app.features.encoder import KINDS, Encoder, Hashing, write_ids
 from fasttext_app.features.normalization import normalize_one
-from fasttext_app.features.tfidf import TfidfTransform, write_weights
-from fasttext_app.features.tokens import END_OF_TEXT, split_at_spaces, write_tokens
+from fasttext_app.features.tfidf import RowIndex, Tally, TfidfTransform, write_weights
+from fasttext_app.features.tokens import END_OF_TEXT, Tokens, split_at_spaces, write_tokens
 from fasttext_app.features.vocabulary import find_keys
-from fasttext_app.model.familiarity import Familiarity, mark_known
+from fasttext_app.model.familiarity import NO_EVIDENCE, Evidence, Familiarity, mark_known
 from fasttext_app.model.head import Head, classify, complete, insert_best
-from fasttext_app.native import arrow
 from fasttext_app.native.characters import character_classes
 from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import In, Out, ending_with, inline, kernel, nested
@@ -26,12 +28,39 @@ _TOKEN_CELLS = 6  # For each byte: starts, stops, word ids, joins and two for ke
 _FIXED_CHAR_CELLS, _CHAR_CELLS = scratch_cells(0, 0), scratch_cells(1, 1) - scratch_cells(0, 0)
 _CELLS_A_BYTE = _TOKEN_CELLS + _CHAR_CELLS
 _CELLS_AN_ID = 13  # For its ids, rows, weights, distinct ids and counts, and up to eight slots.
-_LAYOUT_A_TABLE = 6
 
 _tokenize, _find_keys, _write_ids = nested(write_tokens), nested(find_keys), nested(write_ids)
 _split_at_spaces, _write_weights = nested(split_at_spaces), nested(write_weights)
 _classify, _complete, _insert_best = nested(classify), nested(complete), nested(insert_best)
 _mark_known = nested(mark_known)
+
+
+class _Words(NamedTuple):
+    """How a text is split, and where its words are looked up."""
+
+    unicode: bool
+    classic: bool
+    classes: In[np.uint8]
+    slots: In[np.int32]
+    keys: In[np.int64]
+
+
+class _Table(NamedTuple):
+    cells: In[np.uint8]
+    half: bool
+    width: int
+    first_column: int  # Of the text's vector.
+    plan: Plan
+
+
+class _Head(NamedTuple):
+    width: int
+    output: In[np.float32]
+    bias: In[np.float32]
+    activation: int
+    knee: float
+    slope: float
+    children: In[np.int32]
 
 
 class SingleText:
@@ -53,33 +82,28 @@ class SingleText:
         width = len(head.bias) if folded else head.weight.shape[1]
         self._fixed_cells = width + 5 * len(head.bias) + _FIXED_CHAR_CELLS + WIDTH + 256
 
-        layout, bounds = [], arrow.offsets_of([len(plan) for plan in tfidf.plans])
-        for n, table in enumerate(tables):
-            to = 0 if folded else n * tables[0].shape[1]
-            half, first_row = table.dtype == np.float16, tfidf.row_bounds[n]
-            layout += [half, table.shape[1], to, first_row, *bounds[n : n + 2]]
-        uses_idf = tfidf.settings.weighting == "tfidf"
-        tokenizing = encoder.settings.tokenizer == "unicode", classic
-        finding = uses_idf, tfidf.shift, tfidf.ids_are_rows
-        shared = *encoder.shape, *tokenizing, *finding, width, head.activation
+        self._can_abstain = familiarity is not None
+
+        parts = []
+        column = 0
+        for table, plan in zip(tables, tfidf.plans, strict=True):
+            cells = table.reshape(-1).view(np.uint8)
+            parts.append(_Table(cells, table.dtype == np.float16, table.shape[1], column, plan))
+            column += 0 if folded else table.shape[1]
+        # A kernel cannot take a list, so a lone table is paired with one of no width.
+        first, second = parts if len(parts) > 1 else (parts[0], parts[0]._replace(width=0))
+        tokenizer, index = encoder.settings.tokenizer, encoder.vocabulary.index
+        classes = character_classes(tokenizer)
+        weight = head.weight.reshape(-1)
         self._predict = ending_with(
             _predict,
-            np.array([*shared, *layout], np.int64),
-            character_classes(encoder.settings.tokenizer),
-            encoder.vocabulary.index.slots,
-            encoder.vocabulary.index.keys,
-            np.concatenate(tfidf.plans),
-            tfidf.entries,
-            tfidf.marks,
-            tfidf.rare_idf,
-            tables[0].reshape(-1).view(np.uint8),
-            tables[-1].reshape(-1).view(np.uint8),
-            head.weight.reshape(-1),
-            head.bias,
-            *head.bend,
-            head.children,
-            familiarity.punctuation if familiarity else np.empty(0, np.int32),
-            familiarity.limits if familiarity else np.empty(0, np.float32),
+            _Words(tokenizer == "unicode", classic, classes, index.slots, index.keys),
+            encoder.hashing,
+            familiarity.fields[0] if familiarity else NO_EVIDENCE,
+            tfidf.index,
+            first,
+            second,
+            _Head(width, weight, head.bias, head.activation, *head.bend, head.children),
         )
 
     def predict(
@@ -87,7 +111,9 @@ class SingleText:
     ) -> tuple[list[int], list[float]] | None:
         """As `Classifier.rank`, with `k` at least 1. `None` leaves the text to the bulk path."""
         encoder = self._encoder
-        if len(text) > _LONGEST_TEXT or k > _LARGEST_K or encoder.pieces or encoder.cleaners:
+        if len(text) > _LONGEST_TEXT or k > _LARGEST_K:
+            return None
+        if encoder.pieces or encoder.cleaners or encoder.fields:
             return None
         if not text or text.isspace():
             return [], []
@@ -99,6 +125,7 @@ class SingleText:
         cells = self._fixed_cells + _CELLS_A_BYTE * len(data) + _CELLS_AN_ID * most_ids
         scratch = np.empty(cells, np.int32)
         text_bytes = np.frombuffer(data, np.uint8)
+        abstains = abstains and self._can_abstain
         count = self._predict(text_bytes, k, threshold, keeps_best, abstains, most_ids, scratch)
         if count < 0:
             return None
@@ -120,32 +147,21 @@ def _predict(
     abstains: bool,
     most_ids: int,
     scratch: Out[np.int32],
-    layout: In[np.int64],
-    classes: In[np.uint8],
-    word_slots: In[np.int32],
-    word_keys: In[np.int64],
-    plans: In[np.int64],
-    entries: In[np.int32],
-    marks: In[np.uint32],
-    rare_idf: float,
-    table: In[np.uint8],
-    table2: In[np.uint8],
-    output: In[np.float32],
-    bias: In[np.float32],
-    knee: float,
-    slope: float,
-    children: In[np.int32],
-    punctuation: In[np.int32],
-    limits: In[np.float32],
+    words: _Words,
+    hashing: Hashing,
+    evidence: Evidence,
+    index: RowIndex,
+    first_table: _Table,
+    second_table: _Table,
+    head: _Head,
 ) -> int:
     """Return the number of labels, which start `scratch`. Their probabilities start at `k`.
 
     Return -1 if the scores are not numbers, which the bulk path reports.
     """
-    words, oov_buckets, word_ngrams, shortest, longest, buckets = layout[:6]
-    unicode, classic, tfidf, shift, ids_are_rows, width, activation = layout[6:13]
+    width, bias, activation = head.width, head.bias, head.activation
     answer, scratch = _carve(scratch, 2 * k)
-    cells, scratch = _carve(scratch, 2 * (COLUMNS + 5))
+    cells, scratch = _carve(scratch, 2 * (KINDS + 5))
     bounds = cells.view(np.int64)
     text_ends, ends, id_offsets = bounds[:2], bounds[2:4], bounds[4:]
     text_ends[0], text_ends[1], ends[0], id_offsets[0] = 0, len(data), 0, 0
@@ -158,23 +174,23 @@ def _predict(
     ids, scratch = _carve(scratch, most_ids + WIDTH)
     characters, scratch = _carve(scratch, _FIXED_CHAR_CELLS + _CHAR_CELLS * len(data))
     keys, joined = cells.view(np.int64), joins.view(np.bool_)
-    if unicode:
-        _tokenize(data, text_ends, classes, False, starts, stops, keys, joined, ends)
+    outputs = starts, stops, keys, joined, ends
+    if words.unicode:
+        _tokenize(data, text_ends, words.classes, False, *outputs)
     else:
-        _split_at_spaces(data, text_ends, classic != 0, False, starts, stops, keys, joined, ends)
-    _find_keys(word_slots, word_keys, keys[: ends[1]], word_ids)
-    tokens = data, starts, stops, keys, joined, ends, word_ids
-    shape = words, oov_buckets, word_ngrams, shortest, longest, buckets
-    _write_ids(*tokens, *shape, characters.view(np.uint32), ids, id_offsets)
+        _split_at_spaces(data, text_ends, words.classic, False, *outputs)
+    _find_keys(words.slots, words.keys, keys[: ends[1]], word_ids)
+    tokens = Tokens(data, starts, stops, keys, joined, ends)
+    _write_ids(tokens, word_ids, hashing, characters.view(np.uint32), ids, id_offsets)
 
-    count, slot_count = id_offsets[COLUMNS], 16
+    count, slot_count = id_offsets[KINDS], 16
     while slot_count < 4 * count:
         slot_count *= 2
     slots, scratch = _carve(scratch, slot_count)
-    if abstains and len(limits):
-        model = words, words + oov_buckets, entries, shift, tfidf != 0, punctuation, limits
+    if abstains:
         known = joined[:1]
-        _mark_known(ids, id_offsets, *model, slots, known)
+        known[0] = False
+        _mark_known(ids, id_offsets, evidence, index, slots, known)
         if not known[0]:
             return 0
     distinct, scratch = _carve(scratch, count)
@@ -184,17 +200,25 @@ def _predict(
     weights, hidden, floats = floats[:count], floats[count : count + width], floats[count + width :]
     for j in range(width):
         hidden[j] = 0
-    for at in range(13, len(layout), _LAYOUT_A_TABLE):
-        half, size, to, first_row, plan_start, plan_stop = layout[at : at + _LAYOUT_A_TABLE]
-        finding = entries, shift, marks, ids_are_rows != 0, first_row
-        weighting = plans[plan_start:plan_stop], *finding, tfidf != 0, rare_idf
-        _write_weights(ids, id_offsets, *weighting, slots, distinct, counts, rows, weights, ends)
-        table_bytes = table2 if plan_start else table
-        add_rows(hidden, to, table_bytes, half != 0, size, rows, weights, 0, ends[1])
+    tally = Tally(slots, distinct, counts)
+    for table in (first_table, second_table):
+        if table.width:
+            _write_weights(ids, id_offsets, table.plan, index, tally, rows, weights, ends)
+            add_rows(
+                hidden,
+                table.first_column,
+                table.cells,
+                table.half,
+                table.width,
+                rows,
+                weights,
+                0,
+                ends[1],
+            )
 
     probabilities, reach = floats[: len(bias)], floats[len(bias) : 3 * len(bias)]
-    _classify(hidden, output, bias, activation, knee, slope, probabilities)
-    _complete(activation, children, reach, probabilities)
+    _classify(hidden, head.output, bias, activation, head.knee, head.slope, probabilities)
+    _complete(activation, head.children, reach, probabilities)
     labels, values = answer[:k], answer[k:].view(np.float32)
     last_wins = activation == STEPPED_SIGMOID
     _insert_best(

@@ -1,6 +1,7 @@
 """Tables as a model keeps them: chosen rows, in 16 or 32 bits, and folded where that pays."""
 
 import mmap
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,11 @@ _IDS_A_ROW = 4
 
 def folding_pays(label_count: int, width: int) -> bool:
     return 0 < 2 * label_count <= width
+
+
+def columns_by_table(matrix: np.ndarray, tables: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """A matrix that is as wide as all the tables, in a part for each."""
+    return np.split(matrix, np.cumsum([table.shape[1] for table in tables[:-1]], dtype=int), axis=1)
 
 
 def is_sparse(rows: int, id_count: int) -> bool:

@@ -111,4 +111,5 @@ def _even_samples(shuffler: Shuffler, total: int) -> Iterator[pa.LargeStringArra
 def copy_keys(batch: Batch) -> Keys:
     """Texts with the same words in the same order share a key."""
     features = Features(strip_invisible=True, oov_buckets=10**7, char_ngrams=(0, 0), buckets=10**8)
-    return text_keys(Encoder(features, Vocabulary(arrow.strings([]))).encode(batch.texts))
+    encoder = Encoder(features, Vocabulary(arrow.strings([])))
+    return text_keys(encoder.encode(batch.texts), encoder.stride)

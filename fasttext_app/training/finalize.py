@@ -9,7 +9,13 @@ from fasttext_app.data.batch import DatasetStats
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.model.classic import departures
 from fasttext_app.model.classifier import Classifier
-from fasttext_app.model.tables import AS_THEY_ARE, folding_pays, row_lengths, store
+from fasttext_app.model.tables import (
+    AS_THEY_ARE,
+    columns_by_table,
+    folding_pays,
+    row_lengths,
+    store,
+)
 from fasttext_app.tasks.losses import loss_named
 from fasttext_app.training.loop import diverged
 from fasttext_app.training.pruning import stored_rows
@@ -46,11 +52,11 @@ def finalize(
         tfidf = TfidfTransform(tfidf.settings, tfidf.row_ids[kept], idf, tfidf.rare_idf, encoder)
 
     rows = [np.flatnonzero(marks) for marks in np.split(kept, model.tfidf.row_bounds[1:-1])]
-    outputs = np.split(model.head.weight, [tables[0].shape[1]], axis=1)
+    outputs = columns_by_table(model.head.weight, tables)
     # Any other scale stays in the output, since 16 bits might not hold it.
     has_logits = loss_named(settings.loss).has_logits
     stored, folded, count = [], [], len(model.labels)
-    for table, kept_rows, output in zip(tables, rows, outputs, strict=False):
+    for table, kept_rows, output in zip(tables, rows, outputs, strict=True):
         stored.append(store(table, kept_rows, AS_THEY_ARE, table.shape[1], half, threads))
         if folding_pays(count, min(each.shape[1] for each in tables)) and has_logits:
             folded.append(store(table, kept_rows, output.flatten(), count, half, threads))

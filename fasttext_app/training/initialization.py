@@ -153,7 +153,9 @@ def _without_outsize_texts(dataset: EncodedDataset, width: int) -> NDArray[np.in
     if dataset.on_disk or np.count_nonzero(frequencies == 1) <= most:
         return frequencies
     frequencies = frequencies.copy()
-    for ids in (text for batch in dataset.batches() for text in counted_texts(batch.ids)):
+    for ids in (
+        text for batch in dataset.batches() for text in counted_texts(batch.ids, batch.stride)
+    ):
         if len(own := ids.values[frequencies[ids.values] == 1]) > most:
             frequencies[own] = 0
     return frequencies if frequencies.any() else dataset.frequencies

@@ -67,6 +67,7 @@ class Collator:
     ) -> None:
         """With `revisits`, a heavy example's weight is shared between several visits."""
         self._tfidf = tfidf
+        self.stride = tfidf.stride
         self.scales = scales
         self._vectors = vectors
         self.revisits = revisits and stats.weighted

@@ -23,13 +23,13 @@ from fasttext_app.data.sources import DataSource, check_features, read_dataset
 from fasttext_app.engines.interface import State
 from fasttext_app.errors import UserError, option
 from fasttext_app.evaluation.metrics import is_correct
-from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.features.tfidf import TfidfTransform, inverse_frequency
 from fasttext_app.features.tokens import keys_of
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.tables import columns_by_table
 from fasttext_app.model.tree import with_rarer_labels
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, weights_of
@@ -194,7 +194,7 @@ class WarmStart(Initializer):
 
     def weights(self, dataset: EncodedDataset, tfidf: TfidfTransform, settings: Training) -> State:
         model, state = self._model.rescaled(*self._line), super().weights(dataset, tfidf, settings)
-        outputs = np.split(model.head.weight, [model.tables[0].shape[1]], axis=1)
+        outputs = columns_by_table(model.head.weight, model.tables)
 
         # The scores from before calibration, with output rows of the length that the rates assume.
         count, length = len(state.bias), 1.0
@@ -443,7 +443,7 @@ class WarmStart(Initializer):
         numbers[stays_hashed] += new.sum()
         joined = pa.concat_arrays([old.vocabulary.words, words.filter(arrow.from_numpy(new))])
         features = replace(old.settings, hide_rare_words=dataset.encoder.settings.hide_rare_words)
-        encoder = Encoder(features, Vocabulary(joined), old.pieces)
+        encoder = replace(old, settings=features, vocabulary=Vocabulary(joined))
         moved = np.append(numbers, np.arange(len(joined), encoder.id_count, dtype=np.int32))
         frequencies = np.zeros(encoder.id_count, np.int64)
         np.add.at(frequencies, moved, dataset.frequencies)

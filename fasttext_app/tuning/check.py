@@ -95,7 +95,9 @@ def check_data(
     overlap_count, overlap = None, []
     if test is not None:
         others = list(test)
-        their_keys = np.concatenate([text_keys(dataset.encoder.encode(b.texts)) for b in others])
+        encoder = dataset.encoder
+        ids = (encoder.encode(batch.texts) for batch in others)
+        their_keys = np.concatenate([text_keys(each, encoder.stride) for each in ids])
         shared = np.flatnonzero(np.isin(their_keys, keys))
         copies = firsts[np.searchsorted(keys, their_keys[shared[:top]])]
         overlap_count = len(shared)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fasttext_app.data import dataset as datasets
-from fasttext_app.features.encoder import COLUMNS, Encoder
+from fasttext_app.features.encoder import KINDS, Encoder
 from fasttext_app.features.tfidf import FrequencyCounter
 from fasttext_app.features.tokens import as_tokens
 from fasttext_app.features.vocabulary import TokenCounter
@@ -33,9 +33,9 @@ def test_words_are_in_falling_order_of_any_count_and_equals_keep_theirs():
 
 @pytest.mark.parametrize("texts_a_batch", [30_000, 65_535, 150_000])
 def test_more_texts_than_a_counter_holds_are_counted(texts_a_batch):
-    texts = np.random.default_rng(0).integers(4, size=(150_000, COLUMNS), dtype=np.int32)
+    texts = np.random.default_rng(0).integers(4, size=(150_000, KINDS), dtype=np.int32)
     texts[:, 0] = 4
-    ids, counter = Ragged(texts.ravel(), np.arange(texts.size + 1)), FrequencyCounter(6)
-    for start in range(0, len(ids), COLUMNS * texts_a_batch):
-        counter.add(row_range(ids, start, start + COLUMNS * texts_a_batch))
+    ids, counter = Ragged(texts.ravel(), np.arange(texts.size + 1)), FrequencyCounter(6, KINDS)
+    for start in range(0, len(ids), KINDS * texts_a_batch):
+        counter.add(row_range(ids, start, start + KINDS * texts_a_batch))
     assert counter.total().tolist() == [(texts == n).any(axis=1).sum() for n in range(6)]

@@ -54,7 +54,9 @@ def public(name, count):
 
 
 def marks(held, dataset, texts):
-    return np.concatenate([held.has(dataset.encoder.encode(b.texts)) for b in read_memory(texts)])
+    return np.concatenate(
+        [held.has(dataset.encoder.encode(b.texts), 3) for b in read_memory(texts)]
+    )
 
 
 def share_divided(held, dataset, texts):

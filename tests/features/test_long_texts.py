@@ -83,7 +83,7 @@ def test_counted_ids_get_the_weights_and_hashes_of_listed_ones(texts, bags, rare
     idf = np.linspace(1, 5, len(row_ids) * (bags.weighting == "tfidf"), dtype=np.float32)
     tfidf = TfidfTransform(bags, row_ids, idf, rare_idf, encoder, compact)
     ids = encoder.encode(arrow.strings(texts))
-    short = counted(ids, encoder.id_count, 200)
+    short = counted(ids, encoder.stride, encoder.id_count, 200)
     for found, expected in zip(tfidf.transform(short), tfidf.transform(ids), strict=True):
         assert by_row(found) == pytest.approx(by_row(expected), rel=1e-5)
     labels = Ragged(np.zeros(len(texts), np.int32), np.arange(len(texts) + 1))
@@ -91,7 +91,7 @@ def test_counted_ids_get_the_weights_and_hashes_of_listed_ones(texts, bags, rare
         EncodedBatch(short, Labels(labels)).fingerprint()
         == EncodedBatch(ids, Labels(labels)).fingerprint()
     )
-    np.testing.assert_array_equal(text_keys(short), text_keys(ids))
+    np.testing.assert_array_equal(text_keys(short, 3), text_keys(ids, 3))
 
 
 def by_row(bags):

@@ -89,6 +89,6 @@ def test_a_word_repeated_many_times():
 @given(st.lists(texts, min_size=1, max_size=3), st.integers(1, 3))
 def test_document_frequencies_count_each_text_once(parts, threads):
     expected = Counter(i for part in parts for a, b, c in part for i in {*a, *b, *c})
-    counter = FrequencyCounter(12)
+    counter = FrequencyCounter(12, 3)
     list(ordered_map(counter.add, map(as_ids, parts), threads))
     assert counter.total().tolist() == [expected[i] for i in range(12)]

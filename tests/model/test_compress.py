@@ -55,7 +55,7 @@ def test_with_room_it_keeps_the_probabilities(name):
 def test_it_is_small_in_memory(small):
     model = small._classifier
     index = model.encoder.vocabulary.index
-    arrays = model.tfidf.entries, *model.tables, model.head.weight, index.keys, index.slots
+    arrays = model.tfidf.index.entries, *model.tables, model.head.weight, index.keys, index.slots
     assert sum(array.nbytes for array in arrays) <= 3 * 12_000
 
 

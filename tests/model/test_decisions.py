@@ -12,7 +12,7 @@ import pytest
 
 import fasttext_app
 from fasttext_app.api import Model
-from fasttext_app.features.encoder import CHARS, COLUMNS, WORDS
+from fasttext_app.features.encoder import CHARS, KINDS, WORDS
 from fasttext_app.model.classifier import Calibration
 from fasttext_app.model.head import with_odds
 from fasttext_app.native import arrow
@@ -110,14 +110,14 @@ def test_stored_models_and_fasttexts_recipe_answer_every_text():
 @pytest.mark.parametrize("compressed", [False, True])
 def test_the_kernel_matches_the_formula(model, compressed):
     classifier = (model.compress() if compressed else model)._classifier
-    own, encoder, tfidf = classifier.familiarity, classifier.encoder, classifier.tfidf
+    (own,), encoder, tfidf = classifier.familiarity.fields, classifier.encoder, classifier.tfidf
     chance = random.Random(0)
     texts = ["".join(chance.choices("aeqzxdжщ! ", k=chance.randrange(9))) for _ in range(300)]
     ids = encoder.encode(arrow.strings(texts))
     columns = np.split(ids.values, ids.offsets[1:-1])
 
     def knows(text):
-        found = np.concatenate([columns[COLUMNS * text + kind] for kind in (WORDS, CHARS)])
+        found = np.concatenate([columns[KINDS * text + kind] for kind in (WORDS, CHARS)])
         found, evidence = np.unique(found), 1
         for identity, row in zip(found, tfidf.rows_of(found), strict=True):
             if row >= 0 and identity not in own.punctuation:

@@ -71,7 +71,7 @@ class GpuBackend:
 
     def _scores(self, ids: Ragged) -> Iterator[Tensor]:
         tables, weight, bias = self._tables, self._weight, self._bias
-        for part in slices(ids, FLOATS_AT_ONCE // max(weight.shape)):
+        for part in slices(ids, self._tfidf.stride, FLOATS_AT_ONCE // max(weight.shape)):
             bags = list(map(sent_lanes, self._tfidf.transform(part), tables))
             with _LAUNCHING:
                 hidden = sum_bags(tables, bags)

@@ -10,6 +10,7 @@ from fasttext_app.errors import UserError
 from fasttext_app.features.tokens import END_OF_TEXT
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.packing import row_bytes
+from fasttext_app.model.tables import columns_by_table
 from fasttext_app.native import arrow
 from fasttext_app.tasks.losses import SOFTMAX
 
@@ -31,7 +32,9 @@ class Importance:
         ):  # Adding the same to every score changes no probability.
             output -= output.mean(axis=0)
         self._axes, mixing = np.linalg.qr(output)
-        self._mixings = np.split(mixing.T.astype(np.float32), [model.tables[0].shape[1]])
+        self._mixings = [
+            part.T for part in columns_by_table(mixing.astype(np.float32), model.tables)
+        ]
 
         presence, parts = _presence(model), []
         spread = np.zeros((len(mixing), len(mixing)))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.export.compression.importance import frequencies
-from fasttext_app.features.counted_ids import COLUMNS, NGRAMS
+from fasttext_app.features.counted_ids import NGRAMS
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.tokens import END_OF_TEXT, as_tokens
 from fasttext_app.model.classifier import Classifier
@@ -34,7 +34,7 @@ class Probes(NamedTuple):
     def encode(self, encoder: Encoder) -> Ragged:
         """For the model's encoder, or one that differs from it only in its words."""
         ids = encoder.encode_normalized(self.texts)
-        places = np.flatnonzero(row_numbers(ids) % COLUMNS == NGRAMS)
+        places = np.flatnonzero(row_numbers(ids) % encoder.stride == NGRAMS)
         is_replaced = self.buckets >= 0
         ids.values[places[is_replaced]] = encoder.first_bucket + self.buckets[is_replaced]
         return ids
@@ -87,7 +87,8 @@ def probes_for(model: Classifier, are_topical: bool = True) -> Probes:
     ngram_urn = None
     if is_ngram.any() and len(tfidf.idf) and encoder.settings.word_ngrams > 1:
         ngrams, ngram_shares = _commonest(model, is_ngram)
-        offsets = (np.arange(COLUMNS * len(ngrams) + 1) + COLUMNS - NGRAMS - 1) // COLUMNS
+        is_listed = np.arange(encoder.stride * len(ngrams)) % encoder.stride == NGRAMS
+        offsets = arrow.offsets_of(is_listed)
         ngram_urn = _Urn(model, Ragged(ngrams, offsets), ngram_shares)
         known_share = ngram_shares.sum() / (length * (encoder.settings.word_ngrams - 1))
 
@@ -99,7 +100,7 @@ def probes_for(model: Classifier, are_topical: bool = True) -> Probes:
         drawn = word_urn.draw(labels.repeat(lengths), topical, random)
         chosen = words.take(arrow.from_numpy(drawn))
         texts = pc.binary_join(arrow.lists(chosen, arrow.offsets_of(lengths)), arrow.string(" "))
-        labels = labels.repeat(encoder.encode_normalized(texts).lengths()[NGRAMS::COLUMNS])
+        labels = labels.repeat(encoder.encode_normalized(texts).lengths()[NGRAMS :: encoder.stride])
         buckets = np.full(len(labels), -1, np.int32)
         if ngram_urn:
             is_known = random.random(len(labels)) < known_share

@@ -1,16 +1,18 @@
 """From a text's ids to its vector, as operators: `features/tfidf.py`, and the sums of rows."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.export.onnx.graph import Graph, Value
-from fasttext_app.features.encoder import NGRAMS, WORDS
-from fasttext_app.features.tfidf import TableSpec, TfidfTransform, table_specs
+from fasttext_app.features.bags import Bag
+from fasttext_app.features.counted_ids import KINDS, NGRAMS, WORDS
+from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.model import packing
 from fasttext_app.model.classifier import Classifier, ProductCodes
+from fasttext_app.model.familiarity import Evidence
 
 _IDS_A_ROW = 3  # With fewer, an array of every id's row is smaller than a hash table.
 _TINY = np.finfo(np.float32).tiny
@@ -34,26 +36,31 @@ def pooled(
 ) -> tuple[list[Value], Value | None]:
     """For each table, the text's weighted sum of its rows, as a matrix of one row.
 
-    If the model abstains, also whether it knows the text: a vector of one truth value.
+    `ids` has each of the example's runs. If the model abstains, this also gives whether it knows
+    the text: a vector of one truth value.
     """
     tfidf, sums = model.tfidf, []
-    ratios = [graph.constant(np.zeros(0, np.float32))]
-    for number, (spec, table) in enumerate(zip(table_specs(tfidf.settings), tables, strict=True)):
-        bags = [columns for bag in spec.sources if (columns := {n: ids[n] for n in bag if ids[n]})]
+    fields = model.familiarity.fields if model.familiarity else []
+    ratios = [[graph.constant(np.zeros(0, np.float32))] for _ in fields]
+    for number, table in enumerate(tables):
+        bags = [bag for bag in tfidf.bags_of(number) if any(ids[run] for run in bag.runs)]
         if not bags or not len(table):
             sums.append(graph.constant(np.zeros((1, table.shape[1]), np.float32)))
             continue
         span = slice(*tfidf.row_bounds[number : number + 2])
-        found = _looked_up(tfidf, span, [graph.concat(*bag.values()) for bag in bags])
-        rows, weights = _weighted_rows(tfidf, spec, found)
+        runs = [{run: own for run in bag.runs if (own := ids[run])} for bag in bags]
+        found = _looked_up(tfidf, span, [graph.concat(*own.values()) for own in runs])
+        rows, weights = _weighted_rows(tfidf, bags, found)
         # Some runtimes leave a product of empty matrices undefined, so there is always a row.
         rows, weights = graph.concat(rows, [0]), graph.concat(weights, [0.0])
         sums.append(weights.reshape(1, -1) @ _cells(model, table, rows))
-        if model.familiarity:
-            ratios += _ratios(model, found, bags)
-    if not model.familiarity:
-        return sums, None
-    return sums, _passes(graph.concat(*ratios), model.familiarity.bar)
+        for evidence, own_ratios in zip(fields, ratios, strict=True):
+            own_ratios += _ratios(evidence, found, runs)
+    known = None
+    for evidence, own_ratios in zip(fields, ratios, strict=True):
+        passes = _passes(graph.concat(*own_ratios), evidence.bar)
+        known = passes if known is None else known.op("Or", passes)
+    return sums, known
 
 
 def _looked_up(tfidf: TfidfTransform, span: slice, bags: list[Value]) -> _Lookup:
@@ -69,7 +76,7 @@ def _looked_up(tfidf: TfidfTransform, span: slice, bags: list[Value]) -> _Lookup
     return _Lookup(ids, graph.concat(*counts), rows, rows > -1, idf, sizes, list(places))
 
 
-def _weighted_rows(tfidf: TfidfTransform, spec: TableSpec, found: _Lookup) -> tuple[Value, Value]:
+def _weighted_rows(tfidf: TfidfTransform, bags: list[Bag], found: _Lookup) -> tuple[Value, Value]:
     """The rows of the ids that have one, and their weights."""
     graph, has_row = found.ids.graph, found.has_row
     weights = found.counts.cast(np.float32)
@@ -77,32 +84,39 @@ def _weighted_rows(tfidf: TfidfTransform, spec: TableSpec, found: _Lookup) -> tu
         weights = (weights.op("Log") + 1.0) * has_row.where(found.idf, float(tfidf.rare_idf))
     else:
         weights = weights * has_row.where(1.0, float(tfidf.rare_idf))
-    if spec.combiner != "sum":
-        norm = "ReduceSum" if spec.combiner == "mean" else "ReduceL2"
-        parts = graph.ops("Split", len(found.sizes), weights, graph.concat(*found.sizes))
-        weights = graph.concat(*(part / part.op(norm).op("Max", _TINY) for part in parts))
+    parts = graph.ops("Split", len(bags), weights, graph.concat(*found.sizes))
+    weights = graph.concat(*map(_combined, parts, bags))
     return found.rows.compress(has_row), weights.compress(has_row)
 
 
-def _ratios(model: Classifier, found: _Lookup, bags: list[Any]) -> list[Value]:
-    """Those of `model/familiarity.py`, for one table. Each bag maps columns to their ids."""
-    graph, encoder, familiarity = found.ids.graph, model.encoder, model.familiarity
-    assert familiarity
-    ids, marks = found.ids, familiarity.punctuation
-    ratios = (ids < encoder.first_bucket).where(familiarity.word_scale, familiarity.ngram_scale)
+def _combined(weights: Value, bag: Bag) -> Value:
+    if bag.combiner != "sum":
+        norm = "ReduceSum" if bag.combiner == "mean" else "ReduceL2"
+        weights = weights / weights.op(norm).op("Max", _TINY)
+    return weights if bag.weight == 1 else weights * bag.weight
+
+
+def _ratios(field: Evidence, found: _Lookup, bags: list[dict[int, Value]]) -> list[Value]:
+    """Those of `model/familiarity.py`, for one field and table. Each bag maps runs to their ids."""
+    graph = found.ids.graph
+    ids, marks = found.ids, field.punctuation
+    ratios = (ids < field.first_bucket).where(field.word_scale, field.ngram_scale)
     if found.idf:
         ratios = ratios / found.idf.op("Exp")
-    ratios = (ids < len(encoder.vocabulary)).where(_CERTAIN, ratios)
+    ratios = (ids < field.word_count).where(_CERTAIN, ratios)
     ratios = found.has_row.op("And", ids.mapped(marks, np.zeros_like(marks)) < 0).where(ratios, 0.0)
     parts = graph.ops("Split", len(bags), ratios, graph.concat(*found.sizes))
+    words, ngrams = field.first_run + WORDS, field.first_run + NGRAMS
     chosen = []
     for bag, own, places in zip(bags, parts, found.places, strict=True):
-        if NGRAMS not in bag:
+        if not field.first_run <= min(bag) < field.first_run + KINDS:
+            continue
+        if ngrams not in bag:
             chosen.append(own)
             continue
         # Word n-grams are left out. They come after any words, and before any character n-grams.
-        start = bag[WORDS].op("Shape") if WORDS in bag else graph.constant([0])
-        others = graph.concat(places[:start], places[start + bag[NGRAMS].op("Shape") :])
+        start = bag[words].op("Shape") if words in bag else graph.constant([0])
+        others = graph.concat(places[:start], places[start + bag[ngrams].op("Shape") :])
         chosen.append(own[others.op("Unique", sorted=0)])
     return chosen
 
