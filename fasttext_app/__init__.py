@@ -4,37 +4,53 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fasttext_app.api import Model, Prediction, check, load, prepare, train, tune
+    from fasttext_app.api import Compression, Model, Prediction, check, load, prepare, train, tune
     from fasttext_app.api.lookup import lookup
     from fasttext_app.api.score import score
     from fasttext_app.errors import UserError
+    from fasttext_app.evaluation.explain import Explanation
     from fasttext_app.evaluation.metrics import Evaluation
+    from fasttext_app.native.ahead import compile_kernels
     from fasttext_app.ragged import Ragged
     from fasttext_app.scoring.record import ScoreCounts
+    from fasttext_app.serving import serve
+    from fasttext_app.training.callbacks import Progress
+    from fasttext_app.tuning.check import DataCheck
 
 __all__ = [
+    "Compression",
+    "DataCheck",
     "Evaluation",
+    "Explanation",
     "Model",
     "Prediction",
+    "Progress",
     "Ragged",
     "ScoreCounts",
     "UserError",
     "check",
+    "compile_kernels",
     "load",
     "lookup",
     "prepare",
     "score",
+    "serve",
     "train",
     "tune",
 ]
 
 _HOMES = {
+    "DataCheck": "tuning.check",
     "Evaluation": "evaluation.metrics",
+    "Explanation": "evaluation.explain",
+    "Progress": "training.callbacks",
     "Ragged": "ragged",
     "ScoreCounts": "scoring.record",
     "UserError": "errors",
+    "compile_kernels": "native.ahead",
     "lookup": "api.lookup",
     "score": "api.score",
+    "serve": "serving",
 }
 
 

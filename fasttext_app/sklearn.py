@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fasttext_app import api
-from fasttext_app.api.arguments import Data
+from fasttext_app.api.inputs import Data
 from fasttext_app.api.keywords import Auto, ClassWeights, Lengths
 from fasttext_app.api.teaching import LabelNames
 from fasttext_app.errors import UserError, checked, require

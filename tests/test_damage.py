@@ -56,9 +56,8 @@ def test_every_command_verifies_its_model(words, tmp_path, monkeypatch):
 def test_the_server_verifies_its_model(model_file, tmp_path, monkeypatch):
     content, served = model_file.read_bytes(), []
     (tmp_path / "bad").write_bytes(content.replace(b"delivery", b"delivers", 1))
-    monkeypatch.setattr("fasttext_app.serving.server.serve", lambda model, *_: served.append(model))
-    for name in ("signal.signal", "sys.setswitchinterval"):
-        monkeypatch.setattr(name, lambda *_: None)
+    monkeypatch.setattr("fasttext_app.serving.server.run", lambda model, *_: served.append(model))
+    monkeypatch.setattr("signal.signal", lambda *_: None)
     with pytest.raises(UserError, match="fails its checksum"):
         invoke(["serve", "MODEL"], tmp_path / "bad")
     invoke(["serve", "MODEL", "--no-verify"], tmp_path / "bad")

@@ -1,6 +1,7 @@
 import ast
 import re
 
+import fasttext_app
 from tests.helpers import ROOT
 
 PACKAGE = ROOT / "fasttext_app"
@@ -13,8 +14,10 @@ def imports_of(path):
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import | ast.ImportFrom):
             start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            names = [f"{start}{name.name}".split(".") for name in node.names]
-            yield from (parts[1] for parts in names if parts[0] == "fasttext_app" and parts[1:])
+            names = [f"{start}{name.name}" for name in node.names]
+            yield from (
+                name.partition(".")[2] for name in names if name.startswith("fasttext_app.")
+            )
 
 
 def test_imports_run_down_the_documented_layers():
@@ -23,5 +26,23 @@ def test_imports_run_down_the_documented_layers():
         own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         if not own.startswith("__"):
             above = LAYERS[: LAYERS.index(own)]
-            upward |= {(own, other) for other in imports_of(path) if other in above}
+            layers = {name.partition(".")[0] for name in imports_of(path)}
+            upward |= {(own, other) for other in layers if other in above}
     assert not upward
+
+
+def test_the_commands_use_only_the_public_interface():
+    """Besides it, they may describe settings, word errors and lay out an evaluation's tables.
+
+    `classic` is fastText's command line, which belongs to `compat`.
+    """
+    allowed = ("cli.", "config.", "errors.", "evaluation.tables")
+    for path in (PACKAGE / "cli").glob("*.py"):
+        modules = (*allowed, "compat.") if path.stem == "classic" else allowed
+        names = [name for name in imports_of(path) if not name.startswith(modules)]
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
+                is_private = node.attr.startswith("_") and not node.attr.endswith("__")
+                if is_private or ast.unparse(node.value) == "fasttext_app":
+                    names.append(node.attr)
+        assert set(names) <= {*fasttext_app.__all__, "__version__"}, path.name

@@ -55,7 +55,7 @@ def test_every_option_that_a_message_names_is_a_keyword_and_a_flag():
     flags = {flag for command in commands for each in command.params for flag in each.opts}
     named = set(named_options())
     assert {"label_column", "calibrate"} < named
-    assert named - keywords - set(NAMES) - set(OPTIONS) == {"allow_host", "host", "port"}
+    assert named <= {*keywords, *NAMES, *OPTIONS}
     with naming_flags():
         assert set(map(option, named)) - flags == {"INPUT"}
 

@@ -9,6 +9,7 @@ import pytest
 from typer.main import get_command
 
 import fasttext_app
+from fasttext_app import Model, load
 from fasttext_app.api import keywords
 from fasttext_app.cli import app, groups
 from fasttext_app.config import SETTINGS, Features
@@ -17,6 +18,16 @@ from fasttext_app.sklearn import FastTextClassifier
 
 TYPED = get_type_hints(keywords.TuneKeywords) | get_type_hints(keywords.TrainKeywords)
 COMMANDS = get_command(app).commands
+CALLS = {  # What a command calls, if that is not the function of its name.
+    "evaluate": [load, Model.evaluate],
+    "explain": [load, Model.explain, Model.strongest_words],
+    "info": [load],
+    "predict": [load, Model.predict_file],
+    "embed": [load, Model.embed_file],
+    "compile": [fasttext_app.compile_kernels],
+    "compress": [load, Model.compress],
+    "export": [load, Model.export],
+}
 
 
 def choices_of(setting):
@@ -59,12 +70,30 @@ def test_the_estimator_has_the_types_of_train():
     assert {name: hints[name] for name in shared} == {name: typed[name] for name in shared}
 
 
-@pytest.mark.parametrize("name", ["train", "tune", "prepare"])
-def test_python_takes_every_flag_of_a_command(name):
-    named = inspect.signature(getattr(fasttext_app, name)).parameters
-    typed = get_type_hints(getattr(keywords, f"{name.title()}Keywords"))
-    assert set(flags_of(name)) - {"inputs", "out", "quiet"} <= {*named, *typed}
-    assert not set(named) & set(typed)
+def keywords_of(function):
+    """Each with its default. Those of `**settings` and `**reading` have none of their own."""
+    found = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind != parameter.VAR_KEYWORD:
+            found[name] = parameter.default
+            continue
+        typed = get_type_hints(get_args(parameter.annotation)[0])
+        assert not set(found) & set(typed)
+        found |= dict.fromkeys(typed)
+    return found
+
+
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"classic"}))
+def test_python_takes_every_flag_of_a_command_with_the_same_default(name):
+    calls = CALLS.get(name) or [getattr(fasttext_app, name)]
+    defaults = {key: value for call in calls for key, value in keywords_of(call).items()}
+    for flag, described in flags_of(name).items():
+        if described.param_type_name == "argument" or flag in ("quiet", "as_json"):
+            continue
+        keyword = "path" if (name, flag) == ("export", "out") else flag
+        assert keyword in defaults
+        if not described.required and defaults[keyword] is not inspect.Parameter.empty:
+            assert (described.default or None) == (defaults[keyword] or None), flag
 
 
 def test_a_setting_with_a_help_text_is_a_flag():

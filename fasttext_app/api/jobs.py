@@ -1,56 +1,52 @@
 """`train`, `tune`, `prepare` and `check`. Each imports what it needs late."""
 
+import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from fasttext_app.api.arguments import (
-    Data,
-    input_paths,
-    optional_model,
-    optional_path,
-    path_of,
-    source_of,
-    texts_of,
-    validation_of,
-)
+from fasttext_app.api.arguments import is_path, optional_path, path_of
+from fasttext_app.api.inputs import Data, input_paths, source_of, texts_of, validation_or_share
 from fasttext_app.api.keywords import CheckKeywords, PrepareKeywords, TrainKeywords, TuneKeywords
-from fasttext_app.api.model import Model
-from fasttext_app.api.teaching import LabelNames, taught, teaching_paths
+from fasttext_app.api.model import Model, model_of
+from fasttext_app.api.teaching import LabelNames, TeacherArguments
 from fasttext_app.config import Config
 from fasttext_app.errors import UserError, checked, option, require
+from fasttext_app.features.encoder import Encoder
 from fasttext_app.io.options import ReadOptions
-from fasttext_app.model.loading import load_classifier
-from fasttext_app.storage.downloads import shown
+from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.files import PathLike
-from fasttext_app.storage.outputs import REPORT, TUNED_SETTINGS, check_outputs, readers_of
+from fasttext_app.storage.outputs import MODEL, REPORT, TUNED_SETTINGS, check_outputs, readers_of
+from fasttext_app.storage.permissions import EVERYONE, Readers
 from fasttext_app.tasks.choice import default_task, implied_loss, task_of_loss
 from fasttext_app.tasks.classification import SINGLE_LABEL
 from fasttext_app.tasks.task import Task
 
 if TYPE_CHECKING:
-    from fasttext_app.data.sources import DataSource
     from fasttext_app.training.callbacks import Observer
     from fasttext_app.training.job import TrainingJob
     from fasttext_app.tuning.check import DataCheck
+
+log = logging.getLogger(__name__)
 
 
 def train(
     data: Data = None,
     labels: Iterable[Any] | None = None,
     *,
+    out: PathLike | None = None,
     valid: Data | float | None = None,
     teacher: PathLike | None = None,
     unlabelled: Data | None = None,
     label_names: LabelNames | None = None,
     refit: bool = False,
     report: PathLike | None = None,
-    init: PathLike | None = None,
+    init: Model | PathLike | None = None,
     verify: bool = True,
     checkpoint: PathLike | None = None,
     log_dir: PathLike | None = None,
@@ -64,6 +60,7 @@ def train(
     Args:
         data: Paths, a prepared folder, a table, or texts.
         labels: With texts, each one's label, list of labels or number. `[]` means no label.
+        out: Also save the model here. The place is checked before any work is done.
         valid: Other data, or a share to hold out. It picks the best epoch and fits thresholds.
         teacher: A model to learn from: a name on the Hugging Face hub, a folder, or word vectors.
         unlabelled: Paths, a table or texts for the teacher to label.
@@ -71,7 +68,7 @@ def train(
             or with a teacher that classifies, `data` may be left out. See `docs/teachers.md`.
         refit: After validation, train again on all the data.
         report: Write an HTML page here about the validation data.
-        init: The path or URL of a model to start from.
+        init: A model to start from, or its path or URL.
         verify: Check the whole of that model for damage first.
         checkpoint: A folder to save the run in. The same call carries on from it.
         log_dir: A folder for TensorBoard's curves.
@@ -88,48 +85,59 @@ def train(
 
     keywords: dict[str, Any] = dict(settings)
     if init in ("zeros", "uniform"):  # The setting of that name.
-        keywords["init"], init = init, None
-    start, page = optional_model("init", init), optional_path("report", report)
-    inputs = input_paths(data, labels, keywords, valid, start) + teaching_paths(
-        teacher, unlabelled, label_names
-    )
-    check_outputs([page], [*inputs, config, teacher])
-    REPORT.check(page)
-    earlier = load_classifier(start, verify) if start else None
-    known = (earlier.text_columns, earlier.labels, earlier.task) if earlier else ()
-    reading, chosen = _options(keywords, config, *known or ((), (), _task_of_folder(data, labels)))
-    source = None if data is None and teacher else source_of(data, labels, reading)
-    validation = _validation(valid, reading)
-    if validation is None and (refit or report):
+        keywords["init"] = init
+        init = None
+    start = model_of("init", init, verify=verify)
+    teaching = TeacherArguments(teacher, unlabelled, label_names)
+    inputs = input_paths(data, labels, keywords, valid) + teaching.paths()
+    out = optional_path("out", out)
+    report = optional_path("report", report)
+    checkpoint = optional_path("checkpoint", checkpoint)
+    log_dir = optional_path("log_dir", log_dir)
+
+    check_outputs([out, report], [*inputs, config, teacher])
+    if start:
+        start._check_output(report)  # A model may be trained further in place, as `out`.
+    MODEL.check(out)
+    REPORT.check(report)
+    _check_apart(out, checkpoint, log_dir)
+    if valid is None and (refit or report):
         raise UserError(
             f"{option('report')} and {option('refit')} need {option('valid')}: a file, or a share "
             "such as 0.1."
         )
-    observer = checked("progress", progress or None, Callable | None, "a function")
-    readers = readers_of(inputs)
-    job = TrainingJob(chosen, observer, readers=readers)
-    if earlier:
-        from fasttext_app.training.warm_start import WarmStart
-
-        warm_start = WarmStart(earlier, earlier.origin)
-        job = replace(job, config=warm_start.configured(chosen), initializer=warm_start)
     if distributed and teacher:
         raise UserError(
             f"A teacher works in one process. Leave out {option('teacher')}, or torchrun."
         )
-    folders = optional_path("checkpoint", checkpoint), optional_path("log_dir", log_dir)
-    with _started(job, *folders, distributed) as job:
-        source, validation, job = taught(
-            source, validation, job, teacher, unlabelled, label_names, reading
-        )
-        model = train_model(source, validation, job, page, refit)
-    return Model(replace(model, readers=readers))
+
+    earlier = _Precedent.of_model(start._classifier) if start else _Precedent.of_data(data, labels)
+    reading, chosen = earlier.options(keywords, config)
+    source = None if data is None and teacher else source_of(data, labels, reading)
+    validation = validation_or_share(valid, reading)
+    readers = readers_of(inputs) & earlier.readers
+    job = TrainingJob(chosen, _observer(progress), readers=readers)
+    if start:
+        from fasttext_app.training.warm_start import WarmStart
+
+        warm_start = WarmStart(start._classifier, earlier.origin)
+        job = replace(job, config=warm_start.configured(chosen), initializer=warm_start)
+    with _started(job, checkpoint, log_dir, distributed) as job:
+        source, validation, job = teaching.applied(source, validation, job, reading)
+        classifier = train_model(source, validation, job, report, refit)
+        is_main_process = job.group.is_main_process
+    model = Model(replace(classifier, readers=readers))
+    if out and is_main_process:
+        model.save(out)
+        log.info(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB).")
+    return model
 
 
 def tune(
     data: Data = None,
     labels: Iterable[Any] | None = None,
     *,
+    out: PathLike | None = None,
     seconds: float = 60,
     config_out: PathLike | None = None,
     teacher: PathLike | None = None,
@@ -144,7 +152,7 @@ def tune(
 
     Args:
         seconds: The time for the search and the final training together, after a teacher's work.
-        config_out: Write the winning settings to this TOML file.
+        config_out: Write the winning settings to this TOML file. By default `out` as `.toml`.
         valid: Other data, or a share to hold out. By default, folds.
         settings: These stay fixed. The other arguments are those of `train`.
 
@@ -158,23 +166,30 @@ def tune(
     require("optuna", "Tuning", extra="tune")
     if not 0 < checked("seconds", seconds, Real, "a number") < math.inf:
         raise UserError(f"seconds must be above 0, not {seconds!r}.")
-    winner = optional_path("config_out", config_out)
-    inputs = input_paths(data, labels, settings, valid) + teaching_paths(
-        teacher, unlabelled, label_names
-    )
-    check_outputs([winner], [*inputs, config, teacher])
-    TUNED_SETTINGS.check(winner)
-    reading, chosen = _options(settings, config, task=_task_of_folder(data, labels))
+    teaching = TeacherArguments(teacher, unlabelled, label_names)
+    inputs = input_paths(data, labels, settings, valid) + teaching.paths()
+    out = optional_path("out", out)
+    config_out = optional_path("config_out", config_out)
+    if out and out.name and not config_out:
+        config_out = out.with_suffix(".toml")
+
+    check_outputs([out, config_out], [*inputs, config, teacher])
+    MODEL.check(out)
+    TUNED_SETTINGS.check(config_out)
+
+    reading, chosen = _Precedent.of_data(data, labels).options(settings, config)
     source = None if data is None and teacher else source_of(data, labels, reading)
-    validation = _validation(valid, reading)
+    validation = validation_or_share(valid, reading)
     check_runtime(chosen.runtime, chosen.training)
     readers = readers_of(inputs)
-    job = TrainingJob(chosen, progress or None, readers=readers)
-    source, validation, job = taught(
-        source, validation, job, teacher, unlabelled, label_names, reading
-    )
-    model = tune_classifier(source, validation, job, seconds, winner)
-    return Model(replace(model, readers=readers))
+    job = TrainingJob(chosen, _observer(progress), readers=readers)
+    source, validation, job = teaching.applied(source, validation, job, reading)
+    classifier = tune_classifier(source, validation, job, seconds, config_out)
+    model = Model(replace(classifier, readers=readers))
+    if out:
+        model.save(out)
+        log.info(f"Wrote {out} and {config_out}.")
+    return model
 
 
 def prepare(
@@ -182,8 +197,8 @@ def prepare(
     labels: Iterable[Any] | None = None,
     *,
     out: PathLike,
-    like: PathLike | None = None,
-    init: PathLike | None = None,
+    like: Model | PathLike | None = None,
+    init: Model | PathLike | None = None,
     shards: int | None = None,
     config: PathLike | None = None,
     **settings: Unpack[PrepareKeywords],
@@ -201,36 +216,34 @@ def prepare(
         >>> prepare("test.csv", out="test/", like="train/")
     """
     from fasttext_app.data.prepare import prepare_folder
-    from fasttext_app.data.prepared import is_prepared, read_manifest
+    from fasttext_app.data.prepared import is_prepared
     from fasttext_app.data.sources import check_features
 
     folder = path_of("out", out)
-    like, init = optional_model("like", like), optional_model("init", init)
     checked("shards", shards, Integral | None, "a whole number")
     if like and init:
         raise UserError(f"Give {option('like')} or {option('init')}, not both.")
-    if like and Path(like).resolve() == folder.resolve():
+    other = path_of("like", like) if is_path(like) else None
+    if other and other.resolve() == folder.resolve():
         raise UserError(f"{out} is also the folder to be like, and would be lost. Name another.")
-    encoder, names, columns = None, [], tuple[str, ...]()
-    task: Task = SINGLE_LABEL
-    if like and is_prepared(Path(like)):
-        other = read_manifest(Path(like))
-        encoder, names, columns = other.encoder, other.label_names, other.text_columns
-        task = default_task(other.targets)
-    elif origin := like or init:
-        model = load_classifier(origin)
-        encoder, names, columns = model.encoder, model.labels, model.text_columns
-        task = model.task
-    reading, chosen = _options(settings, config, columns, names, task)
-    if reading.task.targets is not task.targets:  # The other's labels are of no use.
-        names = []
+
+    if other and is_prepared(other):
+        earlier = _Precedent.of_folder(other)
+    elif model := model_of("like", like) or model_of("init", init):
+        earlier = _Precedent.of_model(model._classifier)
+    else:
+        earlier = _Precedent()
+    reading, chosen = earlier.options(settings, config)
     if reading.weight_column is not None:
         raise UserError("A prepared folder holds no example weights. Train on the raw data.")
-    if encoder:
-        check_features(chosen, encoder, shown(like or init or ""))
+    if earlier.encoder:
+        check_features(chosen, earlier.encoder, earlier.origin)
+    names = None
+    if like:  # Its labels are of no use for another kind of target.
+        names = list(earlier.labels) if reading.task.targets is earlier.task.targets else []
     source = source_of(data, labels, reading)
-    readers = readers_of(input_paths(data, labels, settings, like, init))
-    prepare_folder(source, folder, encoder, names if like else None, shards, chosen, readers)
+    readers = readers_of(input_paths(data, labels, settings)) & earlier.readers
+    prepare_folder(source, folder, earlier.encoder, names, shards, chosen, readers)
 
 
 def check(
@@ -255,48 +268,85 @@ def check(
     from fasttext_app.data.prepared import PreparedFolder
     from fasttext_app.tuning.check import check_data
 
-    reading, chosen = _options(settings, config)
+    checked("top", top, Integral, "a whole number")
+    reading, chosen = _Precedent().options(settings, config)
     reading = replace(reading, warn_only=True)  # Finding faults is this job's purpose.
     reading.task.require_labels(
         "check looks for wrong labels, and a regression has none. Leave out loss."
     )
-    if isinstance(source := source_of(data, labels, reading), PreparedFolder):
+    source = source_of(data, labels, reading)
+    if isinstance(source, PreparedFolder):
         raise UserError(
             f"{source.path} is a prepared folder, which has no texts. Give the raw data."
         )
     others = None if test is None else texts_of(test, reading, "test")
-    return check_data(source, others, chosen, checked("top", top, Integral, "a whole number"))
+    return check_data(source, others, chosen, top)
 
 
-def _options(
-    keywords: Mapping[str, Any],
-    config: PathLike | None,
-    columns: Sequence[str] = (),
-    labels: Sequence[str] = (),
-    task: Task = SINGLE_LABEL,
-) -> tuple[ReadOptions, Config]:
-    """The last three describe an earlier model or folder. Its task is the default."""
-    reading = ReadOptions.take_from(settings := dict(keywords))
-    chosen = Config.load(config, **settings)
-    if chosen.training.loss is None and implied_loss(task):
-        chosen = chosen.changed(loss=implied_loss(task))
-    reading = replace(reading, model_columns=columns, model_labels=frozenset(labels))
-    return replace(reading, task=task_of_loss(chosen.training.loss)), chosen
+@dataclass(frozen=True)
+class _Precedent:
+    """What an earlier model or prepared folder settles about a job. By default, nothing."""
+
+    origin: str = ""
+    encoder: Encoder | None = None
+    labels: Sequence[str] = ()
+    text_columns: Sequence[str] = ()
+    task: Task = SINGLE_LABEL
+    readers: Readers = EVERYONE
+
+    @classmethod
+    def of_model(cls, model: Classifier) -> "_Precedent":
+        parts = model.encoder, model.labels, model.text_columns
+        return cls(model.origin, *parts, model.task, model.readers)
+
+    @classmethod
+    def of_folder(cls, path: Path) -> "_Precedent":
+        from fasttext_app.data.prepared import read_manifest
+
+        folder = read_manifest(path)
+        parts = folder.encoder, folder.label_names, folder.text_columns
+        return cls(str(path), *parts, default_task(folder.targets), readers_of([path]))
+
+    @classmethod
+    def of_data(cls, data: Data, labels: Any) -> "_Precedent":
+        """A folder that was prepared for a regression needs no `loss`."""
+        from fasttext_app.data.prepared import folder_task
+
+        paths = input_paths(data, labels, {})
+        is_folder = bool(paths) and os.path.isdir(paths[0])  # noqa: PTH112
+        return cls(task=folder_task(paths[0])) if is_folder else cls()
+
+    def options(
+        self, keywords: Mapping[str, Any], config: PathLike | None
+    ) -> tuple[ReadOptions, Config]:
+        """A call's keywords, as how to read and how to train."""
+        settings = dict(keywords)
+        reading = ReadOptions.take_from(settings)
+        chosen = Config.load(config, **settings)
+        if chosen.training.loss is None and implied_loss(self.task):
+            chosen = chosen.changed(loss=implied_loss(self.task))
+        reading = replace(
+            reading,
+            model_columns=self.text_columns,
+            model_labels=frozenset(self.labels),
+            task=task_of_loss(chosen.training.loss),
+        )
+        return reading, chosen
 
 
-def _task_of_folder(data: Data, labels: Any) -> Task:
-    from fasttext_app.data.prepared import folder_task
-
-    folders = filter(os.path.isdir, input_paths(data, labels, {})[:1])
-    return next(map(folder_task, folders), SINGLE_LABEL)
+def _observer(progress: Any) -> "Observer | None":
+    return checked("progress", progress or None, Callable | None, "a function")
 
 
-def _validation(valid: Any, reading: ReadOptions) -> "DataSource | float | None":
-    if not isinstance(valid, Real):
-        return None if valid is None else validation_of(valid, reading)
-    if not 0 < (share := float(valid)) < 1:
-        raise UserError(f"valid must be a path or a share between 0 and 1, not {share:g}.")
-    return share
+def _check_apart(out: Path | None, *folders: Path | None) -> None:
+    """Refuse a model that would be written over a run's folder or its checkpoint."""
+    from fasttext_app.training.checkpoint import FILE
+
+    for folder in filter(None, folders):
+        if out and out.resolve() in (folder.resolve(), (folder / FILE).resolve()):
+            raise UserError(
+                f"{out} is also where {folder} keeps its files. Name another {option('out')}."
+            )
 
 
 @contextmanager
@@ -321,8 +371,6 @@ def _started(
         if checkpoint:
             job = job.saving_to(file_in(checkpoint))
         if log_dir and job.group.is_main_process:
-            job = replace(
-                job,
-                tensorboard=stack.enter_context(closing(TensorBoardLogger(log_dir, job.readers))),
-            )
+            logger = stack.enter_context(closing(TensorBoardLogger(log_dir, job.readers)))
+            job = replace(job, tensorboard=logger)
         yield job

@@ -1,39 +1,40 @@
 """`Model`, and loading one."""
 
 import io
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
-from numbers import Real
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, replace
+from numbers import Integral, Real
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.api.arguments import (
+from fasttext_app.api.arguments import listed, model_source, optional_path, path_of
+from fasttext_app.api.inputs import (
     Data,
     examples_for,
     input_paths,
-    is_path,
-    listed,
-    name_of_model,
-    optional_path,
-    path_of,
     reading_of,
     source_of,
+    texts_in,
     validation_of,
 )
 from fasttext_app.api.keywords import ExampleKeywords, TextKeywords
-from fasttext_app.errors import ArgumentTypeError, UserError, checked
+from fasttext_app.errors import ArgumentTypeError, UserError, checked, option
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.memory import read_memory
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
-from fasttext_app.model.loading import load_classifier
+from fasttext_app.model.loading import SourceFile, load_with_source
 from fasttext_app.model.predictor import Predictor
 from fasttext_app.native.threads import ordered_map, thread_count
-from fasttext_app.storage.files import InMemory, PathLike
-from fasttext_app.storage.outputs import REPORT, check_outputs, readers_of
+from fasttext_app.storage.compression import writing
+from fasttext_app.storage.files import PathLike
+from fasttext_app.storage.outputs import MODEL, REPORT, check_outputs, readers_of
 from fasttext_app.tasks.regression import ValuePrediction
 from fasttext_app.tasks.task import Prediction
 
@@ -41,10 +42,23 @@ if TYPE_CHECKING:  # What prediction does not need is imported late, to start so
     from fasttext_app.evaluation.explain import Explanation
     from fasttext_app.evaluation.metrics import Evaluation
 
+log = logging.getLogger(__name__)
+
 Labels = str | float | Sequence[str | float] | None
 
 
 _ValuePrediction = ValuePrediction  # Its name in the pickles of 0.1.0.
+
+
+@dataclass(frozen=True)
+class Compression:
+    """What `compress` saved, and what that cost."""
+
+    bytes_before: int
+    bytes_after: int
+    loss: float  # Points of accuracy, out of 100: measured on `valid`, or else estimated.
+    before: "Evaluation | None"  # On `valid`.
+    after: "Evaluation | None"
 
 
 class Model:
@@ -52,10 +66,17 @@ class Model:
 
     Methods that take `texts` take one string, a list of them, or a table. `threads` is by default
     all the cores. `reading` holds options such as `text_column`: see `docs/data.md`.
+
+    Attributes:
+        compression: The `Compression`, on a model that `compress` returned. Otherwise `None`.
     """
 
-    def __init__(self, classifier: Classifier) -> None:
+    compression: Compression | None = None
+    _source: SourceFile | None = None
+
+    def __init__(self, classifier: Classifier, source: SourceFile | None = None) -> None:
         self._classifier = classifier
+        self._source = source
 
     @property
     def labels(self) -> list[str]:
@@ -117,16 +138,67 @@ class Model:
             'billing'
         """
         classifier = self._classifier
-        among = (
-            () if label is None else [str(n) for n in listed("label", label, str | Real, "labels")]
-        )
-        predictor = Predictor(classifier, k, threshold, precision, among)
+        predictor = self._predictor(k, threshold, precision, label)
         if isinstance(texts, str) and not reading:
             return predictor.predict_one(texts)
         predictions = []
         for answers in self._map(predictor.predict, texts, threads, reading):
             predictions += classifier.task.predictions(answers, classifier.labels)
         return predictions[0] if isinstance(texts, str) else predictions
+
+    def predict_file(
+        self,
+        inputs: Data = None,
+        *,
+        out: PathLike | BinaryIO,
+        text: str | Sequence[str] | None = None,
+        format: str | None = None,
+        keep: str | int | Sequence[str | int] | None = None,
+        k: int | None = None,
+        threshold: float | None = None,
+        precision: float | None = None,
+        label: Labels = None,
+        threads: int | None = None,
+        **reading: Unpack[TextKeywords],
+    ) -> None:
+        """Write a row of predictions for each row of input, of any size, in bounded memory.
+
+        Args:
+            inputs: Files, folders, globs or URLs, `"-"` for standard input, or a table.
+            out: A path, which appears only when it is complete, or a file that is open for bytes.
+            text: Texts to label, in place of `inputs`.
+            format: "tsv", "csv", "jsonl" or "parquet". By default the extension of `out`, or "tsv".
+            keep: Columns to copy to the output. The other arguments are those of `predict`.
+
+        Example:
+            >>> model.predict_file("new.csv.gz", out="labels.parquet", keep="id", precision=0.95)
+        """
+        from fasttext_app.io.outputs import output_format
+        from fasttext_app.io.prediction_files import predictions_kind
+
+        if text is None and inputs is None:
+            raise UserError(f"Say what to label: inputs, or {option('text')}.")
+        if text is not None and (inputs is not None or keep):
+            raise UserError(
+                f"{option('text')} takes the place of input files and their columns. Give one."
+            )
+        if isinstance(out, io.TextIOBase):
+            raise ArgumentTypeError('out is a file that is open for text. Open it with "wb".')
+        classifier = self._classifier
+        how = reading_of({**reading, "keep": keep}, classifier.text_columns)
+        paths = input_paths(inputs, None, reading)
+        path = None if hasattr(out, "write") else path_of("out", out)
+        self._check_output(path, paths)
+        form = output_format(format, path)
+        predictions_kind(classifier.labels, how.keep).check(path)
+        predictor = self._predictor(k, threshold, precision, label)
+        if text is None:
+            batches = texts_in(inputs, how, "inputs")
+        else:
+            batches = read_memory([text] if isinstance(text, str) else text, argument="text")
+        opened: Any = writing(path, readers_of(paths)) if path else nullcontext(out)
+        with opened as stream:
+            predictor.write(batches, stream, form, threads)
 
     def probabilities(
         self, texts: Iterable[str], *, threads: int | None = None, **reading: Unpack[TextKeywords]
@@ -174,13 +246,15 @@ class Model:
         """
         from fasttext_app.evaluation.evaluate import evaluate
 
-        model, page = self._classifier, optional_path("report", report)
-        check_outputs([page], input_paths(data, labels, reading, against))
+        model = self._classifier
+        page = optional_path("report", report)
+        other = model_of("against", against, clean=model.encoder.cleaners)
+        self._check_output(page, input_paths(data, labels, reading))
+        if other:
+            other._check_output(page)
         REPORT.check(page)
-        if against is not None and not isinstance(against, Model):
-            against = load(name_of_model("against", against), clean=model.encoder.cleaners)
         source = source_of(data, labels, examples_for(model, reading))
-        old = against._classifier if against else None
+        old = other._classifier if other else None
         analysis = evaluate(model, source, thread_count(threads), k, threshold, old, bool(page))
         analysis.log_notices()
         if page:
@@ -201,6 +275,22 @@ class Model:
         checked("text", text, Sequence | Real | np.ndarray, "a string or its tokens")
         return explain(self._classifier, text, label)
 
+    def strongest_words(self, label: str | None = None, top: int = 20) -> list[tuple[str, float]]:
+        """The `top` words that speak most for a label, each with its contribution.
+
+        A regression takes no label, and gives the words that most raise its value.
+
+        Example:
+            >>> dict(model.strongest_words("billing", top=5))
+        """
+        from fasttext_app.evaluation.explain import strongest_words
+
+        model = self._classifier
+        if label is None and len(model.labels) == 1:
+            label = model.labels[0]
+        checked("label", label, str | Real, "a label")
+        return strongest_words(model, str(label), checked("top", top, Integral, "a whole number"))
+
     def embed(
         self, texts: Any, *, threads: int | None = None, **reading: Unpack[TextKeywords]
     ) -> NDArray[np.float32]:
@@ -217,37 +307,80 @@ class Model:
         result = np.concatenate(list(self._map(of_batch, texts, threads, reading)))
         return result[0] if isinstance(texts, str) else result
 
+    def embed_file(
+        self,
+        inputs: Data,
+        *,
+        out: PathLike,
+        threads: int | None = None,
+        **reading: Unpack[TextKeywords],
+    ) -> None:
+        """Write a vector for each row of input, of any size, in bounded memory.
+
+        Args:
+            inputs: As for `predict_file`.
+            out: The `.npy` or `.parquet` file to write.
+
+        Example:
+            >>> model.embed_file("texts/", out="vectors.npy")
+        """
+        from fasttext_app.io.vector_file import write_vectors
+        from fasttext_app.model.vectors import batch_vectors
+
+        model = self._classifier
+        path = path_of("out", out)
+        paths = input_paths(inputs, None, reading)
+        self._check_output(path, paths)
+        batches = texts_in(inputs, reading_of(reading, model.text_columns), "inputs")
+        write_vectors(batch_vectors(model, batches, threads), model.width, path, readers_of(paths))
+
     def compress(
         self,
         size: int | str | None = None,
         valid: Data | None = None,
         max_loss: float = 5.0,
+        *,
+        out: PathLike | None = None,
+        threads: int | None = None,
         **reading: Unpack[ExampleKeywords],
     ) -> "Model":
-        """A smaller model.
+        """A smaller model. Its `compression` compares it with this one.
 
         Args:
             size: The most that its file may take: bytes, or such as `"1MB"`.
             valid: Labelled data, or a pair of texts and labels, to calibrate it on.
             max_loss: The most points of accuracy, out of 100, that it may lose. Without `valid`
                 that is estimated.
+            out: Also save it here.
 
         Example:
-            >>> model.compress("1MB", valid="valid.csv").save("small.safetensors")
+            >>> model.compress("1MB", valid="valid.csv", out="small.safetensors").compression.loss
         """
         from fasttext_app.export.compression.compress import compress
 
         model = self._classifier
+        path = optional_path("out", out)
+        paths = input_paths(valid, None, reading)
+        self._check_output(path, paths)
+        MODEL.check(path)
         source = None if valid is None else validation_of(valid, examples_for(model, reading))
-        small = compress(model, size, source, thread_count(None), max_loss).model
-        readers = small.readers & readers_of(input_paths(valid, None, reading))
-        return Model(replace(small, readers=readers))
+        result = compress(model, size, source, thread_count(threads), max_loss)
+        small = Model(replace(result.model, readers=result.model.readers & readers_of(paths)))
+        sizes = self._size(), small._size()
+        small.compression = Compression(*sizes, result.loss, result.before, result.after)
+        if path:
+            small.save(path)
+            estimate = f" It loses an estimated {result.loss:.1f} points of accuracy."
+            log.info(f"Wrote {path}.{estimate if source is None else ''}")
+        return small
 
-    def export(self, path: PathLike) -> None:
+    def export(self, path: PathLike, *, threads: int | None = None) -> None:
         """Write `.safetensors`, `.onnx`, fastText's `.bin` or `.vec`, by the extension."""
         from fasttext_app.export.formats import export_model
 
-        export_model(self._classifier, path_of("path", path), None)
+        target = path_of("path", path)
+        self._check_output(target)
+        export_model(self._classifier, target, threads)
 
     def info(self) -> dict[str, Any]:
         """The model's labels, settings and sizes, as plain values."""
@@ -262,7 +395,9 @@ class Model:
             ],
             "folded": bool(model.folded),
             "task": model.task.name,
+            "gives": "labels" if self.labels else model.task.gives,
             "calibrated": bool(model.calibration and model.calibration.cuts),
+            "file": self._source and self._source.description(),
             "text_columns": list(model.text_columns),
             "settings": {name: value for each in groups for name, value in asdict(each).items()},
         }
@@ -270,6 +405,21 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write one safetensors file. What was at `path` is replaced only when it is complete."""
         file.save(self._classifier, path_of("path", path))
+
+    def _predictor(
+        self, k: int | None, threshold: float | None, precision: float | None, label: Labels
+    ) -> Predictor:
+        if label is None:
+            return Predictor(self._classifier, k, threshold, precision)
+        among = [str(name) for name in listed("label", label, str | Real, "labels")]
+        return Predictor(self._classifier, k, threshold, precision, among)
+
+    def _check_output(self, out: Path | None, inputs: Sequence[str] = ()) -> None:
+        """Refuse an output that would replace an input, or the file that this model came from."""
+        check_outputs([out], [self._source and self._source.path, *inputs])
+
+    def _size(self) -> int:
+        return self._source.size if self._source else file.size_of(self._classifier)
 
     def _map(
         self,
@@ -314,26 +464,19 @@ def load(
         >>> model = load("lid.176.ftz", clean=["lowercase", "links"])
     """
     cleaners = listed("clean", clean, str, "names")
-    classifier = load_classifier(_model_source(path), verify, cleaners)
+    classifier, source = load_with_source(model_source(path), verify)
+    classifier = classifier.cleaning(cleaners)
     if device is not None:
         from fasttext_app.engines.scoring import on_device
 
         classifier = on_device(classifier, device)
-    return Model(classifier)
+    return Model(classifier, source)
 
 
-def _model_source(given: Any) -> PathLike | InMemory:
-    if isinstance(given, bytes | bytearray | memoryview):
-        return InMemory("The content given", bytes(given))
-    if is_path(given) or not hasattr(given, "read"):
-        return checked("path", given, str | os.PathLike, "a path, a URL, bytes or an open file")
-    if isinstance(given, io.TextIOBase):
-        raise ArgumentTypeError('path is a file that is open for text. Open it with "rb".')
-    name = given.name if isinstance(getattr(given, "name", None), str) else "The file given"
-    try:
-        content = bytes(given.read())
-    except (OSError, ValueError) as error:
-        raise UserError(f'{name} cannot be read ({error}). Open it with "rb".') from error
-    if not content:
-        raise UserError(f"{name} is empty, or is at its end. Call seek(0) on it first.")
-    return InMemory(name, content)
+def model_of(argument: str, value: Any, **options: Any) -> Model | None:
+    """An optional argument that is a model, or a path or a URL to `load` with `options`."""
+    if value is None or value is False:
+        return None
+    if isinstance(value, Model):
+        return value
+    return load(checked(argument, value, str | os.PathLike, "a model, a path or a URL"), **options)

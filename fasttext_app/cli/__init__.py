@@ -12,25 +12,16 @@ import typer
 
 import fasttext_app
 from fasttext_app.cli import (
-    check,
     classic,
-    compile,
-    compress,
     console,
-    embed,
-    evaluate,
-    explain,
-    export,
+    convert,
     groups,
     help,
-    info,
     options,
-    predict,
-    prepare,
     score,
-    serve,
     train,
-    tune,
+    understand,
+    use,
 )
 from fasttext_app.errors import MissingOptions, UserError, as_flags, package_name, printable
 
@@ -44,10 +35,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Train": (train.train, tune.tune, check.check, prepare.prepare),
-    "Understand": (evaluate.evaluate, explain.explain, info.info),
-    "Use": (predict.predict, score.score, serve.serve, embed.embed, compile.compile),
-    "Convert": (compress.compress, export.export, classic.classic),
+    "Train": (train.train, train.tune, train.check, train.prepare),
+    "Understand": (understand.evaluate, understand.explain, understand.info),
+    "Use": (use.predict, score.score, use.serve, use.embed, use.compile),
+    "Convert": (convert.compress, convert.export, classic.classic),
 }
 _PARSERS: dict[object, type[options.Command]] = {
     score.score: score.ScoreCommand,

@@ -79,7 +79,7 @@ def _run(command: str, words: list[str]) -> None:
         output = job(
             load_model(model).predictor, path, *ranking, command not in ("test", "predict")
         )
-    with console.results(None) as stream:
+    with console.results() as stream:
         for lines in output:
             stream.write(lines)
             stream.flush()

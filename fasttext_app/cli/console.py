@@ -8,15 +8,12 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 from fasttext_app.errors import printable
-from fasttext_app.storage.files import replacing
-from fasttext_app.storage.permissions import EVERYONE, Readers
 
 if TYPE_CHECKING:
-    from fasttext_app.training.callbacks import Observer, Progress
+    from fasttext_app import Progress
 
 _logger = logging.getLogger("fasttext_app")
 _LOG_LINE_SECONDS = 30
@@ -54,21 +51,11 @@ def be_quiet(level: int = logging.WARNING) -> None:
 
 
 @contextmanager
-def results(path: Path | None, readers: Readers = EVERYONE) -> Iterator[BinaryIO]:
-    """A file that appears only when complete, or standard output, whose reader may close early."""
-    if path:
-        from fasttext_app.storage.compression import through_compression
-
-        with (
-            replacing(path, readers=readers) as draft,
-            draft.open("ab") as file,
-            through_compression(file, path, "wb") as stream,
-        ):
-            yield stream
-    else:
-        with _ignoring_broken_pipe(sys.stdout):
-            yield sys.stdout.buffer
-            sys.stdout.flush()
+def results() -> Iterator[BinaryIO]:
+    """Standard output, whose reader may close early."""
+    with _ignoring_broken_pipe(sys.stdout):
+        yield sys.stdout.buffer
+        sys.stdout.flush()
 
 
 def print_table(rows: Iterable[Iterable[str]], *alignments: Any) -> None:
@@ -81,7 +68,7 @@ def print_table(rows: Iterable[Iterable[str]], *alignments: Any) -> None:
     for row in rows:
         table.add_row(*map(printable, row))
     console = Console(width=None if sys.stdout.isatty() else 10**9, markup=False, emoji=False)
-    with results(None):
+    with results():
         for line in console.render_lines(table, pad=False):
             print("".join(segment.text for segment in line).rstrip())
 
@@ -150,7 +137,7 @@ def byte_bar() -> Iterator[Callable[[int, int], None]]:
 
 
 @contextmanager
-def progress_bar() -> Iterator["Observer"]:
+def progress_bar() -> Iterator[Callable[["Progress"], None]]:
     def observe(at: "Progress") -> None:
         figures = f"epoch {at.epoch}, loss {at.loss:.4f}, lr {at.rate:.3g}"
         bar.update(at.done, at.total, figures if at.epoch else "teacher")

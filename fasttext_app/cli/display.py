@@ -5,16 +5,14 @@ All users' text goes through `printable`.
 
 import os
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fasttext_app.cli import console
 from fasttext_app.errors import printable
 from fasttext_app.evaluation import tables
-from fasttext_app.evaluation.explain import Explanation
-from fasttext_app.evaluation.metrics import Evaluation
 
 if TYPE_CHECKING:
-    from fasttext_app.tuning.check import DataCheck, Row
+    from fasttext_app import Compression, DataCheck, Evaluation, Explanation
 
 _ROWS = 5
 _LABELS_SHOWN, _COPIES_SHOWN, _TEXT_SHOWN = 5, 4, 80
@@ -22,7 +20,7 @@ _MAX_TOKENS = 1000  # Of a longer text, the table has the strongest. `--json` ha
 _FOR, _AGAINST = (194, 157, 120, 46), (224, 217, 210, 203)  # Of 256 colours, from pale to strong.
 
 
-def print_evaluation(evaluation: Evaluation) -> None:
+def print_evaluation(evaluation: "Evaluation") -> None:
     figures = evaluation.overall()
     width = max(10, *(len(name) + 2 for name in figures))
     print(f"{'examples':<{width}}{evaluation.examples}")
@@ -39,7 +37,7 @@ def print_evaluation(evaluation: Evaluation) -> None:
             _print_table(table)
 
 
-def print_explanation(explanation: Explanation) -> None:
+def print_explanation(explanation: "Explanation") -> None:
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     stretches = ((printable(part), strength) for part, strength in explanation.stretches())
     print("".join(_coloured(*each) if coloured else each[0] for each in stretches), end="\n\n")
@@ -63,6 +61,17 @@ def print_words(label: str, words: list[tuple[str, float]]) -> None:
         print(f"No word speaks for {printable(label)}.")
 
 
+def print_compression(change: "Compression") -> None:
+    sizes = f"{change.bytes_before:,}", f"{change.bytes_after:,}"
+    rows = [("", "before", "after"), ("bytes", *sizes)]
+    if change.before and change.after:
+        old, new = change.before.headline(), change.after.headline()
+        rows += [
+            (name, *map(tables.written, (old[name], new[name]))) for name in old if name in new
+        ]
+    console.print_table(rows, "left", "right", "right")
+
+
 def print_check(found: "DataCheck") -> None:
     counts = [f"{printable(name)} ({count:,})" for name, count in found.labels.items()]
     print(f"{found.examples:,} examples, {len(counts):,} labels")
@@ -84,12 +93,12 @@ def print_check(found: "DataCheck") -> None:
         print(f"  {_place(row)} looks like {printable(row.suggested)}: {_start(row)}")
 
 
-def _place(row: "Row") -> str:
+def _place(row: Any) -> str:
     place, labels = f"{row.file}:{row.line}", printable(", ".join(row.labels))
     return f"{place} ({labels})" if labels else place
 
 
-def _start(row: "Row") -> str:
+def _start(row: Any) -> str:
     """Quoted, so that control characters in it cannot drive the terminal."""
     return repr(row.text[:_TEXT_SHOWN]) + ("…" if len(row.text) > _TEXT_SHOWN else "")
 

@@ -1,7 +1,6 @@
 """Arguments, options and parsing that several commands share."""
 
 from collections import Counter
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,12 +11,6 @@ from fasttext_app.cli import console
 from fasttext_app.cli.help import as_text, command_page
 from fasttext_app.config import RECIPE_NAMES, SETTINGS
 from fasttext_app.errors import naming_flags
-from fasttext_app.storage.downloads import is_url, local_archive, model_on_disk
-from fasttext_app.storage.outputs import check_outputs
-
-
-class _Url(str):
-    """A model's URL. `Command` gives the command a local file in its place."""
 
 
 class InputName(str):
@@ -30,12 +23,8 @@ class InputName(str):
         return str(self)
 
 
-def path_or_url(text: str) -> Path | _Url:
-    return _Url(text) if is_url(text) else Path(text)
-
-
 class Command(TyperCommand):
-    """Has our help page, refuses two values for one flag, and fetches models that are at URLs."""
+    """Has our help page, refuses two values for one flag, and makes messages name flags."""
 
     def format_usage(self, ctx: Any, formatter: Any) -> None:
         formatter.write(f"Usage: {command_page(self).usage}")
@@ -66,12 +55,7 @@ class Command(TyperCommand):
         ctx.fail(f"{flag.opts[0]} takes one value, but was given several. Give one of them.")
 
     def invoke(self, ctx: Any) -> Any:
-        outputs = [Path(ctx.params[name]) for name in ("out", "report") if ctx.params.get(name)]
-        with naming_flags(), ExitStack() as copies:
-            for name, value in ctx.params.items():
-                if isinstance(value, _Url):  # The command's own check sees only the copy.
-                    check_outputs([out for out in outputs if out.is_file()], [local_archive(value)])
-                    ctx.params[name] = copies.enter_context(model_on_disk(value))
+        with naming_flags():
             return super().invoke(ctx)
 
 
@@ -97,11 +81,10 @@ def option_for(name: str, panel: str) -> Any:
 
 
 ModelFile = Annotated[
-    Path,
+    str,
     Argument(
         help="A model of fasttext-app's, or fastText's .bin or .ftz: a file, hf://OWNER/REPO/FILE "
         "or a URL.",
-        parser=path_or_url,
         show_default=False,
     ),
 ]

@@ -1,15 +1,16 @@
+"""The commands that learn from labelled text: train, tune, check and prepare."""
+
+import json
 import logging
 import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
+import fasttext_app
 from fasttext_app.cli import console, groups, options
-from fasttext_app.errors import UserError
-from fasttext_app.storage.outputs import MODEL, check_outputs
-
-log = logging.getLogger(__name__)
 
 
 @groups.takes(reading=groups.WEIGHTED, settings=groups.FEATURES | groups.TRAINING | groups.LIMITS)
@@ -27,10 +28,8 @@ def train(
         bool, Option("--refit", help="After validating, train again on all the data.")
     ] = False,
     init: Annotated[
-        Path | None,
-        options.setting(
-            "Continue training this model.", "MODEL", "Running", parser=options.path_or_url
-        ),
+        str | None,
+        options.setting("Continue training this model.", "MODEL", "Running"),
     ] = None,
     verify: options.Verify = True,
     checkpoint: Annotated[
@@ -49,25 +48,15 @@ def train(
     settings: groups.Values,
 ) -> None:
     """Train a model on labelled text."""
-    from fasttext_app import api
-    from fasttext_app.training.checkpoint import FILE
-
-    validation = options.validation(valid)
-    flags = reading | settings
-    files = [flags["labels_file"], flags["tokenizer_model"], label_names, teacher, config]
-    check_outputs([out, report], [*(inputs or ()), *(valid or ()), *(unlabelled or ()), *files])
-    MODEL.check(out)
-    for folder in filter(None, (checkpoint, log_dir)):
-        if out.resolve() in (folder.resolve(), (folder / FILE).resolve()):
-            raise UserError(f"{out} is also where {folder} keeps its files. Name another --out.")
     distributed = "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
     is_main_process = not distributed or os.environ.get("RANK") == "0"  # torchrun sets all three.
     if not is_main_process:
         console.be_quiet(logging.ERROR)
     with console.progress_bar() as progress:
-        model = api.train(
+        fasttext_app.train(
             options.required(inputs, teacher),
-            valid=validation,
+            out=out,
+            valid=options.validation(valid),
             refit=refit,
             report=report,
             init=init,
@@ -80,8 +69,116 @@ def train(
             label_names=label_names,
             config=config,
             progress=progress,
-            **flags,
+            **reading,
+            **settings,
         )
-    if is_main_process:
-        model.save(out)
-        log.info(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB).")
+
+
+@groups.takes(reading=groups.WEIGHTED, settings=groups.FEATURES | groups.TRAINING)
+def tune(
+    out: options.NewModel,
+    inputs: options.LabelledOrNone = None,
+    seconds: Annotated[
+        float, Option(metavar="N", help="The time for the search and the final training.")
+    ] = 60,
+    valid: options.Valid = None,
+    teacher: options.Teacher = None,
+    unlabelled: options.Unlabelled = None,
+    label_names: options.LabelNames = None,
+    config: options.ConfigFile = None,
+    config_out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="For the winning settings. By default MODEL as .toml."),
+    ] = None,
+    *,
+    reading: groups.Values,
+    settings: groups.Values,
+) -> None:
+    """Search for the best settings, and train with them. Those that you give stay fixed."""
+    with console.progress_bar() as progress:
+        fasttext_app.tune(
+            options.required(inputs, teacher),
+            seconds=seconds,
+            config_out=config_out,
+            out=out,
+            valid=options.validation(valid),
+            teacher=teacher,
+            unlabelled=unlabelled or None,
+            label_names=label_names,
+            config=config,
+            progress=progress,
+            **reading,
+            **settings,
+        )
+    print((config_out or out.with_suffix(".toml")).read_text("utf-8"), end="")
+
+
+@groups.takes(reading=groups.EXAMPLES, settings=groups.CHECKING)
+def check(
+    inputs: Annotated[
+        list[str],
+        Argument(
+            metavar="INPUT...",
+            help="Labelled files, folders, globs or URLs, LABEL=PATH, or - for standard input.",
+            show_default=False,
+        ),
+    ],
+    test: Annotated[
+        list[str] | None,
+        Option(
+            metavar="INPUT",
+            parser=options.InputName,
+            help="Test data, whose texts to look for in the training data. Repeatable.",
+        ),
+    ] = None,
+    top: Annotated[int, Option(metavar="N", help="How many of each finding to list.")] = 10,
+    as_json: options.Json = False,
+    config: options.ConfigFile = None,
+    *,
+    reading: groups.Values,
+    settings: groups.Values,
+) -> None:
+    """Report a data set's balance, duplicates, conflicts and likely wrong labels."""
+    from fasttext_app.cli import display
+
+    found = fasttext_app.check(
+        inputs, test=test or None, top=top, config=config, **reading, **settings
+    )
+    with console.results():
+        if as_json:
+            print(json.dumps(asdict(found)))
+        else:
+            display.print_check(found)
+
+
+@groups.takes(reading=groups.EXAMPLES, settings=groups.PREPARING)
+def prepare(
+    inputs: options.Labelled,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
+    config: options.ConfigFile = None,
+    like: Annotated[
+        str | None,
+        Option(
+            metavar="DIR|MODEL",
+            help="Reuse these features, as a test split must.",
+        ),
+    ] = None,
+    init: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL",
+            help="Prepare for `train --init` with this model.",
+        ),
+    ] = None,
+    shards: Annotated[
+        int | None, Option(metavar="N", help="How many shards. By default one for each 64 MB.")
+    ] = None,
+    *,
+    reading: groups.Values,
+    settings: groups.Values,
+) -> None:
+    """Turn labelled text into shuffled TFRecord shards of ids, to train on many times."""
+    flags = reading | settings
+    fasttext_app.prepare(
+        inputs, out=out, like=like, init=init, shards=shards, config=config, **flags
+    )

@@ -21,14 +21,25 @@ _IMPORTS_KERNEL = re.compile(
 
 
 def compile_kernels(portable: bool = False) -> list[Path]:
-    """Compile those that the cache lacks, and return the files of all.
+    """Compile every CPU kernel that the cache lacks, so that no later call has to.
 
-    Numba's target is fixed once it has started, so each portable target gets a process.
+    Args:
+        portable: For any processor of this architecture, as an image needs. It starts processes, so
+            a script must call it under `if __name__ == "__main__"`.
+
+    Returns:
+        The kernels' files.
     """
     whose = "any processor of this architecture" if portable else "this processor"
     log.info(f"Compiling every kernel for {whose}. It can take a few minutes.")
-    if not portable:
-        return _compile_with({})
+    files = _compile_for_every_target() if portable else _compile_with({})
+    folders = " and ".join(sorted({str(file.parent) for file in files}))
+    log.info(f"{len(files)} compiled kernels are in {folders}.")
+    return files
+
+
+def _compile_for_every_target() -> list[Path]:
+    """Numba's target is fixed once it has started, so each gets a process."""
     targets = objects.portable_targets()
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(len(targets), context, max_tasks_per_child=1) as pool:

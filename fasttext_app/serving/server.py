@@ -18,16 +18,16 @@ import uvicorn
 from fasttext_app.api import Model
 from fasttext_app.errors import UserError, option
 from fasttext_app.model import file
-from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.threads import thread_count
 from fasttext_app.serving.app import create_app
 from fasttext_app.serving.connection import MAX_CONNECTIONS, Connection
 from fasttext_app.serving.hosts import HostCheck
 
 GRACE_SECONDS = 25  # Kubernetes kills a pod 30 seconds after SIGTERM.
+_SWITCH_SECONDS = 0.0002  # How long a thread may hold up the event loop at a time.
 
 
-def serve(
+def run(
     model: Model,
     host: str,
     port: int,
@@ -57,7 +57,12 @@ def serve(
         )
         gc.freeze()  # Or each full collection would stop all requests to visit the libraries.
         ready(_url(listener))
-        uvicorn.Server(config).run([listener])
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        try:
+            uvicorn.Server(config).run([listener])
+        finally:
+            sys.setswitchinterval(interval)
 
 
 def snapshot(path: Path, load: Callable[[Path], Model]) -> tuple[Model, str]:
@@ -67,7 +72,7 @@ def snapshot(path: Path, load: Callable[[Path], Model]) -> tuple[Model, str]:
     """
     try:
         before = _version(path)
-        model = Model(_copied(load(path)._classifier))
+        model = in_private_memory(load(path))
         with path.open("rb") as stream:
             checksum = hashlib.file_digest(stream, "sha256").hexdigest()
         if _version(path) != before:
@@ -82,15 +87,16 @@ def _version(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _copied(model: Classifier) -> Classifier:
+def in_private_memory(original: Model) -> Model:
     """A folded model's wide tables serve no route. They become zeros, which take no memory."""
+    model = original._classifier
     description, arrays = file.pack(model)
     for name, array in arrays.items():
         is_unused = model.folded and name.startswith("table.") and not model.code_bits
         arrays[name] = np.zeros(array.shape, array.dtype) if is_unused else array.copy()
     copy = file.unpack(description, arrays).cleaning(model.encoder.cleaners)
     parts = ("encoder", "tfidf", "tables", "head", "folded")
-    return replace(model, **{name: getattr(copy, name) for name in parts})
+    return Model(replace(model, **{name: getattr(copy, name) for name in parts}))
 
 
 def _allow_open_files(count: int) -> None:

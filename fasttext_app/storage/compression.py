@@ -6,9 +6,13 @@ import io
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
-from pathlib import PurePath
-from typing import Any
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+from typing import Any, BinaryIO
 from zipfile import BadZipFile
+
+from fasttext_app.storage.files import replacing
+from fasttext_app.storage.permissions import Readers
 
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, BadZipFile)
 _ZSTD_WINDOW_BYTES = 2**31  # That of `zstd --long=31`, the largest there is.
@@ -74,3 +78,14 @@ def through_compression(file: Any, path: PurePath, mode: str) -> Any:
     """`file`, behind the compression that the name `path` calls for, if any."""
     wrap = COMPRESSIONS.get(path.suffix.lower())
     return wrap(file, mode) if wrap else file
+
+
+@contextmanager
+def writing(path: Path, readers: Readers) -> Iterator[BinaryIO]:
+    """A file that is compressed as its name says, and appears only when it is complete."""
+    with (
+        replacing(path, readers=readers) as draft,
+        draft.open("ab") as file,
+        through_compression(file, path, "wb") as stream,
+    ):
+        yield stream

@@ -17,6 +17,8 @@ _POINTS = 1000  # About how many a run's training curves have.
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a training run has come. The `progress` function is given one."""
+
     done: int  # Examples so far, over all epochs.
     total: int  # An estimate, if time ends the run.
     epoch: int  # From 1. It is 0 while a teacher reads texts.

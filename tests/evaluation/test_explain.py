@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import fasttext_app
-from fasttext_app.cli.explain import explain as explain_command
+from fasttext_app.cli.understand import explain as explain_command
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.explain import (
     _by_token,
@@ -34,7 +34,7 @@ KINDS = {
     "fasttext": {"config": "fasttext", "buckets": 1000},
     "sentencepiece": {"tokenizer": "sentencepiece", "vocab_size": 500},
 }
-COMMAND = "import typer; from fasttext_app.cli.explain import explain; typer.run(explain)"
+COMMAND = "import typer; from fasttext_app.cli.understand import explain; typer.run(explain)"
 
 
 def trained(kind):

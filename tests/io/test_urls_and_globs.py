@@ -15,7 +15,7 @@ import pytest
 
 import fasttext_app
 from fasttext_app import UserError
-from fasttext_app.api.arguments import texts_of
+from fasttext_app.api.inputs import texts_of
 from fasttext_app.io.inputs import read_examples
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.parquet import ParquetReader

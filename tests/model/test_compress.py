@@ -7,7 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 import fasttext_app
-from fasttext_app.cli.compress import compress
+from fasttext_app.cli.convert import compress
 from fasttext_app.errors import UserError
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.model import file, packing

@@ -7,9 +7,9 @@ import httpx
 import pytest
 from fastapi.testclient import TestClient
 
+from fasttext_app import serve
 from fasttext_app.errors import UserError
 from fasttext_app.serving.schemas import MAX_BODY_BYTES
-from fasttext_app.serving.server import serve
 from tests.helpers import run
 
 MAIN = "from fasttext_app.cli import main; main()"
@@ -73,10 +73,10 @@ def test_loopback_checks_the_host_by_default(model, monkeypatch):
 
     monkeypatch.setattr("uvicorn.Server.run", ask)
     monkeypatch.setattr("gc.freeze", lambda: None)
-    serve(model, "127.0.0.1", 0, 1, print)
+    serve(model, port=0, threads=1)
     assert statuses == [200, 400]
     with pytest.raises(UserError, match="`allow_host` takes a host name"):
-        serve(model, "127.0.0.1", 0, 1, pytest.fail, allowed_hosts=["https://example.com/"])
+        serve(model, port=0, ready=pytest.fail, allow_host="https://example.com/")
 
 
 def test_an_oversized_body_is_refused_before_it_ends(url):
@@ -108,7 +108,7 @@ def test_sigterm_finishes_requests_but_does_not_wait_for_ever(start, model_file)
 def test_an_address_that_cannot_be_had_is_refused(model, host, cause):
     taken = socket.create_server(("127.0.0.1", 0))
     with taken, pytest.raises(UserError, match=f"{cause}.*`port`"):
-        serve(model, host, taken.getsockname()[1], 1, pytest.fail)
+        serve(model, host=host, port=taken.getsockname()[1], ready=pytest.fail)
 
 
 def test_a_missing_extra_is_named(model_file):

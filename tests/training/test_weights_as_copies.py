@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import fasttext_app
-from fasttext_app.api.arguments import source_of
+from fasttext_app.api.inputs import source_of
 from fasttext_app.config import Config
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.training.job import TrainingJob

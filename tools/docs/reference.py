@@ -15,9 +15,7 @@ import fasttext_app
 from fasttext_app import config, sklearn
 from fasttext_app.cli import app, groups
 from fasttext_app.cli.help import command_page, program_page
-from fasttext_app.evaluation.explain import Explanation
 from fasttext_app.evaluation.metrics import LabelEvaluation, ValueEvaluation
-from fasttext_app.tuning.check import DataCheck
 from tools.docs import DOCS
 
 MARKER = "<!-- The rest of this page is generated from the code by `python -m tools.docs`. -->"
@@ -143,14 +141,20 @@ def _python() -> Iterator[str]:
         "check",
         "prepare",
         "score",
+        "serve",
         "Model",
         "Prediction",
         "Evaluation",
+        "Explanation",
+        "DataCheck",
+        "Compression",
     ]
     public = [getattr(fasttext_app, name) for name in dict.fromkeys(first + fasttext_app.__all__)]
-    results = [LabelEvaluation, ValueEvaluation, Explanation, DataCheck]
+    at = public.index(fasttext_app.Evaluation) + 1
+    public[at:at] = [LabelEvaluation, ValueEvaluation]
+    results = [LabelEvaluation, ValueEvaluation, fasttext_app.Explanation, fasttext_app.DataCheck]
     estimators = [getattr(sklearn, name) for name in sklearn.__all__]
-    for each in [*public[: len(first)], *results, *public[len(first) :], *estimators]:
+    for each in [*public, *estimators]:
         yield f"## {each.__name__}"
         if each in estimators or each is fasttext_app.Ragged or inspect.isfunction(each):
             home = sklearn if each in estimators else fasttext_app

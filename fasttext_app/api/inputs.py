@@ -1,0 +1,141 @@
+"""Turning the data arguments of a call into batches: paths, tables, or texts and labels."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any
+
+from fasttext_app.api.arguments import is_path, listed
+from fasttext_app.errors import UserError, option, wrong_type
+from fasttext_app.io.batch import Batch
+from fasttext_app.io.examples import labelled
+from fasttext_app.io.formats import FORMATS, format_of
+from fasttext_app.io.memory import is_frame, read_labelled_frame, read_memory
+from fasttext_app.io.options import ReadOptions
+from fasttext_app.storage.compression import COMPRESSIONS
+
+if TYPE_CHECKING:
+    from fasttext_app.data.sources import DataSource
+    from fasttext_app.model.classifier import Classifier
+
+Data = Any  # A path, a list of paths, a table, or texts.
+_DATA = "paths, a table, or a list of texts and a list of labels"
+_FILE_NAME = re.compile(r"\S+\.\w{2,8}|\w+://\S+|\S+/\*+")  # With an extension, a URL, or a glob.
+_OTHER_DATA_SUFFIXES = (".txt", ".zip", *COMPRESSIONS)
+
+
+def input_paths(data: Data, labels: Any, keywords: Mapping[str, Any], *others: Any) -> list[str]:
+    """Every path that a call reads, so that no output overwrites one. With labels, data is text."""
+    arguments = [keywords.get("labels_file"), keywords.get("tokenizer_model"), *others]
+    if labels is None:
+        arguments.insert(0, data)
+    paths = []
+    for argument in arguments:
+        items = argument if isinstance(argument, list | tuple) else [argument]
+        paths += [os.fspath(item) for item in items if is_path(item)]
+    return paths
+
+
+def source_of(data: Any, labels: Any, reading: ReadOptions, argument: str = "data") -> "DataSource":
+    """Labelled examples: paths, a table, or texts with their `labels`."""
+    from fasttext_app.data.sources import open_source
+
+    if isinstance(data, dict):
+        raise wrong_type(argument, "a table or one split of a data set", data)
+    if labels is not None:
+        if is_path(data) or is_path(labels):
+            raise UserError("Give paths alone, or a list of texts and a list of labels.")
+        return labelled(read_memory(data, labels, reading, argument), reading)
+    if is_frame(data):
+        return labelled(read_labelled_frame(data, reading), reading)
+    paths = listed(argument, [None] if data is None else data, str | os.PathLike, _DATA)
+    has_prose = len(paths) > 1 and any(isinstance(path, str) and " " in path for path in paths)
+    if has_prose and not any(map(os.path.exists, paths)):
+        raise UserError(f"Give {_DATA}.")
+    return open_source(paths, reading)
+
+
+def validation_of(valid: Data, reading: ReadOptions) -> "DataSource":
+    """Data in one argument, which may be a pair of texts and labels."""
+    is_pair = isinstance(valid, tuple) and len(valid) == 2 and not is_path(valid[0])
+    data, labels = valid if is_pair else (valid, None)
+    return source_of(data, labels, replace(reading, labels_file=None, weight_column=None), "valid")
+
+
+def validation_or_share(valid: Any, reading: ReadOptions) -> "DataSource | float | None":
+    if valid is None:
+        return None
+    if not isinstance(valid, Real):
+        return validation_of(valid, reading)
+    share = float(valid)
+    if not 0 < share < 1:
+        raise UserError(
+            f"{option('valid')} must be a path or a share between 0 and 1, not {share:g}."
+        )
+    return share
+
+
+def texts_of(data: Data, reading: ReadOptions, argument: str) -> Iterator[Batch]:
+    """Texts without labels: paths, a table, or the texts themselves."""
+    if paths := text_paths(data):
+        return texts_in(paths, reading, argument)
+    return read_memory(data, None, reading, argument)
+
+
+def texts_in(inputs: Data, reading: ReadOptions, argument: str) -> Iterator[Batch]:
+    """The texts of a table, or of inputs. Every string is taken for the name of one."""
+    from fasttext_app.io.inputs import read_texts
+
+    if is_frame(inputs):
+        return read_memory(inputs, None, reading, argument)
+    paths = listed(argument, inputs, str | os.PathLike, "a path")
+    for folder in filter(os.path.isdir, paths):
+        from fasttext_app.data.prepared import is_prepared
+
+        if is_prepared(Path(folder)):
+            raise UserError(
+                f"{folder} is a prepared folder, which has no texts. Give the raw data."
+            )
+    return read_texts(paths, reading)
+
+
+def text_paths(data: Data) -> list[Any]:
+    """The inputs that `data` names, or none if it is a table or the texts themselves."""
+    if is_path(data):
+        return [data]
+    if not isinstance(data, list | tuple):
+        return []
+    has_path = any(isinstance(item, os.PathLike) for item in data)
+    return list(data) if has_path or all(map(_names_a_file, data)) else []
+
+
+def _names_a_file(item: Any) -> bool:
+    """A mistyped name counts too, so that it is reported and not read as a text.
+
+    A web address may well be a text to classify, so it is fetched only if it names a data file.
+    """
+    if not is_path(item):
+        return False
+    name = os.fspath(item)
+    if name.startswith(("http://", "https://")):
+        path = PurePath(name.partition("?")[0])
+        return bool(FORMATS[format_of(path)].reader) or path.suffix in _OTHER_DATA_SUFFIXES
+    return os.path.lexists(name) or bool(_FILE_NAME.fullmatch(name))
+
+
+def reading_of(keywords: Mapping[str, Any], columns: Sequence[str] = ()) -> ReadOptions:
+    """For a call whose only further keywords are the reading options. The rest is the model's."""
+    others = dict(keywords)
+    reading = ReadOptions.take_from(others)
+    if others:
+        raise UserError(f"{next(iter(others))!r} is not an option here. See docs/python.md.")
+    return replace(reading, model_columns=columns) if columns else reading
+
+
+def examples_for(model: "Classifier", keywords: Mapping[str, Any]) -> ReadOptions:
+    """`reading_of`, for labelled data that a model is measured on."""
+    reading = reading_of(keywords, model.text_columns)
+    return replace(reading, model_labels=frozenset(model.labels), task=model.task)

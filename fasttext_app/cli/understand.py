@@ -1,0 +1,116 @@
+"""The commands that show what a model does: evaluate, explain and info."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import fasttext_app
+from fasttext_app.cli import console, groups, options
+from fasttext_app.config import show
+from fasttext_app.errors import UserError
+
+_LABELS_SHOWN = 20
+
+
+@groups.takes(reading=groups.EXAMPLES)
+def evaluate(
+    model: options.ModelFile,
+    inputs: options.Labelled,
+    k: Annotated[int | None, options.K] = None,
+    threshold: Annotated[float | None, options.THRESHOLD] = None,
+    against: Annotated[
+        str | None,
+        Option(
+            metavar="OLD",
+            help="Show what got better and worse since this model.",
+        ),
+    ] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Also write a page with plots and mistakes.")
+    ] = None,
+    as_json: options.Json = False,
+    clean: options.Clean = None,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    verify: options.Verify = True,
+    *,
+    reading: groups.Values,
+) -> None:
+    """Measure a model on labelled text, and show where it is wrong."""
+    from fasttext_app.cli import display
+
+    new = fasttext_app.load(model, verify=verify, device=device, clean=clean)
+    old = fasttext_app.load(against, verify=verify, device=device, clean=clean) if against else None
+    evaluation = new.evaluate(
+        inputs, k=k, threshold=threshold, report=report, against=old, threads=threads, **reading
+    )
+    with console.results():
+        if as_json:
+            print(json.dumps(evaluation.to_dict()))
+        else:
+            display.print_evaluation(evaluation)
+
+
+def explain(
+    model: options.ModelFile,
+    text: Annotated[str | None, Option(help="A text whose label to explain.")] = None,
+    label: Annotated[
+        str | None, Option(help="The label to explain. Alone, it lists the label's words.")
+    ] = None,
+    top: Annotated[int, Option(metavar="N", help="How many words to list for a label.")] = 20,
+    clean: options.Clean = None,
+    as_json: options.Json = False,
+    verify: options.Verify = True,
+) -> None:
+    """Show each word's share of a text's score, or the words that speak most for a label."""
+    from fasttext_app.cli import display
+
+    loaded = fasttext_app.load(model, verify=verify, clean=clean)
+    if text is not None:
+        explanation = loaded.explain(text, label)
+        with console.results():
+            if as_json:
+                print(json.dumps(asdict(explanation)))
+            else:
+                display.print_explanation(explanation)
+        return
+    if label is None and len(loaded.labels) > 1:
+        raise UserError("Say what to explain: --text, --label or both.")
+    words = loaded.strongest_words(label, top)
+    subject = label or (loaded.labels or ["value"])[0]
+    with console.results():
+        if as_json:
+            rows = [{"text": word, "contribution": value} for word, value in words]
+            print(json.dumps({"label": subject, "words": rows}))
+        else:
+            display.print_words(subject, words)
+
+
+def info(
+    model: options.ModelFile,
+    verify: options.Verify = True,
+    as_json: options.Json = False,
+) -> None:
+    """Show a model's labels, sizes and settings."""
+    details = fasttext_app.load(model, verify=verify).info()
+    if as_json:
+        print(json.dumps(details))
+        return
+    labels = details["labels"]
+    names = ", ".join(labels if len(labels) <= _LABELS_SHOWN else [*labels[:_LABELS_SHOWN], "…"])
+    rows = {
+        "size": f"{details['file']['bytes'] / 1e6:.1f} MB",
+        "labels": f"{len(labels):,}: {names}" if labels else f"none: it gives {details['gives']}",
+        "words": f"{details['words']:,}",
+        "tables": ", ".join(f"{rows:,} × {width}" for rows, width in details["tables"]),
+        "calibrated": show(details["calibrated"]),
+        "folded": show(details["folded"]),
+    }
+    if verify:
+        is_fasttext = details["file"]["format"] == "fasttext"
+        rows["size"] += ", weights finite" if is_fasttext else ", checksum correct"
+    rows |= {name: show(value) for name, value in details["settings"].items() if value is not None}
+    console.print_table(rows.items(), "left", "left")
