@@ -3,13 +3,13 @@
 import io
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from fasttext_app.errors import ArgumentTypeError, UserError, checked
 from fasttext_app.storage.files import InMemory, PathLike
 
 
-def is_path(item: Any) -> bool:
+def is_path(item: Any) -> TypeGuard[PathLike]:
     return isinstance(item, str | os.PathLike)
 
 

@@ -30,7 +30,7 @@ class TeacherArguments:
         paths = text_paths(self.unlabelled)
         if is_path(self.label_names):
             paths.append(self.label_names)
-        if is_path(self.teacher) and os.path.isfile(str(self.teacher)):  # noqa: PTH113
+        if is_path(self.teacher) and os.path.isfile(self.teacher):  # noqa: PTH113
             paths.append(self.teacher)
         return [os.fspath(path) for path in paths]
 

@@ -63,7 +63,7 @@ def print_words(label: str, words: list[tuple[str, float]]) -> None:
 
 def print_compression(change: "Compression") -> None:
     sizes = f"{change.bytes_before:,}", f"{change.bytes_after:,}"
-    rows = [("", "before", "after"), ("bytes", *sizes)]
+    rows: list[tuple[str, ...]] = [("", "before", "after"), ("bytes", *sizes)]
     if change.before and change.after:
         old, new = change.before.headline(), change.after.headline()
         rows += [

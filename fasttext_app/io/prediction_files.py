@@ -20,9 +20,9 @@ _PROBABILITY = re.compile(r"[01]|0\.\d+|\d(\.\d+)?e-\d+")
 _ONE_WORD = re.compile(r"[!-~]{1,64}")
 
 
-def predictions_kind(labels: Collection[str], keep: Sequence[str] | None) -> Kind:
+def predictions_kind(labels: Collection[str], keep: Sequence[object]) -> Kind:
     """What a model with these labels may write over, when it copies the columns in `keep`."""
-    recognises = partial(_holds_predictions, labels=frozenset(labels), kept=len(keep or ()))
+    recognises = partial(_holds_predictions, labels=frozenset(labels), kept=len(keep))
     return Kind("a file of predictions", recognises)
 
 
