@@ -88,8 +88,6 @@ def score(
 ) -> None:
     """Add a label and a probability, or a value, to each row of a corpus. It can be resumed."""
     import fasttext_app
-    from fasttext_app.scoring.plan import REJECTED
-    from fasttext_app.storage.places import Place
 
     with console.byte_bar() as progress:
         counts = fasttext_app.score(
@@ -117,7 +115,7 @@ def score(
     print(f"kept {counts.kept}, dropped {counts.dropped}")
     if counts.rejected or counts.damaged:
         print(
-            f"set aside in {Place.of(out) / REJECTED}: malformed rows {counts.rejected}, "
+            f"set aside in the output's _rejected/: malformed rows {counts.rejected}, "
             f"damaged shards {counts.damaged}"
         )
 

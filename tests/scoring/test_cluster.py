@@ -62,7 +62,7 @@ def test_ray_finishes_a_job_with_the_same_bytes(ray_env, score, model_file, corp
     counts = score(out=tmp_path / "here", **options)
     assert result.stdout == (
         f"kept {counts.kept}, dropped {counts.dropped}\n"
-        "set aside in out/_rejected: malformed rows 1, damaged shards 0\n"
+        "set aside in the output's _rejected/: malformed rows 1, damaged shards 0\n"
     )
     assert f"Warning: {corpus / 'b.tsv'}: from line 1, taking quotes as text" in result.stderr
     assert contents(out) == contents(tmp_path / "here") and score(**options) == counts

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fasttext_app.config import Config, show
-from fasttext_app.errors import UserError
+from fasttext_app.errors import UserError, option
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.features.tokens import END_OF_TEXT
@@ -185,7 +185,7 @@ def _check_classic(model: Classifier) -> None:
         needed = ", ".join(f"{name} = {show(CLASSIC[name])}" for name in settings)
         raise UserError(
             f"fastText cannot run a model with {found}. Train with {needed}, as "
-            "`fasttext-app classic supervised` and `--config fasttext` do."
+            f"`fasttext-app classic supervised` and {option(config='fasttext')} do."
         )
     characters = set("".join(model.labels))
     faults = {
