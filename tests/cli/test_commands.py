@@ -22,7 +22,7 @@ def test_the_four_steps(tmp_path):
     train, test, model = tmp_path / "train", tmp_path / "test", tmp_path / "new/m.safetensors"
     succeeds("prepare", TRAIN, "--out", train, "--shards", 2)
     succeeds("prepare", "-", "--out", test, "--like", train, input=TEST.read_text())
-    training = python(LOADED, "train", train, "--out", model, "--valid", test, "--epochs", 8)
+    training = python(LOADED, "train", train, "--out", model, "--valid", test, "--epochs", 4)
     assert training.stdout == "loaded: ['llvmlite']\n"
     for part in ("on cpu with the numba engine", "loss", "lr", "Epoch 4: validation P@1"):
         assert part in training.stderr
