@@ -91,8 +91,8 @@ class DatasetBuilder:
         )
         counter = TokenCounter(settings.max_words)
         needs_pieces = settings.tokenizer == "sentencepiece"
-        self._read(batches, settings, LabelIndex(), None if needs_pieces else counter)
-        self.label_names = self.label_names or list(earlier_labels[:1])
+        index = LabelIndex(earlier_labels)
+        self._read(batches, settings, index, None if needs_pieces else counter)
         if not self.label_names:
             raise UserError(
                 f"No text in {self.origin} has a label. Check {option('label_column')}, or add "

@@ -18,6 +18,7 @@ from fasttext_app.tasks.task import Floats, Metric, Prediction, Rule, Task
 
 MULTI_LABEL_SHARE = 0.01  # If fewer examples have several labels, those are taken for mistakes.
 LABEL_FREE_SHARE = 0.01  # So are those with no label, if they are also fewer than a usual label's.
+_FEWEST_LABEL_FREE = 3  # One or two are strays in small data too, unless they are 5% of it.
 _MIN_SUPPORT = 20  # Fewer examples than this say little about a label.
 _GRID = np.linspace(0.02, 1, 99)  # The thresholds to choose from.
 FAIR_PROBABILITY = 0.5  # Under `precision`, an answer must be likelier right than wrong.
@@ -240,7 +241,8 @@ def task_of_data(
     labelled = examples - label_free
     several = with_several_labels > 0 and with_several_labels >= MULTI_LABEL_SHARE * labelled
     half_a_label = max(_MIN_SUPPORT, labelled / max(label_count, 1) / 2)
-    are_strays = label_count > 1 and label_free < min(LABEL_FREE_SHARE * examples, half_a_label)
+    few = max(LABEL_FREE_SHARE * examples, min(_FEWEST_LABEL_FREE, examples / _MIN_SUPPORT))
+    are_strays = label_count > 1 and label_free < min(few, half_a_label)
     return _task_with(none=label_free > 0 and not are_strays, several=several)
 
 

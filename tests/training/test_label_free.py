@@ -132,3 +132,12 @@ def test_many_rows_of_one_side_are_refused(own, problem, tmp_path):
         fasttext_app.train(side, [own] * len(side), init=tmp_path / "old")
     model = fasttext_app.train(side[:9], [own] * 9, init=tmp_path / "old", margin=False)
     assert given_labels(model) == [[], ["rude"], ["rude"]]
+
+
+@pytest.mark.parametrize(
+    ("count", "label_free", "task"),
+    [(40, 1, "single_label"), (90, 2, "single_label"), (10, 1, "optional_label")],
+)
+def test_a_stray_row_leaves_the_task_of_small_data_too(count, label_free, task):
+    labels = [[] if at < label_free else [[*WORDS][at % 2]] for at in range(count)]
+    assert fasttext_app.train(rows(count, 0)[0], labels).info()["task"] == task
