@@ -41,15 +41,42 @@ def scoring_speed(bench):
         command = *OURS, "score", model, corpus, "--threads", 2, "--out"
         ours, our_labels = best_run(bench, command, 1 + bench.repeats)  # The first may compile.
         theirs, their_labels = best_run(bench, (bench.peer_python, LOOP, model, corpus), 1)
-        others = sum(a != b for a, b in zip(our_labels, their_labels, strict=True))
+        others = differences(our_labels, their_labels)
         times = theirs.seconds / ours.seconds
         note = f"{ours.seconds:.1f} s against {theirs.seconds:.1f} s for {size / 1e6:,.0f} MB"
         checks.append(bench.check(f"{name}: times as fast", times, at_least=target, note=note))
         checks.append(bench.check(f"{name}: other labels in a shard", others, at_most=0))
     busy = ours.cpu_seconds / ours.seconds
     checks.append(bench.check(f"{name}: cores busy", busy, at_least=1.85))
+    checks += recipe_speed(bench, corpus, lid, two_labels)
     shutil.rmtree(corpus)
     return verdicts(checks)
+
+
+def recipe_speed(bench, corpus, lid, two_labels):
+    """Keep the English rows, then the positive ones, and give each a topic."""
+    topics, workload = bench.scratch / "C.bin", WORKLOADS["C"]
+    train = bench.split(workload.data, "train")
+    run(*bench.peer("train", train, topics, workload.fasttext_settings()))
+    steps = [
+        {"model": str(lid.resolve()), "prefix": "lang_", "label": "en", "keep_above": 0.65},
+        {"model": str(two_labels.resolve()), "prefix": "tone_", "label": "pos", "keep_above": 0.5},
+        {"model": str(topics.resolve())},
+    ]
+    recipe = bench.scratch / "steps.toml"
+    tables = ([f"{key} = {json.dumps(value)}\n" for key, value in step.items()] for step in steps)
+    recipe.write_text("".join("[[step]]\n" + "".join(table) for table in tables))
+    command = *OURS, "score", "--recipe", recipe, corpus, "--threads", 2, "--out"
+    ours, our_labels = best_run(bench, command, bench.repeats)
+    theirs, their_labels = best_run(bench, (bench.peer_python, LOOP, recipe, corpus), 1)
+    others = differences(our_labels, their_labels)
+    note = f"{ours.seconds:.1f} s against {theirs.seconds:.1f} s"
+    times = theirs.seconds / ours.seconds
+    kept = f"{len(our_labels):,} rows kept"
+    return [
+        bench.check("three models: times as fast", times, at_least=8, note=note),
+        bench.check("three models: other rows or labels in a shard", others, at_most=0, note=kept),
+    ]
 
 
 def write_corpus(bench):
@@ -72,6 +99,13 @@ def best_run(bench, command, repeats):
     for _ in range(repeats):
         runs.append(run(*command, out))
         with (out / "0.jsonl").open("rb") as rows:
-            labels = [json.loads(row)["label"].removeprefix("__label__") for row in rows]
+            labels = {
+                row["id"]: row["label"].removeprefix("__label__") for row in map(json.loads, rows)
+            }
         shutil.rmtree(out)
     return min(runs, key=lambda each: each.seconds), labels
+
+
+def differences(ours, theirs):
+    """The rows that only one side kept, or that have two labels."""
+    return len({row for row, _ in ours.items() ^ theirs.items()})

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fasttext_app.evaluation.metrics import Evaluation
     from fasttext_app.native.ahead import compile_kernels
     from fasttext_app.ragged import Ragged
-    from fasttext_app.scoring.record import ScoreCounts
+    from fasttext_app.scoring.counts import ScoreCounts
     from fasttext_app.serving import serve
     from fasttext_app.training.callbacks import Progress
     from fasttext_app.tuning.check import DataCheck
@@ -45,7 +45,7 @@ _HOMES = {
     "Explanation": "evaluation.explain",
     "Progress": "training.callbacks",
     "Ragged": "ragged",
-    "ScoreCounts": "scoring.record",
+    "ScoreCounts": "scoring.counts",
     "UserError": "errors",
     "compile_kernels": "native.ahead",
     "lookup": "api.lookup",

@@ -120,6 +120,14 @@ def checked(argument: str, value: Any, kinds: Any, wanted: str) -> Any:
     return value
 
 
+def listed(argument: str, value: Any, kinds: Any, wanted: str) -> Any:
+    """One item, several or `None`, as a list."""
+    if value is None:
+        return []
+    single = isinstance(value, str | bytes) or not hasattr(value, "__iter__")
+    return [checked(argument, item, kinds, wanted) for item in ([value] if single else value)]
+
+
 def require(package: str, purpose: str, extra: str = "") -> ModuleType:
     """Import a package that a slim install leaves out, or say how to get it."""
     try:

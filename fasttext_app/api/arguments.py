@@ -21,14 +21,6 @@ def optional_path(argument: str, value: Any) -> Path | None:
     return None if value is None or value is False else path_of(argument, value)
 
 
-def listed(argument: str, value: Any, kinds: Any, wanted: str) -> Any:
-    """One item, several or `None`, as a list."""
-    if value is None:
-        return []
-    single = isinstance(value, str | bytes) or not hasattr(value, "__iter__")
-    return [checked(argument, item, kinds, wanted) for item in ([value] if single else value)]
-
-
 def model_source(given: Any) -> PathLike | InMemory:
     """A path or a URL as it is, since `Path` would drop a slash. Bytes and files are read."""
     if isinstance(given, bytes | bytearray | memoryview):

@@ -8,8 +8,8 @@ from numbers import Real
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
-from fasttext_app.api.arguments import is_path, listed
-from fasttext_app.errors import UserError, option, wrong_type
+from fasttext_app.api.arguments import is_path
+from fasttext_app.errors import UserError, listed, option, wrong_type
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.examples import labelled
 from fasttext_app.io.formats import FORMATS, format_of

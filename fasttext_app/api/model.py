@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Unpack, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.api.arguments import listed, model_source, optional_path, path_of
+from fasttext_app.api.arguments import model_source, optional_path, path_of
 from fasttext_app.api.inputs import (
     Data,
     examples_for,
@@ -24,7 +24,7 @@ from fasttext_app.api.inputs import (
     validation_of,
 )
 from fasttext_app.api.keywords import ExampleKeywords, TextKeywords
-from fasttext_app.errors import ArgumentTypeError, UserError, checked, option
+from fasttext_app.errors import ArgumentTypeError, UserError, checked, listed, option
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.memory import read_memory
 from fasttext_app.model import file

@@ -1,31 +1,40 @@
 """`score`, which labels a corpus of any size."""
 
 import os
-from collections.abc import Callable, Sequence
-from numbers import Integral, Real
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
 
-from fasttext_app.api.arguments import listed
-from fasttext_app.errors import ArgumentTypeError, checked
+from fasttext_app.errors import ArgumentTypeError, UserError, checked, listed, option
 from fasttext_app.scoring.cluster import RayCluster
+from fasttext_app.scoring.counts import ScoreCounts
 from fasttext_app.scoring.plan import ScoreOptions, check_part
-from fasttext_app.scoring.record import ScoreCounts
+from fasttext_app.scoring.recipe import step_of, steps_of
 from fasttext_app.scoring.run import score_corpus
 from fasttext_app.storage.files import PathLike
+from fasttext_app.storage.places import Place
 
 _PATH = (str, os.PathLike)
 
 
 def score(
-    model: PathLike,
-    inputs: PathLike | Sequence[PathLike],
-    out: PathLike,
+    model: PathLike | None = None,
+    inputs: PathLike | Sequence[PathLike] | None = None,
+    out: PathLike | None = None,
     *,
+    recipe: PathLike | Sequence[Mapping[str, Any]] | None = None,
     text_column: str | Sequence[str] = (),
     label: str | float | Sequence[str | float] | None = None,
-    keep_above: float | None = None,
+    keep_above: float | Mapping[str, float] | PathLike | None = None,
+    keep_below: float | Mapping[str, float] | PathLike | None = None,
     keep_top: float | None = None,
     any_label: bool = False,
+    by: str | None = None,
+    at_most: int | None = None,
     by_line: bool = False,
+    k: int = 1,
+    first_bytes: int | None = None,
+    dropped: PathLike | None = None,
     keep: str | Sequence[str] = (),
     prefix: str = "",
     on_error: str = "stop",
@@ -44,27 +53,39 @@ def score(
 ) -> ScoreCounts:
     """Write each shard of a corpus again, with a `label` and a `probability` in every row.
 
-    A regression gives a `value` instead.
+    A regression gives a `value` instead. A `recipe` runs several models in one pass.
     The same call resumes a job that was stopped.
 
     Args:
         model: The path or URL of a model file, ours or fastText's.
         inputs: JSON Lines, Parquet, CSV or TSV, as files, folders, zips, globs or URLs.
         out: The folder or URL that gets one shard for each input shard.
+        recipe: Steps to run in order, in place of `model`: a TOML file, or a list of dictionaries.
+            Each has a `model`, and any of the options from `text_column` to `first_bytes`,
+            `prefix`, `clean` and a `name`.
         text_column: The text's fields. By default those that the model was trained on, or else
             the one with a usual name.
         label: The labels to choose the likeliest from. By default, all.
-        keep_above: Keep only the rows with this probability or value, or more.
+        keep_above: Keep only the rows with this probability or value, or more. A dictionary gives
+            each label its own threshold, as does the path of a TOML, JSON or CSV file.
+        keep_below: Keep only the rows that are under this, which is given in the same ways.
         keep_top: Keep only about this share of the rows, such as 0.1, likeliest first.
-        any_label: Lets `keep_above` or `keep_top` keep the sure rows of every label. Without it,
-            they need a `label`.
-        by_line: Apply `keep_above` or `keep_top` to each line of a text, and remove the lines that
-            fail. A row is dropped if none passes, and otherwise has the scores of what is left.
+        any_label: Lets a threshold apply to whichever label is likeliest. Without it, a
+            threshold that is not a table needs a `label`.
+        by: A column, or a step's label, whose values are groups. `keep_top` and `at_most` then
+            apply within each group, and the result counts each.
+        at_most: Keep no more than so many rows of a group, drawn evenly from the whole corpus.
+        by_line: Apply the thresholds to each line of a text, and remove the lines that fail. A
+            row is dropped if none passes, and otherwise has the scores of what is left.
+        k: The labels to write. The second is in `label_2` and `probability_2`, and so on.
+        first_bytes: Score only so much of the start of each text. All of it is written.
+        dropped: A folder or URL for the dropped rows. Each names its step in `dropped_by`.
         keep: The fields to write with the scores. By default, all.
-        prefix: Goes before the names of the two new fields.
+        prefix: Goes before the names of the new fields.
         on_error: "skip" sets malformed rows and damaged shards aside in `out/_rejected`.
-        seed: Seeds the sample from which `keep_top` finds its threshold.
-        clean: "lowercase", "links" or both, for a model that does no cleaning of its own.
+        seed: Seeds the samples of `keep_top` and `at_most`.
+        clean: For a model that does no cleaning of its own: any of "lowercase", "links",
+            "openlid", and "pieces=TOKENIZER" or "ultra-fineweb=TOKENIZER".
         no_header: A CSV's first row is data. Its output then has no header either.
         delimiter: What separates a CSV's cells. By default it is found.
         quote: What encloses a CSV's cells, or "none".
@@ -78,14 +99,38 @@ def score(
         progress: Is called with the input bytes that are done, and their total.
 
     Returns:
-        The rows `kept`, `dropped` and `rejected`, and the shards that were `damaged`.
+        The rows `kept`, `dropped` and `rejected`, and the shards that were `damaged`. Its `steps`
+        have the rows that each step kept and dropped, in all and by group.
 
     Example:
         >>> counts = score("quality.bin", "crawl/", "filtered/", label="hq", keep_top=0.1)
         >>> print(counts.kept, counts.dropped)
+        >>> language = {"model": "lid.176.ftz", "keep_above": {"de": 0.6}, "prefix": "lang_"}
+        >>> quality = {"model": "quality.bin", "label": "hq", "keep_top": 0.1}
+        >>> counts = score(recipe=[language, quality], inputs="crawl/", out="german/")
     """
-    checked("model", model, _PATH, "the path of a saved model")
-    checked("out", out, _PATH, "a path or a URL")
+    step = {
+        "model": model,
+        "label": label,
+        "keep_above": keep_above,
+        "keep_below": keep_below,
+        "keep_top": keep_top,
+        "any_label": any_label,
+        "by": by,
+        "at_most": at_most,
+        "by_line": by_line,
+        "k": k,
+        "first_bytes": first_bytes,
+        "prefix": prefix,
+        "clean": clean,
+    }
+    if recipe is None:
+        steps = [step_of(step | {"text_column": text_column})]
+    else:
+        _check_unused(step)
+        steps = steps_of(recipe, text_column)
+    checked("dropped", dropped, str | os.PathLike | None, "a path or a URL")
+    folder = checked("out", out, _PATH, "a path or a URL")
     checked("threads", threads, Integral | None, "a whole number")
     checked("ray", ray, bool | str | None, "True or an address")
     checked("progress", progress, Callable | None, "a function")
@@ -99,22 +144,28 @@ def score(
         "encoding": encoding,
     }
     options = ScoreOptions(
-        text_column=listed("text_column", text_column, str | int, "names"),
-        label=[str(name) for name in listed("label", label, str | Real, "labels")],
-        keep_above=checked("keep_above", keep_above, int | float | None, "a number"),
-        keep_top=checked("keep_top", keep_top, int | float | None, "a share such as 0.1"),
-        any_label=checked("any_label", any_label, bool, "True or False"),
-        by_line=checked("by_line", by_line, bool, "True or False"),
         keep=listed("keep", keep, str | int, "names"),
-        prefix=checked("prefix", prefix, str, "a string"),
         on_error=on_error,
         seed=int(checked("seed", seed, Integral, "a whole number")),
-        clean=listed("clean", clean, str, "names"),
+        dropped=None if dropped is None else Place.of(dropped),
         dialect={name: value for name, value in dialect.items() if value is not None},
     )
-    paths = listed("inputs", inputs, _PATH, "paths or URLs")
+    paths = listed("inputs", [None] if inputs is None else inputs, _PATH, "paths or URLs")
     if part is not None:
         check_part(*part)
     cluster = RayCluster(ray if isinstance(ray, str) else None) if ray else None
     report = progress or (lambda done, total: None)
-    return score_corpus(model, paths, out, options, threads, report, part, cluster, verify)
+    return score_corpus(steps, paths, folder, options, threads, report, part, cluster, verify)
+
+
+def _check_unused(step: dict[str, Any]) -> None:
+    """Beside a recipe, it would not be plain which step an option is for."""
+    if step["model"] is not None:
+        raise UserError(
+            "A recipe names its own models. Call score(recipe=..., inputs=..., out=...).",
+        )
+    for name, value in (step | {"k": None if step["k"] == 1 else step["k"]}).items():
+        if value is not False and value not in (None, "", (), []):
+            raise UserError(
+                f"{option(name)} belongs to one step. Write it in the recipe, as its {name}."
+            )

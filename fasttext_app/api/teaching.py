@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from fasttext_app.api.arguments import is_path, listed, path_of
+from fasttext_app.api.arguments import is_path, path_of
 from fasttext_app.api.inputs import Data, text_paths, texts_of
-from fasttext_app.errors import UserError, checked, option
+from fasttext_app.errors import UserError, checked, listed, option
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.storage.files import PathLike

@@ -174,8 +174,9 @@ Threads = Annotated[int | None, option_for("threads", "Running")]
 Clean = Annotated[
     list[str] | None,
     setting(
-        "Lower the case of texts, or remove their links, before predicting. Repeatable.",
-        "lowercase|links",
+        "Clean texts first: lowercase, links, openlid, pieces=TOKENIZER or "
+        "ultra-fineweb=TOKENIZER. Repeatable.",
+        "HOW",
         "Input",
     ),
 ]

@@ -14,6 +14,8 @@ from fasttext_app.errors import UserError, option
 from fasttext_app.io.batch import BATCH_BYTES, MAX_TEXT_BYTES, too_long
 from fasttext_app.native import arrow
 from fasttext_app.storage.compression import READ_ERRORS
+from fasttext_app.storage.files import PathLike
+from fasttext_app.storage.listing import one_file
 
 _PAUSE_SECONDS = 0.002  # How long a pipe may pause before what it has sent is answered.
 
@@ -64,6 +66,13 @@ def read_blocks(
         count = int(np.count_nonzero(np.frombuffer(whole, np.uint8) == ord("\n")))
         yield Block(whole, line, count, awaited)
         line += count
+
+
+def read_text(path: PathLike) -> str:
+    """The whole of a small file in UTF-8, such as one of settings. It may be at a URL."""
+    file = one_file(path)
+    with file.opened() as stream:
+        return b"".join(block.data for block in read_blocks(stream, file.origin)).decode()
 
 
 def _ends_with_returns(start: bytes) -> bool:

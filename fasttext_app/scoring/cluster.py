@@ -5,17 +5,17 @@ import logging
 import os
 import pickle
 import socket
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from logging.handlers import BufferingHandler
 from typing import Any
 from urllib.parse import urlsplit
 
 from fasttext_app.errors import UserError, names_flags, naming_flags, option, require
-from fasttext_app.scoring.job import ScoringJob
 from fasttext_app.scoring.plan import InputShard
-from fasttext_app.scoring.record import ScoreCounts
+from fasttext_app.storage.places import Place
 
 log = logging.getLogger(__name__)
 
@@ -34,24 +34,31 @@ class RayCluster:
         if ":" in address:
             _check_listening(address)
 
-    def score(
-        self, job: ScoringJob, shards: list[InputShard], limit: int | None
-    ) -> Generator[tuple[InputShard, ScoreCounts], None, None]:
-        """Each shard and its counts, as it finishes. At most `limit` are scored at once."""
-        with self._connected() as ray:
-            numbers = ray.data.range(len(shards), override_num_blocks=len(shards))
-            arguments = [ray.put((job, shards)), names_flags()]
-            tasks = numbers.map(_task, fn_args=arguments, concurrency=limit)
-            for batch in tasks.iter_batches(batch_size=None, prefetch_batches=0):
-                for shard, result, warnings in map(pickle.loads, batch["outcome"]):
-                    for warning in warnings:
-                        log.warning(warning)
-                    if isinstance(result, UserError):
-                        raise result
-                    yield shard, result
+    def map(
+        self,
+        work: Callable[[InputShard], Any],
+        shards: list[InputShard],
+        limit: int | None,
+        shared: Sequence[Place] = (),
+    ) -> Generator[tuple[InputShard, Any], None, None]:
+        """Each shard with its result, as it finishes. Call it while `connected`.
+
+        At most `limit` are worked on at once. Every worker must see the files that are `shared`.
+        """
+        ray: Any = import_module("ray")
+        numbers = ray.data.range(len(shards), override_num_blocks=len(shards))
+        arguments = [ray.put((work, shards, shared)), names_flags()]
+        tasks = numbers.map(_task, fn_args=arguments, concurrency=limit)
+        for batch in tasks.iter_batches(batch_size=None, prefetch_batches=0):
+            for shard, result, warnings in map(pickle.loads, batch["outcome"]):
+                for warning in warnings:
+                    log.warning(warning)
+                if isinstance(result, UserError):
+                    raise result
+                yield shard, result
 
     @contextmanager
-    def _connected(self) -> Iterator[Any]:
+    def connected(self) -> Iterator[None]:
         """A Ray that this process has started already is used, and is left running."""
         import ray.data
 
@@ -75,7 +82,7 @@ class RayCluster:
                     "Pass ray=True to use that one, or call ray.shutdown() first."
                 )
             try:
-                yield ray
+                yield
             except ray.exceptions.RayError as error:
                 reason = str(error).strip().splitlines()[-1]
                 raise UserError(
@@ -110,31 +117,30 @@ def _remedy() -> str:
 
 
 def _task(row: dict[str, int], reference: Any, flags: bool) -> dict[str, bytes]:
-    job, shards = _fetch(reference)
+    work, shards, shared = _fetch(reference)
     shard, notices = shards[row["id"]], BufferingHandler(capacity=1000)
     logging.getLogger("fasttext_app").handlers = [notices]
-    result: ScoreCounts | UserError  # Were an error raised, Ray would wrap it in tracebacks.
     try:
         with naming_flags(flags):
-            _check_shared(job, shard)
-            result = job.score(shard, threads=1)
+            _check_shared([shard.source.place, *shared])
+            result = work(shard)
     except (UserError, OSError) as error:
-        result = UserError(str(error))
+        result = UserError(str(error))  # Were it raised, Ray would wrap it in tracebacks.
     warnings = [notice.getMessage() for notice in notices.buffer]
     return {"outcome": pickle.dumps((shard, result, warnings))}
 
 
 @functools.lru_cache(maxsize=1)
-def _fetch(reference: Any) -> tuple[ScoringJob, list[InputShard]]:
+def _fetch(reference: Any) -> Any:
     """Once for each worker. Those on one machine share the model's arrays."""
     import ray
 
     return ray.get(reference)
 
 
-def _check_shared(job: ScoringJob, shard: InputShard) -> None:
+def _check_shared(places: Sequence[Place]) -> None:
     """A worker that cannot see the output folder would write to a disk of its own."""
-    for place in (shard.source.place, job.record.file):
+    for place in places:
         if not place.exists():
             raise UserError(
                 f"The Ray worker on {socket.gethostname()} cannot see {place}. Keep the inputs "

@@ -2,18 +2,20 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fasttext_app.io.formats import FORMATS, format_of
 from fasttext_app.io.outputs import delimited_rows, spreadsheet_cells
-from fasttext_app.io.table import Chunk, Field, joined_text
+from fasttext_app.io.table import Chunk, Field
 from fasttext_app.native import arrow
-from fasttext_app.scoring.shards import Rejection, Scores, ShardBatch, ShardCodec
+from fasttext_app.scoring.rows import Output
+from fasttext_app.scoring.shards import Rejection, ShardBatch, ShardCodec
 from fasttext_app.storage.compression import through_compression
 
 _Piece = tuple[Chunk, list[Rejection]]  # Some rows, and the malformed ones among them.
@@ -62,29 +64,37 @@ class DelimitedCodec(ShardCodec):
         cells = dict(zip(self._columns, chunk.columns, strict=True))
         for name, value in self._partitions.items():
             cells[name,] = [value or ""] * len(chunk.lines)
-        columns = {field: arrow.strings(cells[field]) for field in {*self._texts, *self._written}}
-        texts = joined_text([columns[field] for field in self._texts], self._origin, chunk.lines)
-        return ShardBatch(self._batch(texts, chunk.lines), columns), faults
+        read = [*self._texts, *self._groups]
+        columns = {field: arrow.strings(cells[field]) for field in {*read, *self._written}}
+        rows = self._rows({field: columns[field] for field in read}, chunk.lines)
+        return ShardBatch(rows, columns), faults
 
-    def format(self, rows: ShardBatch, scores: Scores) -> memoryview:
-        columns = {field: cells[: len(rows.batch)] for field, cells in rows.originals.items()}
-        if scores.texts is not None:
-            columns[self._texts[0]] = pc.coalesce(scores.texts, rows.batch.texts)
-        added = [column.cast(pa.large_string()) for column in scores.columns]
-        kept = arrow.from_numpy(scores.kept)
-        written = [*(columns[field] for field in self._written), *added]
-        return self._lines([pc.coalesce(cells.filter(kept), arrow.string("")) for cells in written])
+    def format(self, batch: ShardBatch, output: Output) -> memoryview:
+        columns = {field: cells[: len(batch.rows)] for field, cells in batch.originals.items()}
+        for field, texts in output.texts.items():
+            columns[field] = pc.coalesce(texts, columns[field])
+        mask = arrow.from_numpy(output.written)
+        written = [*(columns[field] for field in self._written), *output.columns.values()]
+        texts = (cells.filter(mask).cast(pa.large_string()) for cells in written)
+        return self._lines([pc.coalesce(cells, arrow.string("")) for cells in texts])
 
-    def write(self, parts: Iterable[memoryview], file: BinaryIO) -> None:
-        parts = iter(parts)
-        first = next(parts, b"")  # Reading it finds the header.
-        names = [*(field[0] for field in self._written), *self.options.new_fields]
-        with through_compression(file, self.shard.name, "wb") as stream:
-            if self._columns and not self.options.reading().no_header:
+    @contextmanager
+    def write(
+        self, file: BinaryIO, columns: Mapping[str, pa.Array]
+    ) -> Iterator[Callable[[Any], object]]:
+        lacks_header = not self.options.reading().no_header
+
+        def write_part(part: bytes | memoryview) -> None:
+            nonlocal lacks_header
+            if lacks_header and self._columns:  # They are known once reading has started.
+                names = [*(field[0] for field in self._written), *columns]
                 stream.write(self._lines([arrow.strings([name]) for name in names]))
-            stream.write(first)
-            for part in parts:
-                stream.write(part)
+                lacks_header = False
+            stream.write(part)
+
+        with through_compression(file, self.shard.name, "wb") as stream:
+            yield write_part
+            write_part(b"")
 
     def _lines(self, columns: list[pa.Array]) -> memoryview:
         cells = [spreadsheet_cells(column, self._delimiter) for column in columns]

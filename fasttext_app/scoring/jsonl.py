@@ -4,8 +4,8 @@ pyarrow reads a block whose rows are all as expected. Any other block is read a 
 Python's `json`, which can say what is wrong with each.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from io import BufferedReader
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
@@ -22,10 +22,11 @@ from fasttext_app.io.jsonl import fields_of, parse_object
 from fasttext_app.io.outputs import concat, json_members, json_numbers, json_strings, to_json
 from fasttext_app.io.partitions import partitions_of
 from fasttext_app.io.streams import read_blocks
-from fasttext_app.io.table import Field, strings_of
+from fasttext_app.io.table import Field, joined_text, strings_of
 from fasttext_app.native import arrow
 from fasttext_app.scoring.plan import InputShard, ScoreOptions
-from fasttext_app.scoring.shards import BLOCKS_AT_ONCE, Rejection, Scores, ShardBatch, ShardCodec
+from fasttext_app.scoring.rows import Output
+from fasttext_app.scoring.shards import BLOCKS_AT_ONCE, Rejection, ShardBatch, ShardCodec
 from fasttext_app.storage.compression import through_compression
 from fasttext_app.storage.places import StoreError
 
@@ -61,22 +62,23 @@ class JsonLinesCodec(ShardCodec):
         """The first rows may lack a field that was asked for. With `skip`, even the text."""
         options = self.options
         names = _plain_names(fields, self.shard)
-        asked = [*options.keep]
-        if options.on_error == "skip":
-            asked += options.text_column
-            if not options.text_column and not any(is_usual(name, TEXT_NAMES) for name in names):
-                asked += options.model_columns or ["text"]
+        asked = _asked_for(options)
+        has_usual = any(is_usual(name, TEXT_NAMES) for name in names)
+        for step in options.steps:
+            if options.on_error == "skip" and not step.text_column and not has_usual:
+                asked += step.model_columns or ["text"]
         absent = [name for name in _named(asked) if plain(name) not in names]
         return fields + [tuple(name.split(".")) for name in dict.fromkeys(absent)]
 
     def _types_in(self, objects: list[dict[str, Any]]) -> dict[Field, pa.DataType] | None:
         """The type of each field to read, from the first rows.
 
-        A kept field must have one whose values pyarrow cannot change, as it might a decimal's.
+        A kept field or a group must have one whose values pyarrow cannot change, as it might a
+        decimal's.
         The new fields' names get the type null, so that a row which has one is noticed.
         """
         types = dict.fromkeys(self._texts, pa.large_string())
-        for field in self._kept:
+        for field in self._kept + self._groups:
             kinds = {type(value_at(row, field, None)) for row in objects} - {type(None)} or {str}
             if len(kinds) > 1 or (kind := kinds.pop()) not in _ARROW_TYPES:
                 return None
@@ -96,10 +98,15 @@ class JsonLinesCodec(ShardCodec):
         columns = self._types and typed_columns(block, self._types)
         if not columns or any(columns[field].null_count for field in self._texts):
             return self._parse_by_line(block, first_line)
-        parts = [part for field in self._texts for part in (" ", columns[field])]
-        texts = concat(*parts[1:]) if len(self._texts) > 1 else parts[1]
+        cells = {field: columns[field] for field in self._texts}
+        for field in self._groups:
+            values = columns[field]
+            if field[0] in self._partitions:
+                absent = arrow.string(self._partitions[field[0]] or "")
+                values = pc.coalesce(values.cast(pa.large_string()), absent)
+            cells[field] = joined_text([values], self._origin, block.numbers)
         kept = [self._as_json(field, columns[field]) for field in self._kept]
-        return ShardBatch(self._batch(texts, block.numbers), _Originals(block.lines, kept)), []
+        return ShardBatch(self._rows(cells, block.numbers), _Originals(block.lines, kept)), []
 
     def _as_json(self, field: Field, values: pa.Array) -> pa.LargeStringArray:
         is_text = values.type == pa.large_string()
@@ -111,6 +118,7 @@ class JsonLinesCodec(ShardCodec):
     ) -> tuple[ShardBatch, list[Rejection]]:
         lines = block.data.split(b"\n")
         is_good = np.ones(len(block.numbers), np.bool_)
+        fields = self._texts + self._groups
         texts, faults = [], []
         kept: list[list[str]] = [[] for _ in self._kept]
         first_lines: dict[str, int] = {}  # Of each key that is written.
@@ -118,7 +126,7 @@ class JsonLinesCodec(ShardCodec):
             line = lines[number - first_line]
             try:
                 row = parse_object(line)
-                texts.append(self._text_of(row))
+                texts.append([self._text_of(row, field) for field in fields])
             except (ValueError, TypeError) as error:
                 faults.append(Rejection(number, str(error), line.decode(errors="surrogateescape")))
                 is_good[at] = False
@@ -129,22 +137,23 @@ class JsonLinesCodec(ShardCodec):
                 first_lines = dict.fromkeys(row, number) | first_lines
         self._check_free(first_lines)
         good_lines = block.lines.filter(arrow.from_numpy(is_good))
-        batch = self._batch(arrow.strings(texts), block.numbers[is_good])
-        return ShardBatch(batch, _Originals(good_lines, list(map(arrow.strings, kept)))), faults
+        read = {field: arrow.strings([row[at] for row in texts]) for at, field in enumerate(fields)}
+        rows = self._rows(read, block.numbers[is_good])
+        return ShardBatch(rows, _Originals(good_lines, list(map(arrow.strings, kept)))), faults
 
-    def _text_of(self, row: dict[str, Any]) -> str:
-        """The text's fields, joined by spaces. Raises `ValueError` or `TypeError`."""
-        cells = []
+    def _text_of(self, row: dict[str, Any], field: Field) -> str:
+        """Raises `ValueError` or `TypeError`."""
         try:
-            for field in self._texts:
-                cells.append(value_at(row, field, self._partitions.get(field[0], _ABSENT)))
-                if cells[-1] is _ABSENT:
-                    raise ValueError(f"the row has no {'.'.join(field)!r}.")
-            if self.options.by_line and not isinstance(cells[0], str | None):
+            cell = value_at(row, field, self._partitions.get(field[0], _ABSENT))
+            if cell is _ABSENT and field in self._groups:
+                return ""
+            if cell is _ABSENT:
+                raise ValueError(f"the row has no {'.'.join(field)!r}.")
+            if field in self._rewritten and not isinstance(cell, str | None):
                 raise TypeError(
                     f"the text is not a string, so {option(by_line=True)} cannot rewrite it."
                 )
-            return " ".join(strings_of(cells))
+            return " ".join(strings_of(cell))
         except RecursionError:
             raise ValueError("the text is a list that is nested too deeply.") from None
 
@@ -155,27 +164,34 @@ class JsonLinesCodec(ShardCodec):
             return text[span]
         return to_json(value_at(row, field, self._partitions.get(field[0])))
 
-    def format(self, rows: ShardBatch, scores: Scores) -> memoryview:
-        kept = arrow.from_numpy(scores.kept)
-        values = [column.filter(kept) for column in rows.originals.kept]
-        texts = None if scores.texts is None else json_strings(scores.texts.filter(kept))
+    def format(self, batch: ShardBatch, output: Output) -> memoryview:
+        def written(column: pa.Array) -> pa.Array:
+            return column if output.written.all() else column.filter(mask)
+
+        def rewritten(values: pa.Array, field: Field) -> pa.Array:
+            for text_field, spelled in texts.items():
+                if text_field[: len(field)] == field:
+                    values = self._with_texts(values, text_field[len(field) :], spelled)
+            return values
+
+        mask = arrow.from_numpy(output.written)
+        texts = {field: json_strings(written(cells)) for field, cells in output.texts.items()}
         members = {}
-        for field, column in zip(self._kept, values, strict=True):
-            members[".".join(field)] = self._with_texts(column, field, texts)
-        for name, column in zip(self.options.new_fields, scores.columns, strict=True):
-            spell = json_numbers if pa.types.is_floating(column.type) else json_strings
-            members[name] = pc.coalesce(spell(column.filter(kept)), arrow.string("null"))
+        for field, column in zip(self._kept, batch.originals.kept, strict=True):
+            members[".".join(field)] = rewritten(written(column), field)
+        for name, column in output.columns.items():
+            if column.type == pa.large_string():
+                members[name] = pc.coalesce(json_strings(written(column)), arrow.string("null"))
+            else:
+                members[name] = json_numbers(written(column))
         if self._kept:
             opening = ["{"]
         else:
-            opening = self._opened(self._with_texts(rows.originals.lines.filter(kept), (), texts))
+            opening = self._opened(rewritten(written(batch.originals.lines), ()))
         return arrow.to_bytes(concat(*opening, *json_members(members), "}\n"))[0].data
 
-    def _with_texts(self, values: pa.Array, field: Field, texts: pa.Array | None) -> pa.Array:
-        """The JSON of a field, or of the whole row, with each new text that is not null in it."""
-        if texts is None or self._texts[0][: len(field)] != field:
-            return values
-        inner = self._texts[0][len(field) :]
+    def _with_texts(self, values: pa.Array, inner: Field, texts: pa.Array) -> pa.Array:
+        """JSON values, with each new text that is not null as their field `inner`."""
         changed = []
         is_changed = texts.is_valid()
         pairs = zip(
@@ -195,15 +211,25 @@ class JsonLinesCodec(ShardCodec):
         has_members = pc.match_substring(starts, '"')
         return [starts, pc.if_else(has_members, arrow.string(", "), arrow.string(""))]
 
-    def write(self, parts: Iterable[memoryview], file: BinaryIO) -> None:
+    @contextmanager
+    def write(
+        self, file: BinaryIO, columns: Mapping[str, pa.Array]
+    ) -> Iterator[Callable[[Any], object]]:
         with through_compression(file, self.shard.name, "wb") as stream:
-            for part in parts:
-                stream.write(part)
+            yield stream.write
+
+
+def _asked_for(options: ScoreOptions) -> list[str]:
+    """The fields that were named, and that a row may lack without stopping the job."""
+    asked = [*options.keep, *(step.by for step in options.steps if step.by)]
+    if options.on_error == "skip":
+        asked += [name for step in options.steps for name in step.text_column]
+    return asked
 
 
 def check_fields_exist(shards: Sequence[InputShard], options: ScoreOptions) -> None:
     """Refuse a misspelt field. One shard of JSON Lines cannot, as its rows may all lack a field."""
-    asked = [*options.keep, *(options.text_column if options.on_error == "skip" else ())]
+    asked = _asked_for(options)
     unseen = {plain(name): name for name in _named(asked)}
     seen: dict[str, None] = {}
     for shard in shards[:_SHARDS_SEARCHED]:
@@ -218,8 +244,8 @@ def check_fields_exist(shards: Sequence[InputShard], options: ScoreOptions) -> N
     if unseen and seen:
         raise UserError(
             f"None of the shards' first rows has the field {next(iter(unseen.values()))!r}. Their "
-            f"fields are {printable(', '.join(seen)):.500}. Check {option('keep')} and "
-            f"{option('text_column')}."
+            f"fields are {printable(', '.join(seen)):.500}. Check {option('keep')}, "
+            f"{option('by')} and {option('text_column')}."
         )
 
 

@@ -1,20 +1,23 @@
 """Shards of Parquet."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from io import BufferedReader
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from fasttext_app.errors import option
 from fasttext_app.io.arrow_tables import column_at, schema_fields
-from fasttext_app.io.parquet import ParquetReader, with_new_columns, write_parquet
+from fasttext_app.io.parquet import ParquetReader, with_new_columns
 from fasttext_app.io.table import Field, joined_text
 from fasttext_app.native import arrow
-from fasttext_app.scoring.shards import JobError, Rejection, Scores, ShardBatch, ShardCodec
+from fasttext_app.scoring.rows import Output
+from fasttext_app.scoring.shards import JobError, Rejection, ShardBatch, ShardCodec
 
 _ROWS = 512
 _ROW_GROUP_BYTES = 2**23
@@ -34,9 +37,9 @@ class ParquetCodec(ShardCodec):
         no_rows = pa.RecordBatch.from_pylist([], schema)
         self._schema = self._output(no_rows).schema
         self._check_free(dict.fromkeys(self._schema.names, 1))
-        if self.options.by_line:
-            self._check_strings(column_at(no_rows, self._texts[0]).type)
-        used = {field[0] for field in self._texts + self._kept}
+        for field in self._rewritten:
+            self._check_strings(column_at(no_rows, field).type)
+        used = {field[0] for field in self._texts + self._groups + self._kept}
         needed = [name for name in schema.names if name in used] if self._kept else None
         for rows in reader.batches(_ROWS, needed):
             yield rows, len(rows)
@@ -55,8 +58,11 @@ class ParquetCodec(ShardCodec):
         self, content: pa.RecordBatch, first_line: int
     ) -> tuple[ShardBatch, list[Rejection]]:
         lines = np.arange(len(content)) + first_line
-        texts = joined_text([self._column(content, f) for f in self._texts], self._origin, lines)
-        return ShardBatch(self._batch(texts, lines), content), []
+        cells = {
+            field: joined_text([self._column(content, field)], self._origin, lines)
+            for field in self._texts + self._groups
+        }
+        return ShardBatch(self._rows(cells, lines), content), []
 
     def _column(self, rows: pa.RecordBatch, field: Field) -> pa.Array:
         if field[0] not in self._partitions:
@@ -70,32 +76,52 @@ class ParquetCodec(ShardCodec):
         kept = {".".join(field): self._column(rows, field) for field in self._kept}
         return pa.table(kept or rows)
 
-    def _extended(self, rows: pa.Table, columns: list[pa.Array]) -> pa.Table:
-        added = [pa.field(name, kind) for name, kind in self.options.new_columns.items()]
-        columns = [column.cast(each.type) for column, each in zip(columns, added, strict=True)]
-        schema = with_new_columns(self._schema, added)
+    def _extended(self, rows: pa.Table, new: Mapping[str, pa.Array]) -> pa.Table:
+        columns = [
+            cells.cast(pa.string()) if cells.type == pa.large_string() else cells
+            for cells in new.values()
+        ]
+        added = map(pa.field, new, (cells.type for cells in columns))
+        schema = with_new_columns(self._schema, list(added))
         return pa.table([*rows.columns, *columns], schema=schema)
 
-    def format(self, rows: ShardBatch, scores: Scores) -> pa.Table:
-        originals = rows.originals[: len(rows.batch)]
-        if scores.texts is not None and scores.texts.null_count < len(originals):
-            texts = pc.coalesce(scores.texts, rows.batch.texts)
-            changed = _with_field(originals.to_struct_array(), self._texts[0], texts)
-            originals = pa.RecordBatch.from_struct_array(changed)
-        return _only(self._extended(self._output(originals), scores.columns), scores.kept)
+    def format(self, batch: ShardBatch, output: Output) -> pa.Table:
+        originals = batch.originals[: len(batch.rows)]
+        for field, texts in output.texts.items():
+            if texts.null_count < len(originals):
+                texts = pc.coalesce(texts, batch.rows.cells[field])
+                changed = _with_field(originals.to_struct_array(), field, texts)
+                originals = pa.RecordBatch.from_struct_array(changed)
+        return _only(self._extended(self._output(originals), output.columns), output.written)
 
-    def write(self, parts: Iterable[pa.Table], file: BinaryIO) -> None:
-        def row_groups() -> Iterator[pa.Table]:
-            waiting, size = [], 0
-            for rows in parts:
-                waiting.append(rows)
-                if (size := size + rows.get_total_buffer_size()) > _ROW_GROUP_BYTES:
-                    yield pa.concat_tables(waiting)
-                    waiting, size = [], 0
-            nothing = [pa.nulls(0, kind) for kind in self.options.new_columns.values()]
-            yield pa.concat_tables(waiting or [self._extended(self._schema.empty_table(), nothing)])
+    @contextmanager
+    def write(
+        self, file: BinaryIO, columns: Mapping[str, pa.Array]
+    ) -> Iterator[Callable[[Any], object]]:
+        writer = None
+        waiting: list[pa.Table] = []
+        size = 0
 
-        write_parquet(row_groups(), file, self._schema)
+        def write_row_group() -> None:
+            nonlocal writer, size
+            if not waiting:
+                waiting.append(self._extended(self._schema.empty_table(), columns))
+            rows = pa.concat_tables(waiting)
+            writer = writer or stack.enter_context(pq.ParquetWriter(file, rows.schema))
+            writer.write_table(rows)
+            waiting.clear()
+            size = 0
+
+        def write_part(rows: pa.Table) -> None:
+            nonlocal size
+            waiting.append(rows)
+            size += rows.get_total_buffer_size()
+            if size > _ROW_GROUP_BYTES:
+                write_row_group()
+
+        with ExitStack() as stack:
+            yield write_part
+            write_row_group()
 
 
 def _with_field(values: pa.Array, field: Field, texts: pa.Array) -> pa.Array:

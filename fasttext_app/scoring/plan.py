@@ -1,16 +1,11 @@
 """A scoring job's options, its shards, and where each one's output goes."""
 
-import math
 import os
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
-
-import numpy as np
-import pyarrow as pa
 
 from fasttext_app.errors import UserError, option
 from fasttext_app.io.formats import format_of
@@ -19,84 +14,65 @@ from fasttext_app.storage.files import check_writable
 from fasttext_app.storage.input_file import InputFile
 from fasttext_app.storage.listing import list_input
 from fasttext_app.storage.places import Place
-from fasttext_app.tasks.classification import SINGLE_LABEL
-from fasttext_app.tasks.task import Task
 
 RECORD, REJECTED = ".score", "_rejected"  # Folders of the output that are not shards.
-_GOLDEN_RATIO = (5**0.5 - 1) / 2  # The fractions of its multiples are spread most evenly.
+DROPPED_BY = "dropped_by"  # The field of a dropped row that names the step.
 _FORMATS = ("jsonl", "parquet", "csv", "tsv")
+
+
+class StepColumns(NamedTuple):
+    """What one step asks of a shard."""
+
+    text_column: Sequence[str]
+    model_columns: Sequence[str]  # The text columns that its model was trained on.
+    by: str | None  # Unless that is a step's label.
+    by_line: bool
 
 
 @dataclass(frozen=True)
 class ScoreOptions:
-    text_column: Sequence[str] = ()
-    label: Sequence[str] = ()
-    keep_above: float | None = None
-    keep_top: float | None = None  # A fraction.
-    any_label: bool = False
-    by_line: bool = False
+    """How the shards are read and written."""
+
     keep: Sequence[str] = ()
-    prefix: str = ""
     on_error: str = "stop"
     seed: int = 0
-    clean: Sequence[str] = ()
     dialect: Mapping[str, Any] = field(default_factory=dict)  # The reading options of a CSV.
-    model_columns: Sequence[str] = ()  # The text columns that the model was trained on.
+    dropped: Place | None = None  # The folder for the dropped rows.
+    # These are filled in once the models and the job's record are open.
+    steps: Sequence[StepColumns] = ()
+    score_fields: Sequence[str] = ()
     clash_in_any_case: bool = True  # Spark ignores the letter case of column names.
-    task: Task | None = None  # The model's, once that is known.
 
     def __post_init__(self) -> None:
-        if self.keep_above is not None and self.keep_top is not None:
-            raise UserError(f"Give {option('keep_above')} or {option('keep_top')}, not both.")
-        if self.keep_above is not None and not math.isfinite(self.keep_above):
-            raise UserError(
-                f"{option('keep_above')} must be a finite number, not {self.keep_above}."
-            )
-        low, high = self.task.score_range if self.task else (-math.inf, math.inf)
-        if self.keep_above is not None and not low <= self.keep_above <= high:
-            raise UserError(
-                f"{option('keep_above')} must be from {low} to {high}, not {self.keep_above}."
-            )
-        if self.keep_top is not None and not 0 < self.keep_top <= 1:
-            raise UserError(f"{option('keep_top')} must be a share such as 10% or 0.1.")
-        if self.any_label and self.label:
-            raise UserError(f"Give {option('label')} or {option(any_label=True)}, not both.")
-        if self.by_line and not self.filters:
-            raise UserError(
-                f"{option('by_line')} keeps the lines that pass. Give {option('keep_above')} or "
-                f"{option('keep_top')}."
-            )
         if self.on_error not in ("stop", "skip"):
             raise UserError(f"{option('on_error')} must be stop or skip, not {self.on_error!r}.")
         if self.seed < 0:
             raise UserError(f"{option('seed')} must be 0 or more, not {self.seed}.")
         self.reading()  # It checks the dialect.
 
-    def reading(self) -> ReadOptions:
+    def reading(self, step: StepColumns | None = None) -> ReadOptions:
+        """By default that of the first step, whose text shows which row is a CSV's header."""
+        step = step or next(iter(self.steps), StepColumns((), (), None, False))
         return ReadOptions(
-            text_column=self.text_column,
-            keep=self.keep,
-            model_columns=self.model_columns,
+            text_column=step.text_column,
+            keep=[*self.keep, step.by] if step.by else self.keep,
+            model_columns=step.model_columns,
             **self.dialect,
         )
 
     @property
-    def filters(self) -> bool:
-        return self.keep_above is not None or self.keep_top is not None
-
-    @property
-    def new_columns(self) -> dict[str, pa.DataType]:
-        columns = (self.task or SINGLE_LABEL).columns
-        return {self.prefix + name: kind for name, kind in columns.items()}
-
-    @property
-    def new_fields(self) -> tuple[str, ...]:
-        return tuple(self.new_columns)
+    def new_fields(self) -> list[str]:
+        return [*self.score_fields, DROPPED_BY] if self.dropped else [*self.score_fields]
 
     def clash(self, names: Iterable[str], kind: str) -> str | None:
         """What to tell the user if one of these names is that of a new field."""
         fold = str.lower if self.clash_in_any_case else str
         for name in names:
+            if self.dropped and fold(name) == DROPPED_BY:
+                return (
+                    f"there is a {kind} {name!r} already. Leave out {option('dropped')}, or name "
+                    f"the other fields with {option('keep')}."
+                )
             if fold(name) in map(fold, self.new_fields):
                 note = "" if name in self.new_fields else ", and Spark ignores letter case"
                 return (
@@ -114,18 +90,6 @@ class InputShard:
     version: int  # It changes when the file does.
 
 
-class Cutoff(NamedTuple):
-    """Which scores are kept: those over the threshold, and a share of those equal to it."""
-
-    threshold: float
-    tie_share: float = 1.0
-
-    def passes(self, values: np.ndarray, lines: np.ndarray, shard: PurePath) -> np.ndarray:
-        """Ties are spread evenly over the lines, and fall the same way in every run."""
-        draws = (lines + zlib.crc32(os.fsencode(shard.as_posix()))) * _GOLDEN_RATIO % 1
-        return (values > self.threshold) | ((values == self.threshold) & (draws < self.tie_share))
-
-
 def check_part(index: int, count: int) -> None:
     if count < 1:
         raise UserError(f"{option('part')} needs 1 or more parts, not {count}.")
@@ -136,11 +100,15 @@ def check_part(index: int, count: int) -> None:
         )
 
 
-def plan_shards(inputs: Sequence[Place], out: Place) -> list[InputShard]:
+def plan_shards(inputs: Sequence[Place], out: Place, dropped: Place | None) -> list[InputShard]:
     """The output mirrors the inputs from the deepest folder that holds them all."""
-    if out.exists() and not out.is_dir():
-        raise UserError(f"{out} is a file. Name a folder for the scored shards.")
-    found = [_expand(given, out) for given in inputs]
+    outputs = {"out": out, "dropped": dropped} if dropped else {"out": out}
+    for folder in outputs.values():
+        if folder.exists() and not folder.is_dir():
+            raise UserError(f"{folder} is a file. Name a folder for the scored shards.")
+    if dropped:
+        _check_apart(out, dropped)
+    found = [_expand(given, outputs.values()) for given in inputs]
     sources = [file for _, files in found for file in files]
     if not sources:
         raise UserError("There is nothing to score: the input has no files.")
@@ -155,26 +123,42 @@ def plan_shards(inputs: Sequence[Place], out: Place) -> list[InputShard]:
                 f"{source.origin} is not named as JSON Lines, Parquet, CSV or TSV, which `score` "
                 "reads. Leave it out, or use `predict`."
             )
-        if (out / name).identity() in identities:
-            raise UserError(f"{out / name} is an input, and would be lost. Change {option('out')}.")
+        for key, folder in outputs.items():
+            if (folder / name).identity() in identities:
+                raise UserError(
+                    f"{folder / name} is an input, and would be lost. Change {option(key)}."
+                )
         first = named.setdefault(name, source)
         if first.place.identity() != source.place.identity():
             raise UserError(
                 f"{first.origin} and {source.origin} would share one output. Score them apart."
             )
-    if not out.protocol:
-        check_writable(Path(out.path, RECORD, "job.json"))
+    for folder in outputs.values():
+        if not folder.protocol:
+            check_writable(Path(folder.path, RECORD, "job.json"))
     return [InputShard(named[name], name, *named[name].stamp()) for name in sorted(named)]
 
 
-def _expand(given: Place, out: Place) -> tuple[PurePath, list[InputFile]]:
+def _check_apart(out: Place, dropped: Place) -> None:
+    """Whatever reads a folder of shards reads its subfolders too."""
+    kept, others = out.identity(), dropped.identity()
+    if kept.is_relative_to(others) or others.is_relative_to(kept):
+        raise UserError(
+            f"The rows in {out} and in {dropped} would be read as one corpus. Give "
+            f"{option('dropped')} a folder beside {option('out')}."
+        )
+
+
+def _expand(given: Place, outputs: Iterable[Place]) -> tuple[PurePath, list[InputFile]]:
     """The folder that an input starts from, and its files."""
     files, folder, pattern = list_input(given)
     if folder is None:
         if files[0].is_pipe():
             raise UserError(f"`score` reads files, not {files[0].origin}. Use `predict`.")
         return given.location.parent, files
-    if out.identity().is_relative_to(folder.identity()):
+    for out in outputs:
+        if not out.identity().is_relative_to(folder.identity()):
+            continue
         steps = out.identity().relative_to(folder.identity()).parts
         if not (pattern and steps) or fnmatchcase(steps[0], pattern[0]):
             raise UserError(f"{out} is inside the input {given}. Name a folder outside it.")

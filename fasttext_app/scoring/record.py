@@ -2,57 +2,45 @@
 
 import json
 import logging
+import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from itertools import islice
-from numbers import Real
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fasttext_app.errors import PARSING_ERRORS, UserError, option
+from fasttext_app.errors import PARSING_ERRORS, UserError, option, printable
+from fasttext_app.features.cleaning import Tokenizing
 from fasttext_app.native.crc import crc32c
-from fasttext_app.scoring.plan import RECORD, REJECTED, Cutoff, InputShard, ScoreOptions
+from fasttext_app.scoring.counts import GroupCounts, ScoreCounts, StepCounts
+from fasttext_app.scoring.limits import Cutoff, Limits
+from fasttext_app.scoring.migrations import migrated_job, migrated_shard, without_defaults
+from fasttext_app.scoring.plan import RECORD, REJECTED, InputShard, ScoreOptions
+from fasttext_app.scoring.recipe import STEP_KEYS, Step
 from fasttext_app.storage.drafts import clear_draft, target_of
 from fasttext_app.storage.permissions import Readers
 from fasttext_app.storage.places import Place
 
 log = logging.getLogger(__name__)
 
-VERSION = 2
-_JOB = {"version": int, "model": int, "options": dict, "inputs": dict, "threshold": Real | None}
-_GIVEN = ("version", "model", "options", "inputs")  # The rest is found when a job starts.
-_COUNTS = dict.fromkeys(("kept", "dropped", "rejected", "damaged"), int)
-
-
-@dataclass
-class ScoreCounts:
-    """What `score` did with a corpus."""
-
-    kept: int = 0  # Rows that were written.
-    dropped: int = 0  # Rows below the threshold.
-    rejected: int = 0  # Malformed rows.
-    damaged: int = 0  # Shards that could not be read to the end.
-
-    def __add__(self, other: "ScoreCounts") -> "ScoreCounts":
-        return ScoreCounts(
-            **{name: count + getattr(other, name) for name, count in asdict(self).items()}
-        )
+VERSION = 3
+_GIVEN = ("version", "steps", "options", "inputs")  # The rest is found when a job starts.
 
 
 class JobRecord:
     """Refuses a folder that holds another job's output, or files that this job would replace.
 
-    Several processes may share the folder, if each has shards of its own.
+    Several processes may share the folder, if each has shards of its own. `steps` are from
+    `described`.
     """
 
     def __init__(
         self,
         out: Place,
-        model: Path,
+        steps: Sequence[dict[str, Any]],
         shards: list[InputShard],
         options: ScoreOptions,
         readers: Readers,
@@ -60,14 +48,15 @@ class JobRecord:
         self.out = out
         self.file = out / RECORD / "job.json"
         self.readers = readers  # Who may read what the job writes.
+        self._dropped = options.dropped
         self._shards = shards
         self._confirmed = False
         job = {
             "version": VERSION,
-            "model": _checksum(model),
-            "options": _recorded(options),
+            "steps": steps,
+            "options": _recorded(options, out),
             "inputs": {str(shard.name): [shard.size, shard.version] for shard in shards},
-            "threshold": options.keep_above,
+            "limits": [Limits() for _ in steps],
         }
         self._job = json.loads(json.dumps(job))
         self._load()
@@ -77,44 +66,61 @@ class JobRecord:
         return self._earlier is not None
 
     @property
-    def cutoff(self) -> Cutoff | None:
-        threshold = self._job["threshold"]
-        return None if threshold is None else Cutoff(threshold, self._job.get("tie_share", 1.0))
+    def limits(self) -> list[Limits]:
+        return [
+            Limits(cutoffs and {name: Cutoff(*each) for name, each in cutoffs.items()}, caps)
+            for cutoffs, caps in self._job["limits"]
+        ]
 
     @property
     def clash_in_any_case(self) -> bool:
         return self._job.get("clash_in_any_case", True)
 
-    def start(self, find_cutoff: Callable[[], Cutoff]) -> None:
-        """`find_cutoff` is for `--keep-top`. One that is on record already comes first."""
-        if self._earlier is None and self._job["options"]["keep_top"]:
-            self._job |= find_cutoff()._asdict()
+    @property
+    def _is_surveyed(self) -> bool:
+        """Whether the limits come from the corpus."""
+        return any(step.keys() & {"keep_top", "at_most"} for step in self._job["steps"])
+
+    def start(self, find_limits: Callable[[], list[Limits]]) -> None:
+        """Limits that are on record already come first."""
+        if self._earlier is None and self._is_surveyed:
+            self._job["limits"] = json.loads(json.dumps(find_limits()))
             self._load()  # Another part may have started meanwhile.
         if self._earlier != self._job:
             self._write(self.file, self._job)
 
+    def outputs(self, shard: InputShard) -> list[Place]:
+        """The file of its kept rows, and any of its dropped ones."""
+        return [folder / shard.name for folder in (self.out, self._dropped) if folder]
+
     def counts_of(self, shard: InputShard) -> ScoreCounts | None:
         """`None` if the shard is not complete, or if its output has changed since."""
-        output = self.out / shard.name
-        if not (self._has(self._done(shard)) and self._has(output)):
+        outputs = self.outputs(shard)
+        if not all(map(self._has, [self._done(shard), *outputs])):
             return None
-        done = _read(self._done(shard), _COUNTS, f"Delete it, or name a new {option('out')}.")
+        remedy = f"Delete it, or name a new {option('out')}."
+        done = _read(self._done(shard), migrated_shard, remedy)
         if done is None:
             return None
-        counts = ScoreCounts(**{name: done[name] for name in _COUNTS})
-        stamp = list(output.stamp())
-        emptied = counts.kept and not stamp[0]  # All that a record with no stamp can show.
-        if not emptied and done.get("output", stamp) == stamp:
-            return counts
-        log.warning(f"{output} has changed since it was written, so its shard is scored again.")
-        return None
+        if done["version"] > VERSION:
+            raise UserError(f"{self._done(shard)} is from a newer fasttext-app. Use that version.")
+        counts = _counts_in(done)
+        for output, recorded in zip_longest(outputs, done["outputs"]):
+            stamp = list(output.stamp())
+            emptied = counts.kept and not stamp[0]  # All that a record with no stamp can show.
+            if emptied if recorded is None else recorded != stamp:
+                log.warning(
+                    f"{output} has changed since it was written, so its shard is scored again."
+                )
+                return None
+        return counts
 
     def clear_drafts(self, shards: list[InputShard]) -> None:
         """Remove what a killed run left of these shards. Other drafts may be in use."""
         targets = {
             file
             for shard in shards
-            for file in (self.out / shard.name, self.rejects(shard), self._done(shard))
+            for file in (*self.outputs(shard), self.rejects(shard), self._done(shard))
         }
         for folder in {file.parent for file in targets}:
             for name in self._names(folder):
@@ -125,7 +131,7 @@ class JobRecord:
         """Call before a shard appears. Until the first does, another job can take the folder."""
         if not self._confirmed:
             found = self._read_job() or {}
-            if any(found.get(key) != self._job[key] for key in ("model", "options", "threshold")):
+            if any(found.get(key) != self._job[key] for key in ("steps", "options", "limits")):
                 raise UserError(
                     f"Another job has started in {self.out}. Give every part the same model and "
                     f"options, or name a new {option('out')}."
@@ -135,10 +141,16 @@ class JobRecord:
     def finish(self, shard: InputShard, counts: ScoreCounts) -> None:
         if not counts.rejected + counts.damaged and self._has(self.rejects(shard)):
             self.rejects(shard).remove()  # From before the shard was mended.
-        done = asdict(counts)
-        output = self.out / shard.name
-        if output.exists():
-            done["output"] = output.stamp()
+        done = {
+            "version": VERSION,
+            "rejected": counts.rejected,
+            "damaged": counts.damaged,
+            "steps": [
+                [step.kept, step.dropped, {n: [g.kept, g.dropped] for n, g in step.groups.items()}]
+                for step in counts.steps
+            ],
+            "outputs": [output.stamp() for output in self.outputs(shard) if output.exists()],
+        }
         self._write(self._done(shard), done)
 
     def count_finished(self) -> int:
@@ -155,7 +167,7 @@ class JobRecord:
     def _load(self) -> None:
         """List the outputs and then read the record, as other parts write the record first."""
         self._listings: dict[Place, set[str]] = {}
-        targets = [self.out / shard.name for shard in self._shards]
+        targets = [output for shard in self._shards for output in self.outputs(shard)]
         targets += map(self.rejects, self._shards)
         taken = list(filter(self._has, targets))
         finished = self._names(self.out / RECORD / "done")
@@ -165,14 +177,14 @@ class JobRecord:
         elif self._earlier and any(self._earlier.get(key) != self._job[key] for key in _GIVEN):
             self._earlier = None  # That job finished no shard, so it can be replaced.
         if taken and self._earlier is None:
-            raise UserError(
-                f"{taken[0]} exists, and is not from this job. Name a new {option('out')}."
-            )
+            is_kept = taken[0].identity().is_relative_to(self.out.identity())
+            folder = option("out" if is_kept else "dropped")
+            raise UserError(f"{taken[0]} exists, and is not from this job. Name a new {folder}.")
         if self._earlier:  # What that job found for itself holds for the rest of it.
             self._job = {**self._earlier, "inputs": self._job["inputs"]}
 
     def _read_job(self) -> Any:
-        return _read(self.file, _JOB, f"Name a new {option('out')}.")
+        return _read(self.file, migrated_job, f"Name a new {option('out')}.")
 
     def _write(self, file: Place, content: dict[str, Any]) -> None:
         with file.writing(self.readers) as stream:
@@ -191,7 +203,7 @@ class JobRecord:
         """A shard that has had no effect on the output yet may be mended."""
         in_both = all(name in job["inputs"] for job in (self._earlier, self._job))
         scored = self._has(self.out / name)
-        return not in_both or scored or bool(self._job["options"]["keep_top"])
+        return not in_both or scored or self._is_surveyed
 
     def _compare(self) -> None:
         if self._earlier is None:
@@ -204,12 +216,8 @@ class JobRecord:
         if earlier["version"] != VERSION:
             differences.append("another version of fasttext-app")
         else:
-            if earlier["model"] != now["model"]:
-                differences.append("another model")
-            for name in _changed(earlier["options"], now["options"]):
-                value = earlier["options"].get(name)
-                shown = "none" if value in (None, [], "") else value
-                differences.append(f"another {option(name)} ({shown})")
+            differences += _step_differences(earlier["steps"], now["steps"])
+            differences += _differences(earlier["options"], now["options"])
             changed = filter(self._affects_output, _changed(earlier["inputs"], now["inputs"]))
             for name in islice(changed, 3):
                 differences.append(f"other input ({name} was added, removed or changed)")
@@ -220,20 +228,71 @@ class JobRecord:
             )
 
 
-def _recorded(options: ScoreOptions) -> dict[str, Any]:
-    """The options that shape the output.
+def described(step: Step, model: Path, cleaners: Sequence[str], is_named: bool) -> dict[str, Any]:
+    """What shapes a step's output, without the options that are at their defaults.
+
+    Files are known by their content. `is_named` says whether the step's name is written to rows.
+    """
+
+    def cleaner(name: str) -> str:
+        if isinstance(name, Tokenizing):
+            return f"{name.kind}={zlib.crc32(name.source.encode())}"
+        return name
+
+    options = {name: getattr(step, name) for name in STEP_KEYS if name != "any_label"}
+    options["model"] = _checksum(model)
+    options["name"] = step.name if is_named else None
+    options["label"] = sorted(set(step.label))
+    options["clean"] = sorted(map(cleaner, cleaners))
+    options["k"] = step.k if step.k > 1 else None
+    return without_defaults(options)
+
+
+def _recorded(options: ScoreOptions, out: Place) -> dict[str, Any]:
+    """The options of the whole job that shape the output.
 
     `on_error` may change: the shards that a stopped job completed had no bad rows.
     """
-    names = "text_column", "keep_above", "keep_top", "keep", "prefix", "seed"
-    recorded = {name: getattr(options, name) for name in names}
-    labels = sorted(set(options.label))
-    recorded["label"] = labels if len(labels) > 1 else next(iter(labels), None)
-    if options.clean:
-        recorded["clean"] = sorted(set(options.clean))
-    if options.by_line:
-        recorded["by_line"] = True
-    return recorded | dict(options.dialect)
+    recorded = {"keep": list(options.keep), "seed": options.seed, **options.dialect}
+    if options.dropped:  # The two folders may be moved together.
+        relative = os.path.relpath(options.dropped.location, out.location)
+        recorded["dropped"] = Path(relative).as_posix()
+    return recorded
+
+
+def _counts_in(done: dict[str, Any]) -> ScoreCounts:
+    steps = [
+        StepCounts("", kept, dropped, groups={n: GroupCounts(*pair) for n, pair in groups.items()})
+        for kept, dropped, groups in done["steps"]
+    ]
+    dropped = sum(step.dropped for step in steps)
+    return ScoreCounts(steps[-1].kept, dropped, done["rejected"], done["damaged"], steps)
+
+
+def _step_differences(earlier: list[dict[str, Any]], now: list[dict[str, Any]]) -> list[str]:
+    if len(earlier) != len(now):
+        return [f"another number of steps ({len(earlier)})"]
+    return [
+        f"{difference} in step {number}" if len(now) > 1 else difference
+        for number, pair in enumerate(zip(earlier, now, strict=True), 1)
+        for difference in _differences(*pair)
+    ]
+
+
+def _differences(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    differences = []
+    for name in _changed(earlier, now):
+        value = earlier.get(name)
+        if name == "model":
+            differences.append("another model")
+        elif name == "name":
+            if value and name in now:  # Otherwise it is `dropped` that differs.
+                differences.append(f"another name for the step ({printable(value)})")
+        else:
+            shown = ", ".join(map(str, value)) if isinstance(value, list) else value
+            shown = "none" if shown in (None, "") else printable(str(shown))
+            differences.append(f"another {option(name)} ({shown:.200})")
+    return differences
 
 
 def _changed(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
@@ -248,8 +307,8 @@ def _checksum(path: Path) -> int:
     return crc
 
 
-def _read(file: Place, kinds: dict[str, Any], remedy: str) -> Any:
-    """The file's fields, which must have these `kinds`, or `None` if there is no such file.
+def _read(file: Place, migrated: Callable[[Any, bool], dict[str, Any]], remedy: str) -> Any:
+    """The file's fields in today's version, or `None` if there is no such file.
 
     Of a version that is unknown, only that number is returned.
     """
@@ -259,29 +318,14 @@ def _read(file: Place, kinds: dict[str, Any], remedy: str) -> Any:
         stored = json.loads(source)
         if stored.get("version", 0) > VERSION:
             return {"version": stored["version"]}
-        if stored.keys() == kinds.keys():  # It has no checksum.
-            stored = _from_version_1(stored)
         content = {key: value for key, value in stored.items() if key != "checksum"}
-        has_kinds = all(isinstance(content[key], kind) for key, kind in kinds.items())
-        if has_kinds and stored == _with_checksum(content):
+        has_checksum = "checksum" in stored
+        if has_checksum and stored != _with_checksum(content):
+            raise ValueError("the checksum differs")
+        if has_checksum and content.get("version") == VERSION:
             return content
+        return migrated(content, has_checksum)
     raise UserError(f"{file} is damaged. {remedy}")
-
-
-def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """A job's file or a finished shard's, in today's version. Raises `ValueError` for damage.
-
-    Version 1 had no checksums, no stamps of its outputs and no regressions. Only the very same
-    name clashed with a new field.
-    """
-    if "version" not in stored:
-        return _with_checksum(stored)
-    options = stored["options"]
-    threshold = stored["threshold"]
-    is_sound = -1 <= threshold <= 2 if options["keep_top"] else threshold == options["keep_above"]
-    if stored["version"] != 1 or not is_sound:
-        raise ValueError("not a record of version 1")
-    return _with_checksum({**stored, "version": VERSION, "clash_in_any_case": False})
 
 
 def _with_checksum(content: dict[str, Any]) -> dict[str, Any]:

@@ -4,8 +4,8 @@ One thread reads and decompresses. Others each parse, score and format a batch. 
 reports the faults in order, and compresses and writes.
 """
 
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from io import BufferedReader
 from typing import Any, BinaryIO, NamedTuple, TypeVar
@@ -15,14 +15,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError, option
-from fasttext_app.io.batch import MAX_TEXT_BYTES, Batch, no_labels, too_long
+from fasttext_app.io.batch import MAX_TEXT_BYTES, too_long
 from fasttext_app.io.columns import find_column, text_columns
 from fasttext_app.io.formats import FORMATS, format_of
+from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.partitions import partitions_of, with_partitions
 from fasttext_app.io.table import Field, Table
 from fasttext_app.native import arrow
 from fasttext_app.native.threads import ahead, ordered_map
-from fasttext_app.scoring.plan import InputShard, ScoreOptions
+from fasttext_app.scoring.plan import InputShard, ScoreOptions, StepColumns
+from fasttext_app.scoring.rows import Output, Rows, StepFields
 from fasttext_app.storage.compression import READ_ERRORS
 from fasttext_app.storage.places import StoreError
 
@@ -30,6 +32,7 @@ BLOCKS_AT_ONCE = 3  # With one, threads wait for the GIL for a tenth of their ti
 _ROWS_TO_JUDGE = 10  # A smaller shard may be mostly blank by chance.
 
 Result = TypeVar("Result")
+Writing = AbstractContextManager[Callable[[Any], object]]
 _DAMAGE = (UserError, *READ_ERRORS, pa.ArrowException)
 
 
@@ -45,14 +48,8 @@ class Rejection(NamedTuple):
     content: str | None  # The row as it was, or `None` when the rest of the shard is unreadable.
 
 
-class Scores(NamedTuple):
-    columns: list[pa.Array]  # The task's. They are null where a text has no answer.
-    kept: NDArray[np.bool_]
-    texts: pa.Array | None = None  # By line, what is left of each text. Null if no line is lost.
-
-
 class ShardBatch(NamedTuple):
-    batch: Batch
+    rows: Rows
     originals: Any  # What the shard needs to write these rows again.
 
 
@@ -70,8 +67,10 @@ class ShardCodec:
 
     def __post_init__(self) -> None:
         self._origin = self.shard.source.origin
-        self._texts: list[Field] = []
-        self._text_names = ""
+        self._steps: list[StepFields] = []
+        self._texts: list[Field] = []  # Those of all the steps.
+        self._rewritten: list[Field] = []  # The texts that `by_line` may change.
+        self._groups: list[Field] = []  # Those that are read only for `by`. A row may lack them.
         self._kept: list[Field] = []
         self._partitions: dict[str, str | None] = {}  # Those that serve as fields.
 
@@ -84,10 +83,10 @@ class ShardCodec:
             if isinstance(piece, Rejection):
                 return [piece], []
             try:
-                rows, faults = self._within_limit(*self._parse(piece.content, piece.line))
+                batch, faults = self._within_limit(*self._parse(piece.content, piece.line))
             except _DAMAGE as error:
                 return [self._damage(error, piece.line)], []
-            return faults, [(work(rows), piece.position)] if len(rows.batch) else []
+            return faults, [(work(batch), piece.position)] if len(batch.rows) else []
 
         pieces = self._pieces()
         with closing(pieces), closing(ahead(pieces) if threads > 1 else pieces) as coming:
@@ -98,11 +97,12 @@ class ShardCodec:
                 if faults and faults[-1].content is None:
                     return
 
-    def format(self, rows: ShardBatch, scores: Scores) -> Any:
-        """The kept rows' part of the output. Threads may call this together."""
+    def format(self, batch: ShardBatch, output: Output) -> Any:
+        """A part of an output shard. Threads may call this together."""
         raise NotImplementedError
 
-    def write(self, parts: Iterable[Any], file: BinaryIO) -> None:
+    def write(self, file: BinaryIO, columns: Mapping[str, pa.Array]) -> Writing:
+        """Gives the function that writes each part in turn. `columns` are like the new ones."""
         raise NotImplementedError
 
     def _read(self, file: BufferedReader) -> Iterator[tuple[Any, int]]:
@@ -126,26 +126,32 @@ class ShardCodec:
         except _DAMAGE as error:
             yield self._damage(error, line)
 
-    def check_has_texts(self, blank: int, rows: int) -> None:
+    def check_has_texts(self, step: int, blank: int, rows: int) -> None:
         """Refuse a shard whose text is mostly blank, as when it has moved to another field."""
         if 2 * blank > rows >= _ROWS_TO_JUDGE and self.options.on_error == "stop":
             raise JobError(
-                f"{self._origin}: {self._text_names} is blank in {blank:,} of its {rows:,} rows. "
-                f"Name the text's fields with {option('text_column')}, or pass "
+                f"{self._origin}: {self._steps[step].names} is blank in {blank:,} of its "
+                f"{rows:,} rows. Name the text's fields with {option('text_column')}, or pass "
                 f"{option(on_error='skip')} to go on."
             )
 
     def _within_limit(
-        self, rows: ShardBatch, faults: list[Rejection]
+        self, batch: ShardBatch, faults: list[Rejection]
     ) -> tuple[ShardBatch, list[Rejection]]:
         """Too long a text ends the shard."""
-        oversized = np.diff(arrow.to_bytes(rows.batch.texts)[1]) > MAX_TEXT_BYTES
+        rows = batch.rows
+        if not len(rows):  # Its fields may not have been chosen yet.
+            return batch, faults
+        oversized = np.zeros(len(rows), np.bool_)
+        for step in self._steps:
+            sizes = (np.diff(arrow.to_bytes(rows.cells[field])[1]) for field in step.texts)
+            oversized |= sum(sizes) + len(step.texts) - 1 > MAX_TEXT_BYTES
         if not oversized.any():
-            return rows, faults
-        line = int(rows.batch.lines[oversized.argmax()])
+            return batch, faults
+        line = int(rows.lines[oversized.argmax()])
         faults = [fault for fault in faults if fault.line < line]
         faults.append(self._damage(too_long(self._origin, line), line))
-        return rows._replace(batch=rows.batch.select(rows.batch.lines < line)), faults
+        return batch._replace(rows=rows.select(rows.lines < line)), faults
 
     def _damage(self, error: Exception, line: int) -> Rejection:
         if isinstance(error, JobError | StoreError):
@@ -165,30 +171,45 @@ class ShardCodec:
         self.report(fault)
 
     def _choose(self, fields: list[Field], table: Table | None = None) -> None:
-        """Find the text and the kept fields. `table` has their names, if it is a file's own."""
-        options = self.options
-        location = self.shard.source.location
-        reading = options.reading()
+        """Find the fields to read and to keep. `table` has their names, if it is a file's own."""
         if table is None:
             names = [".".join(field) for field in fields]
             hint = "Each row needs its text in a field."
             table = Table(self._origin, names, lambda _: iter(()), hint, lone_text=False)
-        table = with_partitions(table, location, reading)
-        added = table.names[len(fields) :]
-        self._partitions = {name: partitions_of(location)[name] for name in added}
-        fields = fields + [(name,) for name in added]
         try:
-            texts = text_columns(table, reading)
-            self._kept = [fields[find_column(table, name, "keep")] for name in options.keep]
+            self._steps = [self._fields_for(step, fields, table) for step in self.options.steps]
+            fields, table = self._with_partitions(fields, table, self.options.reading())
+            self._kept = [fields[find_column(table, name, "keep")] for name in self.options.keep]
         except UserError as error:
             raise JobError(str(error)) from None
-        self._texts = [fields[at] for at in texts]
-        self._text_names = " and ".join(repr(table.names[at]) for at in texts)
-        if options.by_line and (len(self._texts) > 1 or self._texts[0][0] in self._partitions):
-            raise JobError(
+        self._texts = list(dict.fromkeys(field for step in self._steps for field in step.texts))
+        pairs = zip(self._steps, self.options.steps, strict=True)
+        self._rewritten = [found.texts[0] for found, step in pairs if step.by_line]
+        groups = dict.fromkeys(step.group for step in self._steps)
+        self._groups = [field for field in groups if field and field not in self._texts]
+
+    def _fields_for(self, step: StepColumns, fields: list[Field], table: Table) -> StepFields:
+        reading = self.options.reading(step)
+        fields, table = self._with_partitions(fields, table, reading)
+        places = text_columns(table, reading)
+        texts = [fields[at] for at in places]
+        names = " and ".join(repr(table.names[at]) for at in places)
+        if step.by_line and (len(texts) > 1 or texts[0][0] in self._partitions):
+            raise UserError(
                 f"{self._origin}: {option(by_line=True)} rewrites one field of the rows, but the "
-                f"text is in {self._text_names}. Name one with {option('text_column')}."
+                f"text is in {names}. Name one with {option('text_column')}."
             )
+        group = fields[find_column(table, step.by, "by")] if step.by else None
+        return StepFields(texts, names, group)
+
+    def _with_partitions(
+        self, fields: list[Field], table: Table, reading: ReadOptions
+    ) -> tuple[list[Field], Table]:
+        location = self.shard.source.location
+        table = with_partitions(table, location, reading)
+        added = table.names[len(fields) :]
+        self._partitions |= {name: partitions_of(location)[name] for name in added}
+        return fields + [(name,) for name in added], table
 
     def _check_free(self, first_lines: dict[str, int]) -> None:
         """Refuse a field that has a new one's name. Each comes with the first line that has it."""
@@ -196,5 +217,5 @@ class ShardCodec:
             if clash := self.options.clash([name], "field"):
                 raise JobError(f"{self._origin}, line {line}: {clash}")
 
-    def _batch(self, texts: pa.Array, lines: NDArray[np.int64]) -> Batch:
-        return Batch(texts, no_labels(len(texts)), self._origin, lines)
+    def _rows(self, cells: Mapping[Field, pa.Array], lines: NDArray[np.int64]) -> Rows:
+        return Rows(self.shard.name, self._origin, self._steps, lines, cells)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from numbers import Integral
 
-from fasttext_app.api.arguments import is_path, listed
+from fasttext_app.api.arguments import is_path
 from fasttext_app.api.model import Model, load
-from fasttext_app.errors import UserError, checked, option, require, wrong_type
+from fasttext_app.errors import UserError, checked, listed, option, require, wrong_type
 from fasttext_app.storage.downloads import model_on_disk
 from fasttext_app.storage.files import PathLike
 

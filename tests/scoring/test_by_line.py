@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fasttext_app import UserError
+from fasttext_app import ScoreCounts, UserError
 from fasttext_app.io.memory import read_memory
 from fasttext_app.scoring.lines import Lines
-from fasttext_app.scoring.record import ScoreCounts
 from tests.helpers import succeeds
 from tests.scoring.corpus import NAMES, read, write
 
@@ -89,7 +88,7 @@ def test_a_job_cannot_mix_modes(score, by_line):
 
 
 def test_what_cannot_be_filtered_is_refused(score, tmp_path, out):
-    with pytest.raises(UserError, match="Give `keep_above` or `keep_top`"):
+    with pytest.raises(UserError, match=r"Give `keep_above`, .* or `keep_top`"):
         score(by_line=True)
     with pytest.raises(UserError, match=r"'text' and 'meta\.url'\. Name one"):
         score(**OPTIONS | {"text_column": ["text", "meta.url"]})

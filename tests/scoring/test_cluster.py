@@ -1,3 +1,4 @@
+import json
 import os
 import pickle
 import re
@@ -15,9 +16,10 @@ from fasttext_app.cli.score import with_ray_address
 from fasttext_app.io.memory import read_memory
 from fasttext_app.model.loading import load_classifier
 from fasttext_app.scoring import cluster
-from fasttext_app.scoring.job import BatchScorer
+from fasttext_app.scoring.recipe import step_of
+from fasttext_app.scoring.scorer import BatchScorer
 from tests.helpers import FIXTURES, ROOT, python, run, succeeds
-from tests.scoring.corpus import NAMES, ROWS, TEXTS, contents, read, write
+from tests.scoring.corpus import NAMES, ROWS, TEXTS, contents, read, recipe_of, write
 
 HEAD = """
 import sys, ray
@@ -80,20 +82,28 @@ def test_a_workers_error_is_the_same_plain_message(ray_env, model_file, tmp_path
     )
 
 
-def test_a_ray_that_the_caller_started_is_used_and_left_running(ray_env, model_file, corpus):
+def test_a_ray_that_the_caller_started_is_used_and_left_running(
+    ray_env, score, model_file, corpus, tmp_path
+):
+    """It also shares out the first passes of a recipe."""
+    steps = json.loads(json.dumps(recipe_of(model_file), default=str))
+    job = {"recipe": steps, "inputs": str(corpus / "deep")}
+    counts = score(model=None, **job, out=tmp_path / "here", dropped=tmp_path / "dropped-here")
     code = f"""
 import ray, fasttext_app
 ray.init(include_dashboard=False)
-job = {str(model_file)!r}, {str(corpus / NAMES[0])!r}, "out"
+job = dict({job!r}, out="out", dropped="dropped")
 try:
-    fasttext_app.score(*job, ray="local")
+    fasttext_app.score(**job, ray="local")
     raise SystemExit("Another Ray was not refused.")
 except fasttext_app.UserError as error:
     assert "ray=True" in str(error)
-assert fasttext_app.score(*job, ray=True).kept == {len(ROWS)}
+assert fasttext_app.score(**job, ray=True).to_dict() == {counts.to_dict()!r}
 assert ray.is_initialized()
 """
-    python(code, env=ray_env, cwd=corpus.parent)
+    python(code, env=ray_env, cwd=tmp_path)
+    assert contents(tmp_path / "out") == contents(tmp_path / "here")
+    assert contents(tmp_path / "dropped") == contents(tmp_path / "dropped-here")
 
 
 def test_the_manuals_ray_udf(ray_env, model, model_file, tmp_path):
@@ -122,11 +132,10 @@ def test_a_worker_that_cannot_see_the_output_refuses(score, out, monkeypatch):
 def test_the_model_travels_without_its_file(name, tmp_path):
     path = Path(shutil.copy(FIXTURES / name, tmp_path))
     classifier, batch = load_classifier(path), next(read_memory(TEXTS))
-    scorer = BatchScorer(classifier, classifier.labels[-1:])
+    scorer = BatchScorer(classifier, step_of({"model": path, "label": classifier.labels[-1]}))
     path.unlink()
-    assert (
-        pickle.loads(pickle.dumps(scorer)).scores(batch, None)[:2] == scorer.scores(batch, None)[:2]
-    )
+    copy = pickle.loads(pickle.dumps(scorer))
+    assert copy.columns(copy.scores(batch, False)) == scorer.columns(scorer.scores(batch, False))
 
 
 @pytest.mark.parametrize("address", ["auto", "local", "head:6379", "[::1]:6379", "ray://head"])

@@ -1,12 +1,11 @@
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fasttext_app import UserError
+from fasttext_app import ScoreCounts, UserError
 from fasttext_app.scoring import run
-from fasttext_app.scoring.plan import Cutoff, check_part
-from fasttext_app.scoring.record import ScoreCounts
+from fasttext_app.scoring.limits import Cutoff, Limits
+from fasttext_app.scoring.plan import check_part
 from tests import helpers
 from tests.scoring.corpus import NAMES, ROWS, contents, write
 
@@ -30,13 +29,13 @@ def test_a_job_may_be_finished_in_other_parts_or_whole(score, out):
 
 def test_a_part_takes_the_threshold_of_one_that_overtook_it(score, out, monkeypatch):
     def overtaken(*_):
-        monkeypatch.setattr(run, "top_cutoff", lambda *_: Cutoff(0.0))
+        monkeypatch.setattr(run, "find_limits", lambda *_: [Limits({"": Cutoff(0.0)})])
         score(**TOP, part=(1, 2))
-        return Cutoff(1.0)
+        return [Limits({"": Cutoff(1.0)})]
 
-    monkeypatch.setattr(run, "top_cutoff", overtaken)
-    assert score(**TOP, part=(0, 2)).kept == 2 * (len(ROWS) - 1)
-    assert json.loads((out / ".score/job.json").read_text())["threshold"] == 0
+    monkeypatch.setattr(run, "find_limits", overtaken)
+    counts = score(**TOP, part=(0, 2))
+    assert counts.kept == 2 * (len(ROWS) - 1) and counts.steps[0].threshold == 0
 
 
 def test_a_part_clears_only_its_own_drafts(score, corpus, out):

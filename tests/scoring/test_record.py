@@ -9,7 +9,7 @@ import pytest
 import fasttext_app
 from fasttext_app import UserError
 from tests.helpers import FIXTURES
-from tests.scoring.corpus import NAMES, contents
+from tests.scoring.corpus import NAMES, contents, read
 
 MODEL = FIXTURES / "model-v1.safetensors"
 
@@ -45,6 +45,22 @@ def test_either_version_notices_an_emptied_shard(stored):
     (out / "a.jsonl").write_bytes(b"")
     assert finish()[0] == counts
     assert (out / "a.jsonl").read_bytes().count(b"\n") == written["a.jsonl"].count(b"\n") > 0
+
+
+def test_a_stored_recipe_carries_on(tmp_path):
+    """Row 12 is like row 10, but is over the cap."""
+    job = shutil.copytree(FIXTURES / "score-v3", tmp_path / "job")
+    for shard in job.glob("*/*.jsonl"):
+        os.utime(shard, ns=(0, 0))
+    folders = {"inputs": job / "in", "out": job / "out", "dropped": job / "dropped"}
+    counts = fasttext_app.score(recipe=FIXTURES / "score-v3/steps.toml", **folders)
+    assert [(step.kept, step.dropped) for step in counts.steps] == [(10, 2), (3, 7)]
+    assert (counts.steps[1].groups["delivery"].kept, counts.steps[0].groups["bug"].dropped) == (
+        2,
+        2,
+    )
+    assert [row["id"] for row in read(job / "out/b.jsonl")] == [10]
+    assert not (job / "out/a.jsonl").stat().st_mtime
 
 
 def damaged_copies(source):

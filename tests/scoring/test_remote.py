@@ -12,8 +12,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from fasttext_app import UserError
-from fasttext_app.scoring.record import ScoreCounts
+from fasttext_app import ScoreCounts, UserError
 from tests.scoring.corpus import NAMES, ROWS, contents
 
 URL = "vault://ann:hunter2@bucket"
@@ -55,6 +54,25 @@ def test_a_store_gives_what_a_disk_does(score, remote, store, model_file, out, g
     store.put_file(str(model_file), "/model")
     counts = remote(model=f"{URL}/model", inputs=[f"{URL}/{given}"], label="bug", keep_top=0.5)
     assert counts == score(label="bug", keep_top=0.5) and outputs(store) == contents(out)
+
+
+def test_a_recipe_on_a_store_gives_what_a_disk_does(
+    score, remote, store, model_file, out, tmp_path
+):
+    store.put_file(str(model_file), "/recipes/topics")
+    store.pipe_file("/recipes/least.csv", b"bug,0.9\n*,0.4")
+    store.pipe_file(
+        "/recipes/steps.toml",
+        b'[[step]]\nmodel = "topics"\nkeep_above = "least.csv"\nby = "label"\nat_most = 9',
+    )
+    options = {"model": None, "recipe": f"{URL}/recipes/steps.toml", "dropped": f"{URL}/dropped"}
+    remote(**options, part=(1, 2))
+    counts = remote(**options)
+    step = {"model": model_file, "keep_above": {"bug": 0.9, "*": 0.4}, "name": "topics"}
+    steps = [step | {"by": "label", "at_most": 9}]
+    assert score(model=None, recipe=steps, dropped=tmp_path / "d").to_dict() == counts.to_dict()
+    assert outputs(store) == contents(out) and counts.dropped
+    assert {name: store.cat_file(f"/dropped/{name}") for name in NAMES} == contents(tmp_path / "d")
 
 
 def test_a_job_on_a_store_carries_on_and_refuses_what_a_disk_would(remote, store):

@@ -1,5 +1,4 @@
 import json
-import pickle
 import shutil
 from dataclasses import replace
 
@@ -9,14 +8,11 @@ import pytest
 import zstandard
 
 import fasttext_app
-from fasttext_app import UserError
+from fasttext_app import ScoreCounts, UserError
 from fasttext_app.io import streams
 from fasttext_app.io.batch import MAX_TEXT_BYTES
-from fasttext_app.io.memory import read_memory
 from fasttext_app.model import file
-from fasttext_app.scoring import run
-from fasttext_app.scoring.job import BatchScorer
-from fasttext_app.scoring.record import ScoreCounts
+from fasttext_app.scoring import survey
 from tests.helpers import FIXTURES, TRAIN, examples_of, succeeds
 from tests.scoring.corpus import NAMES, ROWS, TEXTS, read, write
 
@@ -59,7 +55,7 @@ def test_a_shard_with_nothing_kept_is_still_valid(score, out):
 
 
 def test_the_top_share_comes_from_a_sample_of_whole_shards(score, corpus, model, monkeypatch):
-    monkeypatch.setattr(run, "SAMPLE_ROWS", 3000)
+    monkeypatch.setattr(survey, "SAMPLE_ROWS", 3000)
     texts = sorted(examples_of(TRAIN)[0], key=lambda text: model.probabilities(text)[0])
     write(corpus / "a.jsonl", [{"text": text} for text in texts for _ in range(100)])
     counts = score(inputs=[corpus / "a.jsonl"], label=model.labels[0], keep_top=0.25)
@@ -191,13 +187,11 @@ def test_a_damaged_record_gets_advice_that_works(score, out):
         score()
 
 
-def test_a_label_is_found_as_explain_finds_it(model):
+def test_a_label_is_found_as_explain_finds_it(score, model, tmp_path, out):
     labels = [*model.labels[:-1], "caf\xe9"]
-    scorer = BatchScorer(
-        replace(model._classifier, labels=labels, label_prefix="#"), ["#cafe\u0301"]
-    )
-    for each in (scorer, pickle.loads(pickle.dumps(scorer))):
-        assert each.scores(next(read_memory(["a"])), None).labels.to_pylist() == labels[-1:]
+    file.save(replace(model._classifier, labels=labels, label_prefix="#"), tmp_path / "model")
+    score(model=tmp_path / "model", label="#cafe\u0301")
+    assert read(out / NAMES[0])[0]["label"] == labels[-1]
 
 
 def test_a_shard_without_texts_is_not_scored_by_another_field(score, corpus):
@@ -226,7 +220,7 @@ def test_the_command_takes_several_labels_and_cleans(model_file, corpus, out):
     flags = ["--label", "delivery", "--label", "bug", "--clean", "links"]
     succeeds("score", model_file, corpus / "a.jsonl", "--out", out, *flags)
     assert {row["label"] for row in read(out / "a.jsonl") if row["text"]} == {"bug", "delivery"}
-    assert json.loads((out / ".score/job.json").read_text())["options"]["clean"] == ["links"]
+    assert json.loads((out / ".score/job.json").read_text())["steps"][0]["clean"] == ["links"]
 
 
 def test_a_row_gets_the_likeliest_of_the_named_labels(score, out, model):

@@ -18,6 +18,19 @@ from tools.docs import ROOT
 
 _HOSTILE = "anger", "annoyance", "disapproval", "disgust"
 _SHARDS = 4
+_STEPS = """[[step]]
+model = "lid.176.ftz"
+prefix = "lang_"
+keep_above = { en = 0.65, de = 0.9, fr = 0.8 }
+
+[[step]]
+model = "quality.safetensors"
+prefix = "quality_"
+label = "hq"
+keep_top = "50%"
+by = "lang_label"
+at_most = 150
+"""
 
 
 @dataclass(frozen=True)
@@ -84,6 +97,7 @@ class Inputs:
         for name, texts in (("edited.csv", edited), ("casual.csv", casual)):
             self._csv(name, ["text"], ([text] for text in texts))
         self._copy("models/lid.176.ftz")
+        (self.folder / "steps.toml").write_text(_STEPS)
         shutil.copy(self.data / "emobank/train.csv", self.folder / "rated.csv")
         shutil.copy(self.data / "emobank/test.csv", self.folder / "rated-test.csv")
 

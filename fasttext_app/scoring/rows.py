@@ -1,0 +1,107 @@
+"""What the steps of a job see of a batch of rows, whatever the shard's format."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fasttext_app.io.batch import Batch, no_labels
+from fasttext_app.io.table import Field
+from fasttext_app.native import arrow
+
+NO_GROUP = ""  # That of a row with no value, and of every row if a step has no `by`.
+
+
+class StepFields(NamedTuple):
+    """The fields of a shard that one step reads."""
+
+    texts: list[Field]
+    names: str  # Of the texts' fields, for a message.
+    group: Field | None
+
+
+@dataclass(frozen=True)
+class Rows:
+    shard: PurePath  # Its place under the output folder.
+    origin: str
+    fields: Sequence[StepFields]  # For each step.
+    lines: NDArray[np.int64]  # They rise.
+    cells: Mapping[Field, pa.LargeStringArray]  # Of every field that a step reads. None is null.
+    labels: Mapping[str, pa.Array] = field(default_factory=dict)  # Those of earlier steps.
+    # What `by_line` left of a field. It is null in a row that lost no line.
+    rewritten: Mapping[Field, pa.Array] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def batch(self, step: int) -> Batch:
+        """The texts that this step's model reads."""
+        parts = [self.cells[each] for each in self.fields[step].texts]
+        texts = pc.binary_join_element_wise(*parts, arrow.string(" ")) if parts[1:] else parts[0]
+        return Batch(texts, no_labels(len(self)), self.origin, self.lines)
+
+    def select(self, chosen: NDArray[np.bool_]) -> "Rows":
+        if chosen.all():
+            return self
+        mask = arrow.from_numpy(chosen)
+
+        def filtered(columns: Mapping[Any, pa.Array]) -> dict[Any, pa.Array]:
+            return {key: column.filter(mask) for key, column in columns.items()}
+
+        return replace(
+            self,
+            lines=self.lines[chosen],
+            cells=filtered(self.cells),
+            labels=filtered(self.labels),
+            rewritten=filtered(self.rewritten),
+        )
+
+    def with_texts(self, name: Field, texts: pa.Array) -> "Rows":
+        """The rows with this field rewritten, wherever `texts` is not null."""
+        cells = {**self.cells, name: pc.coalesce(texts, self.cells[name])}
+        rewritten = {**self.rewritten, name: pc.coalesce(texts, self.rewritten.get(name, texts))}
+        return replace(self, cells=cells, rewritten=rewritten)
+
+
+class Groups(NamedTuple):
+    names: list[str]
+    numbers: np.ndarray  # Each row's place in `names`.
+
+    @classmethod
+    def of(cls, values: pa.Array) -> "Groups":
+        encoded = pc.coalesce(values, arrow.string(NO_GROUP)).dictionary_encode()
+        return cls(encoded.dictionary.to_pylist(), arrow.to_numpy(encoded.indices))
+
+    @classmethod
+    def one(cls, rows: int) -> "Groups":
+        return cls([NO_GROUP], np.zeros(rows, np.int32))
+
+    def take(self, rows: np.ndarray) -> "Groups":
+        return Groups(self.names, self.numbers[rows])
+
+    def look_up(self, table: Mapping[str, Any], default: Any) -> np.ndarray:
+        """For each row, its group's entry."""
+        return np.array([table.get(name, default) for name in self.names] or [default])[
+            self.numbers
+        ]
+
+    def members(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each group that has rows, with their places."""
+        sizes = np.bincount(self.numbers, minlength=len(self.names))
+        order = np.argsort(self.numbers, kind="stable")
+        offsets = arrow.offsets_of(sizes)
+        for number in np.flatnonzero(sizes):
+            yield self.names[number], order[offsets[number] : offsets[number + 1]]
+
+
+class Output(NamedTuple):
+    """What to write of a batch. Each column has a cell for every row, written or not."""
+
+    written: NDArray[np.bool_]
+    columns: Mapping[str, pa.Array]  # The new ones: strings or doubles, with nulls.
+    texts: Mapping[Field, pa.Array]  # As `Rows.rewritten`.
