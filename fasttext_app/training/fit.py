@@ -10,7 +10,13 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.training.calibration.fit import Fit
 from fasttext_app.training.calibration.folds import Folds, plan_folds
-from fasttext_app.training.calibration.held_out import Assessor, HeldOut, Score, should_calibrate
+from fasttext_app.training.calibration.held_out import (
+    Assessor,
+    HeldOut,
+    Score,
+    inherits_calibration,
+    should_calibrate,
+)
 from fasttext_app.training.job import TrainingJob
 from fasttext_app.training.problem import Problem
 from fasttext_app.training.solvers import Solution, Solver, sgd
@@ -52,7 +58,9 @@ def fit(
     elif valid is not None:
         dataset, validation = split(dataset, valid, job)
     has_validation = validation is not None and len(validation.dataset) >= MIN_EXAMPLES
-    calibrates = should_calibrate(dataset, job, has_validation)
+    # A share is no more typical than the rest of the data, which may be a model's mistakes.
+    is_doubtful = isinstance(valid, float) and inherits_calibration(dataset, job)
+    calibrates = should_calibrate(dataset, job, has_validation and not is_doubtful)
     if calibrates and not has_validation and not folds and not job.teacher_labelled:
         folds = plan_folds(dataset, job)
 

@@ -15,7 +15,7 @@ from fasttext_app.evaluation.evaluate import evaluate
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES, figure
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.training.calibration.folds import plan_folds
-from fasttext_app.training.calibration.held_out import should_calibrate
+from fasttext_app.training.calibration.held_out import inherits_calibration, should_calibrate
 from fasttext_app.training.checkpoint import REFIT_FILE
 from fasttext_app.training.example_weights import typical_weight
 from fasttext_app.training.fit import Fitted, fit
@@ -62,7 +62,9 @@ def train_model(
     if not is_share and validation:
         dataset = joined(dataset, validation, job)
     model = fit(dataset, job.uncalibrated()).model
-    if calibration and should_calibrate(dataset, job, has_validation=False):
+    if calibration and (
+        inherits_calibration(dataset, job) or should_calibrate(dataset, job, has_validation=False)
+    ):
         return calibration.applied_to(model)
     return model
 

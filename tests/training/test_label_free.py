@@ -141,3 +141,13 @@ def test_many_rows_of_one_side_are_refused(own, problem, tmp_path):
 def test_a_stray_row_leaves_the_task_of_small_data_too(count, label_free, task):
     labels = [[] if at < label_free else [[*WORDS][at % 2]] for at in range(count)]
     assert fasttext_app.train(rows(count, 0)[0], labels).info()["task"] == task
+
+
+@pytest.mark.parametrize("refit", [False, True])
+def test_a_share_of_corrections_leaves_the_calibration(moderator, refit, tmp_path):
+    moderator.save(tmp_path / "old")
+    chance = random.Random(0)
+    alarms = [f"casino {''.join(chance.sample('bdghjqvwxyz', 7))}" for _ in range(80)]
+    model = fasttext_app.train(alarms, [[]] * 80, init=tmp_path / "old", valid=0.3, refit=refit)
+    assert model.info()["calibrated"]
+    assert model.predict("you idiot", precision=0.5).labels == ["rude"]

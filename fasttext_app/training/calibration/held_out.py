@@ -56,6 +56,12 @@ def should_calibrate(dataset: EncodedDataset, job: TrainingJob, has_validation: 
     return not obstacle
 
 
+def inherits_calibration(dataset: EncodedDataset, job: TrainingJob) -> bool:
+    """Whether the run continues a model whose calibration can be kept."""
+    settings = job.initializer.settings(job.settings, dataset)
+    return job.initializer.earlier_calibration(settings) is not None
+
+
 @dataclass(frozen=True)
 class Assessor:
     """Gathers what is needed to calibrate `model`, to score it, or both."""
