@@ -198,6 +198,8 @@ class Training(_Checked):
         None, *LOSSES, help="By default it suits the labels. regression learns a number."
     )
     """How scores are learned, and how they become probabilities or a number."""
+    solver: str | None = _choice(None, "sgd", help="How the weights are found.")
+    """`sgd` is stochastic gradient descent."""
     negatives: int = _number(5, 0, 10_000)
     """Under a loss that samples labels, how many others are drawn."""
     margin: bool | None = _choice(None, True, False)
@@ -242,8 +244,8 @@ class Training(_Checked):
 
     @classmethod
     def from_stored(cls, values: Mapping[str, Any]) -> "Training":
-        """Files written before `relevance` existed were trained without it."""
-        return cls(**{"relevance": False, **values})
+        """A file that was written before a setting existed was trained without it."""
+        return cls(**{"relevance": False, "solver": "sgd", **values})
 
 
 @dataclass(frozen=True)

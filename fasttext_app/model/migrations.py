@@ -59,6 +59,7 @@ def fingerprinted(description: Description) -> Description:
     for group in ("features", "training"):
         settings = description[group].items()
         kept[group] = {key: value for key, value in settings if value or key not in later_settings}
+    kept["training"].pop("solver", None)  # It says nothing that the weights do not.
     keys = {*kept, *kept["features"], *kept["training"]}
     has_later_loss = kept["training"]["loss"] in ("regression", "sampled")
     if has_later_loss or keys & {"task", *_SINCE_VERSION_4, *_SETTINGS_SINCE_VERSION_4}:

@@ -51,7 +51,7 @@ def suits_shortlist(settings: Training, label_count: int) -> bool:
 
 
 def for_data(config: Config, features: Features, stats: DatasetStats) -> Training:
-    settings = filled(config.training, loss=loss_for(config.training, stats))
+    settings = filled(config.training, loss=loss_for(config.training, stats), solver="sgd")
     loss = loss_named(settings.loss)
     label_count = len(stats.label_counts)
     enough = min(max(round(SAMPLED_VISITS / max(stats.examples, 1)), EPOCHS - 1), 2 * EPOCHS)

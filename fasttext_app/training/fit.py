@@ -78,7 +78,7 @@ def fit(
     # Solve.
     problem = Problem(dataset, student)
     del data, dataset  # The ids can then be freed as the solver weights them.
-    solution = SOLVERS["sgd"](problem, student, validation)
+    solution = SOLVERS[str(problem.settings.solver)](problem, student, validation)
 
     # Finalize.
     model = problem.finalized(solution.model)

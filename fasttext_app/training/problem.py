@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,16 +63,18 @@ class Problem:
         if has_many_labels and job.config.runtime.shortlist:
             self._shortlist_sample = dataset.sample(_SHORTLIST_SAMPLE).ids
 
-    def start(self) -> tuple[DataLoader, State]:
-        """This rank's weighted examples, and the first weights. A solver calls it once."""
+    @cached_property
+    def loader(self) -> DataLoader:
+        """This rank's weighted examples. A solver leaves them as they are."""
         job = self._job
         repeats = self.settings.epochs != 1
-        loader = make_loader(
-            self.dataset, self.collate, job.group, job.budget, job.threads, repeats
-        )
-        weights = job.initializer.weights(self.dataset, self.tfidf, self.settings)
+        return make_loader(self.dataset, self.collate, job.group, job.budget, job.threads, repeats)
+
+    def first_weights(self, settings: Training) -> State:
+        """New ones at each call. They suit `loader`, so get that first."""
+        weights = self._job.initializer.weights(self.dataset, self.tfidf, settings)
         self._scales.divide(weights)
-        return loader, self._vectors.extended(weights) if self._vectors else weights
+        return self._vectors.extended(weights) if self._vectors else weights
 
     def engine_settings(self, settings: Training) -> Training:
         if self._job.lacks(INIT_SCALES):

@@ -66,7 +66,7 @@ def test_a_streamed_epoch_has_each_held_example_once(prepared, from_folder):
     def epoch(number, seen=0, **settings):
         job = TrainingJob(Config.load(**settings))
         data = open_source([prepared if from_folder else TRAIN], ReadOptions())
-        loader = Problem(job.read(data), job).start()[0]
+        loader = Problem(job.read(data), job).loader
         assert isinstance(loader, StreamingLoader) == bool(settings)
         return [
             (*examples.bags[0].to_lists()[n], *examples.labels.to_lists()[n])
@@ -86,7 +86,7 @@ def test_ids_are_weighed_once_if_the_disk_has_room(monkeypatch, prepared, from_f
     dataset = job.read(open_source([prepared if from_folder else TRAIN], ReadOptions()))
     if disk == "small":
         monkeypatch.setattr("fasttext_app.training.loader._DISK_SHARE", 0)
-    loader, weighed = Problem(dataset, job).start()[0], []
+    loader, weighed = Problem(dataset, job).loader, []
     collate = loader._collate
     plain = StreamingLoader(loader._segments, collate, loader.buffer_size, 1)
     loader._collate = lambda batch: weighed.append(len(batch)) or collate(batch)

@@ -64,7 +64,7 @@ def test_an_epoch_gives_each_row_its_weight_and_can_be_resumed(memory):
     weights = heavy(8, 30)
     job = TrainingJob(Config.load(memory=memory))
     dataset = job.read(source_of(table(weights), None, ReadOptions(weight_column="w")))
-    loader = Problem(dataset, job).start()[0]
+    loader = Problem(dataset, job).loader
 
     def steps(seen):
         buffers = loader.buffers(1, seen, [0])

@@ -19,7 +19,7 @@ class Solver(Protocol):
     def __call__(
         self, problem: Problem, job: TrainingJob, validation: Validation | None
     ) -> Solution:
-        """Minimise the loss of `engines/interface.py` over the problem's examples.
+        """Find weights that fit the problem's examples.
 
         A solver that takes steps may use `validation` to choose when to stop.
         """

@@ -40,7 +40,8 @@ _MIN_MERGES_PER_EPOCH = 4
 def solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> Solution:
     """With `validation`, stop when its scores have stopped rising, and keep the best epoch."""
     group = job.group
-    loader, weights = problem.start()
+    loader = problem.loader
+    weights = problem.first_weights(problem.settings)
     work = example_work(
         problem.dataset.stats, problem.settings, weights.output.shape[1], problem.collate.added_rows
     )
@@ -199,6 +200,7 @@ def _record(
         "has_init": init_checksum is not None,
         "init_checksum": init_checksum,
     }
+    del fingerprint["solver"]  # These steps are the same, whichever others follow them.
     values = job.config.values()
     given = sorted(name for name in job.config.given if values[name] is not None)
     held_out = validation.held_out if validation else None
