@@ -56,6 +56,8 @@ def for_data(config: Config, features: Features, stats: DatasetStats) -> Trainin
     label_count = len(stats.label_counts)
     enough = min(max(round(SAMPLED_VISITS / max(stats.examples, 1)), EPOCHS - 1), 2 * EPOCHS)
     settings = filled(settings, epochs=enough if loss.batched else EPOCHS)
+    if settings.solver != "sgd" and label_count > loss.max_default_dim:
+        settings = filled(settings, dim=full_rank_dim(label_count))
     settings = filled(settings, dim=min(full_rank_dim(label_count), loss.max_default_dim))
     if loss.rates:
         return _at_rates(loss.rates, config.bags, features, settings, stats)

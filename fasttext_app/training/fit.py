@@ -19,10 +19,10 @@ from fasttext_app.training.calibration.held_out import (
 )
 from fasttext_app.training.job import TrainingJob
 from fasttext_app.training.problem import Problem
-from fasttext_app.training.solvers import Solution, Solver, sgd
+from fasttext_app.training.solvers import Solution, Solver, dual, sgd
 from fasttext_app.training.validation import Validation, split
 
-SOLVERS: dict[str, Solver] = {"sgd": sgd.solve}
+SOLVERS: dict[str, Solver] = {"sgd": sgd.solve, "dual": dual.solve}
 
 
 class Fitted(NamedTuple):

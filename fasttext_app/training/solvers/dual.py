@@ -1,0 +1,245 @@
+"""Dual coordinate descent, which converges to a linear SVM for each label or to ridge regression.
+
+For each output it minimises
+
+    sum over rows r of table[r]² / step[r]  +  (bias - its start)² / BIAS_STEP
+        + sum over examples i of weight[i] × (target[i] - score[i])² / PENALTY
+
+A label's target is -2 or 2, and a score beyond it has no loss. That is the squared hinge. A soft
+target lies between the two, and has a loss on both sides, as a regression's value does.
+
+The minimum is `table = step × bags.T @ duals`, with one dual for each example and output. A pass
+sets each example's duals to their best values, given all the others (Hsieh et al. 2008).
+"""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.config import Training, filled
+from fasttext_app.data.dataset import EncodedDataset
+from fasttext_app.engines.interface import Examples
+from fasttext_app.errors import UserError, option
+from fasttext_app.native.jit import In, Out, kernel
+from fasttext_app.native.linear import add_rows, add_to_rows, aligned_zeros
+from fasttext_app.native.simd import LANES
+from fasttext_app.native.threads import ordered_map
+from fasttext_app.ragged import Ragged, row_numbers, weights_of
+from fasttext_app.tasks.losses import loss_named
+from fasttext_app.training import defaults
+from fasttext_app.training.job import TrainingJob
+from fasttext_app.training.loader import InMemoryLoader
+from fasttext_app.training.problem import Problem
+from fasttext_app.training.solvers import Solution
+from fasttext_app.training.validation import Validation
+
+log = logging.getLogger(__name__)
+
+# These two are for steps that give the average example a squared length of 1.
+PENALTY = 0.125
+BIAS_STEP = 0.01
+MARGIN = 2.0
+TOLERANCE = 0.05  # It has converged when the gradient is this share of the first pass's.
+MAX_PASSES = 200
+_MAX_COLUMNS = 64  # Are solved together. A narrow table stays in the cache.
+
+
+class _Bags(NamedTuple):
+    rows: In[np.int32]
+    weights: In[np.float32]
+    offsets: In[np.int64]
+    steps: In[np.float32]  # For each table row.
+    lengths: In[np.float32]  # For each example, the sum of step × weight².
+    example_weights: In[np.float32]
+
+
+class _Columns(NamedTuple):
+    """The outputs that are solved together."""
+
+    table: Out[np.float32]  # Rows × columns.
+    bias: Out[np.float32]
+    duals: Out[np.float32]  # Examples × columns.
+    targets: In[np.float32]  # Examples × columns.
+    margin: float  # A target of this size has a loss on one side only.
+
+
+def obstacle(dataset: EncodedDataset, settings: Training, job: TrainingJob) -> str | None:
+    """Why this solver cannot train the job, as the end of a sentence."""
+    loss = loss_named(settings.loss)
+    runtime = job.config.runtime
+    if loss.sampler:
+        return f"scores every label, which the {loss.name} loss does not"
+    if settings.init != "zeros" or len(job.initializer.inherited_ids(dataset)):
+        return "starts from a table of zeros"
+    if job.settings.bags.ngram_dim:
+        return "trains one table, not two"
+    if (settings.dim or 0) < len(dataset.label_names):
+        return f"needs a {option('dim')} of at least the number of labels"
+    if runtime.steps or runtime.seconds:
+        return "runs until it converges, with no limit on steps or seconds"
+    if runtime.device == "cuda" or runtime.engine not in (None, "numba"):
+        return "runs on the CPU, with the numba engine"
+    if dataset.on_disk or job.group.size > 1:
+        return "needs all the data in the memory of one process"
+    return None
+
+
+def solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> Solution:
+    """The result does not depend on the number of threads."""
+    if reason := obstacle(problem.dataset, problem.settings, job):
+        raise UserError(f"The dual solver {reason}. Leave out {option('solver')}.")
+    has_margin = loss_named(problem.settings.loss).margin is not None
+    settings = defaults.for_engine(replace(problem.settings, margin=has_margin), "numba", 1)
+    assert isinstance(problem.loader, InMemoryLoader)
+    examples = problem.loader.examples
+    state = problem.first_weights(settings)
+    (table,) = state.tables
+    state.output[:] = np.eye(*state.output.shape)
+    bags = _weighted_bags(examples, problem.tfidf.idf, len(table))
+
+    def solve_columns(span: slice) -> int:
+        whole = table[:, span]
+        own = whole if whole.flags.c_contiguous else aligned_zeros(*whole.shape)
+        outputs = len(state.bias[span])
+        bias = np.pad(state.bias[span], (0, own.shape[1] - outputs))
+        targets = np.zeros((len(examples), own.shape[1]), np.float32)
+        targets[:, :outputs] = _targets(examples.labels, span.start, outputs, has_margin)
+        margin = MARGIN if has_margin else np.inf
+        duals = np.zeros(targets.size, np.float32)
+        passes = _converge(
+            bags, _Columns(own.reshape(-1), bias, duals, targets.reshape(-1), margin), settings
+        )
+        whole[:] = own
+        state.bias[span] = bias[:outputs]
+        return passes
+
+    spans = _column_spans(table.shape[1], len(state.bias))
+    threads = min(job.threads, len(spans))
+    passes = max(ordered_map(solve_columns, spans, threads))
+    if not job.quiet:
+        log.info(f"The dual solver took {passes} passes over {len(examples):,} examples.")
+    runtime = filled(job.config.runtime, device="cpu", engine="numba", threads=threads)
+    return Solution(problem.model(state, settings, in_place=True), runtime, passes)
+
+
+def _weighted_bags(examples: Examples, idf: NDArray[np.float32], row_count: int) -> _Bags:
+    """A row's step is 1 / idf², so a rare id counts as much as a common one, and no more.
+
+    SGD learns most from the rare ids. The two solvers then make different mistakes.
+    """
+    (bags,) = examples.bags
+    steps = np.ones(row_count, np.float32)
+    if len(idf):
+        steps[: len(idf)] = np.mean(idf**2) / idf**2
+    lengths = np.empty(len(bags), np.float32)
+    sums = np.zeros(row_count, np.float32)
+    _squared_lengths(bags.values, weights_of(bags), bags.offsets, steps, sums, lengths)
+    mean = np.float32(lengths.mean(dtype=np.float64) or 1)
+    weights = examples.weights
+    if examples.visits is not None:
+        weights = (weights * examples.visits).astype(np.float32)
+    return _Bags(bags.values, weights_of(bags), bags.offsets, steps / mean, lengths / mean, weights)
+
+
+def _targets(labels: Ragged, first: int, count: int, has_margin: bool) -> NDArray[np.float32]:
+    """Examples × the `count` outputs from `first` on."""
+    targets = np.zeros((len(labels), count), np.float32)
+    inside = (labels.values >= first) & (labels.values < first + count)
+    targets[row_numbers(labels)[inside], labels.values[inside] - first] = weights_of(labels)[inside]
+    return MARGIN * (2 * targets - 1) if has_margin else targets
+
+
+def _column_spans(width: int, outputs: int) -> list[slice]:
+    """Runs of about equal length, in whole vectors."""
+    count = -(-outputs // _MAX_COLUMNS)
+    size = LANES * -(-outputs // (count * LANES))
+    return [slice(first, min(first + size, width)) for first in range(0, outputs, size)]
+
+
+def _converge(bags: _Bags, columns: _Columns, settings: Training) -> int:
+    """Return the number of passes."""
+    random = np.random.default_rng([settings.seed, 1])
+    one_pass = partial(
+        _descend,
+        bags,
+        columns,
+        BIAS_STEP if settings.bias else 0.0,
+        np.empty(len(columns.bias), np.float32),
+        np.empty(np.diff(bags.offsets).max(), np.float32),
+    )
+    enough = TOLERANCE**2 * one_pass(random.permutation(len(bags.lengths)))
+    for passes in range(2, MAX_PASSES + 1):
+        if one_pass(random.permutation(len(bags.lengths))) <= enough:
+            return passes
+    return MAX_PASSES
+
+
+@kernel
+def _squared_lengths(
+    rows: In[np.int32],
+    weights: In[np.float32],
+    offsets: In[np.int64],
+    steps: In[np.float32],
+    sums: Out[np.float32],
+    lengths: Out[np.float32],
+) -> None:
+    """Two of a text's bags may have the same row. `sums` is zero before and after."""
+    for example in range(len(lengths)):
+        start, stop = np.uint64(offsets[example]), np.uint64(offsets[example + 1])
+        for i in range(start, stop):
+            sums[np.uint64(rows[i])] += weights[i]
+        total = 0.0
+        for i in range(start, stop):
+            row = np.uint64(rows[i])
+            total += steps[row] * sums[row] * sums[row]
+            sums[row] = 0
+        lengths[example] = total
+
+
+@kernel
+def _descend(
+    bags: _Bags,
+    columns: _Columns,
+    bias_step: float,
+    changes: Out[np.float32],
+    moves: Out[np.float32],
+    order: In[np.int64],
+) -> float:
+    """One pass. Return the squared length of the gradient that it met."""
+    width = len(columns.bias)
+    cells = columns.table.view(np.uint8)
+    squares = 0.0
+    for example in order:
+        start, stop = bags.offsets[example], bags.offsets[example + 1]
+        scores = changes
+        for j in range(width):
+            scores[j] = columns.bias[j]
+        add_rows(scores, 0, cells, False, width, bags.rows, bags.weights, start, stop)
+
+        weight = bags.example_weights[example]
+        curvature = np.float32(weight * (bags.lengths[example] + bias_step) + PENALTY)
+        duals = columns.duals[example * width : (example + 1) * width]
+        targets = columns.targets[example * width : (example + 1) * width]
+        moved = np.float32(0)
+        for j in range(width):
+            slope = weight * (targets[j] - scores[j]) - np.float32(PENALTY) * duals[j]
+            dual = duals[j] + slope / curvature
+            if abs(targets[j]) >= columns.margin and dual * targets[j] < 0:
+                dual = np.float32(0)
+            changes[j] = dual - duals[j]
+            duals[j] = dual
+            columns.bias[j] += np.float32(bias_step) * changes[j]
+            moved += changes[j] * changes[j]
+        if moved == 0:
+            continue
+
+        squares += moved * curvature
+        rows, weights = bags.rows[start:stop], bags.weights[start:stop]
+        for i in range(len(rows)):
+            moves[i] = weights[i] * bags.steps[np.uint64(rows[i])]
+        add_to_rows(columns.table, width, rows, moves, changes, 0)
+    return squares
