@@ -11,6 +11,7 @@ import pytest
 import fasttext_app
 from fasttext_app import UserError
 from fasttext_app.sklearn import FastTextClassifier
+from fasttext_app.tasks.targets import Labels
 from fasttext_app.teaching import cache, folders, teachers
 from tests.helpers import TEST, TRAIN, examples_of, python, run, succeeds
 
@@ -164,11 +165,11 @@ def test_names_alone_teach_and_say_that_the_accuracy_is_unknown(caplog):
 
 
 def test_validation_is_kept_from_the_teachers_head_and_the_pool(caplog, monkeypatch):
-    from fasttext_app.teaching import teach
+    from fasttext_app.teaching.labellers import HEADS, LinearHead
 
-    fitted, head = [], teach.LinearHead
-    monkeypatch.setattr(
-        teach, "LinearHead", lambda rows, *rest: fitted.append(rows) or head(rows, *rest)
+    fitted = []
+    monkeypatch.setitem(
+        HEADS, Labels, lambda rows, *rest: fitted.append(rows) or LinearHead(rows, *rest)
     )
     pool = [text.upper() for text in TEXTS] + examples_of(TEST)[0]
     with caplog.at_level(logging.INFO, "fasttext_app"):
