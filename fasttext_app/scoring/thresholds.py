@@ -4,11 +4,13 @@ import json
 import sys
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from numbers import Real
 from pathlib import PurePath
 from typing import Any
 
 from fasttext_app.errors import UserError, checked, option
+from fasttext_app.io.columns import LABEL_NAMES, is_usual
 from fasttext_app.io.formats import FORMATS
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.streams import read_text
@@ -37,7 +39,7 @@ def table_of(pairs: Iterable[tuple[Any, Any]], origin: str) -> dict[str, float]:
 
 
 def read_thresholds(path: PathLike) -> dict[str, float]:
-    """From TOML, a JSON object, or a CSV or TSV with two columns."""
+    """From TOML, a JSON object, or a CSV or TSV."""
     origin = shown(path)
     form = PurePath(origin).suffix.lower().removeprefix(".")
     if form in ("csv", "tsv"):
@@ -61,27 +63,45 @@ def read_thresholds(path: PathLike) -> dict[str, float]:
 
 
 def _rows(path: PathLike, form: str) -> Iterator[_Entry]:
-    """A first row with no digit in its second cell is a header."""
     file = one_file(path)
     with file.opened() as stream:
         table = FORMATS[form].read(stream, file.origin, ReadOptions(no_header=True))
-        if len(table.names) != 2:
-            raise UserError(
-                f"{file.origin} starts with a row of {len(table.names)} cells. Give each row a "
-                "label and then its threshold, with no title above them."
-            )
-        rows = [
-            (label.strip(), cell.strip(), f"{file.origin}, line {line}")
-            for chunk in table.read([0, 1])
-            for label, cell, line in zip(*chunk.columns, chunk.lines, strict=True)
-            if (label + cell).strip()
-        ]
-    has_header = rows and rows[0][1] and not any(map(str.isdigit, rows[0][1]))
-    for label, cell, where in rows[1:] if has_header else rows:
-        try:
-            yield label, float(cell.replace(",", ".")), where  # No probability has thousands.
-        except ValueError:
-            yield label, cell, where
+        rows = {
+            line: [cell.strip() for cell in cells]
+            for chunk in table.read(list(range(len(table.names))))
+            for line, *cells in zip(chunk.lines.tolist(), *chunk.columns, strict=True)
+            if "".join(cells).strip()
+        }
+    if not rows:
+        return
+    header, labels, thresholds = _layout(rows, file.origin)
+    for line, cells in rows.items():
+        value: str | float = cells[thresholds]
+        with suppress(ValueError):
+            value = float(cells[thresholds].replace(",", "."))  # No probability has thousands.
+        if line > header:
+            yield cells[labels], value, f"{file.origin}, line {line}"
+
+
+def _layout(rows: dict[int, list[str]], origin: str) -> tuple[int, int, int]:
+    """The header's line, or 0 if there is none, and the columns of the labels and the thresholds.
+
+    A header may name those columns. Otherwise there must be just the two, in that order.
+    """
+    used = [at for at, cells in enumerate(zip(*rows.values(), strict=True)) if any(cells)]
+    for line, cells in rows.items():
+        labels = [at for at in used if is_usual(cells[at], LABEL_NAMES)]
+        thresholds = [at for at in used if is_usual(cells[at], ["threshold"])]
+        if len(labels) == len(thresholds) == 1:
+            return line, labels[0], thresholds[0]
+    if len(used) != 2:
+        raise UserError(
+            f"{origin} does not have two columns. Give each row a label and then its threshold, "
+            "or call those columns label and threshold."
+        )
+    line, cells = next(iter(rows.items()))
+    is_header = cells[used[1]] and not any(map(str.isdigit, cells[used[1]]))
+    return line if is_header else 0, used[0], used[1]
 
 
 def _table(entries: Iterable[_Entry], origin: str) -> dict[str, float]:

@@ -112,6 +112,8 @@ def test_any_label_of_a_multi_label_model_may_reach_its_threshold(score, tmp_pat
         ("a.toml", "\ufeffbug = 0.9\r\n__label__delivery = 0.3"),
         ("a.json", '{"bug": 0.9, "delivery": 3e-1}'),
         ("a.csv", "Language;Threshold\r\nbug;0,9\r\n;\r\ndelivery;0,3\r\n"),
+        ("a.csv", "Cutoffs,,\nthreshold,note,label\n0.9,,bug\n0.3,low,delivery\n"),
+        ("a.csv", "name,,least,\nbug,,0.9,\ndelivery,,0.3,\n"),
         ("a.tsv", "bug\t0.9\ndelivery\t.3\n"),
     ],
 )
@@ -131,6 +133,7 @@ def test_thresholds_come_from_a_file(score, tmp_path, out, name, content):
         ("a.json", '{"bug": 0.5, "bug": 0.6}', "two thresholds"),
         ("a.json", '{"bug": 0.5, "__label__bug": 0.6}', "are one label"),
         ("a.json", '{"bugs": 0.5}', "no label 'bugs'"),
+        ("a.csv", "bug,0.5,0.6", "does not have two columns"),
         ("a.json", "[0.5]", "must hold one object"),
         ("a.toml", "[labels]\nbug = 0.5", "holds a table"),
         ("a.toml", "", "has no thresholds"),
