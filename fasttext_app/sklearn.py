@@ -106,6 +106,7 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
             self.classes_, indices = np.unique(column_or_1d(y), return_inverse=True)
             labels = [[f"#{index}"] for index in indices]
         names = getattr(y, "columns", self.classes_) if self.multilabel_ else self.classes_
+        settings["labels_as_written"] = True
         self._keep(_trained(texts, labels, sample_weight, settings), names)
         return self
 
@@ -254,8 +255,7 @@ def _trained(texts: list[str], labels: Any, sample_weight: Any, settings: Any) -
         raise UserError("X, y and sample_weight must have the same length.")
     table = pa.table({"text": pa.array(texts, from_pandas=True), "label": labels, "w": weights})
     weight_column = None if sample_weight is None else "w"
-    are_classes = settings.get("loss") != "regression"  # Values are still checked for strays.
-    return api.train(table, weight_column=weight_column, labels_as_written=are_classes, **settings)
+    return api.train(table, weight_column=weight_column, **settings)
 
 
 def _texts(X: Any) -> list[str]:
