@@ -46,7 +46,9 @@ def test_a_stored_folder_and_config_train():
 
 
 def test_a_stored_folder_of_soft_targets_teaches_its_probabilities():
-    model = fasttext_app.train(FIXTURES / "prepared-soft-v3", margin=False, epochs=100, lr=0.5)
+    # So few rows would have their probabilities shrunk by calibration.
+    settings = {"margin": False, "epochs": 100, "lr": 0.5, "calibrate": False}
+    model = fasttext_app.train(FIXTURES / "prepared-soft-v3", **settings)
     assert model.labels == ["delivery", "billing"]
     found = model.probabilities(["charged twice", "parcel late", "wrong address"])
     np.testing.assert_allclose(found[:, 0], [0.25, 1, 0.875], atol=0.04)
