@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fasttext_app.api import Compression, Model, Prediction, check, load, prepare, train, tune
+    from fasttext_app.api.labelling import suggest
     from fasttext_app.api.lookup import lookup
     from fasttext_app.api.score import score
     from fasttext_app.errors import UserError
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from fasttext_app.ragged import Ragged
     from fasttext_app.scoring.counts import ScoreCounts
     from fasttext_app.serving import serve
+    from fasttext_app.serving.label import label
     from fasttext_app.training.callbacks import Progress
     from fasttext_app.tuning.check import DataCheck
 
@@ -30,11 +32,13 @@ __all__ = [
     "UserError",
     "check",
     "compile_kernels",
+    "label",
     "load",
     "lookup",
     "prepare",
     "score",
     "serve",
+    "suggest",
     "train",
     "tune",
 ]
@@ -48,9 +52,11 @@ _HOMES = {
     "ScoreCounts": "scoring.counts",
     "UserError": "errors",
     "compile_kernels": "native.ahead",
+    "label": "serving.label",
     "lookup": "api.lookup",
     "score": "api.score",
     "serve": "serving",
+    "suggest": "api.labelling",
 }
 
 

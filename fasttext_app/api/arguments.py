@@ -2,10 +2,11 @@
 
 import io
 import os
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from fasttext_app.errors import ArgumentTypeError, UserError, checked
+from fasttext_app.errors import ArgumentTypeError, UserError, checked, option
 from fasttext_app.storage.files import InMemory, PathLike
 
 
@@ -15,6 +16,12 @@ def is_path(item: Any) -> TypeGuard[PathLike]:
 
 def path_of(argument: str, value: Any) -> Path:
     return Path(checked(argument, value, str | os.PathLike, "a path"))
+
+
+def count_of(argument: str, value: Any) -> int:
+    if checked(argument, value, Integral, "a whole number") < 1:
+        raise UserError(f"{option(argument)} must be 1 or more, not {value}.")
+    return int(value)
 
 
 def optional_path(argument: str, value: Any) -> Path | None:

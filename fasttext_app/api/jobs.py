@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from fasttext_app.api.arguments import is_path, optional_path, path_of
 from fasttext_app.api.inputs import Data, input_paths, source_of, texts_of, validation_or_share
 from fasttext_app.api.keywords import CheckKeywords, PrepareKeywords, TrainKeywords, TuneKeywords
+from fasttext_app.api.llm import LlmArguments
 from fasttext_app.api.model import Model, model_of
 from fasttext_app.api.teaching import LabelNames, TeacherArguments
 from fasttext_app.config import Config
@@ -44,6 +45,12 @@ def train(
     teacher: PathLike | None = None,
     unlabelled: Data | None = None,
     label_names: LabelNames | None = None,
+    llm: str | None = None,
+    llm_model: str | None = None,
+    llm_rows: int | None = None,
+    llm_key_env: str | None = None,
+    llm_out: PathLike | None = None,
+    instructions: PathLike | None = None,
     refit: bool = False,
     report: PathLike | None = None,
     init: Model | PathLike | None = None,
@@ -66,6 +73,13 @@ def train(
         unlabelled: Paths, a table or texts for the teacher to label.
         label_names: A file, a list, or a dictionary of labels and their descriptions. With these,
             or with a teacher that classifies, `data` may be left out. See `docs/teachers.md`.
+        llm: The address of an OpenAI-compatible chat server, to label some of `unlabelled`.
+            See `docs/labelling.md`.
+        llm_model: That server's name for the model.
+        llm_rows: The most texts to ask it about. By default 1,000.
+        llm_key_env: The name of the environment variable that holds its key.
+        llm_out: Save its answers in this file, to review.
+        instructions: A file with a rubric for it.
         refit: After validation, train again on all the data.
         report: Write an HTML page here about the validation data.
         init: A model to start from, or its path or URL.
@@ -89,13 +103,16 @@ def train(
         init = None
     start = model_of("init", init, verify=verify)
     teaching = TeacherArguments(teacher, unlabelled, label_names)
+    llm_out = optional_path("llm_out", llm_out)
+    instructions = optional_path("instructions", instructions)
+    asking = LlmArguments(llm, llm_model, llm_rows, llm_key_env, llm_out, instructions)
     inputs = input_paths(data, labels, keywords, valid) + teaching.paths()
     out = optional_path("out", out)
     report = optional_path("report", report)
     checkpoint = optional_path("checkpoint", checkpoint)
     log_dir = optional_path("log_dir", log_dir)
 
-    check_outputs([out, report], [*inputs, config, teacher])
+    check_outputs([out, report, llm_out], [*inputs, config, teacher, instructions])
     if start:
         start._check_output(report)  # A model may be trained further in place, as `out`.
     MODEL.check(out)
@@ -106,14 +123,14 @@ def train(
             f"{option('report')} and {option('refit')} need {option('valid')}: a file, or a share "
             "such as 0.1."
         )
-    if distributed and teacher:
-        raise UserError(
-            f"A teacher works in one process. Leave out {option('teacher')}, or torchrun."
-        )
+    if distributed and (teacher or llm):
+        named = option("teacher") if teacher else option("llm")
+        raise UserError(f"A teacher works in one process. Leave out {named}, or torchrun.")
+    asking.check(teaching, reports_on_share=bool(report) and isinstance(valid, Real))
 
     earlier = _Precedent.of_model(start._classifier) if start else _Precedent.of_data(data, labels)
     reading, chosen = earlier.options(keywords, config)
-    source = None if data is None and teacher else source_of(data, labels, reading)
+    source = None if data is None and (teacher or llm) else source_of(data, labels, reading)
     validation = validation_or_share(valid, reading)
     readers = readers_of(inputs) & earlier.readers
     job = TrainingJob(chosen, _observer(progress), readers=readers)
@@ -123,7 +140,7 @@ def train(
         warm_start = WarmStart(start._classifier, earlier.origin)
         job = replace(job, config=warm_start.configured(chosen), initializer=warm_start)
     with _started(job, checkpoint, log_dir, distributed) as job:
-        source, validation, job = teaching.applied(source, validation, job, reading)
+        source, validation, job = asking.applied(source, validation, job, reading, teaching)
         classifier = train_model(source, validation, job, report, refit)
         is_main_process = job.group.is_main_process
     model = Model(replace(classifier, readers=readers))

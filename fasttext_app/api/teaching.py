@@ -1,19 +1,20 @@
 """The arguments of `train` and `tune` that concern a teacher."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from fasttext_app.api.arguments import is_path, path_of
 from fasttext_app.api.inputs import Data, text_paths, texts_of
+from fasttext_app.config import Runtime
 from fasttext_app.errors import UserError, checked, listed, option
-from fasttext_app.io.batch import Batch
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.storage.files import PathLike
 
 if TYPE_CHECKING:
     from fasttext_app.data.sources import DataSource
+    from fasttext_app.teaching.teachers import Teacher
     from fasttext_app.training.job import TrainingJob
 
 LabelNames = PathLike | Sequence[str] | Mapping[Any, str]
@@ -46,21 +47,33 @@ class TeacherArguments:
             if self.unlabelled is not None or self.label_names is not None:
                 raise UserError(
                     f"{option('unlabelled')} and {option('label_names')} need {option('teacher')}, "
-                    "such as sentence-transformers/all-MiniLM-L6-v2."
+                    f"such as sentence-transformers/all-MiniLM-L6-v2, or {option('llm')}."
                 )
             assert data is not None
             return data, valid, job
         from fasttext_app.teaching.teach import with_teacher
-        from fasttext_app.teaching.teachers import open_teacher
 
-        name = os.fspath(checked("teacher", self.teacher, str | os.PathLike, "a name or a path"))
-        descriptions = self._descriptions(reading.encoding)
-        pool = self._pool(reading, has_data=data is not None)
-        teacher = open_teacher(name, job.config.runtime)
-        job = replace(job, teacher_name=name)
+        job = replace(job, teacher_name=self.name())
+        descriptions = self.descriptions(reading.encoding)
+        pool = None
+        if self.unlabelled is not None:
+            how = self.pool_reading(reading, has_data=data is not None)
+            pool = texts_of(self.unlabelled, how, "unlabelled")
+        teacher = self.opened(job.config.runtime)
+        assert teacher
         return with_teacher(data, valid, job, teacher, pool, descriptions)
 
-    def _descriptions(self, encoding: str) -> dict[str, str]:
+    def name(self) -> str:
+        return os.fspath(checked("teacher", self.teacher, str | os.PathLike, "a name or a path"))
+
+    def opened(self, runtime: Runtime) -> "Teacher | None":
+        if self.teacher is None:
+            return None
+        from fasttext_app.teaching.teachers import open_teacher
+
+        return open_teacher(self.name(), runtime)
+
+    def descriptions(self, encoding: str) -> dict[str, str]:
         from fasttext_app.io.label_names import described, read_label_names
 
         names = self.label_names
@@ -73,13 +86,11 @@ class TeacherArguments:
         given = listed("label_names", names, str, "a path, a list or a dictionary")
         return described([(each, "") for each in given], "label_names")
 
-    def _pool(self, reading: ReadOptions, has_data: bool) -> Iterator[Batch] | None:
-        if self.unlabelled is None:
-            return None
+    def pool_reading(self, reading: ReadOptions, has_data: bool) -> ReadOptions:
         reading = replace(reading, label_column=(), labels_file=None, weight_column=None)
         if has_data:  # The pool need not have the labelled rows' columns.
             columns = [column for column in reading.text_column if isinstance(column, str)]
             reading = replace(
                 reading, text_column=(), model_columns=columns or reading.model_columns
             )
-        return texts_of(self.unlabelled, reading, "unlabelled")
+        return reading

@@ -17,6 +17,7 @@ from fasttext_app.cli import (
     convert,
     groups,
     help,
+    label,
     options,
     score,
     train,
@@ -36,6 +37,7 @@ app = typer.Typer(
 )
 PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Train": (train.train, train.tune, train.check, train.prepare),
+    "Label": (label.suggest, label.label),
     "Understand": (understand.evaluate, understand.explain, understand.info),
     "Use": (use.predict, score.score, use.serve, use.embed, use.compile),
     "Convert": (convert.compress, convert.export, classic.classic),

@@ -100,6 +100,7 @@ TRAINING = {
     **_setting_flags("Running", "device", "engine", "threads", "seed"),
 }
 CHECKING = _setting_flags("Running", "threads", "seed")
+CHOOSING = _setting_flags("Running", "device", "threads", "seed")
 PREPARING = {
     "loss": _input_flag("regression stores each label as a number.", "NAME"),
     **FEATURES,

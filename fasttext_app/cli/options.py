@@ -187,6 +187,27 @@ Texts = Annotated[
         help="Files, folders, globs or URLs of texts. By default standard input.",
     ),
 ]
+OutputFile = Annotated[
+    Path | None, Option(metavar="FILE", help="Write here instead of to standard output.")
+]
+OutputFormat = Annotated[
+    str | None,
+    Option(
+        "--format",
+        metavar="FORMAT",
+        help="tsv, csv, jsonl or parquet. By default the extension of --out, or tsv.",
+    ),
+]
+Host = Annotated[str, Option(help="The address to listen on. 0.0.0.0 lets other machines in.")]
+Port = Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")]
+AllowHost = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME",
+        help="Also answer requests for this host name, such as a proxy's or *.example.com. "
+        "Repeatable.",
+    ),
+]
 
 
 def share(text: str) -> float:
@@ -194,8 +215,8 @@ def share(text: str) -> float:
     return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
 
 
-def required(inputs: list[str] | None, teacher: str | None) -> list[str] | None:
-    if not inputs and not teacher:
+def required(inputs: list[str] | None, *labellers: str | None) -> list[str] | None:
+    if not inputs and not any(labellers):
         raise BadParameter("Name the labelled data to train on.", param_hint="INPUT")
     return inputs or None
 

@@ -12,6 +12,8 @@ from typer import Argument, Option
 import fasttext_app
 from fasttext_app.cli import console, groups, options
 
+_LLM = "Language model"
+
 
 @groups.takes(reading=groups.WEIGHTED, settings=groups.FEATURES | groups.TRAINING | groups.LIMITS)
 def train(
@@ -42,6 +44,25 @@ def train(
     teacher: options.Teacher = None,
     unlabelled: options.Unlabelled = None,
     label_names: options.LabelNames = None,
+    llm: Annotated[
+        str | None,
+        options.setting(
+            "Have this OpenAI-compatible chat server label some of --unlabelled.", "URL", _LLM
+        ),
+    ] = None,
+    llm_model: Annotated[str | None, options.setting("Its model's name.", "NAME", _LLM)] = None,
+    llm_rows: Annotated[
+        int | None, options.setting("The most texts to ask about. Default 1,000.", "N", _LLM)
+    ] = None,
+    llm_key_env: Annotated[
+        str | None, options.setting("The environment variable that holds its key.", "NAME", _LLM)
+    ] = None,
+    llm_out: Annotated[
+        Path | None, options.setting("Save its answers here, to review.", "FILE", _LLM)
+    ] = None,
+    instructions: Annotated[
+        Path | None, options.setting("A rubric for it to follow.", "FILE", _LLM)
+    ] = None,
     config: options.ConfigFile = None,
     *,
     reading: groups.Values,
@@ -54,7 +75,7 @@ def train(
         console.be_quiet(logging.ERROR)
     with console.progress_bar() as progress:
         fasttext_app.train(
-            options.required(inputs, teacher),
+            options.required(inputs, teacher, llm),
             out=out,
             valid=options.validation(valid),
             refit=refit,
@@ -67,6 +88,12 @@ def train(
             teacher=teacher,
             unlabelled=unlabelled or None,
             label_names=label_names,
+            llm=llm,
+            llm_model=llm_model,
+            llm_rows=llm_rows,
+            llm_key_env=llm_key_env,
+            llm_out=llm_out,
+            instructions=instructions,
             config=config,
             progress=progress,
             **reading,

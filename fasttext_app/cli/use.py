@@ -25,17 +25,8 @@ def predict(
     label: Annotated[
         list[str] | None, Option(help="Choose only among these labels. Repeatable.")
     ] = None,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="Write here instead of to standard output.")
-    ] = None,
-    format: Annotated[
-        str | None,
-        Option(
-            "--format",
-            metavar="FORMAT",
-            help="tsv, csv, jsonl or parquet. By default the extension of --out, or tsv.",
-        ),
-    ] = None,
+    out: options.OutputFile = None,
+    format: options.OutputFormat = None,
     keep: Annotated[
         list[str] | None,
         Option(metavar="COLUMN", help="Copy this column to the output. Repeatable."),
@@ -69,18 +60,9 @@ def predict(
 
 def serve(
     model: options.ModelFile,
-    host: Annotated[
-        str, Option(help="The address to listen on. 0.0.0.0 lets other machines in.")
-    ] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
-    allow_host: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME",
-            help="Also answer requests for this host name, such as a proxy's or *.example.com. "
-            "Repeatable.",
-        ),
-    ] = None,
+    host: options.Host = "127.0.0.1",
+    port: options.Port = 8000,
+    allow_host: options.AllowHost = None,
     clean: options.Clean = None,
     threads: options.Threads = None,
     verify: options.Verify = True,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from numbers import Integral
+from typing import Any
 
 from fasttext_app.api.arguments import is_path
 from fasttext_app.api.model import Model, load
@@ -34,15 +35,9 @@ def serve(
     Example:
         >>> serve("model.safetensors", port=8080, ready=print)
     """
-    require("fastapi", "Serving", extra="serve")
-    require("uvicorn", "Serving", extra="serve")
+    allowed = checked_address(host, port, allow_host, ready)
     from fasttext_app.serving import server
 
-    checked("host", host, str, "a string")
-    if not 0 <= checked("port", port, Integral, "a whole number") <= 65535:
-        raise UserError(f"{option('port')} must be from 0 to 65535, not {port}.")
-    checked("ready", ready, Callable | None, "a function")
-    allowed = listed("allow_host", allow_host, str, "host names")
     if isinstance(model, Model):
         cleaners = listed("clean", clean, str, "names")
         copy = server.in_private_memory(Model(model._classifier.cleaning(cleaners)))
@@ -53,3 +48,14 @@ def serve(
     else:
         raise wrong_type("model", "a model, a path or a URL", model)
     server.run(copy, host, port, threads, ready or (lambda url: None), checksum, allowed)
+
+
+def checked_address(host: object, port: Any, allow_host: object, ready: object) -> list[str]:
+    """Check the arguments that every server takes, and its packages. Return the allowed hosts."""
+    require("fastapi", "Serving", extra="serve")
+    require("uvicorn", "Serving", extra="serve")
+    checked("host", host, str, "a string")
+    if not 0 <= checked("port", port, Integral, "a whole number") <= 65535:
+        raise UserError(f"{option('port')} must be from 0 to 65535, not {port}.")
+    checked("ready", ready, Callable | None, "a function")
+    return listed("allow_host", allow_host, str, "host names")

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import uvicorn
+from starlette.types import ASGIApp
 
 from fasttext_app.api import Model
 from fasttext_app.errors import UserError, option
@@ -36,33 +37,36 @@ def run(
     checksum: str | None = None,
     allowed_hosts: Sequence[str] = (),
 ) -> None:
-    """Call `ready` with the URL. Serve until SIGTERM or SIGINT, and finish open requests.
+    """On loopback, or with `allowed_hosts`, a request for any other host name is refused."""
+    with listen(host, port) as listener, ThreadPoolExecutor(thread_count(threads)) as pool:
+        app: ASGIApp = create_app(model, pool, checksum)
+        if allowed_hosts or ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+            app = HostCheck(app, host, allowed_hosts)
+        run_app(app, listener, ready)
 
-    On loopback, or with `allowed_hosts`, a request for any other host name is refused.
-    """
+
+def run_app(app: ASGIApp, listener: socket.socket, ready: Callable[[str], None]) -> None:
+    """Call `ready` with the URL. Serve until SIGTERM or SIGINT, and finish open requests."""
     logging.getLogger("uvicorn.error").addFilter(_is_not_a_cancellation)
     _allow_open_files(4 * MAX_CONNECTIONS)  # A burst is accepted before any is closed.
-    with _listen(host, port) as listener, ThreadPoolExecutor(thread_count(threads)) as pool:
-        app = create_app(model, pool, checksum)
-        is_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-        config = uvicorn.Config(
-            HostCheck(app, host, allowed_hosts) if is_loopback or allowed_hosts else app,
-            loop="asyncio",  # uvloop would bypass `Connection`'s count of the bytes received.
-            http=Connection,
-            ws="none",
-            lifespan="off",
-            access_log=False,
-            log_level="warning",
-            timeout_graceful_shutdown=GRACE_SECONDS,
-        )
-        gc.freeze()  # Or each full collection would stop all requests to visit the libraries.
-        ready(_url(listener))
-        interval = sys.getswitchinterval()
-        sys.setswitchinterval(_SWITCH_SECONDS)
-        try:
-            uvicorn.Server(config).run([listener])
-        finally:
-            sys.setswitchinterval(interval)
+    config = uvicorn.Config(
+        app,
+        loop="asyncio",  # uvloop would bypass `Connection`'s count of the bytes received.
+        http=Connection,
+        ws="none",
+        lifespan="off",
+        access_log=False,
+        log_level="warning",
+        timeout_graceful_shutdown=GRACE_SECONDS,
+    )
+    gc.freeze()  # Or each full collection would stop all requests to visit the libraries.
+    ready(_url(listener))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        uvicorn.Server(config).run([listener])
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def snapshot(path: Path, load: Callable[[Path], Model]) -> tuple[Model, str]:
@@ -110,7 +114,7 @@ def _allow_open_files(count: int) -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address, family=family)

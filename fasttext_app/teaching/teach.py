@@ -69,7 +69,8 @@ class Distillation:
             sample = _sample(valid, MAX_SCORED_EXAMPLES, job.config.training.seed)
             scores = labeller.teacher_scores(_texts(sample), self._outputs(_texts(sample), job))
             score = figure(_score_of(scores, sample, labeller))
-            log.info(f"The teacher's validation {labeller.task.metrics[None].name} is {score}.")
+            name = job.score_name(labeller.task.metrics[None].name)
+            log.info(f"The teacher's validation {name} is {score}.")
         if not self.pool:
             return Replay(examples), student
         advance = teacher_progress(job.progress, self.pool.size_of(self.pool_samples))
@@ -128,8 +129,8 @@ def with_teacher(
     task = task_of_loss(job.config.training.loss)
     task.check_teacher(len(teacher.labels), data is not None, bool(names))
     _check(data, valid, teacher, unlabelled is not None, names)
-    rows = _kept(data)
-    held = None if isinstance(valid, float) else _kept(valid)
+    rows = kept(data)
+    held = None if isinstance(valid, float) else kept(valid)
     valid = held or valid
     excluded = np.concatenate([_keys(rows), _keys(held)])
     pool = Pool(unlabelled, excluded, job.config.training.seed) if unlabelled else None
@@ -151,7 +152,8 @@ def with_teacher(
     return examples, valid, replace(student, teacher_labelled=pool is not None)
 
 
-def _kept(data: DataSource | None) -> Replay | None:
+def kept(data: DataSource | None) -> Replay | None:
+    """The data, so that its texts can be read again."""
     if isinstance(data, PreparedFolder):
         raise UserError(
             f"{data.path} is a prepared folder, which holds no text for the teacher to read. "

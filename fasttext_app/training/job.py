@@ -56,6 +56,7 @@ class TrainingJob:
     readers: Readers = EVERYONE  # Who may read what the run writes.
     last_epoch: int | None = None  # End there, with the learning rates of the whole schedule.
     quiet: bool = False
+    validates_on_model_labels: bool = False  # The held-out rows have a language model's labels.
 
     @property
     def threads(self) -> int:
@@ -80,6 +81,14 @@ class TrainingJob:
     def settings(self) -> Config:
         """`config`, with what a resumed run's defaults chose."""
         return self.saved.restore_settings(self.config) if self.saved else self.config
+
+    def score_name(self, metric: str) -> str:
+        """What a message calls a score on the held-out rows."""
+        return (
+            f"agreement with the language model ({metric})"
+            if self.validates_on_model_labels
+            else metric
+        )
 
     def lacks(self, step: str) -> bool:
         """Whether it resumes a run that began before training had this step."""

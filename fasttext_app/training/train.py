@@ -81,7 +81,7 @@ def fit_with_teacher_if_better(
         return student, job
     metric = plain.model.task.metric(plain.model.training)
     log.info(
-        f"{metric.name} on {student.score.examples:,} held-out rows: "
+        f"{job.score_name(metric.name)} on {student.score.examples:,} held-out rows: "
         f"without the teacher {figure(abs(plain.score.value))}, "
         f"the student {figure(abs(student.score.value))}."
     )

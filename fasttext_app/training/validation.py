@@ -36,7 +36,7 @@ class Validation:
         if not job.quiet:
             if epoch == 1:
                 log_warnings(scores)
-            log.info(f"Epoch {epoch}: validation {scores.summary()}.")
+            log.info(f"Epoch {epoch}: validation {job.score_name(scores.summary())}.")
         if job.tensorboard:
             job.tensorboard.add({f"valid/{key}": value for key, value in scores.curves().items()})
         return model.task.metric(model.training).score(scores)
