@@ -25,6 +25,7 @@ nav:
   - Start: index.md
   - Tutorial: tutorial.md
   - Guides:
+      - labelling.md
       - guides/tickets.md
       - guides/moderation.md
       - guides/languages.md

@@ -8,7 +8,7 @@ from typing import Any
 from typer.core import TyperGroup
 
 PROGRAM = "fasttext-app"
-_SECTIONS = ("Input", "Teacher", "Model", "Features", "Running", "Other options")
+_SECTIONS = ("Input", "Teacher", "Language model", "Model", "Features", "Running", "Other options")
 _MAX_TERM = 26  # A longer flag has its description on the next line.
 
 Rows = list[tuple[str, str]]
@@ -19,6 +19,8 @@ COMMON_FLAGS = {
     "tune": "--out --seconds --valid --text-column --label-column",
     "check": "--test --top --text-column --label-column --json",
     "prepare": "--out --like --config",
+    "suggest": "--labelled --count --out --teacher --label-names",
+    "label": "--out --label-names --teacher --port",
     "evaluate": "--report --against --k --threshold --json",
     "explain": "--text --label --top --json",
     "info": "--json",
@@ -44,6 +46,11 @@ EXAMPLES = {
         "prepare tickets.csv --out records/train",
         "prepare test.csv --like records/train --out records/test",
     ],
+    "suggest": [
+        "suggest pool.csv --count 100 --out first.csv",
+        "suggest pool.csv --labelled first.csv --count 50 --out second.csv",
+    ],
+    "label": ["label pool.csv --out labels.csv --label-names names.txt"],
     "evaluate": [
         "evaluate model.safetensors test.csv --report report.html",
         "evaluate model.safetensors test.csv --against old.safetensors",

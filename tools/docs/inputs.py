@@ -139,6 +139,7 @@ class Inputs:
 
 WRITERS: dict[str, Callable[[Inputs], None]] = {
     "docs/tutorial.md": Inputs.tutorial,
+    "docs/labelling.md": Inputs.tickets,
     "docs/guides/tickets.md": Inputs.tickets,
     "docs/guides/moderation.md": Inputs.moderation,
     "docs/guides/languages.md": Inputs.languages,
