@@ -62,7 +62,8 @@ def test_a_wheel_has_every_module_and_data_file(wheels, package):
     found = (path for path in wheels[package].glob("fasttext_app/**/*") if path.is_file())
     packed = {path.relative_to(wheels[package]).as_posix() for path in found}
     files = [path.relative_to(ROOT) for path in ROOT.glob("fasttext_app/**/*") if path.is_file()]
-    assert packed == {path.as_posix() for path in files if "__pycache__" not in path.parts}
+    recipes = {f"fasttext_app/recipes/{path.name}" for path in ROOT.glob("configs/*.toml")}
+    assert packed == recipes | {p.as_posix() for p in files if "__pycache__" not in p.parts}
 
 
 def test_processes_that_start_together_fill_one_cache(model_file, tmp_path):

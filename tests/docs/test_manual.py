@@ -47,7 +47,7 @@ def test_the_commands_that_are_not_run_parse():
 def test_every_flag_that_the_manual_names_exists():
     parameters = [each for command in COMMANDS.values() for each in command.params]
     known = {flag for each in parameters for flag in each.opts + each.secondary_opts}
-    known |= {"--help", "--version", "--nnodes"}  # The last is torchrun's.
+    known |= {"--help", "--version", "--nnodes", "--chown"}  # The last two are others'.
     for name, page in TEXTS.items():
         if name != "docs/benchmarks.md":  # It has its own program.
             assert set(re.findall(r"`(--[a-z-]+)", page)) <= known, name

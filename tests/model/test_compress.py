@@ -112,7 +112,7 @@ def test_heavy_damage_is_refused_unless_it_is_accepted(model, valid):
 
 
 def test_the_estimate_and_the_precision_hold_on_real_texts(tmp_path):
-    train, test = (unpacked(f"banking77/{name}.txt.xz", tmp_path) for name in ("train", "test"))
+    train, test = (unpacked(f"banking77/{name}.txt", tmp_path) for name in ("train", "test"))
     model = fasttext_app.train(train, threads=1)
     with pytest.raises(UserError, match="would lose"):
         model.compress("20KB")

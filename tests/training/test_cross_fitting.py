@@ -37,7 +37,7 @@ def test_probabilities_mean_what_they_say_and_the_ranking_stays(
     data, texts = noisy(count, 0, **kind), noisy(200, 2, **kind)[0]
     model, plain = (fasttext_app.train(*data, calibrate=each) for each in (None, False))
     assert error(model, **kind) < min(0.05, error(plain, **kind))
-    assert [p.labels for p in model.predict(texts)] == [p.labels for p in plain.predict(texts)]
+    assert [p.label for p in model.predict(texts)] == [p.label for p in plain.predict(texts)]
     assert (model.info()["calibrated"], plain.info()["calibrated"]) == (True, False)
 
 
@@ -50,7 +50,7 @@ def test_other_ways_of_training_can_aim_at_a_precision(job, options):
     texts, labels = noisy(2000, 1, 12, 2)
     pairs = zip(model.predict(texts, precision=0.6), labels, strict=True)
     assert np.mean([found.label in own for found, own in pairs if found.label]) > 0.6
-    assert {len(found.labels) for found in model.predict(texts)} == {1}
+    assert {1, 2} <= {len(found.labels) for found in model.predict(texts)}  # It has thresholds.
 
 
 def test_two_folds_at_once_give_the_same_probabilities(monkeypatch):

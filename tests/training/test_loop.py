@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fasttext_app
-from fasttext_app import UserError
+from fasttext_app import Ragged, UserError
+from fasttext_app.engines.interface import Examples
 from fasttext_app.training.checkpoint import Position, TrainerState
 from fasttext_app.training.distributed import Merger, ProcessGroup
 from fasttext_app.training.loader import InMemoryLoader, buffers_between
@@ -29,9 +30,14 @@ class Queueing:
         return 1.0
 
 
+def loader_of(count):
+    labels = Ragged(np.zeros(count, np.int32), np.arange(count + 1))
+    return InMemoryLoader(Examples((), labels, np.ones(count, np.float32)))
+
+
 def run(schedule, at):
     engine = Queueing()
-    buffers = buffers_between(InMemoryLoader(range(schedule.epoch)), at.done, schedule.total, [3])
+    buffers = buffers_between(loader_of(schedule.epoch), at.done, schedule.total, [3])
     loop = TrainingLoop(engine, buffers, schedule, lambda progress: None)
     while at.done < schedule.total:
         loop.train_round(at)
@@ -50,7 +56,7 @@ def test_a_merge_that_is_not_due_still_ends_each_epoch_and_the_run():
         lambda: state.at.done == 4, lambda: merged.append(state.at.done)
     )
     engine.state = lambda: None
-    buffers = buffers_between(InMemoryLoader(range(10)), 0, 25, [3])
+    buffers = buffers_between(loader_of(10), 0, 25, [3])
     loop = TrainingLoop(engine, buffers, Schedule(10, 25, math.inf, 1.0, 2, 2), lambda _: None)
     loop.run(state, group, None, None, 1, None)
     assert merged == [4, 10, 20, 25]
@@ -60,7 +66,7 @@ def test_other_ranks_copy_no_weights_to_validate_and_end_with_the_best():
     state, group, engine = TrainerState(None), ProcessGroup(), Queueing()
     group.rank, group.broadcast = 1, lambda make: "rank 0's best"
     engine.state = lambda: engine.events.append("copy")
-    buffers = buffers_between(InMemoryLoader(range(10)), 0, 30, [3])
+    buffers = buffers_between(loader_of(10), 0, 30, [3])
     loop = TrainingLoop(engine, buffers, Schedule(10, 30, math.inf, 1.0, 10, 10), lambda _: None)
     loop.run(state, group, None, lambda epoch: -abs(epoch - 2), 5, None)
     assert engine.events.index("copy") == len(engine.events) - 1

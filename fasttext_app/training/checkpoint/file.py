@@ -118,10 +118,10 @@ def read_record(path: Path) -> RunRecord | None:
             held_out = _numbers(HoldOut, rows, keys)
         record = RunRecord(
             fingerprint=dict(description["fingerprint"]),
-            given=list(description["given"]),
+            given=list(map(str, description["given"])),
             row_ids=arrays["row_ids"].astype(np.int32).ravel(),
             held_out=held_out,
-            lacks=frozenset(description["lacks"]),
+            lacks=frozenset(map(str, description["lacks"])),
         )
         return with_rules_of(description["version"], record, arrays)
 
