@@ -102,7 +102,7 @@ def test_a_run_of_combining_marks_never_reaches_pythons_normalisation(model, mon
         return usual(form, text)
 
     monkeypatch.setattr(unicodedata, "normalize", normalize)
-    assert model.predict(marks).labels and len(model.explain(marks).tokens) == 1
+    assert model.predict(marks, k=1).labels and len(model.explain(marks).tokens) == 1
     assert marks in fasttext_app.train([marks, "b"], [marks, "other"]).labels
 
 

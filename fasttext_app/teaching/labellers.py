@@ -17,6 +17,7 @@ from fasttext_app.tasks.classification import SINGLE_LABEL
 from fasttext_app.tasks.targets import Labels, Values
 from fasttext_app.tasks.task import Task
 from fasttext_app.teaching.teachers import Floats
+from fasttext_app.training.example_weights import in_copies
 from fasttext_app.training.fit import fit, fit_fold
 from fasttext_app.training.job import TrainingJob
 
@@ -64,8 +65,8 @@ class LinearHead(Labeller):
         self._scale, self._shift = dataset.stats.targets.scale_and_shift()
         self._vectors, keys = self._inputs(outputs), dataset_keys(dataset)
         self._targets = np.concatenate([self._dense(batch.targets) for batch in dataset.batches()])
-        weights = np.concatenate([batch.weights() for batch in dataset.batches()])
-        self._weights = (weights / weights.mean())[:, None]
+        weights = [batch.weights() for batch in in_copies(dataset).batches()]
+        self._weights = np.concatenate(weights)[:, None]
 
         held_rows, scores = [], []
         for fold in folds(dataset, config.training.seed):

@@ -153,13 +153,19 @@ def with_teacher(
 
 
 def kept(data: DataSource | None) -> Replay | None:
-    """The data, so that its texts can be read again."""
+    """The rows, to be read many times. Those that weigh nothing teach nothing."""
     if isinstance(data, PreparedFolder):
         raise UserError(
             f"{data.path} is a prepared folder, which holds no text for the teacher to read. "
             "Give the raw data."
         )
-    return None if data is None else Replay(data)
+    if data is None:
+        return None
+    weighty = (b if b.weights is None else b.select(b.weights > 0) for b in data)
+    rows = Replay(filter(len, weighty))
+    if not any(map(len, rows)):
+        raise UserError(f"Every example has a weight of 0. Check {option('weight_column')}.")
+    return rows
 
 
 def _classes(rows: Texts) -> int:
@@ -251,16 +257,16 @@ def _with_usual_margin(job: TrainingJob, labeller: Labeller) -> TrainingJob:
 
 
 def _joined(rows: Iterator[Batch], pool: Iterator[Batch]) -> Iterator[Batch]:
-    """Every batch gets probabilities. If the rows have weights, a pool text gets their mean."""
-    total, count, weighted = 0.0, 0, False
+    """Every batch gets probabilities. If the rows have weights, a pool text gets their median."""
+    weights = []
     for batch in rows:
         if batch.weights is not None:
-            total, count, weighted = total + batch.weights.sum(), count + len(batch), True
+            weights.append(batch.weights)
         hard = np.ones(len(batch.labels.flatten()), np.float32)
         yield batch if batch.probabilities is not None else replace(batch, probabilities=hard)
+    median = np.median(np.concatenate(weights)) if weights else None
     for batch in pool:
-        weights = np.full(len(batch), total / count, np.float32) if weighted else None
-        yield replace(batch, weights=weights)
+        yield batch if median is None else replace(batch, weights=np.full(len(batch), median))
 
 
 def _sample(batches: Texts, count: int, seed: int) -> list[Batch]:

@@ -62,6 +62,7 @@ _FEW_CORRECTIONS = 100  # The mistakes that any model can learn with no other ro
 _CORRECTIONS_SHARE = 0.05  # A larger model can learn this share of its earlier texts.
 _ONE_SIDED_SHARE = 0.01  # The same, for rows that all have a label or all have none.
 _ABSENT = 0.02  # A kind of row is absent if it has under this part of its earlier share.
+_MOSTLY_NEW = 0.1  # If the model has seen under this share of as many rows, it cannot know most.
 _FEW_TO_CALIBRATE = 0.25  # As a share of the examples that the model was calibrated on.
 _UNUSUAL = 3  # An accuracy this many standard errors above the model's usual one is no accident.
 _SEEN_GAIN = 0.4  # On rows that it has seen, a model avoids at least this share of its errors.
@@ -266,6 +267,8 @@ class WarmStart(Initializer):
 
     def calibration_obstacle(self, dataset: EncodedDataset) -> str | None:
         """A model that was trained on these rows does better on them than it usually does."""
+        if 0 < self._earlier_texts() <= _MOSTLY_NEW * len(dataset):
+            return None
         counts = dataset.stats.label_counts
         earlier = (self.label_counts(dataset.stats) - counts).clip(1)
         if earlier[counts > 0].sum() <= earlier.sum() / 2:

@@ -102,7 +102,7 @@ def test_balanced_class_weights_follow_the_probabilities():
     rows = [{"a": 1}, {"a": 1}, {"a": 0.25, "b": 0.75}, {"a": 0, "b": 0}]
     dataset = dataset_of(batch_of(list("wxyz"), rows))
     settings = replace(CONFIG.training, loss="softmax", class_weights="balanced")
-    tfidf = type("Unchanged", (), {"transform": staticmethod(lambda ids: (ids,))})
+    tfidf = type("Unchanged", (), {"transform": staticmethod(lambda ids: (ids,)), "stride": 3})
     weights = Collator(tfidf, dataset.stats, settings)(next(dataset.batches())).weights
     assert weights == pytest.approx([2 / 3, 2 / 3, 0.25 * 2 / 3 + 0.75 * 2, 1])
 
