@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -119,13 +120,15 @@ def test_the_manuals_ray_udf(ray_env, model, model_file, tmp_path):
 
 
 def test_a_worker_that_cannot_see_the_output_refuses(score, out, monkeypatch):
-    def elsewhere(job, shards, *_):
+    def elsewhere(self, work, shards, limit, shared):
         shutil.rmtree(out)
-        yield cluster._check_shared(job, shards[0])
+        yield cluster._check_shared(shared)
 
-    monkeypatch.setattr(cluster.ScoringJob, "score_each", elsewhere)
+    monkeypatch.setattr(cluster.RayCluster, "connected", lambda self: nullcontext())
+    monkeypatch.setattr(cluster.RayCluster, "map", elsewhere)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
     with pytest.raises(UserError, match=r"cannot see .*job\.json.*same path"):
-        score()
+        score(ray=True)
 
 
 @pytest.mark.parametrize("name", ["model-v1.safetensors", "compressed-v3.safetensors"])
