@@ -198,9 +198,12 @@ class Training(_Checked):
         None, *LOSSES, help="By default it suits the labels. regression learns a number."
     )
     """How scores are learned, and how they become probabilities or a number."""
-    solver: str | None = _choice(None, "sgd", "dual", help="How the weights are found.")
+    solver: str | None = _choice(
+        None, "sgd", "dual", "blend", help="By default, a blend of both for small data."
+    )
     """`sgd` is stochastic gradient descent. `dual` converges to a linear SVM, or to ridge
-    regression, and has no use for epochs or a learning rate."""
+    regression, and has no use for epochs or a learning rate. `blend` runs both, and weights them by
+    their scores on held-out rows."""
     negatives: int = _number(5, 0, 10_000)
     """Under a loss that samples labels, how many others are drawn."""
     margin: bool | None = _choice(None, True, False)

@@ -67,7 +67,7 @@ class _ModelKeywords(PrepareKeywords, total=False):
     ngram_dim: int | None
     ngram_combiner: Combiner
     dim: int | Auto
-    solver: Literal["sgd", "dual"] | Auto
+    solver: Literal["sgd", "dual", "blend"] | Auto
     negatives: int | None
     margin: bool | Auto
     relevance: bool | Auto

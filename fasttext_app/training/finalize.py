@@ -25,40 +25,54 @@ _LARGEST_SCORE = 1e30  # A sum of larger ones could overflow 32 bits.
 
 
 def finalize(
-    model: Classifier,
+    models: list[Classifier],
     frequencies: NDArray[np.int64],
     stats: DatasetStats,
     inherited: int,
     threads: int,
-) -> Classifier:
-    """Tables with too many rows keep those that move scores most."""
-    settings, tfidf, tables = model.training, model.tfidf, model.tables
-    assert settings.dim
-    lengths = np.concatenate([row_lengths(table, threads) for table in tables])
-    # No cell of a table, folded or not, is larger than this. It is NaN if any weight is.
-    largest = float(lengths.max(initial=0)) * float(row_lengths(model.head.weight).max(initial=1))
-    if not (largest < _LARGEST_SCORE and np.isfinite(model.head.bias).all()):
-        raise diverged(settings.lr)
+) -> list[Classifier]:
+    """Tables with too many rows keep those that move scores most. The models share their rows."""
+    first = models[0]
+    settings = first.training
+    tfidf = first.tfidf
+    lengths, largest = zip(*(_sizes(model, threads) for model in models), strict=True)
+    half = settings.precision == "float16" and max(largest) < _LARGEST_HALF
+    row_bytes = max(table.shape[1] for table in first.tables) * (2 if half else 4)
+    max_rows = stored_rows(stats, row_bytes, inherited)
 
-    half = settings.precision == "float16" and largest < _LARGEST_HALF
-    kept = np.ones(len(lengths), np.bool_)
-    max_rows = stored_rows(
-        stats, max(table.shape[1] for table in tables) * (2 if half else 4), inherited
-    )
-    if settings.prune and len(lengths) > max_rows:
-        importance = lengths * np.sqrt(frequencies[tfidf.row_ids], dtype=np.float32)
+    kept = np.ones(len(tfidf.row_ids), np.bool_)
+    if settings.prune and len(kept) > max_rows:
+        importance = sum(lengths) * np.sqrt(frequencies[tfidf.row_ids], dtype=np.float32)
         kept[np.argpartition(importance, -max_rows)[:-max_rows]] = False
-        idf, encoder = tfidf.idf[kept] if len(tfidf.idf) else tfidf.idf, model.encoder
-        tfidf = TfidfTransform(tfidf.settings, tfidf.row_ids[kept], idf, tfidf.rare_idf, encoder)
+        idf = tfidf.idf[kept] if len(tfidf.idf) else tfidf.idf
+        row_ids = tfidf.row_ids[kept]
+        tfidf = TfidfTransform(tfidf.settings, row_ids, idf, tfidf.rare_idf, first.encoder)
+    rows = [np.flatnonzero(marks) for marks in np.split(kept, first.tfidf.row_bounds[1:-1])]
+    return [_stored(replace(model, tfidf=tfidf), rows, half, threads) for model in models]
 
-    rows = [np.flatnonzero(marks) for marks in np.split(kept, model.tfidf.row_bounds[1:-1])]
+
+def _sizes(model: Classifier, threads: int) -> tuple[NDArray[np.float32], float]:
+    """The length of each row, and a bound on the cells of the tables, folded or not."""
+    lengths = np.concatenate([row_lengths(table, threads) for table in model.tables])
+    largest = float(lengths.max(initial=0)) * float(row_lengths(model.head.weight).max(initial=1))
+    if not (largest < _LARGEST_SCORE and np.isfinite(model.head.bias).all()):  # NaN fails too.
+        raise diverged(model.training.lr)
+    return lengths, largest
+
+
+def _stored(
+    model: Classifier, rows: list[NDArray[np.int64]], half: bool, threads: int
+) -> Classifier:
+    """With only these `rows` of each table."""
+    tables = model.tables
     outputs = columns_by_table(model.head.weight, tables)
+    count = len(model.labels)
     # Any other scale stays in the output, since 16 bits might not hold it.
-    has_logits = loss_named(settings.loss).has_logits
-    stored, folded, count = [], [], len(model.labels)
+    has_logits = loss_named(model.training.loss).has_logits
+    stored, folded = [], []
     for table, kept_rows, output in zip(tables, rows, outputs, strict=True):
         stored.append(store(table, kept_rows, AS_THEY_ARE, table.shape[1], half, threads))
         if folding_pays(count, min(each.shape[1] for each in tables)) and has_logits:
             folded.append(store(table, kept_rows, output.flatten(), count, half, threads))
     head = replace(model.head, stepped=not departures(model))  # So that fastText would agree.
-    return replace(model, tfidf=tfidf, tables=(*stored,), head=head, folded=(*folded,))
+    return replace(model, tables=(*stored,), head=head, folded=(*folded,))

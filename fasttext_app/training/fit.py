@@ -20,9 +20,14 @@ from fasttext_app.training.calibration.held_out import (
 from fasttext_app.training.job import TrainingJob
 from fasttext_app.training.problem import Problem
 from fasttext_app.training.solvers import Solution, Solver, dual, sgd
+from fasttext_app.training.solvers.blend import blended, with_solver
 from fasttext_app.training.validation import Validation, split
 
-SOLVERS: dict[str, Solver] = {"sgd": sgd.solve, "dual": dual.solve}
+SOLVERS: dict[str, list[Solver]] = {
+    "sgd": [sgd.solve],
+    "dual": [dual.solve],
+    "blend": [sgd.solve, dual.solve],
+}
 
 
 class Fitted(NamedTuple):
@@ -31,6 +36,8 @@ class Fitted(NamedTuple):
     validation: EncodedDataset | None
     calibration: Fit | None  # The model has it already.
     score: Score | None
+    solved: list[Classifier]  # By each solver, before they were blended and calibrated.
+    dual_share: float | None  # If there were two.
 
 
 def fit(
@@ -61,6 +68,7 @@ def fit(
     # A share is no more typical than the rest of the data, which may be a model's mistakes.
     is_doubtful = isinstance(valid, float) and inherits_calibration(dataset, job)
     calibrates = should_calibrate(dataset, job, has_validation and not is_doubtful)
+    job = with_solver(dataset, job, has_held_out=calibrates)
     if calibrates and not has_validation and not folds and not job.teacher_labelled:
         folds = plan_folds(dataset, job)
 
@@ -78,21 +86,29 @@ def fit(
     # Solve.
     problem = Problem(dataset, student)
     del data, dataset  # The ids can then be freed as the solver weights them.
-    solution = SOLVERS[str(problem.settings.solver)](problem, student, validation)
+    solvers = SOLVERS[str(problem.settings.solver)]
+    solutions = [solve(problem, student, validation) for solve in solvers]
 
     # Finalize.
-    model = problem.finalized(solution.model)
-    solution = solution._replace(model=model)
-    del problem
+    solved = problem.finalized([solution.model for solution in solutions])
+    solution = solutions[0]._replace(model=solved[0])
+    del problem, solutions
 
-    # Calibrate.
-    assessor = Assessor(model, job, calibrates, scores=valid is not None)
+    # Score each solver on examples that it has not seen.
+    assessor = Assessor(solved[0], job, calibrates, scores=valid is not None)
     held_out = []
     if folds:
         held_out = job.group.broadcast(lambda: _cross_validate(folds, solution, job, assessor))
     elif validation:
-        held_out = [assessor.assess(model, validation.dataset)]
-    calibration = assessor.calibration(held_out, is_soft=bool(folds and folds.sample.stats.soft))
+        held_out = [assessor.assess(solved, validation.dataset)]
+
+    # Blend.
+    dual_share = assessor.dual_share(held_out)
+    model = blended(solved, dual_share)
+
+    # Calibrate.
+    is_soft = bool(folds and folds.sample.stats.soft)
+    calibration = assessor.calibration(held_out, dual_share, is_soft)
     if not calibrates and job.config.runtime.calibrate is None:
         calibration = job.initializer.earlier_calibration(model.training)
     return Fitted(
@@ -101,6 +117,8 @@ def fit(
         validation.dataset if validation else None,
         calibration,
         assessor.score(held_out),
+        solved,
+        dual_share,
     )
 
 
@@ -108,11 +126,19 @@ def fit_fold(
     dataset: EncodedDataset, held: HoldOut, job: TrainingJob
 ) -> tuple[Classifier, EncodedDataset]:
     """A model that never saw the held examples, and those examples. It is not calibrated."""
+    fitted, examples = _fit_without(dataset, held, job)
+    return fitted.model, examples
+
+
+def _fit_without(
+    dataset: EncodedDataset, held: HoldOut, job: TrainingJob
+) -> tuple[Fitted, EncodedDataset]:
     training, validation = dataset.split(held.marks, job.threads)
-    model = fit(training, job.uncalibrated()).model
+    fitted = fit(training, job.uncalibrated())
+    model = fitted.model
     if job.teaching and validation.texts:  # A student has its own words.
         validation = encode_like(validation.texts, model.encoder, model.labels, job.threads)
-    return model, validation
+    return fitted, validation
 
 
 def _cross_validate(
@@ -121,7 +147,8 @@ def _cross_validate(
     fold_job = folds.job_like(job, solution)
 
     def assessed(held: HoldOut) -> HeldOut:
-        return assessor.assess(*fit_fold(folds.sample, held, fold_job))
+        fitted, examples = _fit_without(folds.sample, held, fold_job)
+        return assessor.assess(fitted.solved, examples)
 
     hold_outs = folds.hold_outs(solution.model.training.seed)
     return list(ordered_map(assessed, hold_outs, folds.at_once(job, solution)))

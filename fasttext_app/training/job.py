@@ -55,6 +55,7 @@ class TrainingJob:
     teacher_labelled: bool = False  # The data has only a teacher's labels, so folds prove nothing.
     readers: Readers = EVERYONE  # Who may read what the run writes.
     last_epoch: int | None = None  # End there, with the learning rates of the whole schedule.
+    dual_share: float | None = None  # Blend the solvers so, whatever held-out examples say.
     quiet: bool = False
     validates_on_model_labels: bool = False  # The held-out rows have a language model's labels.
 

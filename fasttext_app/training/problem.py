@@ -97,14 +97,14 @@ class Problem:
         """A model that scores with a GPU engine's own tensors, without copying them."""
         return in_training(self._classifier(weights, settings), self.collate, device)
 
-    def finalized(self, model: Classifier) -> Classifier:
-        """The model to store."""
+    def finalized(self, models: list[Classifier]) -> list[Classifier]:
+        """Each solver's model as it would be stored. They all keep the same rows."""
         initializer = self._job.initializer
         frequencies = initializer.frequencies(self.dataset)
         if self._vectors:  # A word that only the teacher knows counts as a rare one.
             frequencies = frequencies.clip(1)
         inherited = len(initializer.inherited_ids(self.dataset))
-        return finalize(model, frequencies, self.dataset.stats, inherited, self._job.threads)
+        return finalize(models, frequencies, self.dataset.stats, inherited, self._job.threads)
 
     def _classifier(self, weights: State, settings: Training) -> Classifier:
         activation = loss_named(settings.loss).activation

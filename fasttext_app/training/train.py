@@ -56,9 +56,10 @@ def train_model(
         return fitted.model
 
     log.info("Training again on all the data.")
-    _, epochs, validation, calibration, _ = fitted
+    validation = fitted.validation
+    calibration = fitted.calibration
+    job = replace(_refit_job(job, fitted.epochs), dual_share=fitted.dual_share)
     del fitted
-    job = _refit_job(job, epochs)
     if not is_share and validation:
         dataset = joined(dataset, validation, job)
     model = fit(dataset, job.uncalibrated()).model

@@ -35,7 +35,8 @@ def test_probabilities_mean_what_they_say_and_the_ranking_stays(
 ):
     monkeypatch.setattr(folds, "SMALL_WORK", small_work)
     data, texts = noisy(count, 0, **kind), noisy(200, 2, **kind)[0]
-    model, plain = (fasttext_app.train(*data, calibrate=each) for each in (None, False))
+    assert error(fasttext_app.train(*data), **kind) < 0.05
+    model, plain = (fasttext_app.train(*data, solver="sgd", calibrate=c) for c in (None, False))
     assert error(model, **kind) < min(0.05, error(plain, **kind))
     assert [p.label for p in model.predict(texts)] == [p.label for p in plain.predict(texts)]
     assert (model.info()["calibrated"], plain.info()["calibrated"]) == (True, False)
@@ -79,7 +80,7 @@ def test_fasttexts_recipe_keeps_its_scores():
 def test_a_warm_start_undoes_the_calibration(tmp_path):
     data, found = noisy(1000, 0, 12, 2), []
     for calibrate in (True, False):
-        fasttext_app.train(*data, calibrate=calibrate).save(tmp_path / "first")
+        fasttext_app.train(*data, solver="sgd", calibrate=calibrate).save(tmp_path / "first")
         model = fasttext_app.train(*noisy(300, 3, 12, 2), init=tmp_path / "first", calibrate=False)
         found.append(model.probabilities(data[0][:50]))
     np.testing.assert_allclose(*found, atol=2e-3)

@@ -46,7 +46,7 @@ def minimum(problem):
     examples, idf = problem.loader.examples, problem.tfidf.idf.astype(float)
     (bags,), labels = examples.bags, examples.labels
     inputs = np.zeros((len(bags), len(idf)))
-    np.add.at(inputs, (row_numbers(bags), bags.values), weights_of(bags) / idf[bags.values])
+    np.add.at(inputs, (row_numbers(bags), bags.values), weights_of(bags) / idf[bags.values] ** 0.5)
     inputs /= np.sqrt(np.square(inputs).sum(axis=1).mean())
     inputs = np.column_stack([inputs, np.full(len(inputs), dual.BIAS_STEP**0.5)])
     targets = np.zeros((len(bags), len(problem.dataset.label_names)))
@@ -69,16 +69,19 @@ def minimum(problem):
     return start + inputs @ weights
 
 
+def source_of_kind(kind):
+    table = table_of(kind)
+    if kind == "weights":
+        return source_of(pa.table(table), None, ReadOptions(weight_column="weight"))
+    task = task_of_loss("regression" if kind == "values" else None)
+    return source_of(table["text"], table["label"], ReadOptions(task=task))
+
+
 def problem_of(kind, **settings):
     loss = "regression" if kind == "values" else None
     config = Config.load(solver="dual", loss=loss, precision="float32", calibrate=False, **settings)
-    weights = "weight" if kind == "weights" else None
-    reading = ReadOptions(task=task_of_loss(loss), weight_column=weights)
     job = TrainingJob(config, quiet=True)
-    table = table_of(kind)
-    if weights:
-        return job.read(source_of(pa.table(table), None, reading)), job
-    return job.read(source_of(table["text"], table["label"], reading)), job
+    return job.read(source_of_kind(kind)), job
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,13 @@ class Folds:
         config = replace(job.settings, training=solution.model.training, runtime=runtime)
         teaching = job.teaching.for_folds() if job.teaching else None
         last_epoch = solution.epochs if not (limits.steps or limits.seconds) else job.last_epoch
-        return replace(job.in_background(), config=config, teaching=teaching, last_epoch=last_epoch)
+        return replace(
+            job.in_background(),
+            config=config,
+            teaching=teaching,
+            last_epoch=last_epoch,
+            dual_share=0.0,  # Each solver is scored alone, so a sum of the tables would be wasted.
+        )
 
     def at_once(self, job: TrainingJob, solution: Solution) -> int:
         """Small data trains on one thread, which leaves a core for a second fold."""

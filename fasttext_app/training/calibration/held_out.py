@@ -19,6 +19,7 @@ from fasttext_app.training.calibration.fit import (
 )
 from fasttext_app.training.checkpoint import CALIBRATION
 from fasttext_app.training.job import TrainingJob
+from fasttext_app.training.solvers.blend import best_share, blended, blended_scores
 from fasttext_app.training.validation import measure
 
 log = logging.getLogger(__name__)
@@ -30,9 +31,9 @@ class Score(NamedTuple):
 
 
 class HeldOut(NamedTuple):
-    """What one model gave on examples that it had not seen."""
+    """What one run gave on examples that it had not seen."""
 
-    outputs: HeldOutScores | None
+    outputs: list[HeldOutScores]  # For each solver, if the run calibrates.
     score: Score | None
 
 
@@ -64,30 +65,48 @@ def inherits_calibration(dataset: EncodedDataset, job: TrainingJob) -> bool:
 
 @dataclass(frozen=True)
 class Assessor:
-    """Gathers what is needed to calibrate `model`, to score it, or both."""
+    """Gathers what is needed to blend and calibrate a model like `model`, or to score it."""
 
     model: Classifier
     job: TrainingJob
     calibrates: bool
     scores: bool
 
-    def assess(self, fitted: Classifier, examples: EncodedDataset) -> HeldOut:
-        """`fitted` is the model itself, or one that was trained in the same way on fewer rows."""
-        outputs = None
-        score = None
+    def assess(self, solved: list[Classifier], examples: EncodedDataset) -> HeldOut:
+        """`solved` has each solver's model: the run's own, or those of a fold."""
+        outputs = []
         if self.calibrates:
-            outputs = held_out_scores(fitted, examples, self.model, self.job.threads)
-            outputs = _in_order(outputs, fitted.labels, self.model.labels)
-        if self.scores:
-            metric = self.model.task.metric(self.model.training)
-            score = Score(metric.score(measure(fitted, examples, self.job)), len(examples))
-        return HeldOut(outputs, score)
+            for model in solved:
+                own = held_out_scores(model, examples, self.model, self.job.threads)
+                outputs.append(_in_order(own, model.labels, self.model.labels))
+        if not self.scores:
+            return HeldOut(outputs, None)
+        model = blended(solved, self._share([outputs]))
+        metric = self.model.task.metric(self.model.training)
+        score = metric.score(measure(model, examples, self.job))
+        return HeldOut(outputs, Score(score, len(examples)))
 
-    def calibration(self, parts: list[HeldOut], is_soft: bool) -> Fit | None:
+    def dual_share(self, parts: list[HeldOut]) -> float | None:
+        """How much of the model should be the dual solver's. `None` if there is one solver."""
+        share = self._share([part.outputs for part in parts])
+        if share is not None and not self.job.quiet:
+            log.info(f"The model is {1 - share:.0%} SGD's and {share:.0%} the dual solver's.")
+        return share
+
+    def _share(self, outputs: list[list[HeldOutScores]]) -> float | None:
+        if self.model.training.solver != "blend":
+            return None
+        if self.job.dual_share is not None:
+            return self.job.dual_share
+        return best_share(outputs if self.calibrates else [], self.model)
+
+    def calibration(
+        self, parts: list[HeldOut], dual_share: float | None, is_soft: bool
+    ) -> Fit | None:
         """Soft targets are probabilities already, so a model that learned them is not rescaled."""
         if not self.calibrates:
             return None
-        outputs = [part.outputs for part in parts if part.outputs]
+        outputs = [blended_scores(part.outputs, dual_share) for part in parts]
         fit = fit_calibration(self.model, outputs, keeps_scores=is_soft, has_pool=self.job.has_pool)
         if fit.calibration.cuts and not self.job.quiet:
             log.info(f"Calibrated on {fit.calibration.examples:,} held-out examples.")

@@ -6,6 +6,7 @@ A checkpoint holds all that the defaults chose, so it resumes whatever they have
 
 from fasttext_app.training.checkpoint.file import FILE, REFIT_FILE, Checkpoint, file_in, read_record
 from fasttext_app.training.checkpoint.record import (
+    BLEND,
     CALIBRATION,
     INIT_SCALES,
     WEIGHT_VISITS,
@@ -17,6 +18,7 @@ from fasttext_app.training.checkpoint.record import (
 )
 
 __all__ = [
+    "BLEND",
     "CALIBRATION",
     "FILE",
     "INIT_SCALES",

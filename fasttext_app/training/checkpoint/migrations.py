@@ -12,6 +12,7 @@ from fasttext_app.model.container import Arrays, Description
 from fasttext_app.native.linear import NARROW, aligned_zeros
 from fasttext_app.native.simd import LANES
 from fasttext_app.training.checkpoint.record import (
+    BLEND,
     CALIBRATION,
     INIT_SCALES,
     WEIGHT_VISITS,
@@ -82,7 +83,7 @@ def migrated(description: Description, arrays: Arrays) -> tuple[Description, Arr
     fingerprint["has_init"] = fingerprint.pop("the checksum of --init", None) is not None
     if fingerprint["loss"] == "regression":  # Its values were summed as if they were labels.
         del fingerprint["labels_checksum"]
-    lacks = [INIT_SCALES, WEIGHT_VISITS]
+    lacks = [BLEND, INIT_SCALES, WEIGHT_VISITS]
     if not fingerprint.pop("calibrates by default", False):
         lacks.append(CALIBRATION)
     new = {"given": [], **description, "fingerprint": fingerprint, "lacks": lacks}

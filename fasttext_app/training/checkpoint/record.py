@@ -18,6 +18,7 @@ from fasttext_app.training.callbacks import EarlyStopping
 RunFingerprint = dict[str, Any]  # What identifies a run: its data and its settings, by name.
 
 # What a run may lack.
+BLEND = "blend"  # With the dual solver, by default.
 CALIBRATION = "calibration"  # By default, on folds.
 INIT_SCALES = "init_scales"  # Short steps for what the model of `--init` knows well.
 WEIGHT_VISITS = "weight_visits"  # Several visits to a heavy example.

@@ -45,6 +45,7 @@ BIAS_STEP = 0.01
 MARGIN = 2.0
 TOLERANCE = 0.05  # It has converged when the gradient is this share of the first pass's.
 MAX_PASSES = 200
+PASSES_IN_A_BLEND = 5  # Later passes change few answers, and a blend trains on several folds.
 _MAX_COLUMNS = 64  # Are solved together. A narrow table stays in the cache.
 
 
@@ -127,14 +128,14 @@ def solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> 
 
 
 def _weighted_bags(examples: Examples, idf: NDArray[np.float32], row_count: int) -> _Bags:
-    """A row's step is 1 / idf², so a rare id counts as much as a common one, and no more.
+    """A row's step is 1 / idf, so this solver leans less on rare ids than SGD does.
 
-    SGD learns most from the rare ids. The two solvers then make different mistakes.
+    The two then make different mistakes, which is what a blend gains by.
     """
     (bags,) = examples.bags
     steps = np.ones(row_count, np.float32)
     if len(idf):
-        steps[: len(idf)] = np.mean(idf**2) / idf**2
+        steps[: len(idf)] = idf.mean() / idf
     lengths = np.empty(len(bags), np.float32)
     sums = np.zeros(row_count, np.float32)
     _squared_lengths(bags.values, weights_of(bags), bags.offsets, steps, sums, lengths)
@@ -172,10 +173,11 @@ def _converge(bags: _Bags, columns: _Columns, settings: Training) -> int:
         np.empty(np.diff(bags.offsets).max(), np.float32),
     )
     enough = TOLERANCE**2 * one_pass(random.permutation(len(bags.lengths)))
-    for passes in range(2, MAX_PASSES + 1):
+    most = PASSES_IN_A_BLEND if settings.solver == "blend" else MAX_PASSES
+    for passes in range(2, most + 1):
         if one_pass(random.permutation(len(bags.lengths))) <= enough:
             return passes
-    return MAX_PASSES
+    return most
 
 
 @kernel

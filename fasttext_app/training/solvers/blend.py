@@ -1,0 +1,125 @@
+"""The `blend` solver: SGD and the dual solver, weighted by their scores on held-out examples.
+
+Both models are linear in the same rows, so their sum is one table.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasttext_app.data.dataset import EncodedDataset
+from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.head import Floats
+from fasttext_app.training.calibration.fit import HeldOutScores
+from fasttext_app.training.checkpoint import BLEND
+from fasttext_app.training.job import TrainingJob
+from fasttext_app.training.solvers import dual
+
+MAX_PASS_WORK = 1.5e9  # The multiplications in one of the dual solver's passes.
+MAX_EXAMPLES = 20_000  # On more, SGD alone is as accurate.
+EVEN_SHARE = 0.5
+_SHARES = np.linspace(0, 1, 11)
+_SOFTNESS = 0.2  # A lead of this share of the average one counts as 73% of a right answer.
+_EVIDENCE = 0.5  # The log-odds that one more right answer gives a share.
+_ROW_OVERHEAD = 16  # The work of fetching a row.
+_ROWS_AT_ONCE = 2**12
+
+
+def with_solver(dataset: EncodedDataset, job: TrainingJob, has_held_out: bool) -> TrainingJob:
+    """The job with the `blend` solver, if that setting is open and a blend suits the data."""
+    if job.config.training.solver or job.teaching or job.teacher_name or job.lacks(BLEND):
+        return job
+    if job.dual_share is None and not (has_held_out and _is_worthwhile(dataset)):
+        return job
+    training = replace(job.config.training, solver="blend")
+    blending = replace(job, config=replace(job.config, training=training))
+    settings = job.initializer.settings(blending.settings, dataset)
+    return job if dual.obstacle(dataset, settings, job) else blending
+
+
+def _is_worthwhile(dataset: EncodedDataset) -> bool:
+    """Only cross-entropy reproduces the probabilities of soft targets."""
+    work = dataset.stats.ids * (len(dataset.label_names) + _ROW_OVERHEAD)
+    return len(dataset) <= MAX_EXAMPLES and work <= MAX_PASS_WORK and not dataset.stats.soft
+
+
+def best_share(parts: Sequence[Sequence[HeldOutScores]], model: Classifier) -> float:
+    """The dual solver's share of the sum.
+
+    It is the mean of all shares, each weighted by how many right answers it gives. So it stays near
+    a half until the held-out examples show that another is better.
+
+    Args:
+        parts: For each set of held-out examples, the scores of SGD and of the dual solver.
+        model: Has the task and the metric.
+    """
+    if not parts:
+        return EVEN_SHARE
+    first = np.concatenate([sgd.outputs for sgd, _ in parts])
+    second = np.concatenate([other.outputs for _, other in parts])
+    truth = np.concatenate([sgd.truth for sgd, _ in parts])
+    if not model.task.min_labels:  # Having no label is one more label, whose score is 0.
+        first, second = (np.pad(scores, ((0, 0), (0, 1))) for scores in (first, second))
+        truth = np.column_stack([truth, ~truth.any(axis=1)])
+    counted = truth.any(axis=1) & ~truth.all(axis=1)
+    if not counted.any():
+        return EVEN_SHARE
+    first, second, truth = first[counted], second[counted], truth[counted]
+
+    weights = np.ones(len(truth))
+    if model.task.metric(model.training).name == "macro F1":
+        weights = truth @ (1 / truth.sum(axis=0).clip(1))
+    if model.task.min_labels:  # Copies of a text are no more evidence.
+        weights *= sum(sgd.texts for sgd, _ in parts) / weights.sum()
+    else:
+        weights /= weights.mean()
+    leads = _best_of(first, second, truth) - _best_of(first, second, ~truth)  # Shares × texts.
+    usual = np.abs(leads).mean(axis=1, keepdims=True).clip(1e-30)
+    right = np.tanh(leads / (2 * _SOFTNESS * usual)) @ weights / 2
+    return round(float(np.average(_SHARES, weights=np.exp(_EVIDENCE * (right - right.max())))), 2)
+
+
+def _best_of(first: Floats, second: Floats, among: NDArray[np.bool_]) -> Floats:
+    """For each share and text, the highest blended score of the marked labels."""
+    start = np.where(among, first, -np.inf)
+    change = second - first
+    return np.stack([(start + share * change).max(axis=1) for share in _SHARES.tolist()])
+
+
+def blended_scores(scores: Sequence[HeldOutScores], share: float | None) -> HeldOutScores:
+    """What `blended` would give, from what each of its models gave."""
+    if not share:
+        return scores[0]
+    first, second = scores
+    return first._replace(outputs=(1 - share) * first.outputs + share * second.outputs)
+
+
+def blended(models: Sequence[Classifier], share: float | None) -> Classifier:
+    """`(1 - share) × the first model's scores + share × the second's`, in the first one's shape.
+
+    The two have the same rows, and a column for each label. With no share there may be only one.
+    """
+    if not share:
+        return models[0]
+    first, second = models
+    # The second table's columns, as the first output layer would read them.
+    rotation = second.head.weight.T @ np.linalg.pinv(first.head.weight).T
+    table = _table_sum(first.tables[0], 1 - share, second.tables[0], share * rotation)
+    folded = tuple(
+        _table_sum(own, 1 - share, other, share * np.eye(other.shape[1], dtype=np.float32))
+        for own, other in zip(first.folded, second.folded, strict=True)
+    )
+    head = replace(first.head, bias=(1 - share) * first.head.bias + share * second.head.bias)
+    return replace(first, tables=(table,), head=head, folded=folded)
+
+
+def _table_sum(first: np.ndarray, scale: float, second: np.ndarray, matrix: Floats) -> np.ndarray:
+    """`scale × first + second @ matrix`, in the type of `first`."""
+    total = np.empty_like(first)
+    for start in range(0, len(first), _ROWS_AT_ONCE):
+        span = slice(start, start + _ROWS_AT_ONCE)
+        rotated = second[span].astype(np.float32) @ matrix
+        total[span] = rotated + scale * first[span].astype(np.float32)
+    return total

@@ -1,0 +1,99 @@
+"""The default for small data: two solvers, weighted by their held-out scores, in one table."""
+
+import numpy as np
+import pytest
+
+import fasttext_app
+from fasttext_app.config import Config
+from fasttext_app.training import pruning
+from fasttext_app.training.calibration.fit import HeldOutScores
+from fasttext_app.training.fit import fit
+from fasttext_app.training.job import TrainingJob
+from fasttext_app.training.solvers import blend
+from fasttext_app.training.train import train_model
+from tests.training.test_dual import made_up, problem_of, source_of_kind
+
+UNTRAINED = {"lr": 1e-9, "margin": False, "output_lr_scale": 0}  # SGD then learns nothing.
+
+
+def fitted_to(kind, valid=None, **settings):
+    dataset, _ = problem_of(kind)
+    return fit(dataset, TrainingJob(Config.load(**settings), quiet=True), valid), dataset
+
+
+@pytest.mark.parametrize("kind", ["one label", "many labels", "several labels", "weights"])
+@pytest.mark.parametrize("stored_bytes", [10**9, 4000])
+def test_one_table_gives_the_weighted_scores_of_both_solvers(kind, stored_bytes, monkeypatch):
+    monkeypatch.setattr(pruning, "MOST_STORED_BYTES", stored_bytes)
+    fitted, dataset = fitted_to(kind)
+    ids = dataset.sample(50).ids
+    sgd, dual = fitted.solved
+    scale, shift = fitted.model.head.rescaling
+    expected = (1 - fitted.dual_share) * sgd.scores(ids) + fitted.dual_share * dual.scores(ids)
+    assert 0 < fitted.dual_share < 1
+    assert [table.shape for table in fitted.model.tables] == [sgd.tables[0].shape]
+    np.testing.assert_allclose((fitted.model.scores(ids) - shift) / scale, expected, atol=0.02)
+    through_output = fitted.model.vectors(ids) @ fitted.model.widened().head.weight.T
+    np.testing.assert_allclose(
+        through_output + fitted.model.head.bias, fitted.model.scores(ids), atol=0.02 * scale
+    )
+
+
+@pytest.mark.parametrize("valid", [None, 0.3])
+def test_the_dual_solver_makes_up_for_sgd_that_learned_nothing(valid):
+    texts, own = made_up(300, 5)
+    model = fasttext_app.train(texts, own.tolist(), valid=valid, refit=bool(valid), **UNTRAINED)
+    new_texts, truth = made_up(200, 5, seed=1)
+    answers = model.predict(new_texts)
+    accuracy = np.mean([a.label == str(label) for a, label in zip(answers, truth, strict=True)])
+    assert accuracy > 0.95
+    assert np.mean([a.probability for a in answers]) == pytest.approx(accuracy, abs=0.05)
+
+
+def share_for(sgd_noise, dual_noise, examples, copies=1):
+    random = np.random.default_rng(0)
+    truth = np.eye(3, dtype=bool)[random.integers(3, size=examples)]
+    noisy = (truth + noise * random.normal(size=truth.shape) for noise in (sgd_noise, dual_noise))
+    parts = [HeldOutScores(s.repeat(copies, 0), truth.repeat(copies, 0), examples) for s in noisy]
+    return blend.best_share([parts], fitted_to("one label", calibrate=False)[0].model)
+
+
+def test_the_share_follows_the_evidence():
+    assert share_for(2, 0.5, 2000) > 0.85
+    assert share_for(0.5, 2, 2000) < 0.15
+    assert share_for(0.6, 0.6, 2000) == pytest.approx(0.5, abs=0.1)
+    assert share_for(2, 0.5, 4) == pytest.approx(0.5, abs=0.1)
+    assert share_for(2, 0.5, 4, copies=100) == share_for(2, 0.5, 4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("one label", {"calibrate": False}),
+        ("one label", {"solver": "sgd"}),
+        ("one label", {"steps": 100}),
+        ("one label", {"dim": 2}),
+        ("one label", {"loss": "hs"}),
+        ("soft", {}),
+        ("values", {"loss": "regression"}),
+    ],
+)
+def test_sgd_trains_alone(kind, settings):
+    fitted, _ = fitted_to(kind, **settings)
+    assert len(fitted.solved) == 1
+    assert fitted.model.training.solver == "sgd"
+
+
+def test_a_blend_with_no_held_out_rows_is_even():
+    fitted, _ = fitted_to("one label", solver="blend", calibrate=False)
+    assert fitted.dual_share == 0.5
+
+
+def test_a_finished_checkpoint_gives_the_same_blend(tmp_path):
+    def trained():
+        job = TrainingJob(Config.load(), quiet=True).saving_to(tmp_path / "checkpoint.safetensors")
+        return train_model(source_of_kind("one label"), None, job)
+
+    first, again = trained(), trained()
+    assert again.training.solver == "blend"
+    np.testing.assert_array_equal(first.tables[0], again.tables[0])
