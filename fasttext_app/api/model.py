@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Unpack, overload
+from typing import TYPE_CHECKING, Any, BinaryIO, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -261,7 +261,7 @@ class Model:
             from fasttext_app.evaluation.report.page import write_report
 
             write_report(page, model, analysis, readers_of(input_paths(data, labels, reading)))
-        return analysis.evaluation
+        return cast("Evaluation", analysis.evaluation)
 
     def explain(self, text: str, label: str | None = None) -> "Explanation":
         """Each word's contribution to the score of `label`, or of the likeliest label.
@@ -367,7 +367,9 @@ class Model:
         result = compress(model, size, source, thread_count(threads), max_loss)
         small = Model(replace(result.model, readers=result.model.readers & readers_of(paths)))
         sizes = self._size(), small._size()
-        small.compression = Compression(*sizes, result.loss, result.before, result.after)
+        before = cast("Evaluation | None", result.before)
+        after = cast("Evaluation | None", result.after)
+        small.compression = Compression(*sizes, result.loss, before, after)
         if path:
             small.save(path)
             estimate = f" It loses an estimated {result.loss:.1f} points of accuracy."

@@ -8,8 +8,8 @@ import numpy as np
 from fasttext_app.errors import option
 from fasttext_app.evaluation.details import Details
 from fasttext_app.evaluation.metrics import (
+    BaseEvaluation,
     Evaluation,
-    LabelEvaluation,
     ReliabilityBin,
     ValueEvaluation,
 )
@@ -56,7 +56,7 @@ class ValueAnalysis:
 class LabelAnalysis:
     """A classifier's evaluation, and what else the report shows."""
 
-    evaluation: LabelEvaluation
+    evaluation: Evaluation
     task: Task  # Of the data.
     reliability: list[ReliabilityBin]
     correct: dict[str, int]  # How often each label was the best one, and right.
@@ -78,6 +78,6 @@ class LabelAnalysis:
 Analysis = LabelAnalysis | ValueAnalysis
 
 
-def log_warnings(evaluation: Evaluation) -> None:
+def log_warnings(evaluation: BaseEvaluation) -> None:
     for sentence in evaluation.warnings():
         log.warning(sentence)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,21 +106,12 @@ class Comparison:
         return cls(old, fixed, broken, better, worse)
 
 
-class Evaluation(ABC):
-    """A model's scores on labelled data. It is a `LabelEvaluation` or a `ValueEvaluation`.
-
-    Example:
-        >>> scores = model.evaluate("test.csv")
-        >>> scores.precision_at_k, scores.labels["billing"].recall, scores.confusions[0]
-    """
+class BaseEvaluation(ABC):
+    """What the evaluations of all tasks give, for the code that shows them."""
 
     examples: int
     against: Comparison | None
     CHANGES: ClassVar[tuple[str, str]]  # What to call a comparison's `fixed` and `broken`.
-
-    if TYPE_CHECKING:  # The model's task decides which other figures there are.
-
-        def __getattr__(self, name: str) -> Any: ...
 
     @abstractmethod
     def headline(self) -> dict[str, float]:
@@ -157,43 +148,16 @@ class Evaluation(ABC):
 
 
 @dataclass(frozen=True)
-class ValueEvaluation(Evaluation):
-    """A regression's scores. Each figure is an attribute: `mae`, `rmse`, `pearson`, `spearman`."""
-
-    examples: int
-    figures: dict[Metric, float]
-    against: Comparison | None = field(default=None, compare=False)
-
-    CHANGES = "closer", "further"
-
-    def __getattr__(self, name: str) -> float:
-        for metric, value in vars(self).get("figures", {}).items():
-            if metric.attribute == name:
-                return value
-        raise AttributeError(f"A regression's evaluation has no {name!r}.")
-
-    def headline(self) -> dict[str, float]:
-        return {metric.name: value for metric, value in self.figures.items()}
-
-    def curves(self) -> dict[str, float]:
-        return {metric.attribute: value for metric, value in self.figures.items()}
-
-    def to_dict(self) -> dict[str, Any]:
-        plain: dict[str, Any] = {"examples": self.examples, **self.curves()}
-        if self.against:
-            plain["against"] = vars(self.against) | {"old": self.against.old.to_dict()}
-        return plain
-
-    def __repr__(self) -> str:
-        return f"<Evaluation: {self.examples:,} examples, {self.summary()}>"
-
-
-@dataclass(frozen=True)
-class LabelEvaluation(Evaluation):
+class Evaluation(BaseEvaluation):
     """A classifier's scores, as fractions. One with nothing to divide by is 0.
 
     The fields after `unseen_labels`, except `flagged`, do not depend on `k` or `threshold`, and
-    `==` ignores most. `mae`, `rmse`, `pearson` and `spearman` are `None`.
+    `==` ignores most. `mae`, `rmse`, `pearson` and `spearman` are `None`. A regression gives a
+    `ValueEvaluation`, which has only those, `examples` and `against`.
+
+    Example:
+        >>> scores = model.evaluate("test.csv")
+        >>> scores.precision_at_k, scores.labels["billing"].recall, scores.confusions[0]
     """
 
     examples: int
@@ -217,7 +181,10 @@ class LabelEvaluation(Evaluation):
     unknown_texts: int | None = field(default=None, compare=False)
 
     CHANGES = "fixed", "broken"
-    mae = rmse = pearson = spearman = None
+    mae: ClassVar[float | None] = None
+    rmse: ClassVar[float | None] = None
+    pearson: ClassVar[float | None] = None
+    spearman: ClassVar[float | None] = None
 
     @property
     def micro_f1(self) -> float:
@@ -270,6 +237,8 @@ class LabelEvaluation(Evaluation):
         return sorted(scores.items(), key=lambda item: (item[1].f1, -item[1].support))
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain values, as `evaluate --json` prints them."""
+
         def without_none(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             return {name: value for name, value in pairs if value is not None}
 
@@ -278,6 +247,39 @@ class LabelEvaluation(Evaluation):
     def __repr__(self) -> str:
         scores = ", ".join(f"{name} {figure(value)}" for name, value in self.headline().items())
         return f"<Evaluation: {self.examples:,} examples, {len(self.labels):,} labels, {scores}>"
+
+
+@Evaluation.register  # To a user, every result of `evaluate` is one.
+@dataclass(frozen=True)
+class ValueEvaluation(BaseEvaluation):
+    """A regression's scores. Each figure is an attribute: `mae`, `rmse`, `pearson`, `spearman`."""
+
+    examples: int
+    figures: dict[Metric, float]
+    against: Comparison | None = field(default=None, compare=False)
+
+    CHANGES = "closer", "further"
+
+    def __getattr__(self, name: str) -> float:
+        for metric, value in vars(self).get("figures", {}).items():
+            if metric.attribute == name:
+                return value
+        raise AttributeError(f"A regression's evaluation has no {name!r}.")
+
+    def headline(self) -> dict[str, float]:
+        return {metric.name: value for metric, value in self.figures.items()}
+
+    def curves(self) -> dict[str, float]:
+        return {metric.attribute: value for metric, value in self.figures.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        plain: dict[str, Any] = {"examples": self.examples, **self.curves()}
+        if self.against:
+            plain["against"] = vars(self.against) | {"old": self.against.old.to_dict()}
+        return plain
+
+    def __repr__(self) -> str:
+        return f"<Evaluation: {self.examples:,} examples, {self.summary()}>"
 
 
 class LabelCounts:
@@ -291,7 +293,7 @@ class LabelCounts:
         labels = predicted.values[is_correct(predicted, true)], predicted.values, true.values
         self._counts = list(map(padded_sum, self._counts, map(np.bincount, labels)))
 
-    def evaluation(self, names: list[str], known: int, k: int, threshold: float) -> LabelEvaluation:
+    def evaluation(self, names: list[str], known: int, k: int, threshold: float) -> Evaluation:
         """The model has the first `known` of the `names`."""
         counts = np.stack([np.pad(each, (0, len(names) - len(each))) for each in self._counts])
         rows = zip(names, counts.T.tolist(), strict=True)
@@ -300,7 +302,7 @@ class LabelCounts:
         macro_f1 = share(sum(label.f1 for label in scores.values()), len(scores))
         unseen = {name: scores[name].support for name in names[known:] if name in scores}
         figures = overall.precision, overall.recall, macro_f1
-        return LabelEvaluation(self._examples, k, threshold, *figures, scores, unseen)
+        return Evaluation(self._examples, k, threshold, *figures, scores, unseen)
 
 
 class ConfusionMatrix:

@@ -5,7 +5,13 @@ from dataclasses import astuple, replace
 from functools import singledispatch
 from typing import NamedTuple
 
-from fasttext_app.evaluation.metrics import Change, Evaluation, LabelEvaluation, figure
+from fasttext_app.evaluation.metrics import (
+    BaseEvaluation,
+    Change,
+    Evaluation,
+    ValueEvaluation,
+    figure,
+)
 
 Cell = str | int | float
 FLAG = "flag to type"  # The heading of a column.
@@ -21,7 +27,7 @@ def written(cell: Cell) -> str:
     return cell if isinstance(cell, str) else f"{cell:,}" if isinstance(cell, int) else figure(cell)
 
 
-def labels(evaluation: LabelEvaluation, most: int | None = None) -> TextTable:
+def labels(evaluation: Evaluation, most: int | None = None) -> TextTable:
     """Every label, or the `most` weakest of those with any error."""
     scores = evaluation.weakest()
     if most is not None:
@@ -31,12 +37,12 @@ def labels(evaluation: LabelEvaluation, most: int | None = None) -> TextTable:
     return TextTable(title, ["label", "precision", "recall", "F1", "examples"], rows)
 
 
-def confusions(evaluation: LabelEvaluation, most: int) -> TextTable:
+def confusions(evaluation: Evaluation, most: int) -> TextTable:
     rows = [(each.true, each.predicted, each.count) for each in evaluation.confusions[:most]]
     return TextTable("Commonest confusions", ["true label", "taken for", "texts"], rows)
 
 
-def coverage(evaluation: LabelEvaluation) -> TextTable:
+def coverage(evaluation: Evaluation) -> TextTable:
     """A few points of the curve, from every text that can be answered down to half of all.
 
     If some texts have no label, the points are around the share that has one.
@@ -53,7 +59,7 @@ def coverage(evaluation: LabelEvaluation) -> TextTable:
     return TextTable("Precision against coverage", ["coverage", "precision", "threshold"], rows)
 
 
-def fitted(evaluation: LabelEvaluation) -> TextTable:
+def fitted(evaluation: Evaluation) -> TextTable:
     rows = [astuple(replace(scores, labels={}))[:4]] if (scores := evaluation.predicted) else []
     rule = "at the fitted thresholds" if evaluation.fitted_thresholds else "the best label alone"
     header = ["precision", "recall", "micro F1", "macro F1"]
@@ -63,18 +69,23 @@ def fitted(evaluation: LabelEvaluation) -> TextTable:
 
 
 @singledispatch
-def breakdown(evaluation: Evaluation, most: int) -> list[TextTable]:
+def breakdown(evaluation: BaseEvaluation, most: int) -> list[TextTable]:
     """The tables that follow the overall figures in the terminal."""
+    raise NotImplementedError(type(evaluation))
+
+
+@breakdown.register
+def _of_values(evaluation: ValueEvaluation, most: int) -> list[TextTable]:
     return []
 
 
 @breakdown.register
-def _by_label(evaluation: LabelEvaluation, most: int) -> list[TextTable]:
+def _by_label(evaluation: Evaluation, most: int) -> list[TextTable]:
     weakest = labels(evaluation, most)
     return [fitted(evaluation), weakest, confusions(evaluation, most), coverage(evaluation)]
 
 
-def comparison(evaluation: Evaluation, most: int) -> list[TextTable]:
+def comparison(evaluation: BaseEvaluation, most: int) -> list[TextTable]:
     if not (against := evaluation.against):
         return []
 

@@ -11,7 +11,7 @@ from fasttext_app.data.splits import HoldOut, copies_of, hold_out
 from fasttext_app.errors import UserError, option
 from fasttext_app.evaluation.analysis import log_warnings
 from fasttext_app.evaluation.evaluate import evaluate
-from fasttext_app.evaluation.metrics import Evaluation
+from fasttext_app.evaluation.metrics import BaseEvaluation
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.training.calibration.fit import fit_calibration, held_out_scores
 from fasttext_app.training.checkpoint import RunFingerprint
@@ -72,7 +72,7 @@ def split(
     return training, Validation(other, held)
 
 
-def measure(model: Classifier, validation: EncodedDataset, job: TrainingJob) -> Evaluation:
+def measure(model: Classifier, validation: EncodedDataset, job: TrainingJob) -> BaseEvaluation:
     """Of a model that is not yet calibrated. One that may give no label gets a threshold first."""
     if not model.task.min_labels and job.config.runtime.calibrate is not False:
         model = fit_calibration(model, [held_out_scores(model, validation)]).applied_to(model)

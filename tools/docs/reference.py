@@ -15,7 +15,7 @@ import fasttext_app
 from fasttext_app import config, sklearn
 from fasttext_app.cli import app, groups
 from fasttext_app.cli.help import command_page, program_page
-from fasttext_app.evaluation.metrics import LabelEvaluation, ValueEvaluation
+from fasttext_app.evaluation.metrics import ValueEvaluation
 from tools.docs import DOCS
 
 MARKER = "<!-- The rest of this page is generated from the code by `python -m tools.docs`. -->"
@@ -26,7 +26,7 @@ _SETTING_GROUPS = {
     "Running": config.Runtime,
 }
 _FOR_DISPLAY = "headline", "overall", "summary", "curves", "leading_labels", "notes", "warnings"
-_INTERNAL = {"Evaluation": _FOR_DISPLAY}
+_INTERNAL = {"Evaluation": (*_FOR_DISPLAY, "weakest")}
 _ABSENT_BY_DEFAULT = ("tokenizer_model", "steps", "seconds")  # For others, `None` is "auto".
 
 
@@ -151,8 +151,8 @@ def _python() -> Iterator[str]:
     ]
     public = [getattr(fasttext_app, name) for name in dict.fromkeys(first + fasttext_app.__all__)]
     at = public.index(fasttext_app.Evaluation) + 1
-    public[at:at] = [LabelEvaluation, ValueEvaluation]
-    results = [LabelEvaluation, ValueEvaluation, fasttext_app.Explanation, fasttext_app.DataCheck]
+    public[at:at] = [ValueEvaluation]
+    results = [ValueEvaluation, fasttext_app.Explanation, fasttext_app.DataCheck]
     estimators = [getattr(sklearn, name) for name in sklearn.__all__]
     for each in [*public, *estimators]:
         yield f"## {each.__name__}"

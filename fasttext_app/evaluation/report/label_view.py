@@ -12,7 +12,7 @@ from fasttext_app.evaluation.label_errors import (
     RIGHT_LABELS,
     LabelErrors,
 )
-from fasttext_app.evaluation.metrics import LabelEvaluation
+from fasttext_app.evaluation.metrics import Evaluation
 from fasttext_app.evaluation.report.markup import Places
 from fasttext_app.model.classifier import Classifier
 
@@ -20,7 +20,7 @@ MAX_CHARACTERS = 3_000_000  # Of all the examples together.
 
 
 def label_data(
-    model: Classifier, evaluation: LabelEvaluation, errors: LabelErrors, places: Places
+    model: Classifier, evaluation: Evaluation, errors: LabelErrors, places: Places
 ) -> str:
     """JSON that is safe inside a script element. It has rows of values, which keeps it small."""
     scores = evaluation.leading_labels()

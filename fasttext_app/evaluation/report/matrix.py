@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from fasttext_app.evaluation.metrics import LabelEvaluation
+from fasttext_app.evaluation.metrics import Evaluation
 from fasttext_app.evaluation.report.markup import Places, label_link, label_name, safe, scrolling
 
 MATRIX_LABELS = 30
 
 
-def confusion_matrix(evaluation: LabelEvaluation, correct: dict[str, int], places: Places) -> str:
+def confusion_matrix(evaluation: Evaluation, correct: dict[str, int], places: Places) -> str:
     if not evaluation.confusions:
         return "<p>The best label is right for every text that has one.</p>"
     counts = Counter({(each.true, each.predicted): each.count for each in evaluation.confusions})

@@ -13,7 +13,7 @@ import numpy as np
 from fasttext_app.evaluation import tables
 from fasttext_app.evaluation.analysis import Analysis, LabelAnalysis, ValueAnalysis
 from fasttext_app.evaluation.details import Details
-from fasttext_app.evaluation.metrics import Evaluation, LabelEvaluation
+from fasttext_app.evaluation.metrics import BaseEvaluation, Evaluation
 from fasttext_app.evaluation.report import plots, thresholds
 from fasttext_app.evaluation.report.label_view import label_data
 from fasttext_app.evaluation.report.markup import Places, section
@@ -124,7 +124,7 @@ def _resource(name: str) -> str:
     return resources.files("fasttext_app.evaluation.report").joinpath(name).read_text("utf-8")
 
 
-def _headline(scores: LabelEvaluation) -> str:
+def _headline(scores: Evaluation) -> str:
     figures = scores.headline()
     if scores.k == 1 and not scores.threshold and scores.predicted:
         del figures["macro F1@1"]
@@ -148,12 +148,12 @@ def _cards(about: str, figures: dict[str, float], meanings: dict[str, str]) -> s
     return f"<p>{about}.</p><dl>{''.join(cards)}</dl>"
 
 
-def _comparison(evaluation: Evaluation, places: Places) -> str:
+def _comparison(evaluation: BaseEvaluation, places: Places) -> str:
     parts = "".join(section(each, places=places) for each in tables.comparison(evaluation, _ROWS))
     return parts and f'<h2>What changed</h2><div class="columns">{parts}</div>'
 
 
-def _rule(evaluation: LabelEvaluation) -> str:
+def _rule(evaluation: Evaluation) -> str:
     """Which predictions the labels' scores and errors are of."""
     if evaluation.k != 1 or evaluation.threshold:
         flags = f"--k {evaluation.k}"
@@ -165,7 +165,7 @@ def _rule(evaluation: LabelEvaluation) -> str:
     return "<code>predict</code> gives: each text's best label"
 
 
-def _flagged(evaluation: LabelEvaluation, details: Details) -> TextTable:
+def _flagged(evaluation: Evaluation, details: Details) -> TextTable:
     """It has rows only if some texts have no label, or are given none."""
     rows, scores = [], evaluation.predicted
     if scores and (scores.label_free or details.answered < evaluation.examples):

@@ -15,7 +15,7 @@ from fasttext_app.data.sources import DataSource, encode_like
 from fasttext_app.errors import UserError, checked, option
 from fasttext_app.evaluation.analysis import log_warnings
 from fasttext_app.evaluation.evaluate import evaluate
-from fasttext_app.evaluation.metrics import MIN_EXAMPLES, Evaluation
+from fasttext_app.evaluation.metrics import MIN_EXAMPLES, BaseEvaluation
 from fasttext_app.export.compression.damage import CURVE_POINTS, damage_estimator
 from fasttext_app.export.compression.importance import (
     MEMORY_FACTOR,
@@ -42,8 +42,8 @@ _LARGEST_CELL = 1024  # Leaves 16-bit floats room for rows that are millions of 
 class Compressed(NamedTuple):
     model: Classifier
     loss: float  # In points. It is measured on the validation data, or else estimated.
-    before: Evaluation | None = None  # On the validation data, if there is any.
-    after: Evaluation | None = None
+    before: BaseEvaluation | None = None  # On the validation data, if there is any.
+    after: BaseEvaluation | None = None
 
 
 def compress(
