@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from fasttext_app.training.callbacks import Progress
     from fasttext_app.tuning.check import DataCheck
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Compression",
     "DataCheck",
@@ -62,12 +64,6 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `fasttext-app --help` loads no compiler."""
-    if name == "__version__":
-        from importlib import metadata
-
-        from fasttext_app.errors import package_name
-
-        return metadata.version(package_name())
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)

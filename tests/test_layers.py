@@ -32,11 +32,11 @@ def test_imports_run_down_the_documented_layers():
 
 
 def test_the_commands_use_only_the_public_interface():
-    """Besides it, they may describe settings, word errors and lay out an evaluation's tables.
+    """Besides it, they may describe settings, word errors and lay out tables.
 
     `classic` is fastText's command line, which belongs to `compat`.
     """
-    allowed = ("cli.", "config.", "errors.", "evaluation.tables")
+    allowed = ("cli.", "config.", "errors.", "evaluation.tables", "evaluation.text_table.")
     for path in (PACKAGE / "cli").glob("*.py"):
         modules = (*allowed, "compat.") if path.stem == "classic" else allowed
         names = [name for name in imports_of(path) if not name.startswith(modules)]

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from numbers import Real
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from fasttext_app.api.arguments import is_path
 from fasttext_app.errors import UserError, listed, option, wrong_type
 from fasttext_app.io.batch import Batch
-from fasttext_app.io.examples import labelled
+from fasttext_app.io.examples import labelled, lacks_labels
 from fasttext_app.io.formats import FORMATS, format_of
 from fasttext_app.io.memory import is_frame, read_labelled_frame, read_memory
 from fasttext_app.io.options import ReadOptions
@@ -52,10 +53,58 @@ def source_of(data: Any, labels: Any, reading: ReadOptions, argument: str = "dat
     if is_frame(data):
         return labelled(read_labelled_frame(data, reading), reading)
     paths = listed(argument, [None] if data is None else data, str | os.PathLike, _DATA)
-    has_prose = len(paths) > 1 and any(isinstance(path, str) and " " in path for path in paths)
-    if has_prose and not any(map(os.path.exists, paths)):
+    if _are_prose(paths):
         raise UserError(f"Give {_DATA}.")
     return open_source(paths, reading)
+
+
+def examples_or_texts(data: Data, reading: ReadOptions) -> "tuple[DataSource, bool]":
+    """`source_of` for data that may have no labels at all, and whether it has any.
+
+    The first rows decide, so that standard input is read only once.
+    """
+    from fasttext_app.data.prepared import is_prepared
+    from fasttext_app.io.inputs import read_rows
+
+    optional = replace(reading, labels_optional=True)
+    if isinstance(data, dict) or data is None or reading.speaks_of_labels:
+        return source_of(data, None, reading), True
+    if is_frame(data):
+        rows = read_labelled_frame(data, optional)
+    elif hasattr(data, "__array__"):  # A series or an array.
+        return read_memory(data, None, reading, "data"), False
+    else:
+        paths = listed("data", data, str | os.PathLike, _DATA)
+        if _are_prose(paths):
+            return read_memory(paths, None, reading, "data"), False
+        if any(is_prepared(Path(path)) for path in paths):
+            return source_of(paths, None, reading), True
+        rows = read_rows(paths, optional)
+    head = []
+    for batch in rows:
+        head.append(batch)
+        if len(batch):
+            break
+    if head and len(head[-1]) and lacks_labels(head[-1]):
+        return _without_labels(chain(head, rows)), False
+    return labelled(chain(head, rows), reading), True
+
+
+def _without_labels(batches: Iterator[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        if (counts := batch.label_counts()).any():
+            raise UserError(
+                f"{batch.origin}, line {batch.lines[counts.argmax()]}: this text has a label, but "
+                f"the first ones have none. To measure the labelled texts, pass "
+                f"{option(skip_empty=True)}."
+            )
+        yield batch
+
+
+def _are_prose(items: Sequence[Any]) -> bool:
+    """Whether these are texts, and not the names of inputs."""
+    has_spaces = len(items) > 1 and any(type(item) is str and " " in item for item in items)
+    return has_spaces and not any(map(os.path.exists, items))
 
 
 def validation_of(valid: Data, reading: ReadOptions) -> "DataSource":
@@ -138,4 +187,6 @@ def reading_of(keywords: Mapping[str, Any], columns: Sequence[str] = ()) -> Read
 def examples_for(model: "Classifier", keywords: Mapping[str, Any]) -> ReadOptions:
     """`reading_of`, for labelled data that a model is measured on."""
     reading = reading_of(keywords, model.text_columns)
-    return replace(reading, model_labels=frozenset(model.labels), task=model.task)
+    columns = model.card.label_columns if model.card else ()
+    labels = frozenset(model.labels)
+    return replace(reading, model_labels=labels, model_label_columns=columns, task=model.task)

@@ -8,9 +8,10 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from fasttext_app.api.arguments import is_path, optional_path, path_of
+from fasttext_app.api.cards import log_held_out, model_in, settings_of, with_label_origin
 from fasttext_app.api.inputs import Data, input_paths, source_of, texts_of, validation_or_share
 from fasttext_app.api.keywords import CheckKeywords, PrepareKeywords, TrainKeywords, TuneKeywords
 from fasttext_app.api.llm import LlmArguments
@@ -58,7 +59,7 @@ def train(
     checkpoint: PathLike | None = None,
     log_dir: PathLike | None = None,
     distributed: bool = False,
-    config: PathLike | None = None,
+    config: Model | PathLike | None = None,
     progress: "Observer | None" = None,
     **settings: Unpack[TrainKeywords],
 ) -> Model:
@@ -87,7 +88,7 @@ def train(
         checkpoint: A folder to save the run in. The same call carries on from it.
         log_dir: A folder for TensorBoard's curves.
         distributed: Every rank of a `torchrun` job makes this call.
-        config: A TOML file of settings, or the name of a recipe.
+        config: A TOML file of settings, the name of a recipe, or a model whose settings to use.
         progress: Is called several times a second.
         settings: See `docs/settings.md` and `docs/data.md`. They override `config`.
 
@@ -143,7 +144,9 @@ def train(
         source, validation, job = asking.applied(source, validation, job, reading, teaching)
         classifier = train_model(source, validation, job, report, refit)
         is_main_process = job.group.is_main_process
+    classifier = with_label_origin(classifier, reading, start._classifier if start else None)
     model = Model(replace(classifier, readers=readers))
+    log_held_out(model)
     if out and is_main_process:
         model.save(out)
         log.info(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB).")
@@ -161,7 +164,7 @@ def tune(
     unlabelled: Data | None = None,
     label_names: LabelNames | None = None,
     valid: Data | float | None = None,
-    config: PathLike | None = None,
+    config: Model | PathLike | None = None,
     progress: "Observer | None" = None,
     **settings: Unpack[TuneKeywords],
 ) -> Model:
@@ -202,7 +205,9 @@ def tune(
     job = TrainingJob(chosen, _observer(progress), readers=readers)
     source, validation, job = teaching.applied(source, validation, job, reading)
     classifier = tune_classifier(source, validation, job, seconds, config_out)
+    classifier = with_label_origin(classifier, reading)
     model = Model(replace(classifier, readers=readers))
+    log_held_out(model)
     if out:
         model.save(out)
         log.info(f"Wrote {out} and {config_out}.")
@@ -217,7 +222,7 @@ def prepare(
     like: Model | PathLike | None = None,
     init: Model | PathLike | None = None,
     shards: int | None = None,
-    config: PathLike | None = None,
+    config: Model | PathLike | None = None,
     **settings: Unpack[PrepareKeywords],
 ) -> None:
     """Write labelled text as shuffled TFRecord shards of ids.
@@ -269,7 +274,7 @@ def check(
     *,
     test: Data | None = None,
     top: int = 10,
-    config: PathLike | None = None,
+    config: Model | PathLike | None = None,
     **settings: Unpack[CheckKeywords],
 ) -> "DataCheck":
     """Find a data set's balance, duplicates, conflicts and likely wrong labels.
@@ -334,12 +339,15 @@ class _Precedent:
         return cls(task=folder_task(paths[0])) if is_folder else cls()
 
     def options(
-        self, keywords: Mapping[str, Any], config: PathLike | None
+        self, keywords: Mapping[str, Any], config: Model | PathLike | None
     ) -> tuple[ReadOptions, Config]:
         """A call's keywords, as how to read and how to train."""
         settings = dict(keywords)
         reading = ReadOptions.take_from(settings)
-        chosen = Config.load(config, **settings)
+        if model := model_in(config):
+            chosen = Config.load(**settings_of(model, settings))
+        else:
+            chosen = Config.load(cast(PathLike | None, config), **settings)
         if chosen.training.loss is None and implied_loss(self.task):
             chosen = chosen.changed(loss=implied_loss(self.task))
         reading = replace(

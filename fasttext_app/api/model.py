@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Unpack, cast, overload
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from fasttext_app.api.arguments import model_source, optional_path, path_of
+from fasttext_app.api.arguments import is_path, model_source, optional_path, path_of
 from fasttext_app.api.inputs import (
     Data,
     examples_for,
+    examples_or_texts,
     input_paths,
     reading_of,
     source_of,
@@ -24,7 +26,7 @@ from fasttext_app.api.inputs import (
     validation_of,
 )
 from fasttext_app.api.keywords import ExampleKeywords, TextKeywords
-from fasttext_app.errors import ArgumentTypeError, UserError, checked, listed, option
+from fasttext_app.errors import ArgumentTypeError, UserError, checked, listed, option, wrong_type
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.memory import read_memory
 from fasttext_app.model import file
@@ -146,6 +148,38 @@ class Model:
             predictions += classifier.task.predictions(answers, classifier.labels)
         return predictions[0] if isinstance(texts, str) else predictions
 
+    def predict_table(
+        self,
+        data: Any,
+        k: int | None = None,
+        threshold: float | None = None,
+        *,
+        precision: float | None = None,
+        label: Labels = None,
+        threads: int | None = None,
+        **reading: Unpack[TextKeywords],
+    ) -> Any:
+        """`predict`, as plain columns with a row for each row of `data`.
+
+        They are `label` and `probability`, or a regression's `value`, and null where a text gets no
+        answer. If a text may get several, they are the lists `labels` and `probabilities`. Labels
+        that are all integers or all booleans come back as such, unless training was given strings.
+
+        Args:
+            data: A table or a column. The result is of its kind: pandas with the same index,
+                Polars, or a Hugging Face dataset. Anything else gives an Arrow table.
+
+        Example:
+            >>> predicted = model.predict_table(frame)
+            >>> (predicted.label == frame.label).mean()
+        """
+        from fasttext_app.api.frames import PredictedColumns, in_kind_of
+
+        if is_path(data):
+            raise wrong_type("data", "a table or a list of texts", data)
+        columns = PredictedColumns(self._predictor(k, threshold, precision, label))
+        return in_kind_of(data, pa.concat_tables(self._map(columns.of, data, threads, reading)))
+
     def predict_file(
         self,
         inputs: Data = None,
@@ -226,25 +260,29 @@ class Model:
         *,
         k: int | None = None,
         threshold: float | None = None,
+        by: str | int | None = None,
         report: PathLike | None = None,
         against: "Model | PathLike | None" = None,
         threads: int | None = None,
         **reading: Unpack[ExampleKeywords],
     ) -> "Evaluation":
-        """Measure the model on labelled data.
+        """Measure the model on labelled data. For texts with no labels, say if they have drifted.
 
         Args:
             data: Paths, a prepared folder, a table, or texts.
             labels: With texts, each one's label or list of labels.
             k: The most labels to give a text, or -1 for all.
             threshold: The least probability, as in `predict`.
+            by: A column. The result's `groups` has the scores for each of its values.
             report: Also write an HTML page here, with plots and the surest mistakes.
             against: An older model, or its path or URL, to compare with.
 
         Example:
             >>> model.evaluate("test.csv", report="report.html").confusions[0]
         """
+        from fasttext_app.evaluation.drift import held_out_profile, measure_drift
         from fasttext_app.evaluation.evaluate import evaluate
+        from fasttext_app.evaluation.groups import GroupEvaluator
 
         model = self._classifier
         page = optional_path("report", report)
@@ -253,7 +291,27 @@ class Model:
         if other:
             other._check_output(page)
         REPORT.check(page)
-        source = source_of(data, labels, examples_for(model, reading))
+        how = examples_for(model, reading)
+        if by is not None:
+            checked("by", by, str | Integral, "a name or a position")
+            how = replace(how, keep=[by], keep_keyword="by")
+        wants_scores = any(each is not None for each in (labels, k, threshold, by, page, other))
+        source: Any
+        if wants_scores or not held_out_profile(model):
+            source = source_of(data, labels, how)
+        else:
+            source, has_labels = examples_or_texts(data, how)
+            if not has_labels:
+                log.info(
+                    "No labels were found, so this measures drift. If a column has them, name it "
+                    f"with {option('label_column')}."
+                )
+                return cast("Evaluation", measure_drift(model, source, thread_count(threads)))
+        groups = GroupEvaluator(model, k, threshold)
+        if by is not None:
+            if labels is not None or not isinstance(source, Iterator):
+                raise UserError(f"{option('by')} names a column. Give a table, or a file of one.")
+            source = groups.watching(source)
         old = other._classifier if other else None
         analysis = evaluate(model, source, thread_count(threads), k, threshold, old, bool(page))
         analysis.log_notices()
@@ -261,7 +319,8 @@ class Model:
             from fasttext_app.evaluation.report.page import write_report
 
             write_report(page, model, analysis, readers_of(input_paths(data, labels, reading)))
-        return cast("Evaluation", analysis.evaluation)
+        scores = replace(analysis.evaluation, groups=groups.evaluations() or None)
+        return cast("Evaluation", scores)
 
     def explain(self, text: str, label: str | None = None) -> "Explanation":
         """Each word's contribution to the score of `label`, or of the likeliest label.
@@ -385,7 +444,12 @@ class Model:
         export_model(self._classifier, target, threads)
 
     def info(self) -> dict[str, Any]:
-        """The model's labels, settings and sizes, as plain values."""
+        """The model's labels, settings and sizes, as plain values.
+
+        `card` has its held-out score, its number of examples, a fingerprint of them, its label
+        columns, its teacher and the version that trained it. It is `None` for a model of
+        fastText's, or of 0.1.0.
+        """
         model = self._classifier
         groups = (model.encoder.settings, model.tfidf.settings, model.training)
         widths = model.tfidf.settings.widths(model.training.dim or 0)
@@ -399,6 +463,7 @@ class Model:
             "task": model.task.name,
             "gives": "labels" if self.labels else model.task.gives,
             "calibrated": bool(model.calibration and model.calibration.cuts),
+            "card": model.card and model.card.described(model.labels),
             "file": self._source and self._source.description(),
             "text_columns": list(model.text_columns),
             "settings": {name: value for each in groups for name, value in asdict(each).items()},
@@ -440,6 +505,12 @@ class Model:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         description, arrays, *cleaners = state
         self._classifier = file.unpack(description, arrays).cleaning(cleaners)
+
+    def _repr_html_(self) -> str:
+        from fasttext_app.evaluation.tables import model_table
+        from fasttext_app.evaluation.text_table import for_notebook
+
+        return for_notebook([model_table(self.info())])
 
     def __repr__(self) -> str:
         training = self._classifier.training

@@ -58,7 +58,7 @@ def results() -> Iterator[BinaryIO]:
         sys.stdout.flush()
 
 
-def print_table(rows: Iterable[Iterable[str]], *alignments: Any) -> None:
+def print_table(rows: Iterable[Iterable[Any]], *alignments: Any) -> None:
     """Print columns that are aligned "left" or "right". Long cells wrap only on a terminal."""
     from rich.console import Console
     from rich.table import Column, Table

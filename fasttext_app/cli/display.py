@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fasttext_app.cli import console
 from fasttext_app.errors import printable
 from fasttext_app.evaluation import tables
+from fasttext_app.evaluation.text_table import TextTable, written
 
 if TYPE_CHECKING:
     from fasttext_app import Compression, DataCheck, Evaluation, Explanation
@@ -25,10 +26,11 @@ def print_evaluation(evaluation: "Evaluation") -> None:
     width = max(10, *(len(name) + 2 for name in figures))
     print(f"{'examples':<{width}}{evaluation.examples}")
     for name, value in figures.items():
-        print(f"{name:<{width}}{tables.written(value)}")
+        print(f"{name:<{width}}{written(value)}")
     for note in evaluation.notes():
         print(f"\n{note}")
     for table in (
+        evaluation.group_table(),
         *tables.breakdown(evaluation, _ROWS),
         *tables.comparison(evaluation, _ROWS),
     ):
@@ -50,13 +52,13 @@ def print_explanation(explanation: "Explanation") -> None:
     title = f"value {explanation.score:.6g}"
     if explanation.probability is not None:
         title = f"{explanation.label}, with probability {explanation.probability:.4f}"
-    _print_table(tables.TextTable(title, ["word", "contribution"], rows))
+    _print_table(TextTable(title, ["word", "contribution"], rows))
 
 
 def print_words(label: str, words: list[tuple[str, float]]) -> None:
     if words:
         title = f"Words that speak for {label}"
-        _print_table(tables.TextTable(title, ["word", "contribution"], words))
+        _print_table(TextTable(title, ["word", "contribution"], words))
     else:
         print(f"No word speaks for {printable(label)}.")
 
@@ -66,9 +68,7 @@ def print_compression(change: "Compression") -> None:
     rows: list[tuple[str, ...]] = [("", "before", "after"), ("bytes", *sizes)]
     if change.before and change.after:
         old, new = change.before.headline(), change.after.headline()
-        rows += [
-            (name, *map(tables.written, (old[name], new[name]))) for name in old if name in new
-        ]
+        rows += [(name, *map(written, (old[name], new[name]))) for name in old if name in new]
     console.print_table(rows, "left", "right", "right")
 
 
@@ -110,8 +110,8 @@ def _coloured(text: str, strength: float) -> str:
     return f"\x1b[38;5;16;48;5;{(_FOR if strength > 0 else _AGAINST)[shade - 1]}m{text}\x1b[0m"
 
 
-def _print_table(table: tables.TextTable) -> None:
+def _print_table(table: TextTable) -> None:
     print(printable(table.title))
     sides = ["left" if isinstance(cell, str) else "right" for cell in table.rows[0]]
-    rows = (["", *map(tables.written, row)] for row in (table.header, *table.rows))
+    rows = (["", *map(written, row)] for row in (table.header, *table.rows))
     console.print_table(rows, "left", *sides)

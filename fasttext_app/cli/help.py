@@ -21,7 +21,7 @@ COMMON_FLAGS = {
     "prepare": "--out --like --config",
     "suggest": "--labelled --count --out --teacher --label-names",
     "label": "--out --label-names --teacher --port",
-    "evaluate": "--report --against --k --threshold --json",
+    "evaluate": "--report --against --by --k --threshold --json",
     "explain": "--text --label --top --json",
     "info": "--json",
     "predict": "--text --k --threshold --precision --label --out --format --keep",
@@ -54,6 +54,7 @@ EXAMPLES = {
     "evaluate": [
         "evaluate model.safetensors test.csv --report report.html",
         "evaluate model.safetensors test.csv --against old.safetensors",
+        "evaluate model.safetensors unlabelled.csv",
     ],
     "explain": [
         'explain model.safetensors --text "My parcel never arrived"',

@@ -137,11 +137,14 @@ Valid = Annotated[
     ),
 ]
 ConfigFile = Annotated[
-    Path | None,
+    str | None,
     Option(
         "--config",
-        metavar="FILE|NAME",
-        help=f"A TOML file of settings, or a recipe: {', '.join(RECIPE_NAMES)}. Flags override it.",
+        metavar="FILE|NAME|MODEL",
+        help=(
+            "A TOML file of settings, a model whose settings to use, or a recipe: "
+            f"{', '.join(RECIPE_NAMES)}. Flags override it."
+        ),
     ),
 ]
 K = Option(

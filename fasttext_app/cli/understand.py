@@ -9,10 +9,7 @@ from typer import Option
 
 import fasttext_app
 from fasttext_app.cli import console, groups, options
-from fasttext_app.config import show
 from fasttext_app.errors import UserError
-
-_LABELS_SHOWN = 20
 
 
 @groups.takes(reading=groups.EXAMPLES)
@@ -21,6 +18,10 @@ def evaluate(
     inputs: options.Labelled,
     k: Annotated[int | None, options.K] = None,
     threshold: Annotated[float | None, options.THRESHOLD] = None,
+    by: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Also give the scores for each value of this column."),
+    ] = None,
     against: Annotated[
         str | None,
         Option(
@@ -39,13 +40,20 @@ def evaluate(
     *,
     reading: groups.Values,
 ) -> None:
-    """Measure a model on labelled text, and show where it is wrong."""
+    """Show where a model is wrong on labelled text, or whether other text has drifted."""
     from fasttext_app.cli import display
 
     new = fasttext_app.load(model, verify=verify, device=device, clean=clean)
     old = fasttext_app.load(against, verify=verify, device=device, clean=clean) if against else None
     evaluation = new.evaluate(
-        inputs, k=k, threshold=threshold, report=report, against=old, threads=threads, **reading
+        list(map(options.InputName, inputs)),
+        k=k,
+        threshold=threshold,
+        by=by,
+        report=report,
+        against=old,
+        threads=threads,
+        **reading,
     )
     with console.results():
         if as_json:
@@ -94,23 +102,16 @@ def info(
     verify: options.Verify = True,
     as_json: options.Json = False,
 ) -> None:
-    """Show a model's labels, sizes and settings."""
+    """Show a model's labels, held-out score, data, sizes and settings."""
     details = fasttext_app.load(model, verify=verify).info()
     if as_json:
         print(json.dumps(details))
         return
-    labels = details["labels"]
-    names = ", ".join(labels if len(labels) <= _LABELS_SHOWN else [*labels[:_LABELS_SHOWN], "…"])
-    rows = {
-        "size": f"{details['file']['bytes'] / 1e6:.1f} MB",
-        "labels": f"{len(labels):,}: {names}" if labels else f"none: it gives {details['gives']}",
-        "words": f"{details['words']:,}",
-        "tables": ", ".join(f"{rows:,} × {width}" for rows, width in details["tables"]),
-        "calibrated": show(details["calibrated"]),
-        "folded": show(details["folded"]),
-    }
+    from fasttext_app.evaluation.tables import model_table
+
+    size = f"{details['file']['bytes'] / 1e6:.1f} MB"
     if verify:
-        is_fasttext = details["file"]["format"] == "fasttext"
-        rows["size"] += ", weights finite" if is_fasttext else ", checksum correct"
-    rows |= {name: show(value) for name, value in details["settings"].items() if value is not None}
-    console.print_table(rows.items(), "left", "left")
+        size += (
+            ", weights finite" if details["file"]["format"] == "fasttext" else ", checksum correct"
+        )
+    console.print_table([("size", size), *model_table(details).rows], "left", "left")

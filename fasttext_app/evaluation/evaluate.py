@@ -1,5 +1,6 @@
 """The one evaluation: metrics and error analysis, for a model and any older one, in one pass."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle
 from typing import Any, NamedTuple
@@ -53,8 +54,6 @@ def evaluate(
 
     `k` and `threshold` are `Predictor`'s. With neither, P@1 measures the ranking, as `k=1` does.
     """
-    if k is None and threshold is None:
-        k = 1
     models = [each for each in (model, against) if each]
     sources: list[Any] = [data]
     if isinstance(data, PreparedFolder):  # Each model may give the folder's words other ids.
@@ -63,10 +62,9 @@ def evaluate(
     names = sources[0].label_names if is_encoded else []
     if against and against.task.targets is not model.task.targets:
         raise UserError("One model gives labels and the other a number. Compare two of a kind.")
-    kind = {Labels: LabelEvaluator, Values: ValueEvaluator}[model.task.targets]
-    evaluators: list[Any] = [kind(Predictor(model, k, threshold), names, for_report)]
+    evaluators = [evaluator_for(model, k, threshold, names, for_report)]
     if against:
-        evaluators.append(kind(Predictor(against, k, threshold), names, False))
+        evaluators.append(evaluator_for(against, k, threshold, names))
 
     def predict(batches: tuple[Any, ...]) -> list[tuple[Any, Any]]:
         """There is a batch for each model, or one for both."""
@@ -86,6 +84,19 @@ def evaluate(
     new, old = analysis.evaluation, evaluators[1].analysis().evaluation
     compared = replace(new, against=Comparison.of(old, new, fixed, broken))
     return replace(analysis, evaluation=compared)
+
+
+def evaluator_for(
+    model: Classifier,
+    k: int | None,
+    threshold: float | None,
+    encoded_labels: Sequence[str] = (),
+    for_report: bool = False,
+) -> Any:
+    if k is None and threshold is None:
+        k = 1
+    kind = {Labels: LabelEvaluator, Values: ValueEvaluator}[model.task.targets]
+    return kind(Predictor(model, k, threshold), list(encoded_labels), for_report)
 
 
 class _Predictions(NamedTuple):

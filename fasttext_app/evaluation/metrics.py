@@ -2,19 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.errors import printable
+from fasttext_app.evaluation.text_table import TextTable, figure, for_notebook
 from fasttext_app.ragged import Ragged, row_numbers
 from fasttext_app.tasks.statistics import padded_sum
 from fasttext_app.tasks.task import Metric
 
 MIN_EXAMPLES = 20  # A precision is not believed on fewer.
 _BINS = 15
+_LABELS_IN_A_NOTEBOOK = 20
 _DETAILS = "R@", "macro F1@"
 # Evenly spaced in log-odds, since a good model's probabilities crowd together near 1.
 _GRID = (1 / (1 + np.exp(-np.linspace(-16, 16, 4001)))).round(6)
@@ -111,6 +113,7 @@ class BaseEvaluation(ABC):
 
     examples: int
     against: Comparison | None
+    groups: dict[str, Any] | None = None
     CHANGES: ClassVar[tuple[str, str]]  # What to call a comparison's `fixed` and `broken`.
 
     @abstractmethod
@@ -146,6 +149,27 @@ class BaseEvaluation(ABC):
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as `evaluate --json` prints them."""
 
+    def group_table(self) -> TextTable:
+        """The headline of each group."""
+        names = list(self.headline())
+        rows = []
+        for group, scores in (self.groups or {}).items():
+            own = scores.headline()
+            rows.append([group or "(blank)", scores.examples, *(own.get(it, "") for it in names)])
+        return TextTable("By group", ["group", "examples", *names], rows)
+
+    def _repr_html_(self) -> str:
+        overall = {"examples": self.examples, **self.overall()}
+        scores = sorted(self.leading_labels().items(), key=lambda pair: pair[1].f1)
+        rows = [(name, *astuple(score)) for name, score in scores[:_LABELS_IN_A_NOTEBOOK]]
+        header = ["label", "precision", "recall", "F1", "examples"]
+        tables = [
+            TextTable("Evaluation", list(overall), [list(overall.values())]),
+            self.group_table(),
+            TextTable("Labels, the weakest first", header, rows),
+        ]
+        return for_notebook(tables, self.notes())
+
 
 @dataclass(frozen=True)
 class Evaluation(BaseEvaluation):
@@ -153,7 +177,8 @@ class Evaluation(BaseEvaluation):
 
     The fields after `unseen_labels`, except `flagged`, do not depend on `k` or `threshold`, and
     `==` ignores most. `mae`, `rmse`, `pearson` and `spearman` are `None`. A regression gives a
-    `ValueEvaluation`, which has only those, `examples` and `against`.
+    `ValueEvaluation`, which has only those, `examples`, `against` and `groups`. Texts with no labels
+    give a `DriftEvaluation`.
 
     Example:
         >>> scores = model.evaluate("test.csv")
@@ -179,6 +204,7 @@ class Evaluation(BaseEvaluation):
     flagged: float | None = field(default=None, compare=False)
     # The texts in which the model knows nothing, if there are any. `predict` gives them no label.
     unknown_texts: int | None = field(default=None, compare=False)
+    groups: "dict[str, Evaluation] | None" = field(default=None, compare=False)  # With `by`.
 
     CHANGES = "fixed", "broken"
     mae: ClassVar[float | None] = None
@@ -257,6 +283,7 @@ class ValueEvaluation(BaseEvaluation):
     examples: int
     figures: dict[Metric, float]
     against: Comparison | None = field(default=None, compare=False)
+    groups: "dict[str, ValueEvaluation] | None" = field(default=None, compare=False)  # With `by`.
 
     CHANGES = "closer", "further"
 
@@ -276,6 +303,8 @@ class ValueEvaluation(BaseEvaluation):
         plain: dict[str, Any] = {"examples": self.examples, **self.curves()}
         if self.against:
             plain["against"] = vars(self.against) | {"old": self.against.old.to_dict()}
+        if self.groups:
+            plain["groups"] = {name: scores.to_dict() for name, scores in self.groups.items()}
         return plain
 
     def __repr__(self) -> str:
@@ -379,11 +408,6 @@ def is_correct(predicted: Ragged, true: Ragged) -> NDArray[np.bool_]:
     """For each predicted label, whether its text has it."""
     pairs = [row_numbers(labels) << 32 | labels.values for labels in (predicted, true)]
     return np.isin(pairs[0], pairs[1])
-
-
-def figure(value: float) -> str:
-    """With four decimals, unless those would hide a regression's small errors."""
-    return f"{value:.3e}" if 0 < abs(value) < 5e-5 else f"{value:.4f}"
 
 
 def share(part: float, whole: float) -> float:

@@ -1,30 +1,22 @@
-"""An evaluation as tables, which the terminal and the page both show."""
+"""Evaluations and models as tables, which the terminal, the page and a notebook show."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import astuple, replace
 from functools import singledispatch
-from typing import NamedTuple
+from typing import Any
 
 from fasttext_app.evaluation.metrics import (
     BaseEvaluation,
     Change,
     Evaluation,
     ValueEvaluation,
-    figure,
 )
+from fasttext_app.config import show
+from fasttext_app.evaluation.drift import DriftEvaluation
+from fasttext_app.evaluation.text_table import TextTable, figure
 
-Cell = str | int | float
 FLAG = "flag to type"  # The heading of a column.
-
-
-class TextTable(NamedTuple):
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-
-
-def written(cell: Cell) -> str:
-    return cell if isinstance(cell, str) else f"{cell:,}" if isinstance(cell, int) else figure(cell)
+_LABELS_SHOWN = 20
 
 
 def labels(evaluation: Evaluation, most: int | None = None) -> TextTable:
@@ -85,6 +77,18 @@ def _by_label(evaluation: Evaluation, most: int) -> list[TextTable]:
     return [fitted(evaluation), weakest, confusions(evaluation, most), coverage(evaluation)]
 
 
+@breakdown.register
+def _beside_held_out(evaluation: DriftEvaluation, most: int) -> list[TextTable]:
+    shifts = {"sureness": evaluation.sureness, "known words": evaluation.known_words}
+    rows = [(name, each.held_out, each.now) for name, each in shifts.items()]
+    found = [TextTable("Beside the held-out texts", ["mean", "held out", "now"], rows)]
+    if mix := evaluation.mix:
+        title = f"Mix of labels: {mix.moved:.0%} moved, where chance moves {mix.by_chance:.0%}"
+        rows = [astuple(change) for change in mix.labels[:most]]
+        found.append(TextTable(title, ["label", "held out", "now"], rows))
+    return found
+
+
 def comparison(evaluation: BaseEvaluation, most: int) -> list[TextTable]:
     if not (against := evaluation.against):
         return []
@@ -101,3 +105,44 @@ def comparison(evaluation: BaseEvaluation, most: int) -> list[TextTable]:
         table(f"Labels with a better F1: {len(against.better):,}", "label", against.better),
         table(f"Labels with a worse F1: {len(against.worse):,}", "label", against.worse),
     ]
+
+
+def model_table(info: Mapping[str, Any]) -> TextTable:
+    """From `Model.info()`."""
+    labels = info["labels"]
+    names = ", ".join(labels if len(labels) <= _LABELS_SHOWN else [*labels[:_LABELS_SHOWN], "…"])
+    rows = {"labels": f"{len(labels):,}: {names}" if labels else f"none: it gives {info['gives']}"}
+    card = info["card"] or {}
+    rows |= held_out_rows(info)
+    if card:
+        rows["trained on"] = f"{card['examples']:,} examples, fingerprint {card['fingerprint']}"
+    optional = {
+        "text column": ", ".join(info["text_columns"]),
+        "label column": ", ".join(card.get("label_columns", ())),
+        "teacher": card.get("teacher"),
+        "trained by": card and f"fasttext-app {card['version']}",
+    }
+    rows |= {name: text for name, text in optional.items() if text}
+    rows["words"] = f"{info['words']:,}"
+    rows["tables"] = ", ".join(f"{height:,} × {width}" for height, width in info["tables"])
+    shown = {"calibrated": info["calibrated"], "folded": info["folded"], **info["settings"]}
+    rows |= {name: show(value) for name, value in shown.items() if value is not None}
+    return TextTable("Model", (), list(rows.items()))
+
+
+def held_out_rows(info: Mapping[str, Any]) -> dict[str, str]:
+    """From `Model.info()`: the card's score in words, under titles."""
+    held_out = info["card"] and info["card"]["held_out"]
+    if not held_out:
+        return {}
+    value, margin = figure(held_out["value"]), figure(held_out["margin"])
+    score = f"{value} ± {margin} on {held_out['examples']:,} examples"
+    if held_out["trained_share"] < 1:
+        score += f", after training on {held_out['trained_share']:.0%} of the rows"
+    rows = {f"held-out {held_out['metric']}": score}
+    if held_out["baseline"] is not None:
+        answer = "the commonest label" if info["labels"] else "the mean"
+        rows["baseline"] = f"{figure(held_out['baseline'])}, by giving every text {answer}"
+    if weakest := held_out["weakest"]:
+        rows["weakest labels"] = ", ".join(f"{it['label']} (F1 {it['f1']:.2f})" for it in weakest)
+    return rows

@@ -55,7 +55,7 @@ def arrow_table(schema: pa.Schema, batches: Any, origin: str) -> Table:
         names = list(dict.fromkeys(fields[at][0] for at in wanted))
         return numbered([column(batch, fields[at]) for at in wanted] for batch in batches(names))
 
-    return Table(origin, [".".join(field) for field in fields], read)
+    return Table(origin, [".".join(field) for field in fields], read, is_typed=True)
 
 
 def column_at(batch: pa.RecordBatch | pa.Table, field: Field) -> pa.Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +58,12 @@ class Batch:
         mask = arrow.from_numpy(rows)
         texts, labels = self.texts.filter(mask), self.labels.filter(mask)
         weights = None if self.weights is None else self.weights[rows]
-        chosen = replace(self, texts=texts, labels=labels, lines=self.lines[rows], weights=weights)
+        kept = {
+            name: list(compress(column, rows)) if isinstance(column, list) else column.filter(mask)
+            for name, column in self.kept.items()
+        }
+        lines = self.lines[rows]
+        chosen = replace(self, texts=texts, labels=labels, lines=lines, kept=kept, weights=weights)
         return self.carried_to(chosen, rows)
 
     def carried_to(self, part: "Batch", rows: slice | NDArray[np.bool_]) -> "Batch":

@@ -111,8 +111,14 @@ def _is_label(name: str, reading: ReadOptions) -> bool:
 
 
 def label_columns(table: Table, reading: ReadOptions, texts: list[int]) -> list[int]:
-    """Those that the user names, else the usual one, else one for each of the model's labels."""
+    """Those that the user names, else the model's, else the usual one, else one for each label."""
     if not reading.label_column:
+        free = {plain(name): at for at, name in enumerate(table.names) if at not in texts}
+        learned = list(map(plain, reading.model_label_columns))
+        if learned and free.keys() >= set(learned):
+            return [
+                find_column(table, name, "label_column") for name in reading.model_label_columns
+            ]
         usual = _usual_column(table, LABEL_NAMES, "label", export_of(table).labels, texts)
         if usual is None and "cats" in table.names:  # spaCy's.
             usual = table.names.index("cats")

@@ -69,6 +69,15 @@ def labelled(batches: Iterable[Batch], reading: ReadOptions = _PLAIN) -> Iterato
         reading.labels_read.update(tally.names)
 
 
+def lacks_labels(batch: Batch) -> bool:
+    """Whether these rows are plainly just texts, and not examples whose labels were misread."""
+    if batch.label_counts().any():
+        return False
+    if batch.from_lines:
+        return not _OTHER_PREFIX.search(batch.texts[0].as_py())
+    return not (batch.has_labels or batch.null_partition)
+
+
 def _log_empty_columns(reading: ReadOptions, labels: list[str]) -> None:
     """Where each label has a column of 0 and 1, a column with no 1 gives the model no label."""
     columns = {name for name in reading.label_column if not str(name).isdecimal()}

@@ -36,12 +36,17 @@ def read_texts(paths: Sequence[PathLike], reading: ReadOptions = _PLAIN) -> Iter
 
 def read_examples(paths: Sequence[PathLike], reading: ReadOptions = _PLAIN) -> Iterator[Batch]:
     """The rows with a label and a text, for training and evaluation."""
+    return labelled(read_rows(paths, reading), reading)
+
+
+def read_rows(paths: Sequence[PathLike], reading: ReadOptions) -> Iterator[Batch]:
+    """Every row, with any labels that it has."""
     sources = locate(paths, reading, labelled=True)
     reader = TableReader(reading)
     if reading.labels_file is None:
-        return labelled(_read(sources, reader, with_labels=True), reading)
+        return _read(sources, reader, with_labels=True)
     texts = _read(sources, reader, with_labels=False)
-    return labelled(_paired(texts, one_file(reading.labels_file), reader), reading)
+    return _paired(texts, one_file(reading.labels_file), reader)
 
 
 def _read(sources: list[Source], reader: TableReader, with_labels: bool) -> Iterator[Batch]:
@@ -66,7 +71,12 @@ def _batches(source: Source, reader: TableReader, labels: bool) -> Iterator[Batc
     if source.documents:
         reader.say(logging.INFO, source.origin, "reading each file as one text.")
         plain = TableReader(
-            ReadOptions(keep=reading.keep, weight_column=reading.weight_column), quiet=True
+            ReadOptions(
+                keep=reading.keep,
+                keep_keyword=reading.keep_keyword,
+                weight_column=reading.weight_column,
+            ),
+            quiet=True,
         )
         yield from plain.batches(read_documents(source, reading.encoding), labels=False)
         return

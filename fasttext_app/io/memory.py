@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fasttext_app.errors import ArgumentTypeError, UserError, wrong_type
+from fasttext_app.errors import ArgumentTypeError, UserError, option, wrong_type
 from fasttext_app.io.arrow_tables import arrow_table
 from fasttext_app.io.batch import Batch, empty_batch, no_labels, sized
 from fasttext_app.io.options import ReadOptions
-from fasttext_app.io.table import ROWS_AT_ONCE, Column, Table, joined_text, numbered
+from fasttext_app.io.table import ROWS_AT_ONCE, Column, Table, holds_strings, joined_text, numbered
 from fasttext_app.io.table_reader import TableReader
 
 _PLAIN = ReadOptions()
@@ -27,7 +27,9 @@ def read_memory(
     """
     if is_frame(texts) and not isinstance(texts, Mapping):
         if labels is not None:
-            raise UserError("A table has its own labels: name their column with label_column=.")
+            raise UserError(
+                f"A table has its own labels: name their column with {option('label_column')}."
+            )
         yield empty_batch(argument)
         yield from TableReader(reading).batches(_as_table(texts), labels=False)
         return
@@ -40,6 +42,7 @@ def read_memory(
         cells = _column(labels, "labels", "a list or one column", ordered=True)
         if len(cells) != len(lines):
             raise UserError(f"There are {len(lines):,} texts but {len(cells):,} labels.")
+        reading.note_labels((), holds_strings(cells))
         reader = TableReader(reading).labels
         batch = batch.with_labels(reader.read(cells, "labels", lines, spelled_lists=False))
     yield from sized(batch)
@@ -79,6 +82,7 @@ def _as_table(data: Any) -> Table:
             _TABLE,
             list(map(str, data.columns)),
             lambda wanted: numbered([[_as_column(data.iloc[:, at]) for at in wanted]]),
+            is_typed=True,
         )
     if hasattr(type(data), "with_format"):  # This respects a dataset's shuffles and filters.
         if getattr(data, "format", {}).get("type") == "custom":

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,13 @@ _TYPES: list[tuple[Any, str, str]] = [
     (Integral | np.bool_, "True or False", "labels_as_written"),
 ]
 _REPEATABLE = ("text_column", "label_column", "skip_label", "none_label", "keep")
+
+
+class LabelOrigin(NamedTuple):
+    """Where a table or a list had its labels."""
+
+    columns: tuple[str, ...]
+    are_strings: bool  # In a format whose cells have types.
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,9 @@ class ReadOptions:
     keep: Sequence[ColumnName] = ()  # Columns to carry through to the predictions.
     # The program sets the rest. They are not in `OPTIONS`.
     model_columns: Sequence[str] = ()  # The text columns that the model was trained on.
+    model_label_columns: Sequence[str] = ()  # Those that it took its labels from.
+    labels_optional: bool = False  # A table with no label column gives rows with no labels.
+    keep_keyword: str = "keep"  # What named the columns in `keep`, for a message.
     keep_all: bool = False  # Carry every column through, in place of those in `keep`.
     model_labels: frozenset[str] = frozenset()  # A cell that is one of these is not a list.
     task: Task = SINGLE_LABEL  # It parses the targets. A model's says whether a blank may be right.
@@ -58,6 +68,8 @@ class ReadOptions:
     # The labels that the call's other inputs had. Copies of these options share the one set, so
     # that validation data is judged beside the training data.
     labels_read: set[str] | None = field(default=None, compare=False, repr=False)
+    # Where they were, in the order of reading. It is shared in the same way.
+    label_origins: list[LabelOrigin] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in _REPEATABLE:
@@ -118,12 +130,24 @@ class ReadOptions:
                 f"{option('delimiter')} must differ from {option('quote')} and {option('escape')}."
             )
 
+    @property
+    def speaks_of_labels(self) -> bool:
+        """Whether the user gave an option that only labelled data has a use for."""
+        columns = self.label_column or self.labels_file or self.label_separator
+        names = self.skip_label or self.none_label or self.labels_as_written
+        return bool(columns or names or self.empty_means_none or self.skip_empty)
+
+    def note_labels(self, columns: Sequence[str], are_strings: bool) -> None:
+        origin = LabelOrigin(tuple(columns), are_strings)
+        if self.label_origins is not None and origin not in self.label_origins:
+            self.label_origins.append(origin)
+
     @classmethod
     def take_from(cls, keywords: dict[str, Any]) -> "ReadOptions":
         """Remove the reading options from a call's keywords. `None` and `False` mean not given."""
         taken = {name: keywords.pop(name, None) for name in OPTIONS}
         given = {name: it for name, it in taken.items() if it is not None and it is not False}
-        return cls(**given, labels_read=set())
+        return cls(**given, labels_read=set(), label_origins=[])
 
 
 _FIELDS = [each.name for each in fields(ReadOptions)]

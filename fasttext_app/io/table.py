@@ -45,7 +45,19 @@ class Table:
     syntax: str = ""  # "csv" or "json", which some tools' exports are known by.
     delimiter: str = ""  # That of a CSV or TSV.
     header_is_data: bool = False  # The names look like a row of a file that has no header.
+    is_typed: bool = False  # A string in a cell is meant as one, even if it spells a number.
     key: str = ""  # The path to these rows in a JSON document. A column's name may start with it.
+
+
+def holds_strings(column: Column) -> bool:
+    """Whether the first value is a string. It may be in a list."""
+    for cell in column[:ROWS_AT_ONCE]:
+        value = cell.as_py() if isinstance(cell, pa.Scalar) else cell
+        if isinstance(value, list | tuple | np.ndarray):
+            value = next(iter(value), None)
+        if value is not None:
+            return isinstance(value, str)
+    return False
 
 
 def numbered(chunks: Iterable[Sequence[Column]]) -> Iterator[Chunk]:

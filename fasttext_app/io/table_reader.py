@@ -26,7 +26,7 @@ from fasttext_app.io.json_documents import are_texts
 from fasttext_app.io.label_cells import LabelReader
 from fasttext_app.io.label_columns import LabelColumns
 from fasttext_app.io.options import ReadOptions
-from fasttext_app.io.table import Chunk, Column, Table, joined_text
+from fasttext_app.io.table import Chunk, Column, Table, holds_strings, joined_text
 from fasttext_app.native import arrow
 
 log = logging.getLogger(__name__)
@@ -51,6 +51,7 @@ class TableReader:
         reading = self.reading
         if not table.names:
             return
+        fallback = fallback or reading.labels_optional
         are_questions = questions.are_questions(table)
         are_picked = are_questions and questions.are_picked(table)
         if are_questions:
@@ -97,6 +98,7 @@ class TableReader:
             if weight is not None:
                 batch = _weighted(batch, cells[weight])
             if targets:
+                reading.note_labels(names, table.is_typed and holds_strings(cells[targets[0]]))
                 answers = None if answer is None else cells[answer]
                 with _naming_inner_fields(table, targets, "label_column"):
                     batch = labeller.attach(batch, [cells[at] for at in targets], answers)
@@ -131,7 +133,7 @@ def _as_python(cell: object) -> object:
 def _kept_columns(table: Table, reading: ReadOptions) -> list[int]:
     """A nested field is kept as part of its parent."""
     if not reading.keep_all:
-        return [find_column(table, name, "keep") for name in reading.keep]
+        return [find_column(table, name, reading.keep_keyword) for name in reading.keep]
     parents = tuple(f"{name}." for name in table.names) if table.syntax != "csv" else ()
     return [at for at, name in enumerate(table.names) if not name.startswith(parents)]
 

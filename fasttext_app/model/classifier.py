@@ -23,6 +23,7 @@ from fasttext_app.model.backend import (
     hidden_limit,
     pooled,
 )
+from fasttext_app.model.card import Card
 from fasttext_app.model.classic import departures
 from fasttext_app.model.familiarity import Familiarity
 from fasttext_app.model.head import Floats, Head
@@ -89,6 +90,7 @@ class Classifier:
     product_codes: ProductCodes | None = None  # They keep an ONNX file as small as the `.ftz`.
     abstains: bool = True  # False if it was stored before models abstained: see `familiarity`.
     readers: Readers = EVERYONE  # Who may read its data, and so any file that it is written to.
+    card: Card | None = None  # fastText's models and those of 0.1.0 have none.
 
     @property
     def width(self) -> int:

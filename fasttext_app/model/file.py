@@ -12,6 +12,7 @@ from fasttext_app.features.sentencepiece import SentencePieceTokenizer
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.model import container, packing
+from fasttext_app.model.card import Card
 from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.container import Arrays, Description
 from fasttext_app.model.head import MOST_ODDS, Head
@@ -52,6 +53,8 @@ def pack(classifier: Classifier) -> tuple[Description, Arrays]:
         "calibration": calibration and asdict(calibration),
         "abstains": classifier.abstains,
     }
+    if classifier.card:
+        description["card"] = classifier.card.stored()
     arrays: Arrays = {
         "vocabulary": classifier.encoder.vocabulary.to_lines(),
         "row_ids": tfidf.row_ids,
@@ -74,7 +77,7 @@ def pack(classifier: Classifier) -> tuple[Description, Arrays]:
 
 def fingerprint(classifier: Classifier) -> int:
     """A checksum of the model that stays the same from one release to the next."""
-    description, arrays = pack(classifier)
+    description, arrays = pack(replace(classifier, card=None))
     return container.checksum(fingerprinted(description), arrays)
 
 
@@ -185,6 +188,7 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         bits,
         tuple(columns),
         abstains=bool(description["abstains"]),
+        card=Card.from_stored(description["card"], len(labels)) if "card" in description else None,
     )
 
 

@@ -25,7 +25,7 @@ PEARSON = Metric("Pearson", "pearson", meaning="correlation of the values")
 SPEARMAN = Metric("Spearman", "spearman", meaning="correlation of their ranks")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ValuePrediction(Prediction):
     value: float | None = None
 

@@ -56,6 +56,10 @@ class TargetStats(ABC):
     def class_count(self) -> int:
         """Of `Targets.as_classes`."""
 
+    def baseline(self) -> float | None:
+        """The score of giving every text the same answer, if the task has only one metric."""
+        return None
+
     def scale_and_shift(self) -> tuple[float, float]:
         """From standardised targets to these."""
         return 1.0, 0.0
@@ -191,6 +195,9 @@ class ValueStats(TargetStats):
         squares = self.squares / (self.weight or 1)
         variance = squares - mean**2 if squares - mean**2 > 1e-13 * squares else 0.0
         return float(np.float32(mean)), float(f"{variance**0.5:.3g}")
+
+    def baseline(self) -> float:
+        return self.mean_and_deviation()[1]
 
     def scale_and_shift(self) -> tuple[float, float]:
         mean, deviation = self.mean_and_deviation()

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Number
 from operator import attrgetter
 from typing import Any, ClassVar, Protocol
 
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fasttext_app.errors import UserError
+from fasttext_app.errors import ArgumentTypeError, UserError
 from fasttext_app.ragged import Ragged
 from fasttext_app.tasks.losses import Loss
 from fasttext_app.tasks.targets import Targets
@@ -34,9 +35,12 @@ class Cells(Protocol):
 Parser = Callable[[Cells], Targets]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prediction:
-    """One text's labels and their probabilities, likeliest first. There may be none."""
+    """One text's labels and their probabilities, likeliest first. There may be none.
+
+    Comparing one with a label raises a `TypeError`, since that would always be false.
+    """
 
     labels: list[str]
     probabilities: list[float]
@@ -56,6 +60,14 @@ class Prediction:
         """The best label's probability, or `None` if the text got no label."""
         return self.probabilities[0] if self.probabilities else None
 
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str | Number | np.generic | list | tuple | set):
+            raise ArgumentTypeError(
+                f"A Prediction cannot be compared with {other!r:.60}. Compare its label, labels or "
+                "value, or get plain columns from model.predict_table."
+            )
+        return vars(self) == vars(other) if isinstance(other, Prediction) else NotImplemented
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -70,6 +82,11 @@ class Metric:
         """Higher is better, as with scikit-learn's scorers."""
         value = attrgetter(self.attribute)(evaluation)
         return value if self.greater_is_better else -value
+
+    def standard_error(self, score: float, examples: int) -> float:
+        """That of a share of the examples, or of the root mean square of normal errors."""
+        variance = score * (1 - score) if self.greater_is_better else score**2 / 2
+        return (variance / examples) ** 0.5
 
     def noise(self, score: float, examples: int) -> float:
         """About the standard error of the difference between two models on the same examples."""

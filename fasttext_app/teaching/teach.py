@@ -13,7 +13,7 @@ from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource, Replay, training_dataset
 from fasttext_app.errors import UserError, option, printable, require
-from fasttext_app.evaluation.metrics import figure
+from fasttext_app.evaluation.text_table import figure
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.memory import read_memory

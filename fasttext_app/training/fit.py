@@ -1,5 +1,6 @@
 """`fit`: one training run, from data to a model. Everything that trains a model calls it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from fasttext_app.data.dataset import EncodedDataset
@@ -8,6 +9,7 @@ from fasttext_app.data.splits import HoldOut
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.threads import ordered_map
+from fasttext_app.training.calibration.assessment import card_of, with_score
 from fasttext_app.training.calibration.fit import Fit
 from fasttext_app.training.calibration.folds import Folds, plan_folds
 from fasttext_app.training.calibration.held_out import (
@@ -71,6 +73,7 @@ def fit(
     job = with_solver(dataset, job, has_held_out=calibrates)
     if calibrates and not has_validation and not folds and not job.teacher_labelled:
         folds = plan_folds(dataset, job)
+    card = card_of(dataset, job.teacher_name)
 
     # Teach.
     student = job
@@ -111,12 +114,18 @@ def fit(
     calibration = assessor.calibration(held_out, dual_share, is_soft)
     if not calibrates and job.config.runtime.calibrate is None:
         calibration = job.initializer.earlier_calibration(model.training)
+    score = assessor.score(held_out)
+    if folds and calibration:
+        calibration = calibration.after_training_on(folds.trained_share)
+    if validation and score and not (calibrates or is_doubtful):
+        card = with_score(card, model, score.value, validation.dataset.stats)
+    model = replace(model, card=card)
     return Fitted(
         calibration.applied_to(model) if calibration else model,
         solution.epochs,
         validation.dataset if validation else None,
         calibration,
-        assessor.score(held_out),
+        score,
         solved,
         dual_share,
     )

@@ -12,7 +12,8 @@ from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource, replayable
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.evaluate import evaluate
-from fasttext_app.evaluation.metrics import MIN_EXAMPLES, figure
+from fasttext_app.evaluation.metrics import MIN_EXAMPLES
+from fasttext_app.evaluation.text_table import figure
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.training.calibration.folds import plan_folds
 from fasttext_app.training.calibration.held_out import inherits_calibration, should_calibrate

@@ -15,6 +15,7 @@ import fasttext_app
 from fasttext_app import config, sklearn
 from fasttext_app.cli import app, groups
 from fasttext_app.cli.help import command_page, program_page
+from fasttext_app.evaluation.drift import DriftEvaluation
 from fasttext_app.evaluation.metrics import ValueEvaluation
 from tools.docs import DOCS
 
@@ -151,8 +152,8 @@ def _python() -> Iterator[str]:
     ]
     public = [getattr(fasttext_app, name) for name in dict.fromkeys(first + fasttext_app.__all__)]
     at = public.index(fasttext_app.Evaluation) + 1
-    public[at:at] = [ValueEvaluation]
-    results = [ValueEvaluation, fasttext_app.Explanation, fasttext_app.DataCheck]
+    public[at:at] = [ValueEvaluation, DriftEvaluation]
+    results = [ValueEvaluation, DriftEvaluation, fasttext_app.Explanation, fasttext_app.DataCheck]
     estimators = [getattr(sklearn, name) for name in sklearn.__all__]
     for each in [*public, *estimators]:
         yield f"## {each.__name__}"

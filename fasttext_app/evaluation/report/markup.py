@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from fasttext_app.errors import printable
 from fasttext_app.evaluation import tables
+from fasttext_app.evaluation.text_table import TextTable, written
 
 _LABEL_COLUMNS = "label", "true label", "taken for"
 
@@ -27,13 +28,13 @@ def label_link(name: str, places: Places) -> str:
     return f'<a href="#label-{places[name]}">{label_name(name)}</a>'
 
 
-def section(table: tables.TextTable, note: str = "", places: Places | None = None) -> str:
+def section(table: TextTable, note: str = "", places: Places | None = None) -> str:
     """`note` is HTML."""
     if not table.rows:
         return ""
 
     def cell(column: int, value: tables.Cell) -> str:
-        heading, text = table.header[column], tables.written(value)
+        heading, text = table.header[column], written(value)
         if heading in _LABEL_COLUMNS:
             content = label_link(text, places or {})
         elif text.startswith("--"):  # A line may break between two flags.

@@ -19,7 +19,7 @@ from fasttext_app.evaluation.report.label_view import label_data
 from fasttext_app.evaluation.report.markup import Places, section
 from fasttext_app.evaluation.report.matrix import confusion_matrix
 from fasttext_app.evaluation.report.mistakes import mistake_list, value_mistake_list
-from fasttext_app.evaluation.tables import TextTable
+from fasttext_app.evaluation.text_table import TextTable, written
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.files import replacing
 from fasttext_app.storage.permissions import EVERYONE, Readers
@@ -109,8 +109,8 @@ def _of_values(analysis: ValueAnalysis, model: Classifier) -> str:
     return Template(_resource("values.html")).substitute(
         headline=_cards(f"Measured on {scores.examples:,} texts", scores.headline(), meanings),
         comparison=_comparison(analysis.evaluation, {}),
-        constant_mae=tables.written(float(abs(true - true.mean()).mean())),
-        constant_rmse=tables.written(float(true.std())),
+        constant_mae=written(float(abs(true - true.mean()).mean())),
+        constant_rmse=written(float(true.std())),
         mean=plots.value_format(points)(true.mean()),
         shown=f"{min(len(points), plots.MAX_POINTS):,}",
         value_plot=plots.value_plot(points),
@@ -143,7 +143,7 @@ def _cards(about: str, figures: dict[str, float], meanings: dict[str, str]) -> s
     cards = []
     for name, value in figures.items():
         meaning = next(text for start, text in meanings.items() if name.startswith(start))
-        content = f"{tables.written(value)}<small>{meaning}</small>"
+        content = f"{written(value)}<small>{meaning}</small>"
         cards.append(f"<div><dt>{name}</dt><dd>{content}</dd></div>")
     return f"<p>{about}.</p><dl>{''.join(cards)}</dl>"
 

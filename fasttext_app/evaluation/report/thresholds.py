@@ -6,7 +6,8 @@ from fasttext_app.errors import UserError
 from fasttext_app.evaluation.details import Details
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES, Curve, share
 from fasttext_app.evaluation.report.plots import value_format
-from fasttext_app.evaluation.tables import FLAG, TextTable
+from fasttext_app.evaluation.tables import FLAG
+from fasttext_app.evaluation.text_table import TextTable
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.predictor import Predictor
 

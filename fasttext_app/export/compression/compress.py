@@ -141,6 +141,7 @@ def _shrunk(importance: Importance, plan: Plan) -> Classifier:
         head=replace(model.head, weight=weight),
         folded=(),
         code_bits=plan.bits,
+        card=model.card and replace(model.card, held_out=None),  # That score was the whole model's.
     )
 
 

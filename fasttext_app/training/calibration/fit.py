@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
+from fasttext_app.evaluation.drift import known_shares
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES, CoveragePoint, Reliability
+from fasttext_app.model.card import Assessment
 from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.head import Floats, with_odds
 from fasttext_app.native.threads import ordered_map
@@ -17,6 +19,7 @@ from fasttext_app.ragged import row_numbers
 from fasttext_app.tasks.classification import dense_labels
 from fasttext_app.tasks.losses import SIGMOID, SOFTMAX, TREE, loss_named
 from fasttext_app.tasks.targets import true_labels
+from fasttext_app.training.calibration.assessment import assess
 from fasttext_app.training.calibration.scaling import Scaling, fit_odds, fit_platt, fit_temperature
 
 _MAX_SCORES = 2**23  # Texts × labels. A larger validation set is sampled.
@@ -37,6 +40,7 @@ class HeldOutScores(NamedTuple):
     outputs: Floats
     truth: NDArray[np.bool_]
     texts: int  # The distinct ones that have a label of the model. Copies are no more evidence.
+    known_words: Floats  # Each text's share of words that the model knew.
     spans: Floats | None = None
 
 
@@ -46,6 +50,12 @@ class Fit:
     calibration: Calibration
     labels: list[str]  # That its thresholds belong to.
     odds: tuple[float, float] | None = None
+    assessment: Assessment | None = None
+
+    def after_training_on(self, share: float) -> "Fit":
+        """The same, if its examples were scored by models of this share of the rows."""
+        assessment = self.assessment and replace(self.assessment, trained_share=round(share, 2))
+        return replace(self, assessment=assessment)
 
     def applied_to(self, model: Classifier) -> Classifier:
         """The model may be another than the fitted one, if it was trained in the same way."""
@@ -60,6 +70,9 @@ class Fit:
             rescaling = before[0] * scale, before[1] * scale + shift
             head = replace(model.head, rescaling=rescaling, bend=(knee, slope), odds=self.odds)
             model = replace(model, head=head)
+        if model.card and self.assessment:
+            held_out = self.assessment.renumbered(self.labels, model.labels)
+            model = replace(model, card=replace(model.card, held_out=held_out))
         return replace(model, calibration=calibration)
 
 
@@ -77,14 +90,17 @@ def held_out_scores(
         batches = validation.sample_batches(_MAX_RANKED)
         step = max(1, _MAX_SCORES // 4 // labels)
         slices = (each.slice(at, at + step) for each in batches for at in range(0, len(each), step))
-        ranked = ordered_map(lambda own: _by_rank(model.scores(own.ids), own), slices, threads)
+        ranked = ordered_map(lambda own: _by_rank(model, own), slices, threads)
         return _joined(list(ranked))
     outputs = model.scores if rescales else model.probabilities
     parts = []
     # The ids are read a batch at a time, since they may not fit in memory.
     for batch in validation.sample_batches(max(1000, _MAX_SCORES // labels)):
         truth = dense_labels(batch.labels, labels)
-        parts.append(HeldOutScores(outputs(batch.ids), truth, _distinct_texts(batch, truth)))
+        texts = _distinct_texts(batch, truth)
+        parts.append(
+            HeldOutScores(outputs(batch.ids), truth, texts, known_shares(model, batch.ids))
+        )
     return _joined(parts)
 
 
@@ -123,7 +139,12 @@ def fit_calibration(
     curve = reliability.precision_coverage(points, MIN_EXAMPLES)
     cuts = [point.threshold for point in curve]
     precisions = [_cautious(point, len(truth)) for point in curve]
-    return Fit(scaling, Calibration(len(truth), cuts, precisions, thresholds), model.labels, odds)
+    calibration = Calibration(len(truth), cuts, precisions, thresholds)
+    known, by_rank = held_out.known_words, held_out.spans is not None
+    assessment = assess(
+        model.task, probabilities, truth, thresholds, known, held_out.texts, by_rank
+    )
+    return Fit(scaling, calibration, model.labels, odds, assessment)
 
 
 def _distinct_texts(batch: EncodedBatch, truth: NDArray[np.bool_]) -> int:
@@ -146,7 +167,7 @@ def _fit_by_rank(
     model: Classifier, held_out: HeldOutScores, keeps_scores: bool
 ) -> tuple[Scaling, tuple[float, float] | None, Floats]:
     """`_fit_scaling` for a sampled softmax, with its `Head.odds` too."""
-    scores, truth, _, spans = held_out
+    scores, truth, *_, spans = held_out
     scaling = Scaling() if keeps_scores else fit_temperature(scores, truth, spans)
     powers = np.exp((scores - scores[:, :1]) * np.float32(scaling.scale))
     shares = powers / (powers * spans).sum(axis=1, keepdims=True)
@@ -173,13 +194,14 @@ def _thin_fit(model: Classifier, parts: Sequence[HeldOutScores], has_pool: bool)
     if has_pool and not model.task.has_thresholds:
         scale = min(scale, _POOL_SCALE)
     if sum(part.texts for part in parts) >= _MIN_FITTED and model.head.activation == SOFTMAX:
-        scores, truth, _, spans = _joined(parts)
+        scores, truth, *_, spans = _joined(parts)
         scale = min(scale, fit_temperature(scores, truth, spans).scale)
     return Fit(Scaling(scale), calibration, model.labels)
 
 
-def _by_rank(scores: Floats, batch: EncodedBatch) -> HeldOutScores:
-    """The best scores, and then the middle one of each of ever longer runs. It sorts `scores`."""
+def _by_rank(model: Classifier, batch: EncodedBatch) -> HeldOutScores:
+    """The best scores, and then the middle one of each of ever longer runs."""
+    scores = model.scores(batch.ids)
     count, targets = scores.shape[1], true_labels(batch.labels)
     best = min(_BEST_RANKS, count)
     edges = np.union1d(np.arange(best), np.geomspace(best, count, _RUNS).round()).astype(np.int64)
@@ -191,7 +213,8 @@ def _by_rank(scores: Floats, batch: EncodedBatch) -> HeldOutScores:
     truth[texts, (falling[:, edges[1:-1]][texts] >= own[:, None]).sum(axis=1)] = True
     middles = falling[:, (edges[:-1] + edges[1:]) // 2]
     spans = np.diff(edges).astype(np.float32)
-    return HeldOutScores(middles, truth, _distinct_texts(batch, truth), spans)
+    known_words = known_shares(model, batch.ids)
+    return HeldOutScores(middles, truth, _distinct_texts(batch, truth), known_words, spans)
 
 
 def _cautious(point: CoveragePoint, examples: int) -> float:
@@ -201,5 +224,11 @@ def _cautious(point: CoveragePoint, examples: int) -> float:
 
 
 def _joined(parts: Sequence[HeldOutScores]) -> HeldOutScores:
-    outputs, truth, texts, spans = zip(*parts, strict=True)
-    return HeldOutScores(np.concatenate(outputs), np.concatenate(truth), sum(texts), spans[0])
+    outputs, truth, texts, known_words, spans = zip(*parts, strict=True)
+    return HeldOutScores(
+        np.concatenate(outputs),
+        np.concatenate(truth),
+        sum(texts),
+        np.concatenate(known_words),
+        spans[0],
+    )

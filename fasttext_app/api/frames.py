@@ -1,0 +1,80 @@
+"""Predictions as plain columns, in the caller's own kind of table."""
+
+import importlib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fasttext_app.io.batch import Batch
+from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.predictor import Predictor
+from fasttext_app.native import arrow
+from fasttext_app.ragged import weights_of
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # As Python spells one, so `007` is not.
+_BOOLEANS = {"true": True, "false": False, "True": True, "False": False}
+
+
+def typed_labels(labels: Sequence[str]) -> pa.Array | None:
+    """The labels as integers or as booleans, if every one spells such a value."""
+    if labels and all(map(_INTEGER.fullmatch, labels)):
+        return arrow.from_numpy(np.array(list(map(int, labels)), np.int64))
+    if labels and all(name in _BOOLEANS for name in labels):
+        return arrow.from_numpy(np.array([_BOOLEANS[name] for name in labels]))
+    return None
+
+
+class PredictedColumns:
+    """The task's own columns or, if a text may get several labels, lists of them."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        self._task = predictor.model.task
+        self._labels = _label_values(predictor.model)
+
+    def of(self, batch: Batch) -> pa.Table:
+        """Threads may call this together."""
+        if self._predictor.k != 1:
+            answers = self._predictor.predict(batch)
+            labels = self._labels.take(arrow.from_numpy(answers.values))
+            probabilities = arrow.from_numpy(weights_of(answers).astype(np.float64))
+            lists = [arrow.lists(each, answers.offsets) for each in (labels, probabilities)]
+            return pa.table(lists, self._task.fields)
+        best = self._predictor.best(batch)
+        answered = arrow.from_numpy(best.is_given & ~batch.blank())
+        columns = self._task.best_columns(self._labels, best.labels, best.values.astype(np.float64))
+        return pa.table(
+            [arrow.only_where(each, answered) for each in columns], [*self._task.columns]
+        )
+
+
+def _label_values(model: Classifier) -> pa.Array:
+    typed = None if model.card and model.card.labels_are_strings else typed_labels(model.labels)
+    return arrow.strings(model.labels) if typed is None else typed
+
+
+def in_kind_of(data: Any, table: pa.Table) -> Any:
+    """`table` in the library that `data` is from. Any other data gets the Arrow table."""
+    libraries = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
+    if "pandas" in libraries:
+        return _as_pandas(table, getattr(data, "index", None))
+    if "polars" in libraries:
+        return importlib.import_module("polars").from_arrow(table)
+    if "datasets" in libraries:
+        return importlib.import_module("datasets").Dataset(table)
+    return table
+
+
+def _as_pandas(table: pa.Table, index: Any) -> Any:
+    """Integers and booleans with gaps get pandas's nullable types, not floats or objects.
+
+    Lists become an array for each row: pandas cannot read back its own Parquet of Arrow lists.
+    """
+    pandas = importlib.import_module("pandas")
+    nullable = {pa.int64(): pandas.Int64Dtype(), pa.bool_(): pandas.BooleanDtype()}
+    types = {each.type: nullable.get(each.type) for each in table.columns if each.null_count}
+    frame = table.to_pandas(types_mapper=types.get)
+    return frame if index is None else frame.set_axis(index)
