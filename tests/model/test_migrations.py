@@ -30,7 +30,8 @@ def test_an_old_model_is_saved_as_the_newest_version_and_answers_the_same(
     saved, new = description_of(tmp_path / "new"), fasttext_app.load(tmp_path / "new")
     assert saved["version"] == 5 and saved.keys() == description_of(model_file).keys()
     assert not saved["abstains"] and not saved["features"]["hide_rare_words"]
-    assert new.info() == old.info() and new.predict(TEXTS) == old.predict(TEXTS)
+    assert new.info() | {"file": None} == old.info() | {"file": None}
+    assert new.predict(TEXTS) == old.predict(TEXTS)
 
 
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from fasttext_app.errors import printable
 from fasttext_app.evaluation import tables
-from fasttext_app.evaluation.text_table import TextTable, written
+from fasttext_app.evaluation.text_table import Cell, TextTable, written
 
 _LABEL_COLUMNS = "label", "true label", "taken for"
 
@@ -33,7 +33,7 @@ def section(table: TextTable, note: str = "", places: Places | None = None) -> s
     if not table.rows:
         return ""
 
-    def cell(column: int, value: tables.Cell) -> str:
+    def cell(column: int, value: Cell) -> str:
         heading, text = table.header[column], written(value)
         if heading in _LABEL_COLUMNS:
             content = label_link(text, places or {})
