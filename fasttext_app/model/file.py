@@ -52,9 +52,8 @@ def pack(classifier: Classifier) -> tuple[Description, Arrays]:
         "odds": head.odds and list(head.odds),
         "calibration": calibration and asdict(calibration),
         "abstains": classifier.abstains,
+        "card": classifier.card and classifier.card.stored(),
     }
-    if classifier.card:
-        description["card"] = classifier.card.stored()
     arrays: Arrays = {
         "vocabulary": classifier.encoder.vocabulary.to_lines(),
         "row_ids": tfidf.row_ids,
@@ -174,6 +173,7 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
     task = TASKS[description["task"]]
     if not task.suits(loss, len(labels)) or (calibration and not task.calibrates):
         raise ValueError("its task does not match its loss")
+    card = description.get("card")
     return Classifier(
         encoder,
         tfidf,
@@ -188,7 +188,7 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         bits,
         tuple(columns),
         abstains=bool(description["abstains"]),
-        card=Card.from_stored(description["card"], len(labels)) if "card" in description else None,
+        card=Card.from_stored(card, len(labels)) if card else None,
     )
 
 

@@ -21,7 +21,7 @@ _SINCE_VERSION_4 = {
     "text_columns": [],
     "stored_width": None,
 }
-_SINCE_VERSION_5 = {"abstains": False}
+_SINCE_VERSION_5 = {"abstains": False, "card": None}
 _SETTINGS_SINCE_VERSION_4 = "strip_invisible", "relevance"
 _SETTINGS_SINCE_VERSION_5 = ("hide_rare_words",)
 
