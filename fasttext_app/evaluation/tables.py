@@ -5,14 +5,14 @@ from dataclasses import astuple, replace
 from functools import singledispatch
 from typing import Any
 
+from fasttext_app.config import show
+from fasttext_app.evaluation.drift import DriftEvaluation
 from fasttext_app.evaluation.metrics import (
     BaseEvaluation,
     Change,
     Evaluation,
     ValueEvaluation,
 )
-from fasttext_app.config import show
-from fasttext_app.evaluation.drift import DriftEvaluation
 from fasttext_app.evaluation.text_table import TextTable, figure
 
 FLAG = "flag to type"  # The heading of a column.
