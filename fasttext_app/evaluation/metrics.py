@@ -177,8 +177,8 @@ class Evaluation(BaseEvaluation):
 
     The fields after `unseen_labels`, except `flagged`, do not depend on `k` or `threshold`, and
     `==` ignores most. `mae`, `rmse`, `pearson` and `spearman` are `None`. A regression gives a
-    `ValueEvaluation`, which has only those, `examples`, `against` and `groups`. Texts with no labels
-    give a `DriftEvaluation`.
+    `ValueEvaluation`, which has only those, `examples`, `against` and `groups`. Texts with no
+    labels give a `DriftEvaluation`.
 
     Example:
         >>> scores = model.evaluate("test.csv")
