@@ -16,7 +16,7 @@ from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource, replayable
 from fasttext_app.data.splits import FOLDS, folds
 from fasttext_app.errors import UserError, option
-from fasttext_app.evaluation.text_table import figure
+from fasttext_app.evaluation.metrics import figure
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.files import replacing
 from fasttext_app.tasks.losses import loss_named
