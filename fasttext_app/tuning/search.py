@@ -1,6 +1,7 @@
 """A search that keeps to its time, outlives a failed trial and keeps its best on Ctrl-C."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -77,3 +78,14 @@ def search(
     except KeyboardInterrupt:
         log.warning("The search was interrupted. Going on with the best settings so far.")
     return outcomes
+
+
+def clear_winner(outcomes: list[Outcome], noise: float) -> Outcome:
+    """The best trial if luck cannot explain its lead over the first, and otherwise the first.
+
+    The best of n equally good trials leads by up to sqrt(2 ln n) times the `noise`.
+    """
+    first = outcomes[0]
+    best = max(outcomes, key=lambda outcome: outcome.score)
+    luck = noise * math.sqrt(2 * math.log(len(outcomes)))
+    return best if best.score - first.score > luck else first

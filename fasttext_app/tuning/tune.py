@@ -21,20 +21,22 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.files import replacing
 from fasttext_app.tasks.losses import loss_named
 from fasttext_app.training import defaults
-from fasttext_app.training.calibration.fit import Fit, fit_calibration, held_out_scores
-from fasttext_app.training.calibration.held_out import should_calibrate
+from fasttext_app.training.calibration.fit import Fit
+from fasttext_app.training.calibration.held_out import Assessor, should_calibrate
 from fasttext_app.training.callbacks import Observer, Progress
 from fasttext_app.training.fit import fit
 from fasttext_app.training.job import TrainingJob
+from fasttext_app.training.solvers.blend import with_solver
 from fasttext_app.training.train import fit_with_teacher_if_better, joined
-from fasttext_app.training.validation import measure, split
-from fasttext_app.tuning.search import GiveUp, NoTime, Outcome, Settings, search
+from fasttext_app.training.validation import split
+from fasttext_app.tuning.search import GiveUp, NoTime, Outcome, Settings, clear_winner, search
 
 log = logging.getLogger(__name__)
 
 HEADING = "# Found by fasttext-app tune.\n"
 _MANY_IDS = 3e6
-_FINAL_RUN = 1.6  # Training on everything and saving, in units of one fold's training.
+_FINAL_RUN = 1.8  # Training on everything and saving, in units of one fold's training.
+_CALIBRATING_SECONDS = 1.0  # What the final run's own folds add on small data.
 ENOUGH_EXAMPLES = 10_000  # Folds are added until they have validated on this many.
 _HELD_FROM_TEACHER = 0.2  # The share of the labelled rows that judges a student's trials.
 _CACHED_IDS = 2e8  # Features are kept between trials up to this many ids.
@@ -119,8 +121,9 @@ class _Tuner:
         self.metric = job.initializer.task(dataset.stats, training).metric(training)
         has_true_labels = valid is not None or not job.teacher_labelled
         self.calibrates = has_true_labels and should_calibrate(dataset, job, has_validation=False)
-        self.fits: dict[str, Fit | None] = {}  # Of each trial that was the best so far.
-        self._soft = dataset.stats.soft and valid is None
+        self._has_own_validation = not isinstance(valid, float | None)
+        # With separate validation data: the blend and the calibration of each best trial so far.
+        self.fits: dict[str, tuple[float | None, Fit | None]] = {}
         self._loss = loss_named(training.loss)
         self._defaults = {
             "word_ngrams": features.word_ngrams,
@@ -135,6 +138,8 @@ class _Tuner:
             self._fixed.add("char_ngrams")  # Those of many long texts would take all the time.
         if not loss_named(training.loss).margin or training.init == "uniform":
             self._fixed |= {"margin", "output_lr_scale"}
+        if training.solver == "dual":
+            self._fixed |= {"margin", "output_lr_scale", "epochs", "lr"}
 
     def first_trials(self) -> list[Settings]:
         """The defaults, then the other way of learning, then fewer and more epochs."""
@@ -167,33 +172,39 @@ class _Tuner:
 
     def attempt(self, settings: Settings, watch: Observer) -> Outcome:
         """A trial that falls clearly behind the best one is not given the remaining folds."""
-        config, scores, seconds, examples = self.config_for(settings), [], 0.0, 0
+        config = self.config_for(settings)
         if config not in self.cache and time.monotonic() + 4 * self.cache.slowest > self._deadline:
             raise GiveUp
-        held_out = []
-        for training, validation in self.cache[config].each:
+        splits = self.cache[config]
+        job = with_solver(splits.dataset, replace(self._job, config=config), self.calibrates)
+        scores = []
+        seconds = 0.0
+        examples = 0
+        for training, validation in splits.each:
             started = time.monotonic()
-            job = replace(self._job, config=config, progress=partial(self._watch, watch, started))
-            model = fit(training, job.uncalibrated()).model
+            progress = partial(self._watch, watch, started)
+            unblended = replace(job.uncalibrated(), progress=progress, dual_share=0.0)
+            solved = fit(training, unblended).solved
             seconds = max(seconds, time.monotonic() - started)
-            evaluation = measure(model, validation, job)
-            scores.append(self.metric.score(evaluation))
-            examples += evaluation.examples
+            assessor = Assessor(solved[0], job, self.calibrates, scores=True)
+            held_out = assessor.assess(solved, validation)
+            assert held_out.score
+            scores.append(held_out.score.value)
+            examples += held_out.score.examples
             lead = float(np.mean(self._best[: len(scores)] or scores) - np.mean(scores))
             if lead > self.metric.noise(float(np.mean(scores)), examples):
                 break
-            if self.calibrates:
-                held_out.append(held_out_scores(model, validation))
         whole = len(scores) >= len(self._best)
         score = float(np.mean(scores) if whole else np.mean(self._best) - lead)
         if lead < 0 or not self._best:
-            self._best, self.examples = scores, examples
-            if self.calibrates:
-                calibration = fit_calibration(model, held_out, keeps_scores=self._soft)
-                self.fits[str(settings)] = calibration
+            self._best = scores
+            self.examples = examples
+            if self._has_own_validation:
+                share = assessor.dual_share([held_out])
+                self.fits[str(settings)] = share, assessor.calibration([held_out], share, False)
             shown = ", ".join(f"{name} = {show(value)}" for name, value in settings.items())
             log.info(f"Best so far, {figure(abs(score))}: {shown}")
-        return Outcome(settings, score, _FINAL_RUN * seconds + 0.5)
+        return Outcome(settings, score, _FINAL_RUN * seconds + _CALIBRATING_SECONDS)
 
     def config_for(self, settings: Settings) -> Config:
         return self._config.changed(**settings)
@@ -228,10 +239,8 @@ def tune_classifier(
     outcomes = search(first, tuner.suggest, tuner.attempt, deadline, job.config.training.seed)
     settings = first[0]
     if outcomes:
-        start, best = outcomes[0], max(outcomes, key=lambda outcome: outcome.score)
-        # The best of many trials is partly luck, so a narrow win does not replace the first.
-        noise = tuner.metric.noise(best.score, tuner.examples)
-        winner = best if best.score - start.score > noise else start
+        start = outcomes[0]
+        winner = clear_winner(outcomes, tuner.metric.noise(start.score, tuner.examples))
         settings = winner.settings
         log.info(
             f"{len(outcomes)} trial{'s' * (len(outcomes) > 1)}. The first scored "
@@ -248,12 +257,14 @@ def tune_classifier(
             draft.write_text(HEADING + chosen.to_toml(), "utf-8")
     log.info("Training on all the data.")
     dataset = tuner.cache.everything(chosen)
-    calibration = tuner.fits.get(str(settings))
+    dual_share, calibration = tuner.fits.get(str(settings), (None, None))
     del tuner  # Its splits and other features make room for the final run.
     job = replace(job, config=chosen)
     if calibration is None:
         return fit(dataset, job).model
-    return calibration.applied_to(fit(dataset, job.uncalibrated()).model)
+    return calibration.applied_to(
+        fit(dataset, replace(job.uncalibrated(), dual_share=dual_share)).model
+    )
 
 
 def _taught(

@@ -7,7 +7,7 @@ import pytest
 
 import fasttext_app
 from fasttext_app.training.loop import diverged
-from fasttext_app.tuning.search import Outcome, search
+from fasttext_app.tuning.search import Outcome, clear_winner, search
 from tests.helpers import TEST, TRAIN, python, run, succeeds
 
 
@@ -27,6 +27,20 @@ def test_a_search_outlives_divergence_and_keeps_its_best_on_ctrl_c():
 
     outcomes = search([{"x": 7}], suggest, attempt, time.monotonic() + 600, 0)
     assert [outcome.score for outcome in outcomes] == [1, 3, 4] and tried[0] == {"x": 7}
+
+
+@pytest.mark.parametrize(("trials", "winner"), [(2, "best"), (50, "first")])
+def test_the_more_trials_there_were_the_wider_a_win_must_be(trials, winner):
+    first, best = Outcome({"name": "first"}, 0.80, 0), Outcome({"name": "best"}, 0.82, 0)
+    outcomes = [first, *[Outcome({"name": "other"}, 0.79, 0)] * (trials - 2), best]
+    assert clear_winner(outcomes, noise=0.01).settings["name"] == winner
+
+
+def test_if_no_trial_wins_the_model_is_that_of_train(model, monkeypatch):
+    monkeypatch.setattr("fasttext_app.tasks.task.Metric.noise", lambda *_: 1.0)
+    tuned = fasttext_app.tune(TRAIN, seconds=2)
+    assert tuned.info()["settings"]["solver"] == "blend"
+    assert tuned.predict("card", 3) == model.predict("card", 3)
 
 
 def test_with_no_time_the_defaults_train(model, caplog):
