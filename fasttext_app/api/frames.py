@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from fasttext_app.io.batch import Batch
-from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.predictor import Predictor
 from fasttext_app.native import arrow
 from fasttext_app.ragged import weights_of
@@ -33,7 +32,7 @@ class PredictedColumns:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
         self._task = predictor.model.task
-        self._labels = _label_values(predictor.model)
+        self._labels = _label_values(predictor)
 
     def of(self, batch: Batch) -> pa.Table:
         """Threads may call this together."""
@@ -42,7 +41,7 @@ class PredictedColumns:
             labels = self._labels.take(arrow.from_numpy(answers.values))
             probabilities = arrow.from_numpy(weights_of(answers).astype(np.float64))
             lists = [arrow.lists(each, answers.offsets) for each in (labels, probabilities)]
-            return pa.table(lists, self._task.fields)
+            return pa.table(lists, self._task.fields[: len(lists)])
         best = self._predictor.best(batch)
         answered = arrow.from_numpy(best.is_given & ~batch.blank())
         columns = self._task.best_columns(self._labels, best.labels, best.values.astype(np.float64))
@@ -51,9 +50,10 @@ class PredictedColumns:
         )
 
 
-def _label_values(model: Classifier) -> pa.Array:
-    typed = None if model.card and model.card.labels_are_strings else typed_labels(model.labels)
-    return arrow.strings(model.labels) if typed is None else typed
+def _label_values(predictor: Predictor) -> pa.Array:
+    model = predictor.model
+    typed = None if model.card and model.card.labels_are_strings else typed_labels(predictor.names)
+    return arrow.strings(predictor.names) if typed is None else typed
 
 
 def in_kind_of(data: Any, table: pa.Table) -> Any:

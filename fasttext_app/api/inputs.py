@@ -17,6 +17,7 @@ from fasttext_app.io.formats import FORMATS, format_of
 from fasttext_app.io.memory import is_frame, read_labelled_frame, read_memory
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.storage.compression import COMPRESSIONS
+from fasttext_app.tasks.tree import with_tree
 
 if TYPE_CHECKING:
     from fasttext_app.data.sources import DataSource
@@ -49,6 +50,11 @@ def source_of(data: Any, labels: Any, reading: ReadOptions, argument: str = "dat
     if labels is not None:
         if is_path(data) or is_path(labels):
             raise UserError("Give paths alone, or a list of texts and a list of labels.")
+        if reading.parent_column:
+            raise UserError(
+                "parent_column names a table's column. Give a table, or write each label as a "
+                "path and pass tree_separator."
+            )
         return labelled(read_memory(data, labels, reading, argument), reading)
     if is_frame(data):
         return labelled(read_labelled_frame(data, reading), reading)
@@ -111,6 +117,8 @@ def validation_of(valid: Data, reading: ReadOptions) -> "DataSource":
     """Data in one argument, which may be a pair of texts and labels."""
     is_pair = isinstance(valid, tuple) and len(valid) == 2 and not is_path(valid[0])
     data, labels = valid if is_pair else (valid, None)
+    if is_pair:
+        reading = replace(reading, parent_column=())
     return source_of(data, labels, replace(reading, labels_file=None, weight_column=None), "valid")
 
 
@@ -187,6 +195,13 @@ def reading_of(keywords: Mapping[str, Any], columns: Sequence[str] = ()) -> Read
 def examples_for(model: "Classifier", keywords: Mapping[str, Any]) -> ReadOptions:
     """`reading_of`, for labelled data that a model is measured on."""
     reading = reading_of(keywords, model.text_columns)
+    if with_tree(model.task, reading.tree_separator, ()) != model.task or (
+        reading.parent_column and not model.nodes
+    ):
+        raise UserError(
+            "The model was not trained on such a tree of labels. Leave out "
+            f"{option('tree_separator') if reading.tree_separator else option('parent_column')}."
+        )
     columns = model.card.label_columns if model.card else ()
     labels = frozenset(model.labels)
     return replace(reading, model_labels=labels, model_label_columns=columns, task=model.task)

@@ -25,9 +25,10 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.files import PathLike
 from fasttext_app.storage.outputs import MODEL, REPORT, TUNED_SETTINGS, check_outputs, readers_of
 from fasttext_app.storage.permissions import EVERYONE, Readers
-from fasttext_app.tasks.choice import default_task, implied_loss, task_of_loss
+from fasttext_app.tasks.choice import implied_loss, task_of_loss
 from fasttext_app.tasks.classification import SINGLE_LABEL
 from fasttext_app.tasks.task import Task
+from fasttext_app.tasks.tree import Tree, with_tree
 
 if TYPE_CHECKING:
     from fasttext_app.training.callbacks import Observer
@@ -131,6 +132,11 @@ def train(
 
     earlier = _Precedent.of_model(start._classifier) if start else _Precedent.of_data(data, labels)
     reading, chosen = earlier.options(keywords, config)
+    tree = reading.task if isinstance(reading.task, Tree) else None
+    others = {option("init"): start, option("teacher"): teacher, option("llm"): llm}
+    for name, given in (others | {"torchrun": distributed}).items():
+        if tree and given:
+            raise UserError(f"A tree of labels cannot be trained with {name}. Leave that out.")
     source = None if data is None and (teacher or llm) else source_of(data, labels, reading)
     validation = validation_or_share(valid, reading)
     readers = readers_of(inputs) & earlier.readers
@@ -142,7 +148,7 @@ def train(
         job = replace(job, config=warm_start.configured(chosen), initializer=warm_start)
     with _started(job, checkpoint, log_dir, distributed) as job:
         source, validation, job = asking.applied(source, validation, job, reading, teaching)
-        classifier = train_model(source, validation, job, report, refit)
+        classifier = train_model(source, validation, job, report, refit, tree)
         is_main_process = job.group.is_main_process
     classifier = with_label_origin(classifier, reading, start._classifier if start else None)
     model = Model(replace(classifier, readers=readers))
@@ -198,6 +204,11 @@ def tune(
     TUNED_SETTINGS.check(config_out)
 
     reading, chosen = _Precedent.of_data(data, labels).options(settings, config)
+    if isinstance(reading.task, Tree):
+        raise UserError(
+            "tune does not learn a tree of labels. Tune on its lowest level alone, and give the "
+            f"settings to train with {option('config')}."
+        )
     source = None if data is None and teacher else source_of(data, labels, reading)
     validation = validation_or_share(valid, reading)
     check_runtime(chosen.runtime, chosen.training)
@@ -265,7 +276,7 @@ def prepare(
         names = list(earlier.labels) if reading.task.targets is earlier.task.targets else []
     source = source_of(data, labels, reading)
     readers = readers_of(input_paths(data, labels, settings)) & earlier.readers
-    prepare_folder(source, folder, earlier.encoder, names, shards, chosen, readers)
+    prepare_folder(source, folder, earlier.encoder, names, shards, chosen, reading.task, readers)
 
 
 def check(
@@ -327,11 +338,11 @@ class _Precedent:
 
         folder = read_manifest(path)
         parts = folder.encoder, folder.label_names, folder.text_columns
-        return cls(str(path), *parts, default_task(folder.targets), readers_of([path]))
+        return cls(str(path), *parts, folder.task, readers_of([path]))
 
     @classmethod
     def of_data(cls, data: Data, labels: Any) -> "_Precedent":
-        """A folder that was prepared for a regression needs no `loss`."""
+        """A folder that was prepared for a regression or a tree needs no option to say so."""
         from fasttext_app.data.prepared import folder_task
 
         paths = input_paths(data, labels, {})
@@ -350,11 +361,14 @@ class _Precedent:
             chosen = Config.load(cast(PathLike | None, config), **settings)
         if chosen.training.loss is None and implied_loss(self.task):
             chosen = chosen.changed(loss=implied_loss(self.task))
+        task = task_of_loss(chosen.training.loss)
+        if isinstance(self.task, Tree) and task.targets is self.task.targets:
+            task = self.task
         reading = replace(
             reading,
             model_columns=self.text_columns,
             model_labels=frozenset(self.labels),
-            task=task_of_loss(chosen.training.loss),
+            task=with_tree(task, reading.tree_separator, reading.parent_column),
         )
         return reading, chosen
 

@@ -31,6 +31,8 @@ class ExampleKeywords(TextKeywords, total=False):
     """How to read labelled texts: for `evaluate` and `compress`."""
 
     label_column: str | int | Sequence[str | int] | None
+    parent_column: str | int | Sequence[str | int] | None
+    tree_separator: str | None
     empty_means_none: bool | None
     skip_empty: bool | None
     skip_label: str | float | Sequence[str | float] | None

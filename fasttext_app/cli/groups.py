@@ -62,6 +62,13 @@ EXAMPLES = TEXTS | {
         "labels, or if each label has a column of 0 and 1.",
         "COLUMN",
     ),
+    "parent_column": _repeated_flag(
+        "For a tree of labels, the column of an upper level. Repeat it from the top level down.",
+        "COLUMN",
+    ),
+    "tree_separator": _input_flag(
+        "For a tree of labels, what stands between the levels of a path, such as /.", "TEXT"
+    ),
     "empty_means_none": _switch(
         "--empty-means-none", "A text with a blank label is an example to which no label applies."
     ),

@@ -27,8 +27,7 @@ from fasttext_app.native.memory import room_for_data
 from fasttext_app.ragged import Ragged, row_range
 from fasttext_app.storage.files import check_writable, replacing
 from fasttext_app.storage.permissions import EVERYONE, Readers
-from fasttext_app.tasks.choice import task_of_loss
-from fasttext_app.tasks.targets import Targets
+from fasttext_app.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +42,13 @@ def prepare_folder(
     label_names: list[str] | None,
     shards: int | None,
     config: Config,
+    task: Task,
     readers: Readers = EVERYONE,
 ) -> None:
     """With `label_names`, they and `encoder` are reused. Otherwise `encoder` fixes the settings."""
     if isinstance(data, PreparedFolder):
         raise UserError(f"{data.path} is prepared already. Give the raw text.")
     _check_destination(folder, shards)
-    kind = task_of_loss(config.training.loss).targets
     budget = min(room_for_data(config.runtime.memory), TEXT_SHARE * RUN_BYTES)
     with replacing(folder, readers=readers) as draft:
         draft.mkdir()
@@ -58,7 +57,7 @@ def prepare_folder(
             builder.reuse(data, encoder, label_names)
         else:
             builder.fit(data, encoder)
-        dataset, count = _write(draft, builder, shards, kind, encoder)
+        dataset, count = _write(draft, builder, shards, task, encoder)
         if label_names is None:
             dataset.stats.targets.check_trainable(builder.origin, dataset.label_names)
     log.info(
@@ -84,7 +83,7 @@ def _write(
     folder: Path,
     builder: DatasetBuilder,
     count: int | None,
-    kind: type[Targets],
+    task: Task,
     earlier: Encoder | None,
 ) -> tuple[EncodedDataset, int]:
     """Write `count` shards, or as many as suit the size, then the manifest. Say how many."""
@@ -93,7 +92,7 @@ def _write(
     def serialized(batch: EncodedBatch) -> tuple[Ragged, np.ndarray]:
         writer.count(batch, 0)
         records = tfrecord.encode(
-            batch.ids, batch.targets.dense(), builder.encoder.first_bucket, kind
+            batch.ids, batch.targets.dense(), builder.encoder.first_bucket, task.targets
         )
         return records, batch.fingerprints()
 
@@ -116,5 +115,5 @@ def _write(
         shards[name] = ShardInfo(wanted, fingerprint % 2**32)
     dataset = writer.dataset([], builder.label_names)
     dataset = replace(dataset, text_columns=builder.text_columns)
-    write_manifest(folder, dataset, shards, kind, earlier)
+    write_manifest(folder, dataset, shards, task, earlier)
     return dataset, count

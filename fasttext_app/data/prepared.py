@@ -45,6 +45,7 @@ from fasttext_app.storage.files import PathLike
 from fasttext_app.tasks.choice import default_task
 from fasttext_app.tasks.targets import Labels, Targets, Values, distinct
 from fasttext_app.tasks.task import Task
+from fasttext_app.tasks.tree import TREE
 
 FORMAT, VERSION = "fasttext-app records", 4
 MANIFEST, VOCABULARY, LABELS = "manifest.json", "vocabulary.txt", "labels.txt"
@@ -87,6 +88,12 @@ class PreparedFolder:
     label_targets: Targets | None = None  # What each label stands for, if a task parsed them.
     prepared_for: int | None = None  # The checksum of the words of its `--init` model.
     read_as: Encoder | None = None  # One with other words, whose ids `open` gives instead.
+    tree: Task | None = None  # If its labels are paths.
+
+    @property
+    def task(self) -> Task:
+        """The one that it was prepared for."""
+        return self.tree or default_task(self.targets)
 
     def for_task(self, task: Task) -> "PreparedFolder":
         """A task that parses its targets can also learn from labels that spell them."""
@@ -248,11 +255,15 @@ class PreparedFolder:
 
 
 def folder_task(name: PathLike) -> Task:
-    """The task that a folder's records imply. Only a folder that may hold values is opened."""
+    """The task that a folder's records imply. Most folders need not be opened for that."""
     path = Path(name)
+    if not is_prepared(path):
+        return default_task(Labels)
     labels = path / LABELS
-    is_likely = labels.is_file() and labels.stat().st_size == len(Values.output_names[0]) + 1
-    return default_task(read_manifest(path).targets if is_likely and is_prepared(path) else Labels)
+    may_be_values = labels.is_file() and labels.stat().st_size == len(Values.output_names[0]) + 1
+    with _reading(path / MANIFEST):
+        may_be_tree = b'"tree"' in (path / MANIFEST).read_bytes()
+    return read_manifest(path).task if may_be_values or may_be_tree else default_task(Labels)
 
 
 def is_prepared(path: Path) -> bool:
@@ -279,7 +290,7 @@ def write_manifest(
     folder: Path,
     dataset: EncodedDataset,
     shards: dict[str, ShardInfo],
-    targets: type[Targets],
+    task: Task,
     earlier: Encoder | None,
 ) -> None:
     """`earlier` is the encoder of a model whose words the folder spells, however rare."""
@@ -306,7 +317,8 @@ def write_manifest(
         "version": VERSION,
         "examples": stats.examples,
         "features": asdict(dataset.encoder.settings),
-        "numeric": bool(_TYPES_OF_TARGET.index(targets)),
+        "numeric": bool(_TYPES_OF_TARGET.index(task.targets)),
+        **task.stored(),
         "prepared_for": _checksum_of_words(earlier) if earlier else None,
         "text_columns": dataset.text_columns,
         "shards": {name: asdict(shard) for name, shard in shards.items()},
@@ -338,6 +350,7 @@ def read_manifest(folder: Path) -> PreparedFolder:
         columns = tuple(map(str, description["text_columns"]))
         targets = _TYPES_OF_TARGET[bool(description["numeric"])]
         prepared_for = description["prepared_for"]
+        tree = TREE.restored(description) if "tree" in description else None
 
     def content(name: str) -> bytes:
         data = (folder / name).read_bytes()
@@ -374,6 +387,7 @@ def read_manifest(folder: Path) -> PreparedFolder:
         columns,
         targets,
         prepared_for=prepared_for,
+        tree=tree,
     )
 
 

@@ -70,7 +70,12 @@ def open_source(paths: Sequence[PathLike], reading: ReadOptions) -> DataSource:
         return read_examples(paths, reading)
     if reading.weight_column is not None:
         raise UserError(f"{folders[0]} holds no example weights. Train on the raw data.")
-    return read_manifest(folders[0]).for_task(reading.task)
+    folder = read_manifest(folders[0])
+    if reading.parent_column and not folder.tree:
+        raise UserError(
+            f"{folders[0]} holds no parents. Prepare it again, with {option('parent_column')}."
+        )
+    return folder.for_task(reading.task)
 
 
 def read_dataset(

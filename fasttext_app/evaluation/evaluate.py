@@ -21,6 +21,7 @@ from fasttext_app.evaluation.analysis import (
     Mistake,
 )
 from fasttext_app.evaluation.details import DetailCounts
+from fasttext_app.evaluation.levels import LevelCounts
 from fasttext_app.evaluation.metrics import (
     Comparison,
     ConfusionMatrix,
@@ -38,6 +39,7 @@ from fasttext_app.model.predictor import Predictor
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, emptied, weights_of
 from fasttext_app.tasks.classification import task_of_data
+from fasttext_app.tasks.nodes import Paths
 from fasttext_app.tasks.targets import Labels, Values, multi_label_rows, true_labels
 
 
@@ -105,6 +107,7 @@ class _Predictions(NamedTuple):
     by_default: Ragged  # What `predict` gives with no arguments.
     ranked: Ragged  # For a report, as many labels as the model may give.
     known: NDArray[np.bool_]  # Whether the model knows anything in each text.
+    paths: Paths | None  # For a tree, `at_k` with the answers that fall back to an ancestor.
 
 
 def _best(ranked: Ragged) -> Ragged:
@@ -128,17 +131,25 @@ class LabelEvaluator:
         self._multi_label = self._label_free = self._flagged = self._flagged_at_k = 0
         self._unknown = 0
         self._details = DetailCounts() if for_report else None
+        self._levels = self._model.nodes and LevelCounts(self._model.nodes)
 
     def predict(self, batch: Batch | EncodedBatch) -> _Predictions:
         ids = self._model.encoder.encode(batch.texts) if isinstance(batch, Batch) else batch.ids
         at_k = self._predictor.rank(ids)
-        best = _best(at_k if at_k.lengths().all() else self._model.rank(ids, 1, 0.0))
+        paths = at_k if isinstance(at_k, Paths) else None
+        if paths is None:
+            best = _best(at_k if at_k.lengths().all() else self._model.rank(ids, 1, 0.0))
+        else:
+            at_k = paths.labels_only()
+            best = _best(
+                Predictor(self._model, k=1).rank(ids) if self._predictor.threshold else paths
+            )
         known = self._model.knows(ids)
         has_thresholds = self._model.thresholds is not None
         by_default = self._default.rank(ids) if has_thresholds else emptied(best, ~known)
         most = self._model.task.max_labels if self._details else 1
         ranked = self._model.rank(ids, most, 0.0) if most > 1 else best
-        return _Predictions(at_k, best, by_default, ranked, known)
+        return _Predictions(at_k, best, by_default, ranked, known, paths)
 
     def add(self, batch: Batch | EncodedBatch, predictions: _Predictions) -> NDArray[np.bool_]:
         """Count the predictions, and say for each text whether the best answer is right."""
@@ -147,7 +158,9 @@ class LabelEvaluator:
         else:
             targets = batch.labels.renumbered(self._numbers)
         true = true_labels(targets)
-        at_k, best, by_default, ranked, known = predictions
+        at_k, best, by_default, ranked, known, paths = predictions
+        if self._levels and paths is not None:
+            self._levels.add(paths, true, self._index.names)
         self._unknown += int((~known).sum())
         correct = is_correct(best, true)
         self._multi_label += multi_label_rows(targets)
@@ -187,6 +200,7 @@ class LabelEvaluator:
             predicted=predicted,
             flagged=self._flagged_at_k / self._label_free if self._label_free else None,
             unknown_texts=self._unknown or None,
+            tree=self._levels.scores() if self._levels else None,
         )
         correct = {cell.true: cell.count for cell in cells if cell.true == cell.predicted}
         bins = self._reliability.bins()

@@ -73,7 +73,9 @@ def explain(model: Classifier, text: str, label: str | None = None) -> Explanati
     tokens, spans = locate(model.encoder, text)
     listed = model.encoder.encode_tokens(tokens)
     ids = counted(listed, model.encoder.stride, model.encoder.id_count, _SCORES_AT_ONCE)
-    if label is None:
+    if label is None and model.nodes:
+        number = int(model.nodes.descend(model.nodes.sums(model.probabilities(ids)))[0])
+    elif label is None:
         number = int(model.rank(ids, 1, -np.inf).values[0])
     else:
         number = find_label(model.labels, label, model.label_prefix)

@@ -81,6 +81,25 @@ class PredictedScores:
 
 
 @dataclass(frozen=True)
+class LevelScores:
+    """One level of a tree. An answer that falls back above it counts as none."""
+
+    precision: float
+    recall: float
+    macro_f1: float
+    examples: int  # Whose true path reaches this level.
+
+
+@dataclass(frozen=True)
+class TreeScores:
+    """The scores of each text's first answer. An ancestor of the true label is a right answer."""
+
+    levels: list[LevelScores]  # From the top down.
+    answered: float  # The share of texts that get an answer at some level,
+    precision: float  # and the share of those answers that are right.
+
+
+@dataclass(frozen=True)
 class Change:
     """A label's F1 under two models."""
 
@@ -204,6 +223,7 @@ class Evaluation(BaseEvaluation):
     flagged: float | None = field(default=None, compare=False)
     # The texts in which the model knows nothing, if there are any. `predict` gives them no label.
     unknown_texts: int | None = field(default=None, compare=False)
+    tree: TreeScores | None = field(default=None, compare=False)  # If the labels are paths.
     groups: "dict[str, Evaluation] | None" = field(default=None, compare=False)  # With `by`.
 
     CHANGES = "fixed", "broken"

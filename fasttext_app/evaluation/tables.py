@@ -51,6 +51,17 @@ def coverage(evaluation: Evaluation) -> TextTable:
     return TextTable("Precision against coverage", ["coverage", "precision", "threshold"], rows)
 
 
+def levels(evaluation: Evaluation) -> TextTable:
+    header = ["level", "precision", "recall", "macro F1", "examples"]
+    if not (tree := evaluation.tree):
+        return TextTable("Levels", header, [])
+    rows = [(str(level), *astuple(scores)) for level, scores in enumerate(tree.levels, 1)]
+    answers = (
+        f"{tree.answered:.1%} of texts are answered at some level, {tree.precision:.1%} rightly"
+    )
+    return TextTable(f"Levels: {answers}" if evaluation.threshold else "Levels", header, rows)
+
+
 def fitted(evaluation: Evaluation) -> TextTable:
     rows = [astuple(replace(scores, labels={}))[:4]] if (scores := evaluation.predicted) else []
     rule = "at the fitted thresholds" if evaluation.fitted_thresholds else "the best label alone"
@@ -74,7 +85,13 @@ def _of_values(evaluation: ValueEvaluation, most: int) -> list[TextTable]:
 @breakdown.register
 def _by_label(evaluation: Evaluation, most: int) -> list[TextTable]:
     weakest = labels(evaluation, most)
-    return [fitted(evaluation), weakest, confusions(evaluation, most), coverage(evaluation)]
+    return [
+        levels(evaluation),
+        fitted(evaluation),
+        weakest,
+        confusions(evaluation, most),
+        coverage(evaluation),
+    ]
 
 
 @breakdown.register

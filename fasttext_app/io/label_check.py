@@ -14,6 +14,8 @@ from typing import NamedTuple
 from fasttext_app.errors import option
 from fasttext_app.io.label_tally import ROWS_SHOWN, Row, Tally
 from fasttext_app.io.spellings import folded, match_key
+from fasttext_app.tasks.nodes import path_of
+from fasttext_app.tasks.tree import Tree
 
 MIN_FRACTIONS = 5  # Fewer may be classes, as half stars are.
 MIN_SHARES = 2  # The same for fractions from 0 to 1. With 0, 0.5 and 1 there is only one.
@@ -124,6 +126,21 @@ def _missing_values(tally: Tally) -> Doubt | None:
     )
 
 
+def _missing_levels(tally: Tally) -> Doubt | None:
+    tree = tally.reading.task
+    if not isinstance(tree, Tree):
+        return None
+    for label in tally.new:
+        for name in path_of(label, tree.separator):
+            if name.lower() in _MISSING:
+                return Doubt(
+                    f"The name {name!r} in a path may stand for a missing value",
+                    tally.rows_of([label]),
+                    f"Leave it blank or, to leave those rows out, pass {option(skip_label=name)}.",
+                )
+    return None
+
+
 def _stands_out(name: str, others: list[str]) -> bool:
     """`NA` is a class beside `IN` and `OP`, but not beside numbers or `billing` and `delivery`."""
     if len(others) < 2:
@@ -218,7 +235,10 @@ def _marks(tally: Tally) -> list[str]:
         for character in sorted(tally.characters.difference(_LIST_MARKS, _SPELLING_MARKS))
         if unicodedata.category(character) in ("Po", "Sm", "Sk")  # Not dashes, brackets or emoji.
     ]
-    return list(filter(tally.has, [*_LIST_MARKS, " ", *others]))
+    tree = tally.reading.task
+    in_paths = f" {tree.separator}" if isinstance(tree, Tree) else ""
+    marks = (mark for mark in [*_LIST_MARKS, " ", *others] if mark not in in_paths)
+    return list(filter(tally.has, marks))
 
 
 def _lists_joined_by(mark: str, tally: Tally) -> set[str]:
@@ -363,6 +383,7 @@ _RULES = (
     _fractions,
     _fillers,
     _missing_values,
+    _missing_levels,
     _repeats,
     _ranges,
     _lists,

@@ -11,6 +11,7 @@ from fasttext_app.io.annotations import Export, answers_in, split_labels
 from fasttext_app.io.batch import Batch, RowLabels
 from fasttext_app.io.indicators import holds_indicators, holds_names, read_columns
 from fasttext_app.io.label_cells import LabelReader
+from fasttext_app.io.label_paths import with_parents
 from fasttext_app.io.table import Column
 from fasttext_app.native import arrow
 
@@ -29,12 +30,20 @@ class LabelColumns:
         self._hold_names: bool | None = None  # The first filled rows decide for all the rest.
         self._has_answers = True
 
-    def attach(self, batch: Batch, columns: Sequence[Column], answers: Column | None) -> Batch:
+    def attach(
+        self,
+        batch: Batch,
+        columns: Sequence[Column],
+        answers: Column | None,
+        parents: Sequence[Column] = (),
+    ) -> Batch:
         """`batch` with its labels, and without the rows that an annotator passed over.
 
-        `answers` is the column that `Export.answer` names, if there is one.
+        `answers` is the column that `Export.answer` names, if there is one. `parents` are the
+        upper levels of a tree.
         """
         batch = batch.with_labels(self._read(columns, batch))
+        batch = with_parents(batch, parents, self._cells)
         if self._export.empty_is_blank:
             batch = replace(batch, says_none=None)
         if answers is None or not self._has_answers:

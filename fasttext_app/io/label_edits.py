@@ -18,6 +18,8 @@ from fasttext_app.io.spellings import match_key
 from fasttext_app.io.table import without
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX
+from fasttext_app.tasks.nodes import path_of
+from fasttext_app.tasks.tree import Tree
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +44,7 @@ class LabelEditor:
             return batch, skipped
 
         coded = batch.labels.flatten().dictionary_encode()
-        keys = list(map(_key, coded.dictionary.to_pylist()))
+        keys = list(map(self._key_of, coded.dictionary.to_pylist()))
         codes = arrow.to_numpy(coded.indices)
         self._met.update(key for key in keys if key in self._skipped or key in self._none)
         is_skipped = np.array([key in self._skipped for key in keys], np.bool_)[codes]
@@ -72,6 +74,12 @@ class LabelEditor:
                         f"not, pass {option(labels_as_written=True)}."
                     )
                 log.warning(unused)
+
+    def _key_of(self, label: str) -> str:
+        """In a tree, a label is also skipped for the name of any of its levels."""
+        tree = self._reading.task
+        names = path_of(label, tree.separator) if isinstance(tree, Tree) else ()
+        return next((key for key in map(_key, names) if key in self._skipped), _key(label))
 
 
 def _misspelt(name: str, labels: list[str]) -> str | None:

@@ -19,12 +19,14 @@ ColumnName = str | int  # A name, a nested name such as `meta.text`, or a positi
 _TYPES: list[tuple[Any, str, str]] = [
     (str, "a string", "input_format label_separator encoding delimiter quote escape"),
     (str | Integral, "a name or a position", "text_column label_column weight_column sheet keep"),
+    (str | Integral, "a name or a position", "parent_column"),
+    (str, "a string", "tree_separator"),
     (str | Real, "a label", "skip_label none_label"),
     (str | os.PathLike, "a path", "labels_file"),
     (Integral | np.bool_, "True or False", "no_header empty_means_none skip_empty"),
     (Integral | np.bool_, "True or False", "labels_as_written"),
 ]
-_REPEATABLE = ("text_column", "label_column", "skip_label", "none_label", "keep")
+_REPEATABLE = ("text_column", "label_column", "parent_column", "skip_label", "none_label", "keep")
 
 
 class LabelOrigin(NamedTuple):
@@ -39,6 +41,8 @@ class ReadOptions:
     input_format: str | None = None
     text_column: Sequence[ColumnName] = ()
     label_column: Sequence[ColumnName] = ()  # If there are several, each is one label's 0 or 1.
+    parent_column: Sequence[ColumnName] = ()  # The upper levels of a tree, from the top down.
+    tree_separator: str | None = None  # What stands between the levels of a label.
     empty_means_none: bool = False
     skip_empty: bool = False  # Leave out the rows with a blank label, however many they are.
     skip_label: Sequence[str | float] = ()  # Rows with one of these labels are left out.
@@ -99,6 +103,8 @@ class ReadOptions:
             )
         if self.label_separator == "":
             raise UserError("The label separator is empty. Give one such as ',' or '|'.")
+        if self.tree_separator == "":
+            raise UserError("The tree separator is empty. Give one such as '/' or '>'.")
         if self.delimiter in ("tab", "\\t"):
             object.__setattr__(self, "delimiter", "\t")
         self._check_dialect()

@@ -29,7 +29,7 @@ def partitions_of(file: PurePath) -> dict[str, str | None]:
 
 def named_columns(reading: ReadOptions) -> list[ColumnName]:
     names = *reading.text_column, *reading.keep, *reading.label_column, reading.weight_column
-    return [name for name in names if name]
+    return [name for name in (*names, *reading.parent_column) if name]
 
 
 def with_partitions(table: Table, file: PurePath, reading: ReadOptions) -> Table:

@@ -14,6 +14,7 @@ from fasttext_app.storage.outputs import Kind
 _LINES_READ = 200
 _MAX_LINE_BYTES = 2**24
 _LABEL_COLUMNS = re.compile(r"(predicted_)*(labels|label(_\d+)?)\n(predicted_)*probabilit\w+")
+_PATH_COLUMN = re.compile(r"(predicted_)*path_probabilities")
 _VALUE_COLUMN = re.compile(r"(predicted_)*value")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
 _PROBABILITY = re.compile(r"[01]|0\.\d+|\d(\.\d+)?e-\d+")
@@ -52,6 +53,8 @@ def _are_predicted(columns: list[str], kept: int) -> bool:
     """A data set may end with a column named `value` too, so the columns before it are counted."""
     if columns and _VALUE_COLUMN.fullmatch(columns[-1]):
         return len(columns) <= kept + 1 or columns[-1] != "value"
+    if columns and _PATH_COLUMN.fullmatch(columns[-1]):
+        return True
     return bool(_LABEL_COLUMNS.fullmatch("\n".join(columns[-2:])))
 
 

@@ -25,6 +25,7 @@ from fasttext_app.io.columns import (
 from fasttext_app.io.json_documents import are_texts
 from fasttext_app.io.label_cells import LabelReader
 from fasttext_app.io.label_columns import LabelColumns
+from fasttext_app.io.label_paths import check_levels, parent_columns
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.table import Chunk, Column, Table, holds_strings, joined_text
 from fasttext_app.native import arrow
@@ -57,9 +58,11 @@ class TableReader:
         if are_questions:
             table = questions.as_written(table)
         texts = text_columns(table, reading, labelled=labels and not fallback)
-        targets = label_columns(table, reading, texts) if labels else []
+        parents = parent_columns(table, reading) if labels else []
+        targets = label_columns(table, reading, texts + parents) if labels else []
         if labels and not targets and not fallback:
             raise unclear_columns(table, reading, texts, labelled=True)
+        check_levels(table, parents, targets, texts)
         names = [table.names[at] for at in targets]
         kept = _kept_columns(table, reading)
         weight = answer = None
@@ -73,6 +76,8 @@ class TableReader:
         if targets:
             role = reading.task.targets.noun
             choice += f", {role} from {', '.join(map(repr, names))}"
+        if parents:
+            choice += " under " + " and ".join(repr(table.names[at]) for at in parents)
         self.say(logging.INFO, table.origin, f"taking {choice}.")
         if targets and questions.MODEL_LABELLED_BY in table.names:
             note = "its rows are model-labelled, so a score on them is agreement, not accuracy."
@@ -80,7 +85,9 @@ class TableReader:
         if not all(used) or used[0].isdecimal():  # A position means nothing in another file.
             used = ()
 
-        wanted = sorted(at for at in {*texts, *kept, *targets, weight, answer} if at is not None)
+        wanted = sorted(
+            at for at in {*texts, *kept, *targets, *parents, weight, answer} if at is not None
+        )
         chunks = table.read(wanted)
         if _has_rival(table, texts, reading):
             chunks = (_blanks_as_absent(chunk, texts[0], wanted) for chunk in chunks)
@@ -101,7 +108,8 @@ class TableReader:
                 reading.note_labels(names, table.is_typed and holds_strings(cells[targets[0]]))
                 answers = None if answer is None else cells[answer]
                 with _naming_inner_fields(table, targets, "label_column"):
-                    batch = labeller.attach(batch, [cells[at] for at in targets], answers)
+                    upper = [cells[at] for at in parents]
+                    batch = labeller.attach(batch, [cells[at] for at in targets], answers, upper)
                 is_unchecked = reading.labels_as_written or reading.model_labels
                 if reading.task.targets.can_be_several and not is_unchecked:
                     _check_one_text_each(cells[texts[0]], batch)

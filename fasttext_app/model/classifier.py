@@ -32,6 +32,7 @@ from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.ragged import Ragged, emptied, weights_of
 from fasttext_app.storage.permissions import EVERYONE, Readers
 from fasttext_app.tasks.classification import SINGLE_LABEL
+from fasttext_app.tasks.nodes import Nodes
 from fasttext_app.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -96,6 +97,11 @@ class Classifier:
     def width(self) -> int:
         """The length of a text's vector."""
         return sum(self.tfidf.settings.widths(self.training.dim or 0))
+
+    @cached_property
+    def nodes(self) -> Nodes | None:
+        """The tree of its labels, if they are paths. `rank` and `predict` take no notice of it."""
+        return self.task.nodes(self.labels)
 
     @cached_property
     def thresholds(self) -> Floats | None:

@@ -38,6 +38,7 @@ def pack(classifier: Classifier) -> tuple[Description, Arrays]:
     description = {
         "version": VERSION,
         "task": classifier.task.name,
+        **classifier.task.stored(),
         "labels": classifier.labels,
         "label_prefix": classifier.label_prefix,
         "text_columns": list(classifier.text_columns),
@@ -170,7 +171,7 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
 
         if not (loss.batched and are_usable(head.clusters)):
             raise ValueError("its clusters of labels are inconsistent")
-    task = TASKS[description["task"]]
+    task = TASKS[description["task"]].restored(description)
     if not task.suits(loss, len(labels)) or (calibration and not task.calibrates):
         raise ValueError("its task does not match its loss")
     card = description.get("card")

@@ -1,6 +1,7 @@
 """The one decision rule, for the commands, Python, the server, `score` and the estimators."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -8,10 +9,12 @@ from numpy.typing import NDArray
 
 from fasttext_app.features.labels import find_label
 from fasttext_app.io.batch import Batch
+from fasttext_app.model.backend import FLOATS_AT_ONCE, slices
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.head import Floats, reaching
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import Ragged, weights_of
+from fasttext_app.tasks.nodes import Nodes, Paths
 from fasttext_app.tasks.targets import Targets
 from fasttext_app.tasks.task import Prediction
 
@@ -31,6 +34,8 @@ class Predictor:
     fitted thresholds. A multi-label model also gives its best label, unless it may give none.
 
     A text in which the model knows nothing gets no label, unless `k` alone asks for a ranking.
+
+    In a tree, an answer under the threshold falls back to its deepest ancestor that reaches it.
 
     Args:
         k: The most labels to give, or -1 for all. It takes the place of the fitted thresholds.
@@ -53,8 +58,13 @@ class Predictor:
         self.rule = model.task.rule(model, k, threshold, precision, labels)
         self.among: np.ndarray | None = None
         if labels:
-            chosen = [find_label(model.labels, name, model.label_prefix) for name in labels]
+            chosen = [find_label(self.names, name, model.label_prefix) for name in labels]
             self.among = np.unique(np.array(chosen, np.int32))
+
+    @property
+    def names(self) -> list[str]:
+        """Of all that it can answer, by number: the model's labels, and then their ancestors."""
+        return self.model.nodes.names if self.model.nodes else self.model.labels
 
     @property
     def k(self) -> int:
@@ -66,15 +76,25 @@ class Predictor:
 
     def rank(self, ids: Ragged) -> Any:
         """Each text's answers, as the task's type of `Targets`."""
+        if self.model.nodes:
+            return self._paths(self.model.nodes, ids)
         return self._answers(self.model.rank(ids, *self._arguments()))
 
     def predict(self, batch: Batch) -> Any:
         """`rank` for texts. A blank text gets no labels."""
+        if self.model.nodes:
+            encoder = self.model.encoder
+            batch = replace(batch, texts=encoder.clean(batch.texts))
+            return self.rank(encoder.encode_cleaned(batch.texts)).without(batch.blank())
         return self._answers(self.model.predict(batch, *self._arguments()))
 
     def predict_one(self, text: str) -> Prediction:
         """`predict` for one text, with little overhead."""
         model = self.model
+        if model.nodes:
+            from fasttext_app.io.memory import read_memory
+
+            return model.task.predictions(self.predict(next(read_memory([text]))), self.names)[0]
         numbers, values = model.predict_one(text, *self._arguments())
         if (thresholds := self.rule.own_thresholds) is not None:
             kept = [
@@ -89,7 +109,9 @@ class Predictor:
     def best(self, batch: Batch) -> Best:
         """For `score`, which ranks texts by the best label's probability, however low that is."""
         model = self.model
-        if self.among is None:
+        if model.nodes:
+            ranked = self.predict(batch)
+        elif self.among is None:
             ranked = model.predict(batch, 1, -np.inf, abstains=self.rule.abstains)
         else:  # A model that never abstains gives a named label's probability for a blank text too.
             ids = model.encoder.encode(batch.texts)
@@ -111,7 +133,7 @@ class Predictor:
         """Write a row for each row, in bounded memory, and at once if a reader may be waiting."""
         from fasttext_app.io.outputs import formatter_for
 
-        formatter = formatter_for(self.model.task, self.model.labels, form, self.k)
+        formatter = formatter_for(self.model.task, self.names, form, self.k)
         threads = thread_count(threads)
 
         def formatted(batch: Batch) -> tuple[Any, list[str]]:
@@ -123,6 +145,13 @@ class Predictor:
     def _arguments(self) -> tuple[int, float, np.ndarray | None, bool, bool]:
         rule = self.rule
         return rule.k, rule.threshold, self.among, rule.keeps_best, rule.abstains
+
+    def _paths(self, nodes: Nodes, ids: Ragged) -> Paths:
+        model = self.model
+        parts = slices(ids, model.tfidf.stride, FLOATS_AT_ONCE // len(model.labels))
+        rule = self.k, self.threshold, self.among
+        paths = Paths.joined([nodes.rank(model.probabilities(part), *rule) for part in parts])
+        return paths.without(~model.knows(ids)) if self.rule.abstains else paths
 
     def _answers(self, given: Ragged) -> Targets:
         if (thresholds := self.rule.own_thresholds) is not None:

@@ -19,6 +19,7 @@ from fasttext_app.ragged import row_numbers, weights_of
 from fasttext_app.scoring.recipe import Step
 from fasttext_app.scoring.shards import BLOCKS_AT_ONCE
 from fasttext_app.scoring.thresholds import OTHER_LABELS
+from fasttext_app.tasks.task import Rule
 
 ROWS_AT_ONCE = 2**14  # Each row needs a vector and scores, however short its text is.
 
@@ -47,7 +48,9 @@ class BatchScorer:
         self._predictor = Predictor(classifier, labels=step.label)
         among = self._predictor.among
         self._ranks = min(step.k, len(classifier.labels if among is None else among))
-        self._strings = arrow.strings(classifier.labels)
+        self._ranker = Predictor(classifier, labels=step.label)
+        self._ranker.rule = Rule(self._ranks, -np.inf, abstains=True)
+        self._strings = arrow.strings(self._predictor.names)
         self._above = self._thresholds("keep_above")
         self._below = self._thresholds("keep_below")
 
@@ -90,8 +93,7 @@ class BatchScorer:
                 scores.labels[rows, 0] = labels
                 values[rows, 0] = best.values
                 continue
-            among = self._predictor.among
-            ranked = self.classifier.predict(part, self._ranks, -np.inf, among, abstains=True)
+            ranked = self._ranker.predict(part)
             texts = row_numbers(ranked)
             places = start + texts, np.arange(len(texts)) - ranked.offsets[texts]
             scores.labels[places] = ranked.values
@@ -120,13 +122,15 @@ class BatchScorer:
         """Each label that a table of `keep_above` lets pass, with its threshold."""
         if not isinstance(self._above, np.ndarray):
             return {}
-        pairs = zip(self.classifier.labels, self._above.tolist(), strict=True)
+        pairs = zip(self._predictor.names, self._above.tolist(), strict=True)
         return {label: threshold for label, threshold in pairs if threshold < np.inf}
 
     def _any_reaches(self, batch: Batch, thresholds: np.ndarray) -> NDArray[np.bool_]:
         """For each text, whether any label reaches its threshold, be it the likeliest or not."""
         reaches = np.zeros(len(batch), np.bool_)
-        predictor = Predictor(self.classifier, k=-1, threshold=thresholds.min(initial=1))
+        predictor = Predictor(
+            self.classifier, -1, thresholds.min(initial=1), labels=self._step.label
+        )
         for start, part in self._parts(batch):
             ranked = predictor.predict(part)
             reached = weights_of(ranked) >= thresholds[ranked.values].astype(np.float32)
@@ -141,7 +145,8 @@ class BatchScorer:
             if given is not None and not low <= given <= high:
                 raise UserError(f"{option(key)} must be from {low} to {high}, not {given}.")
             return given
-        labels = self.classifier.labels
+        # In a tree, an ancestor is scored only if it is one of the step's labels.
+        labels = self._predictor.names if self._step.label else self.classifier.labels
         thresholds = np.full(len(labels), given.get(OTHER_LABELS, np.inf))
         numbers = {name: number for number, name in enumerate(labels)}
         spellings: dict[int, str] = {}
@@ -156,7 +161,8 @@ class BatchScorer:
             thresholds[number] = threshold
         if self._predictor.among is not None:
             thresholds[~np.isin(np.arange(len(labels)), self._predictor.among)] = np.inf
-        return thresholds
+        ancestors = len(self._predictor.names) - len(labels)
+        return np.append(thresholds, np.full(ancestors, np.inf))
 
     def _no_scores(self, texts: int) -> Scores:
         shape = texts, self._ranks

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from fasttext_app.api import Prediction
+from fasttext_app.tasks.tree import PathPrediction
 
 MAX_BODY_BYTES = 16 * 2**20
 MAX_TEXTS = 100_000
@@ -42,12 +43,13 @@ class Value(BaseModel):
 
 
 class Predictions(BaseModel):
-    predictions: list[Prediction] | list[Value]
+    predictions: list[Prediction] | list[PathPrediction] | list[Value]
 
 
 class Info(BaseModel):
     task: str = Field(
-        description="single_label, optional_label, multi_label, optional_labels or regression."
+        description="single_label, optional_label, multi_label, optional_labels, tree or "
+        "regression."
     )
     labels: list[str]
     checksum: str | None = Field(description="The SHA-256 of the model's file when it was loaded.")

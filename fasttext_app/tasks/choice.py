@@ -10,8 +10,9 @@ from fasttext_app.tasks.losses import LOSSES, loss_named
 from fasttext_app.tasks.regression import REGRESSION
 from fasttext_app.tasks.targets import Targets
 from fasttext_app.tasks.task import Task
+from fasttext_app.tasks.tree import TREE
 
-_ALL = SINGLE_LABEL, MULTI_LABEL, OPTIONAL_LABEL, OPTIONAL_LABELS, REGRESSION
+_ALL = SINGLE_LABEL, MULTI_LABEL, OPTIONAL_LABEL, OPTIONAL_LABELS, REGRESSION, TREE
 TASKS: dict[str, Task] = {task.name: task for task in _ALL}
 
 

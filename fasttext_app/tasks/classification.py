@@ -44,7 +44,7 @@ class Classification(Task):
     columns: ClassVar = {"label": pa.string(), "probability": pa.float64()}
     score_range = 0, 1
     prediction = Prediction
-    fields = "labels", "probabilities"
+    fields: ClassVar[tuple[str, ...]] = "labels", "probabilities"
     tensor_name = "probabilities"
 
     def for_data(self, stats: LabelStats, loss: Loss | None = None) -> "Classification":

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Number
 from operator import attrgetter
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,9 @@ from fasttext_app.errors import ArgumentTypeError, UserError
 from fasttext_app.ragged import Ragged
 from fasttext_app.tasks.losses import Loss
 from fasttext_app.tasks.targets import Targets
+
+if TYPE_CHECKING:
+    from fasttext_app.tasks.nodes import Nodes
 
 Floats = NDArray[np.float32]
 
@@ -48,6 +51,16 @@ class Prediction:
     @property
     def value(self) -> float | None:
         """A regression's number. It is `None` for a classifier, and for a blank text."""
+        return None
+
+    @property
+    def path(self) -> list[str] | None:
+        """For a tree, the first label's names from the top level down. Otherwise `None`."""
+        return None
+
+    @property
+    def path_probabilities(self) -> list[float] | None:
+        """The probability of each level of `path`."""
         return None
 
     @property
@@ -119,7 +132,7 @@ class Screen(Protocol):
 
 
 class Task(ABC):
-    """One instance stands for each task. `choice.py` lists them."""
+    """One instance stands for each task, or for each tree. `choice.py` lists them."""
 
     name: ClassVar[str]  # In model files.
     default_loss: ClassVar[str]
@@ -147,6 +160,14 @@ class Task(ABC):
 
     def __hash__(self) -> int:
         return hash(self.name)
+
+    def stored(self) -> dict[str, Any]:
+        """The keys that a model's file or a prepared folder needs for it, besides its name."""
+        return {}
+
+    def restored(self, description: Mapping[str, Any]) -> Self:
+        """From a description that has those keys. Raises `ValueError` or its kin."""
+        return self
 
     # Reading.
 
@@ -222,6 +243,10 @@ class Task(ABC):
         labels: Sequence[str],
     ) -> Rule:
         """The rule for a `Classifier` and the arguments of `Predictor`. It refuses bad ones."""
+
+    def nodes(self, outputs: Sequence[str]) -> "Nodes | None":
+        """The tree that a model's outputs make, if they are paths. It then decides."""
+        return None
 
     @abstractmethod
     def answers(self, given: Ragged) -> Targets:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from fasttext_app.config import Runtime
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.sources import DataSource, encode_like
 from fasttext_app.data.splits import HoldOut
@@ -40,12 +41,13 @@ class Fitted(NamedTuple):
     score: Score | None
     solved: list[Classifier]  # By each solver, before they were blended and calibrated.
     dual_share: float | None  # If there were two.
+    runtime: Runtime  # With the engine, the device and the threads that were chosen.
 
 
 def fit(
     data: DataSource | EncodedDataset,
     job: TrainingJob,
-    valid: DataSource | float | Folds | None = None,
+    valid: DataSource | float | Folds | Validation | None = None,
 ) -> Fitted:
     """Train one model.
 
@@ -64,6 +66,8 @@ def fit(
     folds = None
     if isinstance(valid, Folds):
         folds = valid
+    elif isinstance(valid, Validation):  # It has been split off already.
+        validation = valid
     elif valid is not None:
         dataset, validation = split(dataset, valid, job)
     has_validation = validation is not None and len(validation.dataset) >= MIN_EXAMPLES
@@ -128,6 +132,7 @@ def fit(
         score,
         solved,
         dual_share,
+        solution.runtime,
     )
 
 

@@ -15,12 +15,14 @@ from fasttext_app.evaluation.evaluate import evaluate
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES
 from fasttext_app.evaluation.text_table import figure
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.tasks.tree import Tree
 from fasttext_app.training.calibration.folds import plan_folds
 from fasttext_app.training.calibration.held_out import inherits_calibration, should_calibrate
 from fasttext_app.training.checkpoint import REFIT_FILE
 from fasttext_app.training.example_weights import typical_weight
 from fasttext_app.training.fit import Fitted, fit
 from fasttext_app.training.job import TrainingJob
+from fasttext_app.training.tree import fit_tree
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,7 @@ def train_model(
     job: TrainingJob,
     report: Path | None = None,
     refit: bool = False,
+    tree: Tree | None = None,
 ) -> Classifier:
     """`report` and `refit` need `valid`."""
     is_share = isinstance(valid, float)
@@ -44,6 +47,8 @@ def train_model(
     dataset = job.read(data) if job.teaching or refit else None  # Each of those fits twice.
     if job.teaching and dataset:
         fitted, job = fit_with_teacher_if_better(dataset, job, valid)
+    elif tree:
+        fitted = fit_tree(dataset or data, job, valid, tree)
     else:
         fitted = fit(dataset or data, job, valid)
 
@@ -63,6 +68,8 @@ def train_model(
     del fitted
     if not is_share and validation:
         dataset = joined(dataset, validation, job)
+    if tree:  # Its levels are weighed and calibrated anew, on folds.
+        return fit_tree(dataset, replace(job, dual_share=None), None, tree).model
     model = fit(dataset, job.uncalibrated()).model
     if calibration and (
         inherits_calibration(dataset, job) or should_calibrate(dataset, job, has_validation=False)

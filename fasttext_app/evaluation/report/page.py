@@ -73,6 +73,7 @@ def _of_labels(analysis: LabelAnalysis, model: Classifier) -> str:
     return Template(_resource("labels.html")).substitute(
         headline=_headline(evaluation),
         overall=("" if gives_one else section(tables.fitted(evaluation)))
+        + section(tables.levels(evaluation), "The rest of this page counts only whole paths.")
         + section(_flagged(evaluation, details), "By <code>predict</code> with no flags."),
         comparison=_comparison(evaluation, places),
         rule=_rule(evaluation),

@@ -10,7 +10,7 @@ import numpy as np
 
 from fasttext_app.errors import UserError
 from fasttext_app.export.onnx.graph import Graph, Value
-from fasttext_app.export.onnx.head import probabilities
+from fasttext_app.export.onnx.head import paths, probabilities
 from fasttext_app.export.onnx.ids import text_ids
 from fasttext_app.export.onnx.pooling import pooled
 from fasttext_app.export.onnx.tokens import Tokenizer
@@ -53,6 +53,10 @@ def _graph_of(model: Classifier) -> Graph:
     graph.output(model.task.tensor_name, result.reshape(-1, *shape), np.float32, ["texts", *shape])
     if model.familiarity:
         graph.output("known", known.reshape(-1) > 0.0, np.bool_, ["texts"])
+    if model.nodes:
+        path, along = paths(model.nodes, result)
+        graph.output("path", path, np.int64, ["texts", model.nodes.depth])
+        graph.output("path_probabilities", along, np.float32, ["texts", model.nodes.depth])
     for key, value in _metadata(model).items():
         graph.model.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))
     return graph
@@ -64,6 +68,8 @@ def _metadata(model: Classifier) -> dict[str, Any]:
         "task": model.task.name,
         "normalize": model.encoder.settings.normalize,
     }
+    if model.nodes:
+        metadata["nodes"] = model.nodes.names
     if model.thresholds is not None:
         metadata["thresholds"] = [float(str(threshold)) for threshold in model.thresholds]
     return metadata

@@ -8,6 +8,7 @@ from fasttext_app.export.onnx.graph import Value
 from fasttext_app.model.head import NUDGE, ODDS_CEILING, Head
 from fasttext_app.model.shortlist import PROBES, Shortlist
 from fasttext_app.tasks.losses import IDENTITY, SIGMOID, SOFTMAX, STEPPED_SIGMOID, TREE
+from fasttext_app.tasks.nodes import Nodes
 
 
 def probabilities(head: Head, hidden: Value) -> Value:
@@ -31,6 +32,32 @@ def probabilities(head: Head, hidden: Value) -> Value:
     if head.activation == TREE:
         return _descended(_sigmoid(scores), head.children)
     raise UserError("The model cannot be an ONNX file: its kind of output has no graph.")
+
+
+def paths(nodes: Nodes, of_labels: Value) -> tuple[Value, Value]:
+    """`Nodes.descend`, as texts × levels: the nodes and their probabilities, or -1 and 0."""
+    graph = of_labels.graph
+    levels = [_of_groups(of_labels, groups) for groups in nodes.groups[:-1]] + [of_labels]
+    is_open = of_labels > -1.0
+    for groups, level in zip(map(graph.weights, nodes.groups), levels, strict=True):
+        best = is_open.where(level, -1.0).op("ArgMax", axis=1)
+        is_open = groups[best].op("Equal", groups)
+    path = graph.weights(nodes.chains)[best.reshape(-1)].cast(np.int64)
+    along = graph.concat(*(level.op("GatherElements", best, axis=1) for level in levels), axis=1)
+    return path, (path < 0).where(0.0, along)
+
+
+def _of_groups(of_labels: Value, groups: np.ndarray) -> Value:
+    """For each text and label, the sum of the probabilities in the label's group."""
+    weights = of_labels.graph.weights
+    sizes = np.bincount(groups)
+    ordered = of_labels.op("Gather", weights(np.argsort(groups, kind="stable")), axis=1)
+    totals = ordered.op("Pad", [0, 1, 0, 0]).cast(np.float64).op("CumSum", 1)
+    ends = sizes.cumsum()[groups]
+    after, before = (
+        totals.op("Gather", weights(at), axis=1) for at in (ends, ends - sizes[groups])
+    )
+    return (after - before).cast(np.float32).op("Min", 1.0)
 
 
 def _shortlisted(shortlist: Shortlist, hidden: Value, scores: Value) -> Value:

@@ -1,6 +1,6 @@
 """Fitting a model's probabilities, thresholds and precisions to examples that it has not seen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import row_numbers
 from fasttext_app.tasks.classification import dense_labels
 from fasttext_app.tasks.losses import SIGMOID, SOFTMAX, TREE, loss_named
+from fasttext_app.tasks.nodes import Nodes
 from fasttext_app.tasks.targets import true_labels
 from fasttext_app.training.calibration.assessment import assess
 from fasttext_app.training.calibration.scaling import Scaling, fit_odds, fit_platt, fit_temperature
@@ -86,7 +87,7 @@ def held_out_scores(
 ) -> HeldOutScores:
     """For calibrating `like`, or the model itself. Labels beyond its own count as wrong answers."""
     labels, rescales = len(model.labels), (like or model).head.activation in _FITS
-    if loss_named((like or model).training.loss).batched:
+    if loss_named((like or model).training.loss).batched and not model.nodes:
         batches = validation.sample_batches(_MAX_RANKED)
         step = max(1, _MAX_SCORES // 4 // labels)
         slices = (each.slice(at, at + step) for each in batches for at in range(0, len(each), step))
@@ -94,14 +95,18 @@ def held_out_scores(
         return _joined(list(ranked))
     outputs = model.scores if rescales else model.probabilities
     parts = []
-    # The ids are read a batch at a time, since they may not fit in memory.
-    for batch in validation.sample_batches(max(1000, _MAX_SCORES // labels)):
+    for batch in held_out_batches(validation, labels):
         truth = dense_labels(batch.labels, labels)
         texts = _distinct_texts(batch, truth)
         parts.append(
             HeldOutScores(outputs(batch.ids), truth, texts, known_shares(model, batch.ids))
         )
     return _joined(parts)
+
+
+def held_out_batches(validation: EncodedDataset, label_count: int) -> Iterator[EncodedBatch]:
+    """The examples whose scores are all kept. Their ids may not fit in memory at once."""
+    return validation.sample_batches(max(1000, _MAX_SCORES // label_count))
 
 
 def fit_calibration(
@@ -133,10 +138,15 @@ def fit_calibration(
     else:
         scaling, odds, probabilities = _fit_by_rank(model, held_out, keeps_scores)
         thresholds = model.task.fit_thresholds(probabilities, truth)[:1] * len(model.labels)
-    reliability = Reliability()
-    best = np.arange(len(truth)), probabilities.argmax(axis=1)
-    reliability.add(probabilities[best], truth[best])
-    curve = reliability.precision_coverage(points, MIN_EXAMPLES)
+    if model.nodes:
+        curve = _curve_of_paths(model.nodes, probabilities, truth, points)
+        answers = model.nodes.descend(model.nodes.sums(probabilities))
+        probabilities = probabilities * (np.arange(truth.shape[1]) == answers[:, None])
+    else:
+        reliability = Reliability()
+        best = np.arange(len(truth)), probabilities.argmax(axis=1)
+        reliability.add(probabilities[best], truth[best])
+        curve = reliability.precision_coverage(points, MIN_EXAMPLES)
     cuts = [point.threshold for point in curve]
     precisions = [_cautious(point, len(truth)) for point in curve]
     calibration = Calibration(len(truth), cuts, precisions, thresholds)
@@ -145,6 +155,20 @@ def fit_calibration(
         model.task, probabilities, truth, thresholds, known, held_out.texts, by_rank
     )
     return Fit(scaling, calibration, model.labels, odds, assessment)
+
+
+def _curve_of_paths(
+    nodes: Nodes, probabilities: Floats, truth: NDArray[np.bool_], points: int
+) -> list[CoveragePoint]:
+    """From the highest threshold down, with the answers that fall back to an ancestor."""
+    thresholds = (1 / (1 + np.exp(-np.linspace(10, -6, points)))).round(6)
+    answers, right = nodes.counts_by_threshold(probabilities, truth, thresholds)
+    rows = zip(thresholds.tolist(), answers.tolist(), right.tolist(), strict=True)
+    return [
+        CoveragePoint(threshold, count / len(truth), correct / count)
+        for threshold, count, correct in rows
+        if count >= MIN_EXAMPLES
+    ]
 
 
 def _distinct_texts(batch: EncodedBatch, truth: NDArray[np.bool_]) -> int:
