@@ -1,5 +1,8 @@
 """The routes."""
 
+import json
+import statistics
+import uuid
 from concurrent.futures import Executor
 from importlib.resources import files
 from string import Template
@@ -10,7 +13,8 @@ from fastapi.responses import HTMLResponse, JSONResponse
 
 from fasttext_app.api import Model
 from fasttext_app.errors import UserError
-from fasttext_app.evaluation.explain import Explanation
+from fasttext_app.evaluation.explain import Explanation, can_explain
+from fasttext_app.model.classifier import Classifier
 from fasttext_app.serving import schemas
 from fasttext_app.serving.exchange import JSON, Endpoint
 from fasttext_app.serving.handler import Handler
@@ -18,8 +22,8 @@ from fasttext_app.serving.limits import Quotas
 from fasttext_app.serving.schemas import ExplainRequest, PredictRequest
 
 _BEST_ONLY = (
-    '<p class="note">This model has no thresholds, so it gives only its best label. Train it '
-    "again with the default settings to fit them.</p>"
+    "This model has no thresholds, so it gives only its best label. Train it again with the "
+    "default settings to fit them."
 )
 
 
@@ -31,8 +35,8 @@ def create_app(model: Model, pool: Executor, checksum: str | None = None) -> Fas
     explaining = Endpoint(ExplainRequest, handler.explain, pool, quotas)
     about = schemas.Info(task=model.info()["task"], labels=model.labels, checksum=checksum)
     description = about.model_dump_json().encode()
-    classifier = model._classifier
-    html = _page(classifier.task.max_labels > 1 and classifier.thresholds is None)
+    html = _page()
+    page_facts = json.dumps(_page_facts(model._classifier)).encode()
     swagger_ui = _resource("docs.html")
     app = FastAPI(
         title="fasttext-app",
@@ -66,6 +70,10 @@ def create_app(model: Model, pool: Executor, checksum: str | None = None) -> Fas
     async def page() -> Response:
         return HTMLResponse(html)
 
+    @app.get("/page.json", include_in_schema=False)
+    async def facts() -> Response:
+        return Response(page_facts, media_type=JSON)
+
     @app.get("/docs", include_in_schema=False)
     async def docs() -> Response:
         return HTMLResponse(swagger_ui)
@@ -77,15 +85,35 @@ def create_app(model: Model, pool: Executor, checksum: str | None = None) -> Fas
     return app
 
 
-def _page(lacks_thresholds: bool) -> str:
+def _page() -> str:
     """The page for trying the model, as one document that loads nothing else."""
     return Template(_resource("page.html")).substitute(
         max_labelled=schemas.MAX_TEXT_LENGTH,
         max_explained=schemas.MAX_EXPLAINED_LENGTH,
         style=_resource("page.css"),
         script=_resource("page.js"),
-        note=_BEST_ONLY if lacks_thresholds else "",
     )
+
+
+def _page_facts(model: Classifier) -> dict[str, Any]:
+    """What the page needs to know of the model. An open page outlives a server, so it asks."""
+    thresholds = [] if model.thresholds is None else model.thresholds.tolist()
+    usual = statistics.mode(thresholds) if thresholds else None
+    pairs = zip(model.labels, thresholds, strict=False)
+    lacks_thresholds = model.task.max_labels > 1 and not thresholds
+    why_none = "The model knows none of these words."
+    if not model.task.min_labels:
+        why_none = "No label reaches its threshold, or the model knows none of these words."
+    return {
+        "run": uuid.uuid4().hex,  # A new one tells the page that the server has restarted.
+        "explains": can_explain(model),
+        "normalize": model.encoder.settings.normalize,
+        "lowercase": model.encoder.settings.lowercase,
+        "threshold": usual,
+        "own_thresholds": [pair for pair in pairs if pair[1] != usual],
+        "remark": _BEST_ONLY if lacks_thresholds and can_explain(model) else "",
+        "why_none": why_none,
+    }
 
 
 def _resource(name: str) -> str:

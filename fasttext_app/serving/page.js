@@ -1,13 +1,17 @@
-const [text, status, answer, labels, subject, words, more, strongest] = document.querySelectorAll(
-  "#text, #status, #answer, #labels, #subject, #words, #more, #strongest",
-);
+const [text, status, answer, remark, legend, labels, why, subject, words, more, strongest, sum] =
+  document.querySelectorAll(
+    "#text, #status, #answer, #remark, legend, #labels, #why, #subject, #words, #more, #strongest, #sum",
+  );
 const PAUSE_MS = 150, SLOW_MS = 1000, RETRY_MS = 1000, TIMEOUT_MS = 30_000;
 const OTHER_LABELS = 4, STRONGEST_WORDS = 8;
 const TOKENS_AT_ONCE = 1000; // A browser takes a minute to lay out 100,000 marks.
 const FAINT = 0.1; // A word with less of the largest effect is not underlined.
 let latest = new AbortController();
+let model; // What `page.json` said when the answer was fetched.
 
 const count = (number) => Number(number).toLocaleString("en");
+const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const total = (numbers) => numbers.reduce((all, number) => all + number, 0);
 const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
 
 function element(tag, properties, ...children) {
@@ -31,17 +35,18 @@ async function begin(job) {
   latest.abort();
   const { signal } = (latest = new AbortController());
   say("");
-  words.replaceChildren();
   try {
     await job(signal);
   } catch (error) {
-    if (!signal.aborted) say(error.message);
+    if (signal.aborted) return;
+    words.replaceChildren();
+    say(error.message);
   }
 }
 
 // Tries until the server answers. A refusal is thrown, with the server's reason.
-async function post(route, fields, signal) {
-  const body = JSON.stringify(fields);
+async function ask(route, fields, signal) {
+  const request = fields ? { method: "POST", body: JSON.stringify(fields) } : { cache: "no-store" };
   for (;;) {
     signal.throwIfAborted();
     const slow = setTimeout(() => {
@@ -50,7 +55,7 @@ async function post(route, fields, signal) {
     let response, content;
     try {
       const either = AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]);
-      response = await fetch(route, { method: "POST", body, signal: either });
+      response = await fetch(route, { ...request, signal: either });
       content = await response.json();
     } catch {
       // There was no answer, or one that is not JSON.
@@ -71,24 +76,24 @@ async function post(route, fields, signal) {
 }
 
 function update(chosen) {
-  answer.replaceChildren();
-  labels.replaceChildren();
+  for (const part of [answer, remark, labels, words]) part.replaceChildren();
   begin(async (signal) => {
     await sleep(PAUSE_MS);
     signal.throwIfAborted();
     const typed = text.value.toWellFormed();
     if (!typed.trim()) return;
     checkLength(typed, text.dataset.maxLabelled, "The server takes texts of");
-    const predict = async (k) => (await post("predict", { texts: [typed], k }, signal)).predictions[0];
+    model = await ask("page.json", null, signal);
+    const predict = async (k) => (await ask("predict", { texts: [typed], k }, signal)).predictions[0];
     const given = await predict();
     const ranked = "value" in given ? given : await predict(given.labels.length + OTHER_LABELS);
     if (given.value === null || ranked.labels?.length === 0) return say("The text has no words.");
     if ("value" in given) {
-      const digits = { maximumSignificantDigits: 4, maximumFractionDigits: 2, roundingPriority: "morePrecision" };
-      answer.append("Value: ", element("data", { value: given.value }, given.value.toLocaleString("en", digits)));
+      answer.append("Value: ", element("data", { value: given.value }, valueOf(given.value)));
       return explain(typed, undefined, signal);
     }
     showAnswer(given.labels);
+    remark.textContent = model.remark;
     showLabels(typed, given, ranked, chosen);
   });
 }
@@ -105,8 +110,7 @@ function showAnswer(given) {
     const names = given.flatMap((label) => [", ", labelName(label)]).slice(1);
     answer.append(given.length > 1 ? "Labels: " : "Label: ", ...names);
   } else {
-    const reason = "No label reaches its threshold, or the model knows none of these words.";
-    answer.append("No label ", element("span", { className: "note" }, reason));
+    answer.append("No label ", element("span", { className: "note" }, model.why_none));
   }
 }
 
@@ -114,70 +118,126 @@ function showAnswer(given) {
 function showLabels(typed, given, ranked, chosen) {
   const pairs = (found) => found.labels.map((label, n) => [label, found.probabilities[n]]);
   const shown = new Map([...pairs(given), ...pairs(ranked)]);
+  legend.textContent = model.explains ? "Probabilities. Choose a label to see why." : "Probabilities";
   for (const [label, probability] of shown) {
     const onchange = () => {
       history.replaceState(label, "");
       begin((signal) => explain(typed, label, signal));
     };
+    const radio = element("input", { type: "radio", name: "label", autocomplete: "off", onchange });
     const isGiven = given.labels.includes(label);
     const tag = isGiven ? [" ", element("span", { className: "tag" }, "✓ predicted")] : [];
     labels.append(element(
       "label",
       { className: isGiven ? "given" : "" },
-      element("input", { type: "radio", name: "label", autocomplete: "off", onchange }),
-      element("span", { className: "name" }, labelName(label), ...tag),
+      model.explains ? radio : "",
+      element("span", { className: "name" }, labelName(label), ...tag, reason(label, probability, isGiven)),
       element("span", { className: "bar", style: `--share: ${100 * probability}%` }),
-      element("data", { value: probability }, `${(100 * probability).toFixed(1)}%`),
+      element("data", { value: probability }, percent(probability)),
     ));
   }
-  labels.children[Math.max(0, [...shown.keys()].indexOf(chosen))].control.click();
+  labels.children[Math.max(0, [...shown.keys()].indexOf(chosen))].control?.click();
 }
 
+// How a label stands to its threshold, if the model has thresholds.
+function reason(label, probability, isGiven) {
+  if (model.threshold === null) return "";
+  const threshold = new Map(model.own_thresholds).get(label) ?? model.threshold;
+  const reaches = probability >= threshold;
+  let sentence = `${reaches ? "Reaches" : "Under"} its threshold of ${percent(threshold)}`;
+  if (isGiven && !reaches) sentence += ", but the likeliest label is always given";
+  if (reaches && !isGiven && answer.querySelector("bdi")) sentence += ", but likelier labels come first";
+  return element("span", { className: "note reason" }, sentence);
+}
+
+// The old words stay until the new ones come, so that the page keeps its height and its place.
 async function explain(typed, label, signal) {
   checkLength(typed, text.dataset.maxExplained, "Words are highlighted only in texts of");
-  const explanation = await post("explain", { text: typed, label }, signal);
+  why.ariaBusy = "true";
+  const [explained] = await Promise.allSettled([ask("explain", { text: typed, label }, signal)]);
+  const serving = await ask("page.json", null, signal);
+  if (serving.run !== model.run) return update(label); // The probabilities may be another model's.
+  if (explained.reason) throw explained.reason;
+  const { text: whole, score, tokens } = explained.value;
+  const marked = inWholeCharacters(whole, tokens);
+  why.ariaBusy = "false";
   subject.replaceChildren(...(label === undefined ? ["the value"] : ["the score of ", labelName(label)]));
-  highlight(explanation);
-  listStrongest(explanation.tokens);
+  highlight(whole, marked);
+  listStrongest(marked);
+  const added = total(marked.map((token) => token.contribution));
+  sum.textContent = label === undefined
+    ? `The value starts at ${valueOf(score - added)}. The words add ${signed(added)}, which makes ${valueOf(score)}.`
+    : "";
 }
 
-function highlight({ text: explained, tokens }) {
-  const characters = [...explained]; // Offsets count code points, and a string's indices do not.
-  const part = (start, stop) => characters.slice(start, stop).join("");
-  const marked = tokens.filter((token) => token.start < token.stop && token.contribution);
+// The tokens that have an effect, with a string's indices in place of counts of code points.
+// Those in one character as people see it, such as a flag, become one.
+function inWholeCharacters(whole, tokens) {
+  const indices = [0];
+  for (const point of whole) indices.push(indices.at(-1) + point.length);
+  const characters = new Intl.Segmenter().segment(whole), merged = [];
+  for (const token of tokens.filter((each) => each.start < each.stop && each.contribution)) {
+    const start = characters.containing(indices[token.start]).index;
+    const last = characters.containing(indices[token.stop] - 1);
+    if (!merged.length || merged.at(-1).stop <= start) merged.push({ start, contribution: 0 });
+    const word = merged.at(-1);
+    word.stop = last.index + last.segment.length;
+    word.text = whole.slice(word.start, word.stop);
+    word.contribution += token.contribution;
+  }
+  return merged;
+}
+
+function highlight(whole, tokens) {
+  const marked = [...tokens], shownBefore = words.children.length;
   const largest = marked.reduce((most, token) => Math.max(most, Math.abs(token.contribution)), 0);
   let at = 0;
   more.onclick = () => {
-    for (const { start, stop, contribution } of marked.splice(0, TOKENS_AT_ONCE)) {
+    for (const { text: word, start, stop, contribution } of marked.splice(0, TOKENS_AT_ONCE)) {
       const strength = Math.abs(contribution) / largest;
       const look = {
         className: (contribution > 0 ? "for" : "against") + (strength < FAINT ? " faint" : ""),
         title: signed(contribution),
         style: `--strength: ${strength}`,
       };
-      words.append(part(at, start), element("mark", look, part(start, stop)));
+      words.append(whole.slice(at, start), element("mark", look, word));
       at = stop;
     }
-    if (!marked.length) words.append(part(at));
+    if (!marked.length) words.append(whole.slice(at));
     more.hidden = !marked.length;
-    more.textContent = `Show more: ${count(characters.length - at)} characters are left`;
+    more.textContent = `Show more: ${count([...whole.slice(at)].length)} characters are left`;
   };
-  more.onclick();
+  words.replaceChildren();
+  do more.onclick();
+  while (marked.length && words.children.length < shownBefore);
 }
 
-// The same effects as numbers, over the whole text. A word's repeats are added together.
+// The same effects as numbers, over the whole text. What the model takes for one word is added up.
 function listStrongest(tokens) {
-  const totals = new Map();
-  for (const { text: word, start, stop, contribution } of tokens) {
-    if (start < stop && contribution) totals.set(word, (totals.get(word) ?? 0) + contribution);
+  const entries = new Map();
+  for (const { text: word, contribution } of tokens) {
+    let key = model.normalize ? word.normalize("NFKC") : word;
+    if (model.lowercase) key = key.toLowerCase();
+    if (!entries.has(key)) entries.set(key, { word, effect: 0 });
+    entries.get(key).effect += contribution;
   }
-  const best = [...totals].sort((a, b) => Math.abs(b[1]) - Math.abs(a[1])).slice(0, STRONGEST_WORDS);
-  const item = ([word, total]) => element("li", {}, element("bdi", {}, word), ` ${signed(total)}`);
-  strongest.replaceChildren(...(best.length ? best.map(item) : [element("li", {}, "None has any.")]));
+  const sorted = [...entries.values()].sort((a, b) => Math.abs(b.effect) - Math.abs(a.effect));
+  const others = sorted.splice(STRONGEST_WORDS);
+  const items = sorted.map(({ word, effect }) => [element("bdi", {}, word), ` ${signed(effect)}`]);
+  if (others.length) items.push([`all others ${signed(total(others.map((each) => each.effect)))}`]);
+  if (!items.length) items.push(["None has any."]);
+  strongest.replaceChildren(...items.map((parts) => element("li", {}, ...parts)));
+}
+
+function valueOf(number) {
+  const digits = { maximumSignificantDigits: 4, maximumFractionDigits: 2, roundingPriority: "morePrecision" };
+  return number.toLocaleString("en", digits);
 }
 
 function signed(number) {
-  return number.toLocaleString("en", { signDisplay: "always", maximumSignificantDigits: 3 });
+  return number.toLocaleString("en", {
+    signDisplay: "always", maximumSignificantDigits: 3, maximumFractionDigits: 2, roundingPriority: "morePrecision",
+  });
 }
 
 text.addEventListener("input", () => update());

@@ -1,11 +1,14 @@
 import re
 import signal
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 
 import fasttext_app
+from fasttext_app.api import Model
 from tests.browsers import CHARACTERS, DESKTOP, FITS, PHONE, chromium, resize
+from tests.helpers import FIXTURES
 
 MARKUP = "<img src=x><b>&amp;"
 expect.set_options(timeout=30_000)
@@ -36,9 +39,11 @@ def answer_with(page, client):
     """Another model's app answers the page's requests, which is quicker than a second server."""
 
     def answer(route):
-        route.fulfill(json=client.post(route.request.url, content=route.request.post_data).json())
+        request = route.request
+        response = client.request(request.method, request.url, content=request.post_data)
+        route.fulfill(status=response.status_code, json=response.json())
 
-    page.route(re.compile("/(predict|explain)$"), answer)
+    page.route(re.compile("/(predict|explain|page.json)$"), answer)
 
 
 def answered(page, text):
@@ -53,7 +58,7 @@ def test_texts_and_labels_stay_text_and_words_are_marked_in_place(page):
     assert page.locator("#words").text_content() == text and page.locator("img, b").count() == 0
     assert page.locator("#labels bdi").all_text_contents() == [MARKUP, "bug"]
     fetched = page.evaluate("performance.getEntriesByType('resource').map((each) => each.name)")
-    assert set(fetched) <= {f"{page.url}predict", f"{page.url}explain"}
+    assert set(fetched) <= {page.url + route for route in ("predict", "explain", "page.json")}
 
 
 def test_it_works_by_keyboard(page):
@@ -174,10 +179,67 @@ def test_a_regression_shows_its_value(page, client_for, rater):
     assert float(shown.text_content()) == round(value, 3)
     expect(page.locator("section .note")).to_contain_text("the value")
     expect(page.locator("fieldset")).to_be_hidden()
+    start, added, made = map(float, re.findall(r"[-+]?\d[\d.]*\d", page.inner_text("#sum")))
+    assert start == pytest.approx(rater.explain("superb").bias, abs=1e-3)
+    assert start + added == pytest.approx(made, abs=0.01) and made == round(value, 3)
 
 
-def test_a_model_of_several_labels_says_when_it_lacks_thresholds(client_for, tagger):
+def test_a_model_of_several_labels_says_when_it_lacks_thresholds(page, client_for):
     data = ["red blue", "red", "blue"] * 9, [["r", "b"], ["r"], ["b"]] * 9
-    assert "no thresholds" in client_for(fasttext_app.train(*data, calibrate=False)).get("/").text
-    for model in (fasttext_app.train(*data), tagger):
-        assert "no thresholds" not in client_for(model).get("/").text
+    for calibrate, text in ((False, "red"), (True, "blue")):
+        answer_with(page, client_for(fasttext_app.train(*data, calibrate=calibrate)))
+        answered(page, text)
+        assert ("no thresholds" in page.inner_text("#remark")) != calibrate
+
+
+def test_on_a_phone_choosing_a_label_changes_the_words_in_place(page):
+    page.set_viewport_size({"width": PHONE, "height": 400})
+    answered(page, "late parcel " * 60)
+    page.locator("#labels").evaluate("(labels) => labels.scrollIntoView()")
+    before = page.evaluate("scrollY")
+    page.get_by_role("radio", name="bug").check()
+    expect(page.locator("#words .against").first).to_have_text("late")
+    assert page.evaluate("scrollY") == before > 100
+
+
+@pytest.mark.parametrize("labels", [["bug", "other"], ["new", "other"]])
+def test_after_a_restart_with_another_model_the_whole_answer_is_new(page, client_for, labels):
+    answered(page, "late parcel")
+    other = fasttext_app.train(["late parcel", "app crash"] * 9, labels * 9)
+    answer_with(page, client_for(other))
+    page.get_by_role("radio", name="bug").click()
+    expect(page.locator("#answer")).to_have_text(f"Label: {labels[0]}")
+    expect(page.locator("#words .for").first).to_have_text("late")
+    assert page.locator("#labels bdi").all_text_contents() == labels
+    expect(page.get_by_role("status")).to_be_empty()
+
+
+def test_each_label_says_how_it_stands_to_its_threshold(page, client_for):
+    data = ["red blue", "red", "blue", "green"] * 9, [["r", "b"], ["r"], ["b"], ["g"]] * 9
+    model = fasttext_app.train(*data)._classifier
+    thresholds = [{"r": 1.0, "b": 1.0, "g": 0.0}[label] for label in model.labels]
+    model = replace(model, calibration=replace(model.calibration, thresholds=thresholds))
+    answer_with(page, client_for(Model(model)))
+    answered(page, "red")
+    assert page.locator(".reason").all_text_contents() == [
+        "Under its threshold of 100.0%, but the likeliest label is always given",
+        "Reaches its threshold of 0.0%",
+        "Under its threshold of 100.0%",
+    ]
+
+
+def test_a_model_that_cannot_be_explained_invites_no_choice(page, client_for):
+    answer_with(page, client_for(fasttext_app.load(FIXTURES / "pruned-hs-v2.safetensors")))
+    page.get_by_role("textbox").fill("my parcel is late")
+    expect(page.locator("legend")).to_have_text("Probabilities")
+    assert page.locator("#labels data").count() > 1 and page.get_by_role("radio").count() == 0
+    assert page.locator("#status, #remark, #words").all_text_contents() == [""] * 3
+
+
+def test_characters_stay_whole_and_a_word_has_one_entry(page, client_for):
+    family, flag = "👨\u200d👩\u200d👧", "🇸🇪"
+    model = fasttext_app.train([f"card {family} {flag}", "crash"] * 9, ["a", "b"] * 9)
+    answer_with(page, client_for(model))
+    answered(page, f"Card card {family} {flag}")
+    assert page.locator("#words mark").all_text_contents() == ["Card", "card", family, flag]
+    assert sorted(page.locator("#strongest bdi").all_text_contents()) == ["Card", flag, family]
