@@ -45,7 +45,9 @@ from fasttext_app.storage.files import PathLike
 from fasttext_app.storage.outputs import readers_of
 from fasttext_app.storage.permissions import EVERYONE, Readers
 
-EOS, BOW, EOW = END_OF_TEXT, "<", ">"
+EOS = END_OF_TEXT
+BOW = "<"
+EOW = ">"
 UNSUPERVISED = (
     "Training word vectors (skipgram and cbow) is out of fasttext-app's scope. Train them with "
     "fastText: its .bin files load here, and its .vec files serve as pretrainedVectors."
@@ -82,7 +84,9 @@ class _FastText:
         self, model: Classifier, stored: ModelFile | None, prefix: str = LABEL_PREFIX
     ) -> None:
         """`stored` is the model as a fastText file. It is `None` for a model in our format."""
-        self._model, self._stored, self._prefix = model, stored, prefix
+        self._model = model
+        self._stored = stored
+        self._prefix = prefix
         self._words, self._labels = (
             (stored.words, stored.labels) if stored else dictionary_of(model)
         )
@@ -179,14 +183,16 @@ class _FastText:
         return self.predictor.dictionary.labels.place(label)
 
     def get_subword_id(self, subword: str) -> int:
-        encoder, hashed = self._model.encoder, int(keys_of(arrow.strings([subword]))[0]) % 2**32
+        encoder = self._model.encoder
+        hashed = int(keys_of(arrow.strings([subword]))[0]) % 2**32
         return encoder.first_bucket + hashed % encoder.settings.buckets
 
     def get_subwords(
         self, word: str, on_unicode_error: str = "strict"
     ) -> tuple[list[str], NDArray[np.int64]]:
         """The word, if it is known, and its character n-grams; and the rows that they have."""
-        encoder, marked = self._model.encoder, BOW + word + EOW
+        encoder = self._model.encoder
+        marked = BOW + word + EOW
         shortest, longest = encoder.settings.char_ngrams or (0, 0)
         ngrams = [
             marked[start : start + length]
@@ -302,7 +308,8 @@ class _FastText:
         """Shrink the model in place, so that `save_model` writes an `.ftz`."""
         from fasttext_app.compat.quantize import quantize
 
-        options, stored = QuantizeArguments(cutoff, dsub, qnorm, qout, retrain), self._dense_file()
+        options = QuantizeArguments(cutoff, dsub, qnorm, qout, retrain)
+        stored = self._dense_file()
         chosen = {"input": "", "epoch": max(stored.header.epoch, 1), "lr": RETRAIN_LR}
         chosen |= {key: vars(self)[key] for key in ("lr", "thread", "seed") if key in vars(self)}
         named = {"input": input, "epoch": epoch, "lr": lr, "thread": thread, "verbose": verbose}

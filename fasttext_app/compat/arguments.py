@@ -38,16 +38,21 @@ class _Numbered(Enum):
 
 
 class loss_name(_Numbered):
-    hs, ns, softmax, ova = 1, 2, 3, 4
+    hs = 1
+    ns = 2
+    softmax = 3
+    ova = 4
 
 
 class model_name(_Numbered):
-    cbow, skipgram, supervised = 1, 2, 3
+    cbow = 1
+    skipgram = 2
+    supervised = 3
 
 
 @dataclass(frozen=True)
 class Arguments:
-    """In the order of `train_supervised`'s parameters."""
+    """fastText's arguments, in the order of `train_supervised`'s parameters."""
 
     input: str
     lr: float = 0.1
@@ -111,7 +116,7 @@ class QuantizeArguments:
 
 
 def reported_arguments(header: Header, attributes: Mapping[str, Any]) -> SimpleNamespace:
-    """As `model.f.getArgs()` gives them.
+    """The arguments as `model.f.getArgs()` gives them.
 
     What a file does not keep has its default, unless it is among a trained model's `attributes`.
     """
@@ -152,7 +157,9 @@ def parse_command_line(command: str, words: Sequence[str]) -> CommandLine:
             values[name] = chosen
     if not (values.get("output") and (values.get("input") or command == "quantize")):
         raise UserError(f"{command} needs -input FILE and -output PREFIX.")
-    given, output, save = frozenset(values), values.pop("output"), values.pop("saveOutput", False)
+    given = frozenset(values)
+    output = values.pop("output")
+    save = values.pop("saveOutput", False)
     names = given & {each.name for each in fields(QuantizeArguments)}
     quantization = QuantizeArguments(**{name: values.pop(name) for name in names})
     defaults: dict[str, Any] = {"input": "", "thread": _COMMAND_THREADS}
@@ -162,7 +169,8 @@ def parse_command_line(command: str, words: Sequence[str]) -> CommandLine:
 
 def _check_types(arguments: Arguments | QuantizeArguments) -> None:
     for argument in fields(arguments):
-        name, value = argument.name, getattr(arguments, argument.name)
+        name = argument.name
+        value = getattr(arguments, argument.name)
         if isinstance(value, os.PathLike):
             object.__setattr__(arguments, name, value := os.fspath(value))
         kind, description = _KINDS[argument.type]

@@ -49,14 +49,16 @@ def train_or_tune(
     if not arguments.autotuneValidationFile:
         return *train(arguments, progress), arguments
     deadline = time.monotonic() + arguments.autotuneDuration
-    measure, k = _metric(arguments.autotuneMetric), arguments.autotunePredictions
+    measure = _metric(arguments.autotuneMetric)
+    k = arguments.autotunePredictions
     size = bytes_in(arguments.autotuneModelSize) if arguments.autotuneModelSize else None
     check_ranking(k, 0)
     next(read_blocks(arguments.autotuneValidationFile), None)  # Fail before any training.
     implied = {"dim": arguments.pretrainedVectors, "dsub": size is None, "minn": "maxn" in given}
     fixed = {*given, *(name for name in implied if implied[name])}
     best: Tuned | None = None
-    highest, trials = -math.inf, 0
+    highest = -math.inf
+    trials = 0
 
     def attempt(settings: Settings, observe: Observer) -> Outcome:
         nonlocal best, highest, trials
@@ -75,7 +77,8 @@ def train_or_tune(
         if not meter.examples:
             raise UserError(f"{tried.autotuneValidationFile} has no example with a known label.")
         if (score := measure(meter)) > highest:
-            best, highest = (model, stored, tried), score
+            best = (model, stored, tried)
+            highest = score
         return Outcome(settings, score, 0)  # The best model is kept, not trained again.
 
     first = [{key: each[key] for key in each if key not in fixed} for each in _FIRST_TRIALS]

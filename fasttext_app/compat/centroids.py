@@ -16,7 +16,10 @@ Floats = NDArray[np.float32]
 
 
 def quantized(matrix: Floats, step: int, scaled: bool, threads: int) -> Quantized:
-    """Slices are `step` wide. If `scaled`, the rows' norms are quantised separately."""
+    """Product-quantise a matrix.
+
+    Slices are `step` wide. If `scaled`, the rows' norms are quantised separately.
+    """
     lengths = row_lengths(matrix)[:, None]
     divisors = np.where(lengths > 0, lengths, 1) if scaled else np.float32(1)
 
@@ -32,7 +35,9 @@ def _kmeans(points: Floats) -> tuple[NDArray[np.uint8], Floats]:
     random = np.random.default_rng(0)
     sample = points[random.permutation(len(points))[:_MAX_SAMPLES]]
     centroids = np.resize(sample, (CENTROIDS, points.shape[1]))
-    for _ in range(_ITERATIONS if len(points) > CENTROIDS else 0):
+    if len(points) <= CENTROIDS:  # Each point is a centroid.
+        return _nearest(points, centroids), centroids
+    for _ in range(_ITERATIONS):
         codes = _nearest(sample, centroids)
         sums = np.stack([np.bincount(codes, column, CENTROIDS) for column in sample.T], axis=1)
         counts = np.bincount(codes, minlength=CENTROIDS)
@@ -42,7 +47,8 @@ def _kmeans(points: Floats) -> tuple[NDArray[np.uint8], Floats]:
 
 
 def _nearest(points: Floats, centroids: Floats) -> NDArray[np.uint8]:
-    codes, distances = np.empty(len(points), np.uint8), np.empty(CENTROIDS, np.float32)
+    codes = np.empty(len(points), np.uint8)
+    distances = np.empty(CENTROIDS, np.float32)
     _write_nearest(points.ravel(), centroids.T.flatten(), distances, codes)
     return codes
 
@@ -58,11 +64,13 @@ def _write_nearest(
 
     That works because non-negative floats sort as their bits do.
     """
-    width, bits = len(columns) // CENTROIDS, distances.view(np.int32)
+    width = len(columns) // CENTROIDS
+    bits = distances.view(np.int32)
     for point in range(len(codes)):
         distances[:] = 0
         for j in range(width):
-            cell, column = points[point * width + j], columns[j * CENTROIDS :]
+            cell = points[point * width + j]
+            column = columns[j * CENTROIDS :]
             for code in range(len(distances)):
                 distances[code] += (column[code] - cell) * (column[code] - cell)
         least = np.int32(2**31 - 1)

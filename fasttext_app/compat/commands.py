@@ -66,7 +66,8 @@ def quantize(flags: CommandLine, observe: "Observer | None") -> None:
     """Read `PREFIX.bin` and write `PREFIX.ftz`."""
     from fasttext_app.compat import quantize as job
 
-    source, target = Path(f"{flags.output}.bin"), Path(f"{flags.output}.ftz")
+    source = Path(f"{flags.output}.bin")
+    target = Path(f"{flags.output}.ftz")
     inputs = [source, flags.arguments.input]
     check_outputs([target], inputs)
     FASTTEXT_MODEL.check(target)
@@ -89,7 +90,8 @@ def test(predictor: LinePredictor, path: str, k: int, threshold: float, by_label
             shown = {key: "-" * 8 if math.isnan(x) else f"{x:.6f}" for key, x in scores.items()}
             line = "F1-Score : {f1score}  Precision : {precision}  Recall : {recall}   "
             yield line.format(**shown).encode() + name + b"\n"
-    (count, precision, recall), form = meter.totals(), ".3f" if by_label else ".3g"
+    (count, precision, recall) = meter.totals()
+    form = ".3f" if by_label else ".3g"
     yield f"N\t{count}\nP@{k}\t{precision:{form}}\nR@{k}\t{recall:{form}}\n".encode()
 
 

@@ -16,11 +16,15 @@ Floats = NDArray[np.float64]
 
 
 class Meter:
-    """The methods that take a label's name are fastText's, and need `keep_scores`."""
+    """Counts true and predicted labels, for precision and recall.
+
+    The methods that take a label's name are fastText's, and need `keep_scores`.
+    """
 
     def __init__(self, labels: Vocabulary, keep_scores: bool) -> None:
         self.examples = 0
-        self._labels, self._keep_scores = labels, keep_scores
+        self._labels = labels
+        self._keep_scores = keep_scores
         self._counts = np.zeros((3, len(labels)), np.int64)  # True positives, predicted, support.
         self._scores = [np.empty((3, 0), np.float32)]  # Label, score, and whether it is true.
 
@@ -51,7 +55,7 @@ class Meter:
         ]
 
     def f1(self, label: str | None = None) -> float:
-        """Of one label or of all, and 0 where it is undefined."""
+        """The F1 of one label or of all. It is 0 where it is undefined."""
         counts = self._counts[:, self._index(label)] if label else self._counts.sum(axis=1)
         true_positives, predicted, support = counts.tolist()
         return 2 * true_positives / max(predicted + support, 1)

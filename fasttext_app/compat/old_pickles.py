@@ -38,7 +38,8 @@ def migrate(old: dict[str, Any]) -> tuple[Any, ...]:
 
 def _packed(model: Any) -> tuple[Description, Arrays]:
     """The content of a version 3 model file."""
-    encoder, weigher = model.encoder, model.weigher
+    encoder = model.encoder
+    weigher = model.weigher
     description = {
         "version": 3,
         "labels": model.labels,

@@ -26,7 +26,10 @@ def quantize(
     arguments: Arguments,
     observe: Observer | None = None,
 ) -> ModelFile:
-    """`arguments` gives the threads, and for retraining the input, epochs and rate."""
+    """Make a quantised model, as `fasttext quantize` does.
+
+    `arguments` gives the threads, and for retraining the input, epochs and rate.
+    """
     if stored.header.model != SUPERVISED:
         raise UserError("Only a supervised model can be quantised.")
     if isinstance(stored.input, Quantized):
@@ -38,7 +41,8 @@ def quantize(
         stored = _pruned(stored, np.sort(order[: options.cutoff]))
         if options.retrain:
             stored = retrain(stored, arguments, observe)
-    threads, output = arguments.threads, codec.dense(stored.output)
+    threads = arguments.threads
+    output = codec.dense(stored.output)
     return replace(
         stored,
         input=quantized(codec.dense(stored.input), options.dsub, options.qnorm, threads),
@@ -66,7 +70,8 @@ def _by_importance(stored: ModelFile) -> NDArray[np.int64]:
 
 def _pruned(stored: ModelFile, rows: NDArray[np.int64]) -> ModelFile:
     names, counts = stored.words
-    words, buckets = rows[rows < len(names)], rows[rows >= len(names)] - len(names)
+    words = rows[rows < len(names)]
+    buckets = rows[rows >= len(names)] - len(names)
     return replace(
         stored,
         words=Entries(names.take(arrow.from_numpy(words)), counts[words]),

@@ -53,7 +53,8 @@ class Dictionary(NamedTuple):
     prefix: bytes
 
     def examples(self, tokens: Tokens) -> ParsedLines:
-        numbers, marked = self.labels.index.find(tokens.keys), with_prefix(tokens, self.prefix)
+        numbers = self.labels.index.find(tokens.keys)
+        marked = with_prefix(tokens, self.prefix)
         is_label = numbers >= 0
         known = np.flatnonzero(is_label)
         is_label[marked] |= self.words.index.find(tokens.keys[marked]) < 0
@@ -64,7 +65,7 @@ class Dictionary(NamedTuple):
 
 
 def read_blocks(path: PathLike) -> Iterator[RawLines]:
-    """`-` is standard input."""
+    """Yield blocks of whole lines from a file, or from standard input for `-`."""
     try:
         if path == STDIN:
             yield from _blocks(sys.stdin.buffer, "Standard input")  # type: ignore[arg-type]
@@ -86,7 +87,10 @@ def _blocks(stream: io.BufferedReader, origin: PathLike) -> Iterator[RawLines]:
 
 
 def tokens_of(data: bytes) -> Tokens:
-    """A line feed becomes the word `</s>`. That word ends an example, also where it was typed."""
+    """Split lines into tokens, as fastText does.
+
+    A line feed becomes the word `</s>`. That word ends an example, also where it was typed.
+    """
     data = data.replace(b"\n", _LINE_END)
     tokens = tokenize(arrow.raw_strings([data]), "spaces", keep_labels=True)
     ends = np.flatnonzero(is_end(tokens))

@@ -43,7 +43,8 @@ class _PretrainedInitializer(Initializer):
 
     def weights(self, dataset: EncodedDataset, tfidf: TfidfTransform, settings: Training) -> State:
         state = super().weights(dataset, tfidf, settings)
-        state.tables[0][self.rows], state.output[:] = self.vectors, self.output
+        state.tables[0][self.rows] = self.vectors
+        state.output[:] = self.output
         return state
 
 
@@ -52,7 +53,8 @@ def train(arguments: Arguments, observe: Observer | None = None) -> tuple[Classi
     header = arguments.header()
     config = _config(header, arguments)
     check_memory(4 * header.bucket * header.dim, "The table", "Lower dim or bucket.")
-    pretrained, vectors = arrow.strings([]), np.empty((0, header.dim), np.float32)
+    pretrained = arrow.strings([])
+    vectors = np.empty((0, header.dim), np.float32)
     if arguments.pretrainedVectors:
         pretrained, vectors = read_vec(Path(arguments.pretrainedVectors), header.dim)
 
@@ -76,7 +78,8 @@ def train(arguments: Arguments, observe: Observer | None = None) -> tuple[Classi
 
 def retrain(stored: ModelFile, arguments: Arguments, observe: Observer | None) -> ModelFile:
     """Train a pruned model further, with a new schedule. Its buckets must be in rising order."""
-    model, labels = to_classifier(stored), stored.labels
+    model = to_classifier(stored)
+    labels = stored.labels
     config = _config(stored.header._replace(epoch=arguments.epoch), arguments)
     blocks = deque(block.data for block in read_blocks(arguments.input))
     dataset = _encode(blocks, model.encoder, labels, arguments, model.tfidf.row_ids)
@@ -99,7 +102,8 @@ def _config(header: Header, arguments: Arguments) -> Config:
 
 def _build_dictionary(blocks: deque[bytes], arguments: Arguments) -> tuple[Entries, Entries, int]:
     """The words, the labels, and the number of tokens."""
-    counter, token_count = TokenCounter(MOST_WORDS), 0
+    counter = TokenCounter(MOST_WORDS)
+    token_count = 0
     for tokens in ordered_map(tokens_of, blocks, arguments.threads):
         counter.add(tokens)
         token_count += len(tokens.keys)
@@ -128,7 +132,8 @@ def _build_dictionary(blocks: deque[bytes], arguments: Arguments) -> tuple[Entri
 
 def _add_pretrained_words(words: Entries, added: pa.LargeStringArray, prefix: bytes) -> Entries:
     """Count each of the `added` words once more, unless it has the label prefix."""
-    counter, tokens = TokenCounter(MOST_WORDS), as_tokens(added)
+    counter = TokenCounter(MOST_WORDS)
+    tokens = as_tokens(added)
     counter.add(as_tokens(words.names), words.counts)
     counter.add(tokens.only(np.delete(np.arange(len(added)), with_prefix(tokens, prefix))))
     return Entries(*counter.commonest())

@@ -49,7 +49,7 @@ class EncodedBatch:
         return len(self.ids.values) + int(np.count_nonzero(weights_of(self.targets.dense()) != 1))
 
     def slice(self, start: int, stop: int) -> "EncodedBatch":
-        """It shares this batch's memory. The bounds may lie outside the batch."""
+        """A view of the rows from `start` to `stop`. The bounds may lie outside the batch."""
         if start <= 0 and stop >= len(self):
             return self
         start = max(start, 0)
@@ -65,7 +65,7 @@ class EncodedBatch:
         return EncodedBatch(ids, self.targets.select(chosen), weights)
 
     def renumbered(self, numbers: np.ndarray) -> "EncodedBatch":
-        """With `numbers[label]` in place of each label."""
+        """The batch, with `numbers[label]` in place of each label."""
         return replace(self, targets=self.targets.renumbered(numbers))
 
     def fingerprints(self) -> NDArray[np.uint32]:
@@ -93,7 +93,8 @@ class EncodedBatch:
 
 
 def _sums(values: np.ndarray, offsets: np.ndarray) -> NDArray[np.uint32]:
-    totals, filled = np.ones(len(offsets) - 1, np.uint32), np.diff(offsets) > 0
+    totals = np.ones(len(offsets) - 1, np.uint32)
+    filled = np.diff(offsets) > 0
     totals[filled] += np.add.reduceat(values.view(np.uint32), offsets[:-1][filled], dtype="u4")
     return totals
 
@@ -121,7 +122,7 @@ class DatasetStats:
 
     @classmethod
     def empty(cls) -> "DatasetStats":
-        """It can be added to the statistics of any type of target."""
+        """The statistics of no examples. They can be added to those of any type of target."""
         return cls(0, 0, 0.0, LabelStats(0, np.zeros(0), np.zeros(0)))
 
     @classmethod
@@ -151,7 +152,7 @@ class DatasetStats:
         )
 
     def padded(self, label_count: int) -> "DatasetStats":
-        """With the labels that no example has."""
+        """The statistics, with a count of 0 for each further label."""
         return replace(self, targets=self.targets.padded(label_count))
 
     def renumbered(self, numbers: np.ndarray, label_count: int) -> "DatasetStats":
@@ -162,5 +163,5 @@ class DatasetStats:
 
 
 def training_bytes(examples: int, ids: int) -> int:
-    """About the most memory that holding these for training takes."""
+    """An estimate of the peak memory for holding these examples in training."""
     return 100 * examples + 12 * ids

@@ -35,15 +35,18 @@ from fasttext_app.ragged import weights_of
 from fasttext_app.tasks.statistics import padded_sum
 
 SHORT_TEXT_BYTES = 400  # If the median text is longer, words do without character n-grams.
-TEXT_SHARE = 4  # Texts that take more than this part of the budget have ids that would not fit.
-_TOKEN_SHARE = 16  # Texts that take less than this part of it keep their tokens too.
+TEXT_SHARE = 4  # If the texts take over budget / this, their ids would not fit in memory.
+# If the texts take under budget / this, their tokens are kept for the second pass.
+_TOKEN_SHARE = 16
 
 Result = TypeVar("Result")
 _Counts = Iterable[Counts]
 
 
 class DatasetBuilder:
-    """`fit` or `reuse` reads the texts. Then `build` or `encode` gives their ids, once.
+    """Turns raw examples into an encoded data set, in two passes.
+
+    `fit` or `reuse` reads the texts. Then `build` or `encode` gives their ids, once.
 
     Texts beyond what `budget` bytes allow wait on disk, in `folder`.
     """
@@ -53,10 +56,13 @@ class DatasetBuilder:
     label_counts: np.ndarray
 
     def __init__(self, config: Config, budget: int, folder: Path | None = None) -> None:
-        self._config, self._budget = config, budget
-        self._threads, seed = thread_count(config.runtime.threads), config.training.seed
+        self._config = config
+        self._budget = budget
+        self._threads = thread_count(config.runtime.threads)
+        seed = config.training.seed
         self._shuffler = lambda: Shuffler(max(1, budget // TEXT_SHARE), seed, folder)
-        self._texts, self._numbers = self._shuffler(), np.empty(0, np.int32)
+        self._texts = self._shuffler()
+        self._numbers = np.empty(0, np.int32)
         self._numbered: deque[NumberedTokens | None] = deque()  # For the first batches.
         self._origins: dict[str, None] = {}
         self._columns: set[tuple[str, ...]] = set()
@@ -77,7 +83,8 @@ class DatasetBuilder:
         such as a teacher's, do not come from these texts, so they are never hidden. If that
         model has `earlier_labels`, every row may be an example of none of them.
         """
-        settings, pieces = self._config.features, None
+        settings = self._config.features
+        pieces = None
         known: list[Vocabulary] = []
         if earlier:
             # New rare words are hidden even if the earlier model spells its own.
@@ -107,9 +114,11 @@ class DatasetBuilder:
             known.append(Vocabulary.of_texts(public, settings))
         self.encoder = Encoder(settings, counter.vocabulary(settings, known), pieces)
 
-        names, counts = self.label_names, self.label_counts
+        names = self.label_names
+        counts = self.label_counts
         order = sorted(range(len(names)), key=lambda number: (-counts[number], names[number]))
-        self.label_names, self.label_counts = [names[number] for number in order], counts[order]
+        self.label_names = [names[number] for number in order]
+        self.label_counts = counts[order]
         self._numbers = np.argsort(order).astype(np.int32)
         return self
 
@@ -118,7 +127,8 @@ class DatasetBuilder:
         self._read(batches, encoder.settings, LabelIndex(label_names), None)
         if encoder.pieces:
             self._split(encoder.pieces, None)
-        self.encoder, self._numbers = encoder, np.arange(len(self.label_names), dtype=np.int32)
+        self.encoder = encoder
+        self._numbers = np.arange(len(self.label_names), dtype=np.int32)
 
     @property
     def origin(self) -> str:
@@ -132,7 +142,7 @@ class DatasetBuilder:
         return named.pop() if len(named) == 1 else ()
 
     def build(self) -> EncodedDataset:
-        """In memory if the ids fit in the budget, or else shuffled and on disk."""
+        """Make the data set: in memory if the ids fit in the budget, or else shuffled on disk."""
         # A token has fewer character n-grams than its size allows, and the spaces have none.
         ids = self.encoder.most_ids(self._tokens, max(0, self._bytes - 2 * self._tokens))
         ids += self.probabilities
@@ -146,7 +156,8 @@ class DatasetBuilder:
         """Encode each batch and give it to `then`, on many threads."""
 
         def encode(pair: tuple[Texts | Callable[[], Texts], NumberedTokens | None]) -> Result:
-            (item, tokens), encoder = pair, self.encoder
+            (item, tokens) = pair
+            encoder = self.encoder
             strings, targets, weights = item if isinstance(item, Texts) else item()
             if tokens and not encoder.are_long(strings).any():
                 ids = encoder.encode_numbered(tokens)
@@ -186,7 +197,8 @@ class DatasetBuilder:
             self._short_texts += int((sizes < SHORT_TEXT_BYTES).sum())
             self._bytes += int(sizes.sum())
             self._keep(Texts(strings, targets, batch.weights), tokens, counter)
-        self.label_names, self.label_counts = index.names, counts
+        self.label_names = index.names
+        self.label_counts = counts
 
     def _split(self, pieces: SentencePieceTokenizer, counter: TokenCounter | None) -> None:
         def tokenized(texts: Texts) -> tuple[Texts, _Counts]:
@@ -194,7 +206,8 @@ class DatasetBuilder:
             tokens = _counts(strings, "sentencepiece") if counter else ()
             return texts._replace(strings=strings), tokens
 
-        unsplit, self._texts = self._texts, self._shuffler()
+        unsplit = self._texts
+        self._texts = self._shuffler()
         self._numbered.clear()
         for texts, tokens in ordered_map(tokenized, unsplit.in_order(), self._threads):
             self._keep(texts, tokens, counter)
@@ -211,7 +224,10 @@ class DatasetBuilder:
             self._numbered.append(whole if self._may_do_without_chars() else None)
 
     def _may_do_without_chars(self) -> bool:
-        """Then keeping a batch's tokens will spare the second pass finding them again."""
+        """Whether the model may have no character n-grams.
+
+        The second pass can then reuse the tokens of the first.
+        """
         if (lengths := self._config.features.char_ngrams) is not None:
             return not any(lengths)
         return 2 * self._short_texts <= self.examples

@@ -44,7 +44,7 @@ class Segment(NamedTuple):
         return self.stop - self.start
 
     def without(self, dropped: NDArray[np.int64]) -> "Segment":
-        """Without the examples at these rising positions, which count from its start."""
+        """The segment without the examples at these rising positions, counted from its start."""
         kept_before = dropped - np.arange(len(dropped))
 
         def read(start: int, stop: int) -> Iterator[EncodedBatch]:
@@ -59,7 +59,10 @@ class Segment(NamedTuple):
 
 @dataclass(frozen=True)
 class EncodedDataset:
-    """One that is on disk is shuffled, so any run of its examples is a fair sample."""
+    """Examples as ids, with their encoder and statistics. It never changes.
+
+    One that is on disk is shuffled, so any run of its examples is a fair sample.
+    """
 
     encoder: Encoder
     label_names: list[str]
@@ -76,7 +79,10 @@ class EncodedDataset:
     def from_batches(
         cls, encoder: Encoder, label_names: list[str], batches: Iterable[EncodedBatch], threads: int
     ) -> "EncodedDataset":
-        """In memory. `label_names` may grow while the batches are made."""
+        """Make a data set from encoded batches.
+
+        It is held in memory. `label_names` may grow while the batches are made.
+        """
         writer = DatasetWriter(encoder)
         return writer.dataset(ordered_map(writer.add, batches, threads), label_names)
 
@@ -94,7 +100,10 @@ class EncodedDataset:
         )
 
     def map(self, change: Callable[[EncodedBatch], EncodedBatch]) -> "EncodedDataset":
-        """The caller replaces whichever statistics this changes."""
+        """A data set with `change` applied to each batch.
+
+        The caller replaces whichever statistics this changes.
+        """
 
         def changed(read: Reader) -> Reader:
             return lambda start, stop: map(change, read(start, stop))
@@ -104,14 +113,15 @@ class EncodedDataset:
         return lazy if self.on_disk else lazy.loaded()
 
     def sample(self, count: int) -> EncodedBatch:
-        """About so many examples, or all if there are fewer."""
+        """A sample of about `count` examples, or all if there are fewer."""
         return EncodedBatch.concatenate([*self.sample_batches(count)])
 
     def sample_batches(self, count: int) -> Iterator[EncodedBatch]:
         """`sample`, a batch at a time. Every call gives the same examples."""
         if self.on_disk:
             return read_segments(slice_segments(self.segments, 0, count))
-        random, share = np.random.default_rng(0), count / len(self)
+        random = np.random.default_rng(0)
+        share = count / len(self)
         return (batch.select(random.random(len(batch)) < share) for batch in self.batches())
 
     def subset(self, count: int, threads: int) -> "EncodedDataset":
@@ -154,7 +164,10 @@ class EncodedDataset:
         )
 
     def _text_marks(self, texts: Iterable[Batch], is_held: RowFilter) -> NDArray[np.bool_]:
-        """On disk the ids are shuffled, so the texts must be encoded again."""
+        """Which of the raw texts are held out.
+
+        On disk the ids are shuffled, so the texts must be encoded again.
+        """
         batches = self.batches()
         if self.on_disk:
             labels = LabelIndex(self.label_names)
@@ -170,7 +183,7 @@ class EncodedDataset:
         return np.concatenate(marks)
 
     def extended(self, other: "EncodedDataset") -> "EncodedDataset":
-        """With `other`'s examples after its own. `other`'s labels must start with its own."""
+        """Append `other`'s examples. Its label names must start with this data set's."""
         return replace(
             self,
             label_names=other.label_names,
@@ -201,14 +214,16 @@ class DatasetWriter:
     """Counts and keeps the batches of a new data set. Threads may add at once."""
 
     def __init__(self, encoder: Encoder, on_disk: bool = False) -> None:
-        self._encoder, self._lock = encoder, threading.Lock()
+        self._encoder = encoder
+        self._lock = threading.Lock()
         self._spool: Spool[EncodedBatch] | None = Spool() if on_disk else None
         self._frequencies = FrequencyCounter(encoder.id_count, encoder.stride)
-        self._stats, self._fingerprint = DatasetStats.empty(), 0
+        self._stats = DatasetStats.empty()
+        self._fingerprint = 0
         self._room = np.empty(0, np.int32)  # What is left of the latest block.
 
     def count(self, batch: EncodedBatch, fingerprint: int) -> None:
-        """For a batch that is kept elsewhere."""
+        """Add to the statistics a batch that is stored elsewhere."""
         self._frequencies.add(batch.ids)
         stats = DatasetStats.of(batch)
         with self._lock:
@@ -222,7 +237,9 @@ class DatasetWriter:
         return Segment.of(partial(self._spool.__getitem__, self._spool.append(batch)), len(batch))
 
     def _in_block(self, ids: Ragged) -> Ragged:
-        """A large block gets huge pages, and goes back to the system once its batches are freed.
+        """Copy the ids into a large shared block of memory.
+
+        A large block gets huge pages, and goes back to the system once its batches are freed.
 
         A batch's own array would do neither.
         """
@@ -230,12 +247,14 @@ class DatasetWriter:
             return ids
         with self._lock:
             room = self._room if count <= len(self._room) else np.empty(_BLOCK_IDS, np.int32)
-            values, self._room = room[:count], room[count:]
+            values = room[:count]
+            self._room = room[count:]
         values[:] = ids.values
         return Ragged(values, ids.offsets, ids.weights)
 
     def dataset(self, segments: Iterable[Segment], label_names: list[str]) -> EncodedDataset:
-        segments, on_disk = list(segments), self._spool is not None
+        segments = list(segments)
+        on_disk = self._spool is not None
         stats = self._stats.padded(len(label_names))
         counts = self._frequencies.total(), stats, self._fingerprint
         return EncodedDataset(self._encoder, label_names, segments, on_disk, *counts)

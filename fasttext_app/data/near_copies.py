@@ -22,14 +22,14 @@ LARGEST_GROUP = 200  # A text with more near copies is so common that new data w
 _MIN_TEXTS = 3  # A word in fewer texts is masked.
 _BANDS = 12  # Each is one chance for a pair to be proposed.
 _HASHES_PER_BAND = 2
-_COMPARISONS = 4  # In each band, a text is compared with at most so many earlier ones.
+_COMPARISONS = 4  # In each band, the most earlier texts that a text is compared with.
 # Two large groups need a closer pair to join. Otherwise paraphrases would chain into one group.
 _LARGE_GROUP = 6
 _LARGE_GROUP_SIMILARITY = 0.7
 
 # A sketch is a row of int32. It has a code for each id, in rising order.
 # A code has the id's commonness in its high bits, and its hash in the low bits.
-_LEVELS = 127  # Commonness runs from 0 to this, as the logarithm of the id's frequency.
+_LEVELS = 127  # The highest commonness, which is the scaled logarithm of an id's frequency.
 _MASKED_LEVEL = 115  # A masked word weighs about a tenth of the rarest ids.
 _HASH_BITS = 24
 
@@ -42,7 +42,8 @@ class Sketcher:
     """Makes sketches by the frequencies of a data set's ids."""
 
     def __init__(self, dataset: EncodedDataset) -> None:
-        frequencies, encoder = dataset.frequencies, dataset.encoder
+        frequencies = dataset.frequencies
+        encoder = dataset.encoder
         shared = np.flatnonzero(frequencies > 1)
         shared = shared[(shared >= encoder.first_bucket) | (frequencies[shared] >= _MIN_TEXTS)]
         levels = _LEVELS * np.log(frequencies[shared]) / math.log(max(len(dataset), 2))
@@ -201,10 +202,14 @@ def _hash_bands(
 
 @inline
 def _similarity(values: In[np.int32], offsets: In[np.int64], one: int, other: int) -> float:
-    """A full sketch says nothing of commoner ids, so the comparison ends where it does."""
+    """The similarity of two sketches.
+
+    A full sketch says nothing of commoner ids, so the comparison ends where it does.
+    """
     i, i_stop = offsets[one], offsets[one + 1]
     j, j_stop = offsets[other], offsets[other + 1]
-    i_is_full, j_is_full = i_stop - i == SKETCH_IDS, j_stop - j == SKETCH_IDS
+    i_is_full = i_stop - i == SKETCH_IDS
+    j_is_full = j_stop - j == SKETCH_IDS
     both = either = 0
     while i < i_stop and j < j_stop:
         first, second = values[i], values[j]

@@ -19,7 +19,7 @@ from fasttext_app.storage.spool import Spool
 from fasttext_app.tasks.targets import Targets
 
 RUN_BYTES = 2**25
-_BLOCKS_A_RUN = 128  # Up to this many runs, every stretch of the output draws on all of them.
+_BLOCKS_PER_RUN = 128  # Up to this many runs, every stretch of the output draws on all of them.
 _ROW_BYTES = 32  # What a text takes besides its characters.
 
 
@@ -42,7 +42,9 @@ class Shuffler:
     """Holds texts in memory up to `budget` bytes, and beyond that on disk, in `folder`."""
 
     def __init__(self, budget: int, seed: int, folder: Path | None = None) -> None:
-        self._budget, self._run_bytes, self._folder = budget, min(budget, RUN_BYTES), folder
+        self._budget = budget
+        self._run_bytes = min(budget, RUN_BYTES)
+        self._folder = folder
         self._random = np.random.default_rng([seed, 2**33])  # A stream of its own.
         self._held: deque[Texts] = deque()
         self._held_bytes = 0
@@ -63,38 +65,41 @@ class Shuffler:
         """All the texts if they are in memory, or else a run's worth from all over."""
         if self._spool is None:
             return [texts.strings for texts in self._held]
-        return [self._spool[number].strings for number in np.argsort(self._places)[:_BLOCKS_A_RUN]]
+        return [
+            self._spool[number].strings for number in np.argsort(self._places)[:_BLOCKS_PER_RUN]
+        ]
 
     def in_order(self) -> Iterator[Texts]:
-        """Consumes the texts. They are as they were added, unless they have spilled."""
+        """Yield the texts once, in the order they were added unless they have spilled to disk."""
         if self.spilled:
             yield from (batch() for batch in self.shuffled())
         while self._held:
             yield self._held.popleft()
 
     def shuffled(self) -> Iterator[Callable[[], Texts]]:
-        """Consumes the texts. Each item gathers one batch, on whichever thread calls it."""
+        """Yield the texts once, shuffled. Each item is a function that gathers one batch."""
         while self._held and (self.spilled or self._held_bytes > self._run_bytes):
             self._spill()
         if self._spool is None:
             yield from self._mixed(self._next_run(), BATCH_BYTES)
             return
         order = np.argsort(self._places)
-        for start in range(0, len(order), _BLOCKS_A_RUN):
-            blocks = (self._spool[number] for number in order[start : start + _BLOCKS_A_RUN])
+        for start in range(0, len(order), _BLOCKS_PER_RUN):
+            blocks = (self._spool[number] for number in order[start : start + _BLOCKS_PER_RUN])
             yield from self._mixed(_joined(list(blocks)), BATCH_BYTES)
         self._spool = None
 
     def _spill(self) -> None:
         if self._spool is None:
             self._spool = Spool(self._folder)
-        blocks = list(self._mixed(self._next_run(), max(1, self._run_bytes // _BLOCKS_A_RUN)))
+        blocks = list(self._mixed(self._next_run(), max(1, self._run_bytes // _BLOCKS_PER_RUN)))
         for number, block in enumerate(blocks):
             self._spool.append(block())
             self._places.append((number + self._random.random()) / len(blocks))
 
     def _next_run(self) -> Texts:
-        run, left = [], max(0, self._held_bytes - self._run_bytes)
+        run = []
+        left = max(0, self._held_bytes - self._run_bytes)
         while self._held_bytes > left:
             run.append(self._held.popleft())
             self._held_bytes -= int(run[-1].sizes().sum())

@@ -22,11 +22,12 @@ FOLDS = 5
 MAX_HELD_OUT = 1_000_000  # Examples. More would slow each epoch, and tell no more.
 _MAX_CANDIDATES = 2 * MAX_HELD_OUT  # A larger data set is sampled by hash before it is stratified.
 
-_NEAR = 0.45  # The similarity from which two texts stay on one side of a split.
-_SAME = 0.85  # From this similarity, a training text is a copy of a validation text.
-_GROUP_SHARE = 0.1  # Of the texts. A larger group would leave the folds too uneven.
-_SMALL_GROUP = 5  # So many near copies stay together, however small the data is.
-_TEXTS_AT_ONCE = 200_000  # Of the training data, that are compared with the validation data.
+_NEAR_COPY_SIMILARITY = 0.45  # Texts at least this similar stay on one side of a split.
+_COPY_SIMILARITY = 0.85  # A training text this similar to a validation text is a copy of it.
+# The share of the texts in one group. More would leave the folds too uneven.
+_MAX_GROUP_SHARE = 0.1
+_SMALL_GROUP = 5  # A group of this many near copies stays together, however small the data is.
+_TEXTS_AT_ONCE = 200_000  # How many training texts are compared with the validation data at a time.
 
 Keys = NDArray[np.uint64]
 
@@ -75,7 +76,7 @@ class Stratifier:
 
     @classmethod
     def of(cls, dataset: EncodedDataset, seed: int, sampled: float = 1) -> "Stratifier":
-        """Of the `sampled` share of the texts, sorted so that their order cannot matter."""
+        """Stratify the `sampled` share of a data set. Its texts' order does not matter."""
         keys, targets, sketches = _described(dataset, sampled, seed)
         order = np.lexsort((row_keys(targets), keys))
         _, firsts, texts = np.unique(keys[order], return_index=True, return_inverse=True)
@@ -84,7 +85,9 @@ class Stratifier:
 
     def between(self, start: float, stop: float, keeps_labels: bool = True) -> HoldOut:
         """The examples from `start` to `stop`. With `keeps_labels`, never all of one label's."""
-        positions, labels, rows = self.positions, self._targets.values, row_numbers(self._targets)
+        positions = self.positions
+        labels = self._targets.values
+        rows = row_numbers(self._targets)
         held = (start <= positions) & (positions < stop)
         if keeps_labels:
             stranded = np.setdiff1d(labels, labels[~held[rows]])
@@ -135,7 +138,7 @@ def copies_of(validation: EncodedDataset, dataset: EncodedDataset) -> HoldOut:
     for held_keys, held in _sketched(validation, sketcher, len(validation)):
         for keys, sketches in _sketched(dataset, sketcher, max(len(held), _TEXTS_AT_ONCE)):
             order = np.append(np.argsort(held_keys), len(held) + np.argsort(keys))
-            groups = groups_of(concatenate([held, sketches]), order, _SAME, len(order))
+            groups = groups_of(concatenate([held, sketches]), order, _COPY_SIMILARITY, len(order))
             found.append(np.sort(keys)[groups[len(held) :] < len(held)])
             found.append(np.intersect1d(keys, held_keys))
     return HoldOut(np.unique(np.concatenate(found)))
@@ -162,7 +165,9 @@ def _described(dataset: EncodedDataset, sampled: float, seed: int) -> tuple[Keys
     """The keys, labels and sketches of the `sampled` share of the texts."""
     sketcher = Sketcher(dataset)
     offset = np.random.default_rng(seed).random()
-    keys, targets, sketches = [], [], []
+    keys = []
+    targets = []
+    sketches = []
     for batch in dataset.batches():
         batch_keys = text_keys(batch.ids, batch.stride)
         batch_sketches = sketcher(batch.ids)
@@ -177,21 +182,23 @@ def _described(dataset: EncodedDataset, sampled: float, seed: int) -> tuple[Keys
 
 def _near_copies(sketches: Ragged, distinct: NDArray[np.int64]) -> NDArray[np.int32]:
     """The group of each of the `distinct` texts."""
-    largest = min(max(int(_GROUP_SHARE * len(distinct)), _SMALL_GROUP), LARGEST_GROUP)
-    return groups_of(sketches, distinct, _NEAR, largest)
+    largest = min(max(int(_MAX_GROUP_SHARE * len(distinct)), _SMALL_GROUP), LARGEST_GROUP)
+    return groups_of(sketches, distinct, _NEAR_COPY_SIMILARITY, largest)
 
 
 def _sketched(
     dataset: EncodedDataset, sketcher: Sketcher, count: int
 ) -> Iterator[tuple[Keys, Ragged]]:
     """The texts' keys and sketches, about `count` at a time."""
-    keys, sketches = [], []
+    keys = []
+    sketches = []
     for batch in dataset.batches():
         keys.append(text_keys(batch.ids, batch.stride))
         sketches.append(sketcher(batch.ids))
         if sum(map(len, keys)) >= count:
             yield np.concatenate(keys), concatenate(sketches)
-            keys, sketches = [], []
+            keys = []
+            sketches = []
     if keys:
         yield np.concatenate(keys), concatenate(sketches)
 

@@ -15,16 +15,22 @@ from fasttext_app.tasks.targets import Labels, Targets, Values
 from fasttext_app.tasks.value_parser import MAX_VALUE
 
 FEATURES = ("word_ids", "ngram_ids", "char_ids", "label")
-PROBABILITIES, VALUE = "label_probability", "value"
+PROBABILITIES = "label_probability"
+VALUE = "value"
 
-_LABEL, _SOFT, _VALUE = KINDS, KINDS + 1, KINDS + 2
+_LABEL = KINDS
+_SOFT = KINDS + 1
+_VALUE = KINDS + 2
 _FLOAT_KEYS: dict[type, int] = {Labels: _SOFT, Values: _VALUE}  # The float list's, in `_KEYS`.
 _KEYS = np.frombuffer("".join([*FEATURES, PROBABILITIES, VALUE]).encode(), np.uint8)
 _KEY_OFFSETS = np.cumsum([0, *map(len, [*FEATURES, PROBABILITIES, VALUE])])
-_ONE = 0x3F800000  # Kernels handle a float32 as its bits. Those from 0 to this are from 0 to 1.
+# The bits of the float32 1.0. Kernels compare a probability's bits with this.
+_BITS_OF_ONE = 0x3F800000
 _LARGEST = int(np.float32(MAX_VALUE).view(np.int32))
-_OVERHEAD = 220  # A bound on a record's bytes other than its values.
-_MALFORMED, _OUT_OF_RANGE, _IMPROBABLE = 1, 2, 3
+_RECORD_OVERHEAD_BYTES = 220  # A bound on a record's bytes other than its values.
+_MALFORMED = 1
+_OUT_OF_RANGE = 2
+_IMPROBABLE = 3
 _FAULTS = {
     _MALFORMED: "is not a tf.Example of int64 lists",
     _OUT_OF_RANGE: "has an id beyond the table, or a label that is not listed",
@@ -36,7 +42,8 @@ def encode(ids: Ragged, labels: Ragged, first_bucket: int, kind: type[Targets] =
     """Each text's framed record, as a row of bytes. N-grams are stored as bucket numbers."""
     ids = listed(ids)
     data = np.empty(
-        5 * len(ids.values) + 9 * len(labels.values) + _OVERHEAD * len(labels), np.uint8
+        5 * len(ids.values) + 9 * len(labels.values) + _RECORD_OVERHEAD_BYTES * len(labels),
+        np.uint8,
     )
     offsets = np.zeros(len(labels) + 1, np.int64)
     sizes = np.empty(len(FEATURES) + (labels.weights is not None), np.int64)
@@ -55,7 +62,8 @@ def decode(
     data, bounds, earlier = records
     ids, labels, bits = (np.empty(bounds[-1] - bounds[0], np.int32) for _ in range(3))
     offsets = np.zeros(KINDS * (len(bounds) - 1) + 1, np.int64)
-    label_offsets, spans = np.zeros(len(bounds), np.int64), np.empty(2 * _SOFT + 2, np.int64)
+    label_offsets = np.zeros(len(bounds), np.int64)
+    spans = np.empty(2 * _SOFT + 2, np.int64)
     fault, record = _decode(
         data, bounds, *limits, _FLOAT_KEYS[kind], spans, ids, offsets, labels, bits, label_offsets
     )
@@ -64,7 +72,7 @@ def decode(
     ids.resize(offsets[-1], refcheck=False)
     labels.resize(label_offsets[-1], refcheck=False)
     bits = bits[: len(labels)]
-    probabilities = None if (bits == _ONE).all() else bits.view(np.float32).copy()
+    probabilities = None if (bits == _BITS_OF_ONE).all() else bits.view(np.float32).copy()
     return Ragged(ids, offsets), Ragged(labels, label_offsets, probabilities)
 
 
@@ -94,7 +102,8 @@ def _entry_size(key: int, packed: int) -> int:
 def _put_varint(data: Out[np.uint8], at: int, value: int) -> int:
     while value >= 0x80:
         data[at] = value | 0x80
-        at, value = at + 1, value >> 7
+        at = at + 1
+        value = value >> 7
     data[at] = value
     return at + 1
 
@@ -147,7 +156,8 @@ def _encode(
         _put_fixed(data, start + 8, masked_crc(data, start, start + 8), 4)
         at = _open_field(data, start + HEADER, 1, entries)  # Example.features
         for feature in range(len(sizes)):
-            key, packed = _key_of(feature, float_key), sizes[feature]
+            key = _key_of(feature, float_key)
+            packed = sizes[feature]
             at = _open_field(data, at, 1, _entry_size(key, packed))  # Features.feature
             at = _open_field(data, at, 1, _KEY_OFFSETS[key + 1] - _KEY_OFFSETS[key])
             for i in range(_KEY_OFFSETS[key], _KEY_OFFSETS[key + 1]):
@@ -174,7 +184,8 @@ def _get_varint(data: In[np.uint8], at: int, stop: int) -> tuple[int, int]:
     value = shift = 0
     while at < stop and shift < 64:
         value |= (data[at] & 0x7F) << shift
-        at, shift = at + 1, shift + 7
+        at = at + 1
+        shift = shift + 7
         if data[at - 1] < 0x80:
             return value, at
     return 0, stop + 1
@@ -211,8 +222,10 @@ def _last_field(data: In[np.uint8], at: int, stop: int, number: int) -> tuple[in
 def _feature_named(data: In[np.uint8], start: int, stop: int, float_key: int) -> int:
     for feature in range(_SOFT + 1):
         key = _KEY_OFFSETS[_key_of(feature, float_key)]
-        same = stop - start == _KEY_OFFSETS[_key_of(feature, float_key) + 1] - key
-        for i in range(stop - start if same else 0):
+        if stop - start != _KEY_OFFSETS[_key_of(feature, float_key) + 1] - key:
+            continue
+        same = True
+        for i in range(stop - start):
             same &= data[start + i] == _KEYS[key + i]
         if same:
             return feature
@@ -247,7 +260,7 @@ def _get_probabilities(
 ) -> bool:
     """Fill `bits` from a FloatList, or with ones if it is empty. Say whether it is valid."""
     for i in range(len(bits)):
-        bits[i] = _ONE
+        bits[i] = _BITS_OF_ONE
     count = 0
     while at < stop:
         tag, start, at = _get_field(data, at, stop)
@@ -257,7 +270,7 @@ def _get_probabilities(
             value = 0
             for i in range(4):
                 value |= (data[first + i] & 0xFF) << (8 * i)
-            fits = value & 0x7FFFFFFF <= _LARGEST if float_key == _VALUE else value <= _ONE
+            fits = value & 0x7FFFFFFF <= _LARGEST if float_key == _VALUE else value <= _BITS_OF_ONE
             if not fits or count == len(bits):
                 return False
             bits[count] = value
@@ -286,11 +299,19 @@ def _decode(
             return _MALFORMED, record
         for feature in range(len(FEATURES)):
             if feature == _LABEL:
-                values, offsets, row, base, limit = labels, label_offsets, record, 0, label_count
+                values = labels
+                offsets = label_offsets
+                row = record
+                base = 0
+                limit = label_count
             else:
-                values, offsets, row = ids, id_offsets, KINDS * record + feature
+                values = ids
+                offsets = id_offsets
+                row = KINDS * record + feature
                 base, limit = (first_bucket, buckets) if feature else (0, first_bucket)
-            count, at, stop = offsets[row], spans[2 * feature], spans[2 * feature + 1]
+            count = offsets[row]
+            at = spans[2 * feature]
+            stop = spans[2 * feature + 1]
             while at < stop:
                 tag, start, at = _get_field(data, at, stop)
                 while start < at:

@@ -30,7 +30,8 @@ class Export(NamedTuple):
 
 
 def export_of(table: Table) -> Export:
-    names, present = table.names, set(table.names)
+    names = table.names
+    present = set(table.names)
     if {"data", "annotations"} <= present and (texts := _inside(names, "data.")):  # Label Studio.
         return Export(texts, _inside(names, "annotations."))
     if {"annotator", "annotation_id", "lead_time"} <= present:  # Its CSV, TSV and JSON-MIN.

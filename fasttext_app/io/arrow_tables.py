@@ -45,7 +45,8 @@ def read_arrow(stream: BinaryIO, origin: str, reading: ReadOptions) -> Table:
 
 def arrow_table(schema: pa.Schema, batches: Any, origin: str) -> Table:
     """`batches(names)` yields record batches that have at least those top-level columns."""
-    fields, classes = schema_fields(schema), _class_names(schema)
+    fields = schema_fields(schema)
+    classes = _class_names(schema)
 
     def column(batch: pa.RecordBatch, field: Field) -> Column:
         values = column_at(batch, field)

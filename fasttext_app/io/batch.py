@@ -56,7 +56,8 @@ class Batch:
 
     def select(self, rows: NDArray[np.bool_]) -> "Batch":
         mask = arrow.from_numpy(rows)
-        texts, labels = self.texts.filter(mask), self.labels.filter(mask)
+        texts = self.texts.filter(mask)
+        labels = self.labels.filter(mask)
         weights = None if self.weights is None else self.weights[rows]
         kept = {
             name: list(compress(column, rows)) if isinstance(column, list) else column.filter(mask)
@@ -113,7 +114,9 @@ def sized(batch: Batch) -> Iterator[Batch]:
     edges = (np.flatnonzero(np.diff(offsets[:-1] // BATCH_BYTES)) + 1).tolist()
     for rows in map(slice, [0, *edges], [*edges, len(batch)]):
         kept = {name: column[rows] for name, column in batch.kept.items()}
-        texts, labels, lines = batch.texts[rows], batch.labels[rows], batch.lines[rows]
+        texts = batch.texts[rows]
+        labels = batch.labels[rows]
+        lines = batch.lines[rows]
         weights = None if batch.weights is None else batch.weights[rows]
         part = replace(batch, texts=texts, labels=labels, lines=lines, kept=kept, weights=weights)
         yield batch.carried_to(part, rows)

@@ -34,7 +34,10 @@ def is_usual(name: str, usual: Sequence[str]) -> bool:
 
 
 def find_column(table: Table, wanted: ColumnName, keyword: str) -> int:
-    """By its exact name, else its name in any case, else its position. `keyword` named it."""
+    """Find a column by its exact name, then by its name in any case, then by its position.
+
+    `keyword` is the option that named it.
+    """
     if table.key and wanted not in table.names:
         wanted = str(wanted).removeprefix(f"{table.key}.")
     for same in (str, plain):
@@ -71,7 +74,10 @@ def text_columns(table: Table, reading: ReadOptions, labelled: bool = False) -> 
 
 
 def _ngram_columns(table: Table, reading: ReadOptions) -> list[int]:
-    """Ready-made n-grams are more words of the text, unless the model learned without them."""
+    """The columns of ready-made n-grams to read.
+
+    Ready-made n-grams are more words of the text, unless the model learned without them.
+    """
     if reading.model_columns and "ngrams" not in reading.model_columns:
         return []
     if "ngrams" in reading.label_column:
@@ -80,7 +86,10 @@ def _ngram_columns(table: Table, reading: ReadOptions) -> list[int]:
 
 
 def _has_model_columns(table: Table, trained_on: Sequence[str]) -> bool:
-    """A model that joined several columns needs them all, or the whole text under `text`."""
+    """Whether the table has the model's text columns.
+
+    A model that joined several columns needs them all, or the whole text under `text`.
+    """
     present = set(map(plain, table.names))
     absent = [name for name in trained_on if plain(name) not in present]
     if not absent or len(trained_on) == 1:
@@ -96,7 +105,10 @@ def _has_model_columns(table: Table, trained_on: Sequence[str]) -> bool:
 
 
 def _check_header(table: Table, reading: ReadOptions) -> None:
-    """Positions fit any first row, so they would lose an example that is taken for the header."""
+    """Refuse columns given by position if the header looks like an example.
+
+    Positions fit any first row, so they would lose an example that is taken for the header.
+    """
     if table.header_is_data and all(str(name).isdecimal() for name in reading.text_column):
         raise MissingOptions(
             f"{table.origin} starts with {table.names[:_NAMES_SHOWN]!r:.200}, which looks like a "

@@ -42,7 +42,10 @@ class _Dialect(NamedTuple):
 
 
 def read_csv(stream: Any, origin: str, reading: ReadOptions, usual: str = ",") -> Table:
-    """`usual` is the delimiter that the file's name promises. Its first rows may show another."""
+    """Read a delimited file as a table.
+
+    `usual` is the delimiter that the file's name promises. Its first rows may show another.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
     parser = _Parser(read_blocks(stream, origin, reading.encoding), origin, reading)
     parser.read_block()
@@ -71,7 +74,8 @@ def _find_dialect(sample: list[str], usual: str, reading: ReadOptions) -> tuple[
         with suppress(csv.Error):  # A cell over the limit, which is reported later.
             rows.extend(islice(filter(filled, dialect.reader(sample, False)), SAMPLE_ROWS))
         at = None if reading.no_header else header_of(rows, reading)
-        first, named = rows[at or 0] if rows else [], at is not None
+        first = rows[at or 0] if rows else []
+        named = at is not None
         even = sum(len(row) == len(first) for row in rows) / max(len(rows), 1)
         # With no header to go by, another delimiter must be in every row. Prose has commas.
         if len(first) < 2 or not (named or dialect.delimiter == usual or even == 1):
@@ -92,7 +96,10 @@ def _find_dialect(sample: list[str], usual: str, reading: ReadOptions) -> tuple[
 
 
 class _Parser:
-    """Keeps a batch's lines until its rows are used, so that another dialect can be tried."""
+    """Parses lines into rows.
+
+    Keeps a batch's lines until its rows are used, so that another dialect can be tried.
+    """
 
     def __init__(self, blocks: Iterator[Block], origin: str, reading: ReadOptions) -> None:
         self.set_aside = reading.set_aside
@@ -109,7 +116,10 @@ class _Parser:
         return block is not None
 
     def batches(self, dialect: _Dialect, width: int, may_unquote: bool) -> Iterator[Rows]:
-        """With `may_unquote`, quotes become text if they are invalid or hide rows."""
+        """Yield batches of rows.
+
+        With `may_unquote`, quotes become text if they are invalid or hide rows.
+        """
         lookahead = _LOOKAHEAD_BLOCKS if may_unquote else 0
         unquoted = noted = False
         while self.lines or self.read_block():
@@ -204,7 +214,10 @@ class _Parser:
         return batch
 
     def _end_of_fault(self, dialect: _Dialect, at: int) -> int:
-        """An invalid row ends with its line, unless a later line closes the quote that it opens."""
+        """Where an invalid row ends.
+
+        An invalid row ends with its line, unless a later line closes the quote that it opens.
+        """
         quote = dialect.quotechar
         if quote and self.lines[at].count(quote) % 2:
             for end, line in enumerate(self.lines[at + 1 : at + _MAX_FAULT_LINES], at + 2):

@@ -32,11 +32,14 @@ def labelled(batches: Iterable[Batch], reading: ReadOptions = _PLAIN) -> Iterato
     After the last batch, this raises `UserError` if the labels look misread, if too many are
     blank, or if an input has no example. An empty batch announces an input.
     """
-    editor, tally, counts = LabelEditor(reading), Tally(reading), _RowCounts(reading)
+    editor = LabelEditor(reading)
+    tally = Tally(reading)
+    counts = _RowCounts(reading)
     parse = reading.task.parser()
     for batch in with_rejections_settled(batches, reading):
         batch, skipped = editor.edit(batch)
-        no_text, no_label = batch.blank(), batch.label_counts() == 0
+        no_text = batch.blank()
+        no_label = batch.label_counts() == 0
         if batch.inline_labels and no_label.any():
             tally.add_gaps(batch, no_label)
         if reading.empty_means_none:
@@ -79,7 +82,10 @@ def lacks_labels(batch: Batch) -> bool:
 
 
 def _log_empty_columns(reading: ReadOptions, labels: list[str]) -> None:
-    """Where each label has a column of 0 and 1, a column with no 1 gives the model no label."""
+    """Report the label columns that have no 1.
+
+    Where each label has a column of 0 and 1, a column with no 1 gives the model no label.
+    """
     columns = {name for name in reading.label_column if not str(name).isdecimal()}
     empty = columns.difference(labels, reading.skip_label, reading.none_label)
     if empty and not columns.isdisjoint(labels):
@@ -132,7 +138,10 @@ class _RowCounts:
             self._has_rows[origin] = self._has_rows.get(origin, False) or has_rows
 
     def check_every_input(self) -> None:
-        """With `--skip-empty`, some inputs may be wholly unlabelled."""
+        """Refuse an input that gave no examples.
+
+        With `--skip-empty`, some inputs may be wholly unlabelled.
+        """
         unusable = [origin for origin, has_rows in self._has_rows.items() if not has_rows]
         unlabelled = [origin for origin, fault in self._left_out if fault == "no label"]
         if self._reading.skip_empty and self._examples and unlabelled:
@@ -180,7 +189,10 @@ class _RowCounts:
         return remedy if origin in self._tables else f"{remedy} {FORMATS_READ}"
 
     def too_many_blanks(self) -> str | None:
-        """For a model that may give no label, even one blank could be the right answer."""
+        """Whether so many labels are blank that the user must say what they mean.
+
+        For a model that may give no label, even one blank could be the right answer.
+        """
         reading = self._reading
         blanks = {
             (origin, fault): count

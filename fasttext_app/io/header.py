@@ -84,7 +84,8 @@ def rows_to_table(batches: Iterator[Rows], origin: str, reading: ReadOptions) ->
     def mended(cells: list[Any], lines: list[int]) -> tuple[list[Any], list[int]]:
         """Without empty lines and later headers, and with each row's cells in their places."""
         nonlocal order
-        rows, numbers = [], []
+        rows = []
+        numbers = []
         for row, line in zip(cells, lines, strict=True):
             if not row and len(names) > 1:
                 continue

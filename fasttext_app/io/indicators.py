@@ -23,7 +23,10 @@ Lines = NDArray[np.int64]
 def read_columns(
     columns: Sequence[Column], names: Sequence[str], origin: str, lines: Lines
 ) -> RowLabels:
-    """A blank cell beside a filled one is 0. A row of blanks has no answer."""
+    """Read labels from columns of 0 and 1.
+
+    A blank cell beside a filled one is 0. A row of blanks has no answer.
+    """
     matrix = np.empty((len(lines), len(names)), np.float32)
     for at, (column, name) in enumerate(zip(columns, names, strict=True)):
         cells = joined_text([column], origin, lines)
@@ -68,11 +71,13 @@ class VectorReader:
         self._width: int | None = None  # 0 if the lists are not vectors.
 
     def read(self, lists: pa.LargeListArray, origin: str, lines: Lines) -> RowLabels | None:
-        """Some list must have items. `None` if they are not vectors."""
+        """Read lists as vectors, or give `None` if they are not. At least one must have items."""
         if self._width == 0:
             return None
-        sizes, items = np.diff(arrow.to_numpy(lists.offsets)), lists.flatten()
-        values, filled = _probabilities(items), sizes > 0
+        sizes = np.diff(arrow.to_numpy(lists.offsets))
+        items = lists.flatten()
+        values = _probabilities(items)
+        filled = sizes > 0
         if self._width is None:
             width = int(np.median(sizes[filled]))
             is_word = arrow.to_numpy(pc.match_substring_regex(items, "(?i)^(yes|no|[tfynx])$"))
@@ -99,13 +104,17 @@ class VectorReader:
 def _labels(matrix: NDArray[np.float32], names: Sequence[str], filled: np.ndarray) -> RowLabels:
     present = matrix > 0
     labels = arrow.strings(names).take(arrow.from_numpy(np.nonzero(present)[1].copy()))
-    counts, probabilities = present.sum(axis=1), matrix[present]
+    counts = present.sum(axis=1)
+    probabilities = matrix[present]
     lists = arrow.lists(labels, arrow.offsets_of(counts))
     return RowLabels(lists, probabilities if (probabilities < 1).any() else None, filled)
 
 
 def _probabilities(cells: pa.Array) -> NDArray[np.float32]:
-    """`_BLANK` for an empty cell, and NaN for one that is no probability."""
+    """Parse cells as probabilities.
+
+    `_BLANK` for an empty cell, and NaN for one that is no probability.
+    """
     coded = cells.dictionary_encode()
     distinct = np.array(list(map(_probability, coded.dictionary.to_pylist())), np.float32)
     return distinct[arrow.to_numpy(coded.indices)]

@@ -81,7 +81,8 @@ def _batches(source: Source, reader: TableReader, labels: bool) -> Iterator[Batc
         yield from plain.batches(read_documents(source, reading.encoding), labels=False)
         return
     for file in source.files:
-        path, origin = file.path, file.origin
+        path = file.path
+        origin = file.origin
         form = FORMATS[format_of(path, reading)]
         with file.opened(form.seeks) as stream:
             if form.reader:

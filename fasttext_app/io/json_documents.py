@@ -100,7 +100,7 @@ def chosen_table(tables: dict[str, list[Row]], origin: str, names: Names) -> str
 
 
 def _longest_string(row: Row) -> tuple[int, str]:
-    """Its length and its path."""
+    """The length and the path of the longest string in a value."""
     found = [(0, "text")]
     for key, value in row.items():
         if isinstance(value, str):
@@ -151,7 +151,10 @@ def _listed(items: list[Any], header: Any, names: Names) -> list[Row]:
 
 
 def split_header(rows: list[Any], names: Names) -> tuple[list[str], list[Any]]:
-    """The first list is a header if it names the text, or both a text and a label."""
+    """Separate any header from the rows.
+
+    The first list is a header if it names the text, or both a text and a label.
+    """
     first = rows[0]
     if isinstance(first, list) and set(map(type, first)) == {str}:
         usual = any(map(names.is_text, first)) and any(map(names.is_label, first))
@@ -195,7 +198,10 @@ def _are_other_texts(items: Any) -> bool:
 
 
 def _could_be_rows(items: list[Any]) -> bool:
-    """Unlike a column of numbers or of labels, these are objects, lists or differing texts."""
+    """Whether these values could each be a row.
+
+    Unlike a column of numbers or of labels, these are objects, lists or differing texts.
+    """
     kinds = set(map(type, items))
     if kinds == {str}:
         return 2 * len(set(items)) > len(items)
@@ -299,7 +305,10 @@ def _lists_texts(rows: list[Row], key: str) -> bool:
 
 
 def are_texts(items: list[Any], is_named_so: bool = False) -> bool:
-    """Unlike tokens, most texts have several words."""
+    """Whether these strings look like texts.
+
+    Unlike tokens, most texts have several words.
+    """
     texts = [_text_of(item) for item in items if item is not None]
     if set(map(type, texts)) != {str}:
         return False

@@ -44,7 +44,7 @@ _DECODER = json.JSONDecoder()
 
 
 def parse_object(line: bytes) -> dict[str, Any]:
-    """Raises `ValueError`, with the remedy."""
+    """Parse a line as a JSON object. Raises `ValueError`, with the remedy."""
     try:
         row = json.loads(_without_surrogates(line.decode("utf-8-sig")))
     except json.JSONDecodeError as error:
@@ -71,7 +71,10 @@ def _without_surrogates(text: str) -> str:
 
 
 def read_json(stream: io.BufferedReader, origin: str, reading: ReadOptions) -> Table:
-    """The first characters show whether each line is an object, or values may span lines."""
+    """Read JSON Lines or a JSON document as a table.
+
+    The first characters show whether each line is an object, or values may span lines.
+    """
     encoding = reading.encoding
     stream = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
     start = stream.peek(_START_BYTES)[:_START_BYTES].decode(encoding, "ignore")
@@ -164,7 +167,7 @@ def _form_of(first: Rows, origin: str, names: Names) -> tuple[Rows, Callable[[Ro
 
 
 def _types_of(rows: list[dict[str, Any]], fields: Iterable[Field]) -> dict[Field, pa.DataType]:
-    """For pyarrow, if each of these fields holds strings, whole numbers or lists of strings."""
+    """These fields' Arrow types, if each holds strings, whole numbers or lists of strings."""
     types = {}
     for field in fields:
         cells = _cells(rows, field)
@@ -179,7 +182,10 @@ def _types_of(rows: list[dict[str, Any]], fields: Iterable[Field]) -> dict[Field
 
 
 def _typed_chunk(block: Block, types: dict[Field, pa.DataType]) -> Chunk | None:
-    """pyarrow is quicker than `json`, but cannot tell a null from a field that is absent."""
+    """Read a block with pyarrow, if it can.
+
+    pyarrow is quicker than `json`, but cannot tell a null from a field that is absent.
+    """
     lines = split_lines(block.data, block.first_line)
     columns = typed_columns(lines, types)
     if not columns or any(column.null_count for column in columns.values()):
@@ -188,7 +194,10 @@ def _typed_chunk(block: Block, types: dict[Field, pa.DataType]) -> Chunk | None:
 
 
 def _parse_lines(block: Block, origin: str) -> Rows:
-    """`raw_decode` takes half the time of `parse_object`, which is left the unusual lines."""
+    """Parse each line as an object.
+
+    `raw_decode` takes half the time of `parse_object`, which is left the unusual lines.
+    """
     batch = Rows([], [], block.awaited)
     lines = _without_surrogates(block.data.decode()).split("\n")
     for number, line in enumerate(lines, block.first_line):
@@ -273,7 +282,10 @@ def _read_document(stream: io.BufferedReader, origin: str, encoding: str) -> Ite
 
 
 def object_table(batches: Iterator[Rows], origin: str) -> Table:
-    """The columns are the fields of the first batch of rows."""
+    """A table of rows that are objects.
+
+    The columns are the fields of the first batch of rows.
+    """
     first = next((batch for batch in batches if batch.rows), Rows([], []))
     fields = fields_of(first.rows)
 

@@ -34,10 +34,15 @@ _EMPTY_LIST = re.compile(r"\s*(\[\s*\]|set\(\))\s*")
 
 
 class LabelReader:
-    """`say` logs a message, as `TableReader.say` does."""
+    """Reads label names from cells.
+
+    `say` logs a message, as `TableReader.say` does.
+    """
 
     def __init__(self, reading: ReadOptions, say: Callable[..., None]) -> None:
-        self.reading, self.say, self._vectors = reading, say, VectorReader(reading.model_labels)
+        self.reading = reading
+        self.say = say
+        self._vectors = VectorReader(reading.model_labels)
 
     def read(
         self, column: Column, origin: str, lines: NDArray[np.int64], spelled_lists: bool = True
@@ -45,7 +50,8 @@ class LabelReader:
         """A string may spell a list or an object if the separator is a comma, or with
         `spelled_lists` and none.
         """
-        separator, known = self.reading.label_separator, self.reading.model_labels
+        separator = self.reading.label_separator
+        known = self.reading.model_labels
         spelled = separator.strip() == "," if separator else spelled_lists
         column = self.reading.task.cells(column)
         entries = entries_of(column, origin, lines, lambda text: spelled and text not in known)
@@ -73,11 +79,13 @@ class LabelReader:
         separator = self.reading.label_separator
         if spelled:
             cells = self._expand_lists(cells, column)
-        names, offsets = cells.flatten(), arrow.to_numpy(cells.offsets)
+        names = cells.flatten()
+        offsets = arrow.to_numpy(cells.offsets)
         offsets = offsets - offsets[0]
         pattern = rf"\Q{separator}\E|" if separator else ""
         pieces = pc.split_pattern_regex(names, rf"{pattern}\s{LABEL_PREFIX}")
-        names, offsets = pieces.flatten(), arrow.to_numpy(pieces.offsets)[offsets]
+        names = pieces.flatten()
+        offsets = arrow.to_numpy(pieces.offsets)[offsets]
         trimmed = pc.utf8_trim_whitespace(pc.replace_substring(names, "\u00a0", " "))
         empty = np.diff(arrow.to_bytes(trimmed)[1]) == 0
         if arrow.to_numpy(pc.starts_with(trimmed, LABEL_PREFIX)).any():
@@ -127,7 +135,10 @@ def _string_lists(column: Column, origin: str, lines: NDArray[np.int64]) -> pa.L
 
 
 def _cells_at(column: Column, rows: np.ndarray) -> list[Any]:
-    """Arrow's `take` lacks some types, such as the string views of Polars."""
+    """The cells at these positions.
+
+    Arrow's `take` lacks some types, such as the string views of Polars.
+    """
     if not isinstance(column, list) and len(rows) == 1:
         return [column[int(rows[0])].as_py()]
     cells = column if isinstance(column, list) else column.to_pylist()

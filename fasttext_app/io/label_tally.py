@@ -38,7 +38,8 @@ class Row(NamedTuple):
 
 def rows_at(batch: Batch, places: NDArray[np.int64]) -> list[Row]:
     chosen = arrow.from_numpy(places)
-    labels, texts = batch.labels.take(chosen).to_pylist(), batch.texts.take(chosen).to_pylist()
+    labels = batch.labels.take(chosen).to_pylist()
+    texts = batch.texts.take(chosen).to_pylist()
     rows = zip(batch.lines[places].tolist(), labels, texts, strict=True)
     return [Row(batch.origin, *row) for row in rows]
 
@@ -53,7 +54,10 @@ class _FirstRows(NamedTuple):
 
 
 class Tally:
-    """`add` each batch, and only then read the properties."""
+    """Counts what the check of the labels needs.
+
+    `add` each batch, and only then read the properties.
+    """
 
     def __init__(self, reading: ReadOptions) -> None:
         self.reading = reading
@@ -74,8 +78,9 @@ class Tally:
         self._firsts: list[_FirstRows] = []
 
     def add(self, batch: Batch) -> None:
-        """Every row of `batch` has a text."""
-        names, counts = batch.labels.flatten(), batch.label_counts()
+        """Count a batch. Every row of it has a text."""
+        names = batch.labels.flatten()
+        counts = batch.label_counts()
         self.inline = batch.inline_labels and (self.inline or not self.rows)
         self.are_questions |= batch.are_questions
         self.labels_picked = batch.labels_picked and (self.labels_picked or not self.rows)
@@ -150,7 +155,7 @@ class Tally:
 
     @cached_property
     def new(self) -> list[str]:
-        """Those that neither the model nor an earlier input has, in any spelling."""
+        """The labels that neither the model nor an earlier input has, in any spelling."""
         if not self._known:
             return self.names
         unknown = [name for name in self.names if name not in self._known]
@@ -164,11 +169,11 @@ class Tally:
 
     @cached_property
     def characters(self) -> set[str]:
-        """Those of the new labels."""
+        """The characters that occur in the new labels."""
         return set("".join(self.new))
 
     def has(self, character: str) -> bool:
-        """Whether some new label has it. This spares most rules a pass over the labels."""
+        """Whether some new label has this character. It is a quick test before a slow one."""
         return character in self.characters
 
     def rows_of(self, names: Iterable[str]) -> list[Row]:

@@ -23,7 +23,7 @@ from fasttext_app.native.characters import (
 from fasttext_app.native.jit import In, Out, inline, kernel
 
 _PREFIX_BYTES = len(LABEL_PREFIX)
-_RUN = 4 * simd.LANES
+_VECTOR_BYTES = 4 * simd.LANES
 _RETURN_THEN_LABEL = f"\r{LABEL_PREFIX}".encode()
 _JOINERS = ",;\uff0c"  # What people put after a label. The last is the full-width comma.
 _LABEL_FAULTS = {
@@ -54,7 +54,8 @@ def read_lines(blocks: Iterator[Block], origin: str, labelled: bool) -> Iterator
 
 def _parse(block: Block, origin: str, labelled: bool) -> Batch:
     data = np.frombuffer(block.data, np.uint8)
-    text, names = np.empty_like(data), np.empty_like(data)
+    text = np.empty_like(data)
+    names = np.empty_like(data)
     text_offsets, label_offsets = np.zeros((2, block.line_count + 1), np.int64)
     name_offsets = np.empty(len(data) // _PREFIX_BYTES + 1, np.int64)
     classes = character_classes("unicode")
@@ -72,7 +73,8 @@ def _parse(block: Block, origin: str, labelled: bool) -> Batch:
 
 def _faults(batch: Batch, labelled: bool) -> Iterator[tuple[pa.Array, str]]:
     """The rows that have each fault, and its description."""
-    texts, names = batch.texts, batch.labels.values
+    texts = batch.texts
+    names = batch.labels.values
 
     def rows_with(labels: pa.Array) -> pa.Array:
         return pc.list_parent_indices(batch.labels).filter(labels)
@@ -110,7 +112,8 @@ def _joined_to_text(names: pa.Array) -> list[str]:
     distinct = set(names.unique().to_pylist())
     pattern = re.compile(f"(.+?)[{_JOINERS}][^_-]")
     stems = {name: found[1] for name in distinct if (found := pattern.match(name))}
-    endings, most = Counter(stems.values()), len(stems) > 0.8 * len(distinct)
+    endings = Counter(stems.values())
+    most = len(stems) > 0.8 * len(distinct)
     return [
         name for name, stem in stems.items() if endings[stem] > 1 and (most or stem in distinct)
     ]
@@ -147,12 +150,17 @@ def _split(
                 name_offsets[labels] = name_bytes
                 at = stop + (data[stop] == ord(" "))
             else:
-                text[used], run = data[at], 1
-                if at + _RUN <= len(data):  # Copy a vector, and keep it up to a line feed or `_`.
+                text[used] = data[at]
+                run = 1
+                if at + _VECTOR_BYTES <= len(
+                    data
+                ):  # Copy a vector, and keep it up to a line feed or `_`.
                     simd.store(text, used, simd.load(data, at))
                     run = max(1, simd.bytes_before(data, at, ord("\n"), ord("_")))
-                used, at = used + run, at + run
+                used = used + run
+                at = at + run
         if used > text_offsets[line - 1] and text[used - 1] == ord("\r"):
             used -= 1
-        text_offsets[line], label_offsets[line] = used, labels
+        text_offsets[line] = used
+        label_offsets[line] = labels
         at += 1

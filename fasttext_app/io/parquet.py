@@ -78,7 +78,10 @@ class ParquetReader:
 
 
 def _bytes_of(column: pa.Array) -> int:
-    """With its values spelled out. Every batch of a dictionary column has the whole dictionary."""
+    """A column's size once any dictionary is decoded.
+
+    Every batch of a dictionary column has the whole dictionary.
+    """
     if pa.types.is_dictionary(column.type):
         return len(column) * _bytes_of(column.dictionary) // max(len(column.dictionary), 1)
     return column.get_total_buffer_size()
@@ -109,7 +112,10 @@ def read_parquet(stream: BinaryIO, origin: str, reading: ReadOptions) -> Table:
 
 
 def write_parquet(tables: Iterable[pa.Table], stream: BinaryIO, empty: pa.Schema) -> None:
-    """The first table's types and metadata hold for all. `empty` is the schema if there is none."""
+    """Write tables as one Parquet file.
+
+    The first table's types and metadata hold for all. `empty` is the schema if there is none.
+    """
     writer = None
     try:
         for table in tables:

@@ -18,7 +18,7 @@ from fasttext_app.io.streams import Block, read_blocks
 from fasttext_app.native.characters import LABEL_PREFIX
 
 _SAMPLE_LINES = 50
-_LINES_OF_PROOF = 3  # This many lines of JSON, or rows of one width, are not chance.
+_MIN_MATCHING_LINES = 3  # This many lines of JSON, or rows of one width, show the format.
 _SIGNATURES = {
     b"PAR1\x15": "parquet",
     b"ARROW1\0": "arrow",
@@ -78,13 +78,13 @@ def _if_lines() -> str:
 def _is_json(lines: list[str]) -> bool:
     """Whether the lines are objects and arrays that hold strings. The last may be cut short."""
     objects = sum(line.startswith('{"') and line.rstrip().endswith("}") for line in lines)
-    if objects >= max(_LINES_OF_PROOF, len(lines) / 2):  # Then a damaged one does not matter.
+    if objects >= max(_MIN_MATCHING_LINES, len(lines) / 2):  # Then a damaged one does not matter.
         return True
     text = "\n".join(lines).strip()
-    if not text.startswith(("{", "[")) or '"' not in "".join(lines[:_LINES_OF_PROOF]):
+    if not text.startswith(("{", "[")) or '"' not in "".join(lines[:_MIN_MATCHING_LINES]):
         return False
     decoder = json.JSONDecoder()
-    for _ in range(_LINES_OF_PROOF):
+    for _ in range(_MIN_MATCHING_LINES):
         if not text.startswith(("{", "[")):
             return not text
         try:
@@ -103,7 +103,7 @@ def _table_format(lines: list[str], reading: ReadOptions) -> str | None:
     sure = ["text", *map(plain, reading.model_columns)]
     if len(lines) > 1 and plain(lines[0].strip().strip('"')) in sure:
         return "csv"
-    for line in lines[1:_LINES_OF_PROOF]:  # A title may stand above the header.
+    for line in lines[1:_MIN_MATCHING_LINES]:  # A title may stand above the header.
         if {"text", "label"} <= set(re.split(r"[\t,;|]", line.strip().lower())):
             return "tsv" if "\t" in line else "csv"
     for delimiter in filter(lines[0].__contains__, "\t,;|"):
@@ -118,7 +118,9 @@ def _table_format(lines: list[str], reading: ReadOptions) -> str | None:
 
 
 def _has_header(rows: list[list[str]], sure: list[str]) -> bool:
-    """The less usual the first row's names are, the more the rows under it must prove.
+    """Whether the first row is a header.
+
+    The less usual the first row's names are, the more the rows under it must prove.
 
     `sure` are the likeliest names for the text.
     """
@@ -142,4 +144,4 @@ def _has_header(rows: list[list[str]], sure: list[str]) -> bool:
         return True  # A name stands above numbers.
     longest = max(map(len, header))
     has_texts = any(median(map(len, column)) > 1.5 * longest for column in columns)
-    return has_texts and len(even) >= _LINES_OF_PROOF and not is_prose
+    return has_texts and len(even) >= _MIN_MATCHING_LINES and not is_prose

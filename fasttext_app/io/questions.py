@@ -16,7 +16,9 @@ from fasttext_app.io.outputs import Formatter, Kept, to_json
 from fasttext_app.io.table import Chunk, Table
 from fasttext_app.ragged import Ragged
 
-TEXT, GUESS, LABEL = "text", "model_guess", "label"
+TEXT = "text"
+GUESS = "model_guess"
+LABEL = "label"
 CHOSEN_BY = "chosen_by"  # The page's file has it: `model`, or `chance`.
 MODEL_LABELLED_BY = "model_labelled_by"  # A language model's file has its name there.
 
@@ -26,7 +28,10 @@ Row = Mapping[str, Any]
 
 
 def are_questions(table: Table) -> bool:
-    """Label Studio's JSON has the imported columns under `data`."""
+    """Whether a table is a file of texts that were chosen for labelling.
+
+    Label Studio's JSON has the imported columns under `data`.
+    """
     return GUESS in table.names or f"data.{GUESS}" in table.names
 
 
@@ -75,7 +80,10 @@ def _without_unused_label(table: Table) -> Table:
 
 
 def cell_of(answer: Sequence[str] | float | None) -> str | list[str] | float | None:
-    """One label is its name, unless that would be read as a list. None is an empty list."""
+    """A row's labels as one cell.
+
+    One label is its name, unless that would be read as a list. None is an empty list.
+    """
     if answer is None or isinstance(answer, float):
         return answer
     if len(answer) == 1 and not answer[0].startswith(("[", "(", "{", "set()")):

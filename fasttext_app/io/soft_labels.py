@@ -36,7 +36,10 @@ class Entries(NamedTuple):
 def entries_of(
     cells: Column, origin: str, lines: NDArray[np.int64], may_spell: Callable[[str], bool]
 ) -> Entries | None:
-    """`None` if no cell is such an object. A key whose value is null is left out."""
+    """The labels and probabilities in cells that are objects, or `None` if no cell is one.
+
+    A key whose value is null is left out.
+    """
     if not _may_hold_objects(cells):
         return None
     if not isinstance(cells, list):

@@ -17,7 +17,10 @@ _CLOSING = " '\"]}.,;"
 
 
 def normalized(form: Literal["NFC", "NFKC"], name: str) -> str:
-    """Python takes quadratic time to order combining marks, so a very long name stays as it is."""
+    """The name in Unicode normal form.
+
+    Python takes quadratic time to order combining marks, so a very long name stays as it is.
+    """
     return unicodedata.normalize(form, name) if len(name) <= _LONGEST_NORMALIZED else name
 
 

@@ -36,7 +36,9 @@ def read_blocks(
     returns too if the input starts with more of those. Without `check`, the caller must see that
     the bytes are UTF-8.
     """
-    pending, line, ending = b"", 1, b"\n"
+    pending = b""
+    line = 1
+    ending = b"\n"
     decoder = codecs.getincrementaldecoder(encoding)()
     for data, awaited in _pieces(stream):
         more = bool(data)
@@ -82,7 +84,9 @@ def _ends_with_returns(start: bytes) -> bool:
 
 def _pieces(stream: io.BufferedReader) -> Iterator[tuple[bytes, bool]]:
     """Up to a batch of bytes at a time, and whether no more were ready. The last is empty."""
-    parts, size, pauses = [], 0, _may_pause(stream)
+    parts = []
+    size = 0
+    pauses = _may_pause(stream)
     try:
         while part := stream.read1(BATCH_BYTES - size):
             parts.append(part)
@@ -90,7 +94,8 @@ def _pieces(stream: io.BufferedReader) -> Iterator[tuple[bytes, bool]]:
             awaited = pauses and not _has_more(stream)
             if awaited or size >= BATCH_BYTES:
                 yield b"".join(parts), awaited
-                parts, size = [], 0
+                parts = []
+                size = 0
     except READ_ERRORS:
         if parts:  # What came before the damage, so that its place can be named.
             yield b"".join(parts), False

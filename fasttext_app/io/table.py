@@ -112,7 +112,10 @@ def joined_text(columns: Sequence[Column], origin: str, lines: NDArray[np.int64]
 
 
 def strings_of(cell: Any) -> list[str]:
-    """A whole number is the same string whether it was stored as 7 or as 7.0."""
+    """A cell as a list of strings.
+
+    A whole number is the same string whether it was stored as 7 or as 7.0.
+    """
     if isinstance(cell, str | bytes):
         return [(cell.encode() if isinstance(cell, str) else cell).decode()]
     if isinstance(cell, list | tuple | set | frozenset | np.ndarray):

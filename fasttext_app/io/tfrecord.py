@@ -17,7 +17,8 @@ from fasttext_app.native import simd
 from fasttext_app.native.crc import masked_crc
 from fasttext_app.native.jit import In, Out, kernel
 
-HEADER, FOOTER = 12, 4
+HEADER = 12
+FOOTER = 4
 MAX_RECORD_BYTES = 2**31  # Protobuf's own limit.
 _BLOCK_BYTES = 2**21
 _GZIP_START = b"\x1f\x8b\x08"
@@ -33,7 +34,8 @@ class Records(NamedTuple):
 
 def read_framed(stream: BinaryIO) -> Iterator[Records]:
     """Blocks of whole records, with every checksum checked. Raises `ValueError` on damage."""
-    pending, earlier = b"", 0
+    pending = b""
+    earlier = 0
     while more := stream.read(max(_BLOCK_BYTES, len(pending))):
         data = np.frombuffer(pending + more, np.uint8)
         bounds = np.empty(len(data) // (HEADER + FOOTER) + 1, np.int64)
@@ -42,7 +44,8 @@ def read_framed(stream: BinaryIO) -> Iterator[Records]:
             raise ValueError(f"record {earlier + count + 1} fails its checksum")
         if count:
             yield Records(data, bounds[: count + 1], earlier)
-        pending, earlier = data[bounds[count] :].tobytes(), earlier + count
+        pending = data[bounds[count] :].tobytes()
+        earlier = earlier + count
     if pending:
         raise ValueError(f"record {earlier + 1} is cut short")
 
@@ -66,7 +69,10 @@ def _find_records(data: In[np.uint8], bounds: Out[np.int64]) -> tuple[bool, int]
 
 
 def read_tfrecord(stream: io.BufferedReader, origin: str, reading: ReadOptions) -> Table:
-    """TensorFlow's gzipped files often have no `.gz`, and a plain one can start as they do."""
+    """Read a TFRecord file as a table.
+
+    TensorFlow's gzipped files often have no `.gz`, and a plain one can start as they do.
+    """
     start = stream.peek(HEADER)[:HEADER]
     valid, _ = _find_records(np.frombuffer(start, np.uint8), np.empty(1, np.int64))
     gzipped = start.startswith(_GZIP_START) and not valid

@@ -44,7 +44,10 @@ def _holds_vectors(path: Path) -> bool:
 
 
 def _write_npy(batches: VectorBatches, width: int, path: Path) -> None:
-    """NumPy pads the header so that the number of rows can be corrected in place."""
+    """Write batches of vectors as one `.npy` file.
+
+    NumPy pads the header so that the number of rows can be corrected in place.
+    """
 
     def write_header(rows: int) -> None:
         header = {"descr": "<f4", "fortran_order": False, "shape": (rows, width)}

@@ -15,7 +15,7 @@ from fasttext_app.errors import UserError
 from fasttext_app.storage.input_file import InputFile, reporting_damage
 from fasttext_app.storage.places import Place, StoreError, version_of
 
-_ENCRYPTED = 0x1  # A flag of an entry, as is the next.
+_ENCRYPTED = 0x1  # This and the next are bits of an entry's flags.
 _UTF8_NAME = 0x800
 _OTHER_ARCHIVES = re.compile(r"\.(tar(\.(gz|bz2|xz|zst))?|tgz|7z|rar)$", re.IGNORECASE)
 
@@ -39,7 +39,7 @@ class OpenZip:
 
 @dataclass(frozen=True)
 class ZipEntry(InputFile):
-    """`place` is the zip."""
+    """A file inside a zip. `place` is the zip itself."""
 
     name: PurePath
     info: ZipInfo = field(compare=False)
@@ -66,7 +66,10 @@ class ZipEntry(InputFile):
 
 
 def is_zip(name: str, origin: object) -> bool:
-    """Other archives are refused here, because a tar of text files would pass for lines of text."""
+    """Whether the file is a zip.
+
+    Other archives are refused here, because a tar of text files would pass for lines of text.
+    """
     if _OTHER_ARCHIVES.search(name):
         raise UserError(f"{origin} is an archive, and only a .zip can be read. Unpack it first.")
     return name.lower().endswith(".zip")
@@ -111,7 +114,10 @@ def _reading_zip(place: Place) -> Iterator[None]:
 
 
 def _name_of(info: ZipInfo) -> PurePath:
-    """macOS and `zip` write UTF-8 names without the flag, and PowerShell writes backslashes."""
+    """An entry's name, decoded and with forward slashes.
+
+    macOS and `zip` write UTF-8 names without the flag, and PowerShell writes backslashes.
+    """
     name = info.filename
     if not info.flag_bits & _UTF8_NAME:
         with suppress(UnicodeError):

@@ -32,10 +32,14 @@ def _zstandard(file: Any, mode: str) -> Any:
 
 
 class _ZstdReader(io.RawIOBase):
-    """Arrow's reader refuses a large window, and zstandard's does not report truncation."""
+    """A stream of decompressed Zstandard data.
+
+    Arrow's reader refuses a large window, and zstandard's does not report truncation.
+    """
 
     def __init__(self, file: Any) -> None:
-        self._parts, self._ready = self._decompressed(file), io.BytesIO()
+        self._parts = self._decompressed(file)
+        self._ready = io.BytesIO()
 
     def readable(self) -> bool:
         return True
@@ -51,7 +55,8 @@ class _ZstdReader(io.RawIOBase):
     def _decompressed(file: Any) -> Iterator[bytes]:
         import zstandard
 
-        decompressor, frame = zstandard.ZstdDecompressor(max_window_size=_ZSTD_WINDOW_BYTES), None
+        decompressor = zstandard.ZstdDecompressor(max_window_size=_ZSTD_WINDOW_BYTES)
+        frame = None
         data = b""
         try:
             while data := data or file.read(_ZSTD_READ_BYTES):

@@ -23,7 +23,7 @@ def is_url(name: PathLike) -> bool:
 
 
 def shown(name: PathLike) -> str:
-    """For a message: a URL loses its login and its signature."""
+    """A path or URL to put in a message. A URL loses its login and its signature."""
     if not is_url(name):
         return _copied_from.get(Path(name), str(Path(name)))
     from fasttext_app.storage.places import Place
@@ -62,7 +62,7 @@ def local_archive(url: str) -> Path | None:
 
 
 def _from_hub(url: str) -> Path:
-    """It is downloaded only if the cache lacks its current version."""
+    """Get a file from the Hugging Face cache, downloading it if that copy is not current."""
     if not (parts := _HUB_FILE.fullmatch(url)):
         raise UserError(
             f"{url} does not name a file. Write hf://OWNER/REPO/FILE, or "

@@ -15,7 +15,9 @@ from typing import BinaryIO
 
 from fasttext_app.storage.permissions import EVERYONE, Readers, copy_permissions
 
-_LOCK, _NEW, _OLD = "lock", "new", "old"
+_LOCK = "lock"
+_NEW = "new"
+_OLD = "old"
 
 if sys.platform == "win32":
     import msvcrt
@@ -78,7 +80,10 @@ def target_of(draft: str) -> str | None:
 
 
 def _is_abandoned(folder: Path) -> bool:
-    """Raises `OSError` if it is locked. Until its writer has the lock, the lock file is empty."""
+    """Whether a draft's writer has died.
+
+    Raises `OSError` if it is locked. Until its writer has the lock, the lock file is empty.
+    """
     names = [path.name for path in folder.iterdir()]
     if _LOCK not in names:
         return bool(names)
@@ -96,7 +101,7 @@ def _remove(folder: Path, final: Path) -> None:
 
 
 def _publish(draft: Path, final: Path, readers: Readers) -> None:
-    """The content reaches the disk before the new name does, and that before the old one goes."""
+    """Flush the draft to disk, rename it, flush the new name, and then remove the old version."""
     _finish(draft, final if final.exists() else None, readers)
     _flush_folder(draft.parent)
     _flush_folder(final.parent)
@@ -135,7 +140,10 @@ def _access_of_others(path: Path) -> int:
 
 
 def _flush_folder(folder: Path) -> None:
-    """Windows cannot open a folder, and some file systems cannot flush one."""
+    """Flush a folder's entries to disk, where that is possible.
+
+    Windows cannot open a folder, and some file systems cannot flush one.
+    """
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -43,7 +43,10 @@ def check_writable(target: Path) -> None:
 
 
 def _refuse_url(target: Path) -> None:
-    """A `Path` makes `s3://a` the local folder `s3:`. The rest of a URL may hold credentials."""
+    """Refuse a URL where only a local path will do.
+
+    A `Path` makes `s3://a` the local folder `s3:`. The rest of a URL may hold credentials.
+    """
     if scheme := re.match(r"([a-z][\w+:]+):/", target.as_posix()):
         raise UserError(
             f"This output cannot be a URL ({scheme[1]}://…). Name a local path, and upload what "
@@ -77,6 +80,9 @@ def replacing(target: Path, clear: bool = True, readers: Readers = EVERYONE) -> 
 
 
 def is_stream(target: Path) -> bool:
-    """Devices and pipes are written in place: a rename would replace them with a file."""
+    """Whether the path is a device or a pipe.
+
+    Devices and pipes are written in place: a rename would replace them with a file.
+    """
     redirected = str(target) in ("/dev/stdout", "/dev/stderr") or target.parent == Path("/dev/fd")
     return redirected or (target.exists() and not target.is_file() and not target.is_dir())

@@ -34,7 +34,7 @@ class InputFile:
 
     @cached_property
     def path(self) -> PurePath:
-        """Its extension gives the format, and its folders the partitions."""
+        """The file's path. Its extension gives the format, and its folders the partitions."""
         if self.is_stdin:
             return PurePath(STDIN)
         return self.location if self.place.protocol else PurePath(self.origin)

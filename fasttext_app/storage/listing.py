@@ -93,7 +93,10 @@ def local_files(name: PathLike) -> list[Path]:
 
 
 def _is_data(name: str, is_folder: bool) -> bool:
-    """A folder such as `license` may be named for a label."""
+    """Whether a name in a folder may be data, rather than a known side file.
+
+    A folder such as `license` may be named for a label.
+    """
     return not _NOT_DATA.fullmatch(name) or (is_folder and name[0].isalpha())
 
 
@@ -171,7 +174,7 @@ def _current(
 
 
 def _unzipped(archive: InputFile, open_zip: OpenZip) -> list[InputFile]:
-    """A zip counts as if it had been extracted where it is."""
+    """List the files inside a zip, as if it had been extracted where it is."""
     files: list[InputFile] = []
     for entry in zip_entries(archive.place, archive.relative.parent, open_zip):
         folders = entry.name.parent.parts
@@ -188,13 +191,19 @@ def _unzipped(archive: InputFile, open_zip: OpenZip) -> list[InputFile]:
 
 
 def _without_state_files(files: list[InputFile]) -> list[InputFile]:
-    """Hugging Face's `save_to_disk` describes its Arrow files in a `state.json`."""
+    """The files, without those that only describe a saved data set.
+
+    Hugging Face's `save_to_disk` describes its Arrow files in a `state.json`.
+    """
     states = {f.relative.parent / "state.json" for f in files if f.relative.name.endswith(".arrow")}
     return [file for file in files if file.relative not in states] if states else files
 
 
 def _without_shared_folders(files: list[InputFile]) -> list[InputFile]:
-    """Zipping a folder puts its name before every entry. That name is no label."""
+    """The entries, without the leading folders that all of them share.
+
+    Zipping a folder puts its name before every entry. That name is no label.
+    """
     parents = [file.relative.parent for file in files] or [PurePath()]
     shared = PurePath(os.path.commonpath(parents)).parts
     depth = next((at for at, name in enumerate(shared) if "=" in name), len(shared))

@@ -120,6 +120,6 @@ def _files_of(inputs: Iterable[object]) -> Iterator[tuple[str, Path | int]]:
 
 
 def _identity(file: Path | int) -> tuple[int, int]:
-    """The same for every link to a file, every spelling of its name, and its descriptors."""
+    """A key that is the same for every link to a file, spelling of its name, and descriptor."""
     status = os.stat(file)  # noqa: PTH116
     return status.st_dev, status.st_ino

@@ -19,7 +19,10 @@ class Readers:
 
     @classmethod
     def of(cls, file: Path | int) -> "Readers":
-        """Of a file, a folder or a descriptor. A pipe's mode says nothing of what it carries."""
+        """The readers of a file, a folder or a descriptor.
+
+        A pipe's mode says nothing of what it carries.
+        """
         status = os.stat(file)  # noqa: PTH116
         is_stored = stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)
         if sys.platform == "win32" or not is_stored or status.st_mode & 0o044 == 0o044:
@@ -53,7 +56,10 @@ OWNER = Readers()
 
 
 def copy_permissions(old: Path, new: Path) -> None:
-    """The mode, the group and Linux's ACL, and the owner if this process may give files away."""
+    """Give one file another's permissions.
+
+    The mode, the group and Linux's ACL, and the owner if this process may give files away.
+    """
     if sys.platform == "win32":
         return
     status = old.stat()

@@ -37,7 +37,10 @@ class StoreError(UserError):
 
 @dataclass(frozen=True, repr=False)
 class Place:
-    """A URL may hold credentials, so only `str(place)` is fit to show."""
+    """A local path or a URL, of a file or a folder.
+
+    A URL may hold credentials, so only `str(place)` is fit to show.
+    """
 
     protocol: str  # Such as `s3://`. It is empty for a local path.
     path: str
@@ -64,14 +67,14 @@ class Place:
 
     @property
     def url(self) -> str:
-        """Or the absolute path, if it is local."""
+        """The full URL, or the absolute path of a local place."""
         if self.protocol:
             return self.protocol + self.path + self.archive
         return str(self.cwd) if self.path == "." else os.path.join(self.cwd, self.path)  # noqa: PTH118
 
     @property
     def is_http(self) -> bool:
-        """Then it is one file, as HTTP cannot list a folder."""
+        """Whether it is an HTTP URL. That is always one file, as HTTP cannot list a folder."""
         return self.protocol in _HTTP
 
     @property
@@ -88,7 +91,7 @@ class Place:
         return PurePath(os.path.normpath(self.url))
 
     def identity(self) -> PurePath:
-        """The same for all names of one file."""
+        """A key that is the same for all names of one file."""
         if self.protocol:
             return PurePath(self.archive, self.protocol, self.path)
         return Path(self.url).resolve()
@@ -148,7 +151,10 @@ class Place:
 
     @contextmanager
     def on_disk(self) -> Iterator[Path]:
-        """For random access. On a store, each seek would discard the driver's read-ahead."""
+        """The file on this disk. A remote one is copied first.
+
+        For random access. On a store, each seek would discard the driver's read-ahead.
+        """
         if not self.protocol:
             yield Path(self.url)
             return
@@ -160,7 +166,7 @@ class Place:
 
     @contextmanager
     def writing(self, readers: Readers = EVERYONE) -> Iterator[BinaryIO]:
-        """The file appears only if the block succeeds.
+        """Write the file. It appears only if the block succeeds.
 
         A store gets it whole, since closing an open upload would publish even half a file.
         """
@@ -232,7 +238,10 @@ class Place:
             yield fsspec.core.url_to_fs(self.url, **options)
 
     def _kind(self) -> str | None:
-        """From `info`, because fsspec's `exists` and `isdir` take a refusal for absence."""
+        """Whether the place is a file, a folder or absent.
+
+        From `info`, because fsspec's `exists` and `isdir` take a refusal for absence.
+        """
         if not self.protocol:
             with self.reporting_errors("read"), _if_present():
                 return "directory" if stat.S_ISDIR(Path(self.url).stat().st_mode) else "file"
@@ -243,12 +252,15 @@ class Place:
 
 
 def version_of(info: Mapping[str, Any]) -> int:
-    """For a file with no time of change, from the checksums that are known of it."""
+    """A number made from the known checksums of a file that has no modification time."""
     return zlib.crc32(repr([info.get(key) for key in _VERSION_KEYS]).encode())
 
 
 def _http_options() -> dict[str, Any]:
-    """By default aiohttp ignores the proxy variables, and ends any download after 300 seconds."""
+    """Options for the HTTP client.
+
+    By default aiohttp ignores the proxy variables, and ends any download after 300 seconds.
+    """
     aiohttp = require("aiohttp", "Reading over HTTP", extra="http")
     seconds = _HTTP_SILENCE_SECONDS
     timeout = aiohttp.ClientTimeout(total=None, sock_connect=seconds, sock_read=seconds)
@@ -256,7 +268,7 @@ def _http_options() -> dict[str, Any]:
 
 
 def _hidden_by(error: BaseException) -> BaseException | None:
-    """fsspec reports any HTTP failure as a missing file. This is the failure, unless it is 404."""
+    """The HTTP failure that fsspec reported as a missing file, unless it is a real 404."""
     cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
     is_http = type(cause).__module__.startswith("aiohttp") or isinstance(cause, TimeoutError)
     return cause if is_http and getattr(cause, "status", None) != 404 else None
@@ -264,7 +276,7 @@ def _hidden_by(error: BaseException) -> BaseException | None:
 
 @contextmanager
 def _if_present() -> Iterator[None]:
-    """Leave the block in silence if there is no such file."""
+    """Suppress the error for a file that does not exist."""
     try:
         yield
     except OSError as error:

@@ -17,13 +17,16 @@ Item = TypeVar("Item")
 
 
 class Spool(Generic[Item]):
-    """Its file has no name, so nothing else can open it and even a killed process leaves none.
+    """A list of items that is kept in a temporary file.
+
+    Its file has no name, so nothing else can open it and even a killed process leaves none.
 
     It is made in `folder`, or else where temporary files go. Threads may share it.
     """
 
     def __init__(self, folder: Path | None = None) -> None:
-        self._folder, self._lock = folder, threading.Lock()
+        self._folder = folder
+        self._lock = threading.Lock()
         self._items: list[tuple[int, ...]] = []  # Where each starts, and the sizes of its parts.
         self._end = 0
         with self._disk():
@@ -31,7 +34,7 @@ class Spool(Generic[Item]):
         weakref.finalize(self, self._file.close)
 
     def append(self, item: Item) -> int:
-        """Return its number."""
+        """Store an item, and return its index."""
         buffers: list[pickle.PickleBuffer] = []  # Arrays go to the file with no copy.
         parts = [memoryview(pickle.dumps(item, protocol=5, buffer_callback=buffers.append))]
         parts += [buffer.raw() for buffer in buffers]

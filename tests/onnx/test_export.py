@@ -209,7 +209,7 @@ def test_a_graph_over_the_formats_limit_is_refused(model, path, monkeypatch):
     model.export(path)
     written = path.read_bytes()
     for limit in (len(written) - 1, 1000):  # The whole graph is over it, or the weights alone.
-        monkeypatch.setattr("fasttext_app.export.onnx.graph.MOST_BYTES", limit)
+        monkeypatch.setattr("fasttext_app.export.onnx.graph.MAX_BYTES", limit)
         with pytest.raises(UserError, match=r"2 GB.*compress"):
             model.export(path)
     assert path.read_bytes() == written

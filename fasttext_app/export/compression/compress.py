@@ -35,7 +35,8 @@ from fasttext_app.native import arrow
 from fasttext_app.training.calibration.fit import calibrated
 
 MAX_LOSS = 5.0  # In points out of 100.
-_COMPARED = ("P@1", "micro F1", "Pearson")  # With validation data, none may fall by more.
+# With validation data, none of these metrics may fall by more than `MAX_LOSS`.
+_COMPARED_METRICS = ("P@1", "micro F1", "Pearson")
 _LARGEST_CELL = 1024  # Leaves 16-bit floats room for rows that are millions of times smaller.
 
 
@@ -87,8 +88,11 @@ def compress(
         after = evaluate(small, iter(batches), threads).evaluation
         log_warnings(before)
     if before and after and before.examples >= MIN_EXAMPLES:
-        old, new = before.headline(), after.headline()
-        loss = 100 * max(old[name] - new[name] for name in _COMPARED if name in old and name in new)
+        old = before.headline()
+        new = after.headline()
+        loss = 100 * max(
+            old[name] - new[name] for name in _COMPARED_METRICS if name in old and name in new
+        )
         evidence = "on the validation data"
     else:
         loss = 100 * estimator.loss(small)
@@ -167,11 +171,12 @@ def _renumbered(
 
 
 def _hiding_rare_words(model: Classifier) -> Classifier:
-    """A model that spells its rare words, as earlier releases' do, with those words hashed.
+    """Replace the rare words in an older model's vocabulary with their hashes.
 
     Only idf tells which they are. Two rows may then have one id, which `_renumbered` settles.
     """
-    old, tfidf = model.encoder, model.tfidf
+    old = model.encoder
+    tfidf = model.tfidf
     if old.settings.hide_rare_words or not old.settings.oov_buckets or not len(tfidf.idf):
         return model
     count = len(old.vocabulary)

@@ -16,11 +16,12 @@ from fasttext_app.ragged import Ragged, row_numbers, weights_of
 from fasttext_app.tasks.targets import Labels, Values
 
 CURVE_POINTS = 100  # A whole curve of precisions would take the room of hundreds of rows.
-RANKS = 32  # A label that the whole model ranks lower counts as wrong.
+RANKS = 32  # A label outside the uncompressed model's top 32 counts as wrong.
 # Real texts hinge on fewer words than made-up ones do. On validation sets, P@1 falls by up to
 # about this share of the fall in the best label's probability.
 LOSS_PER_CONFIDENCE = 0.5
-USUAL_CORRELATION = 0.5  # Of a regression's values with the true ones, which it does not store.
+# The assumed correlation of a regression's values with the true ones. Models do not store it.
+USUAL_CORRELATION = 0.5
 
 
 class Answers(NamedTuple):
@@ -74,7 +75,8 @@ class LabelDamage:
 
     def loss(self, small: Classifier) -> float:
         """The likely fall in P@1 or micro F1, as a fraction."""
-        whole, answers = self._answers(self._model), self._answers(small)
+        whole = self._answers(self._model)
+        answers = self._answers(small)
         doubt = whole.confidence.mean() - answers.confidence.mean()
         losses = [0, whole.merit.mean() - answers.merit.mean(), LOSS_PER_CONFIDENCE * doubt]
         if small.thresholds is not None:

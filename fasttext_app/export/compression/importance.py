@@ -14,10 +14,13 @@ from fasttext_app.model.tables import columns_by_table
 from fasttext_app.native import arrow
 from fasttext_app.tasks.losses import SOFTMAX
 
-MEMORY_FACTOR = 3  # Once loaded, the arrays take at most about so many times the size asked for.
-_BITS = (5, 8)  # Cells are loaded as 16 bits, so with fewer than 5 it is memory that runs out.
-_ROW_MEMORY, _WORD_MEMORY = 10, 56  # Bytes to find a row, and a word, beside their own content.
-_KEPT_IMPORTANCE = 0.99  # When no size is asked for.
+MEMORY_FACTOR = 3  # The loaded arrays may take about this many times the requested file size.
+# The fewest and most bits for a cell. Cells load as 16 bits, so fewer than 5 would break the limit
+# on memory.
+_BITS = (5, 8)
+_ROW_OVERHEAD_BYTES = 10  # The memory for looking up one row.
+_WORD_OVERHEAD_BYTES = 56  # The memory for looking up one word.
+_KEPT_IMPORTANCE = 0.99  # The share of the total importance to keep when no size is given.
 _RANK_CAUTION = 4  # A weak direction may be all that tells two labels apart.
 _ROWS_AT_ONCE = 2**14
 
@@ -26,7 +29,8 @@ class Importance:
     """A row's importance is how far dropping it would move texts' scores, squared."""
 
     def __init__(self, model: Classifier) -> None:
-        self.model, output = model, model.head.weight.astype(np.float64)
+        self.model = model
+        output = model.head.weight.astype(np.float64)
         if (
             model.layers()[1].activation == SOFTMAX
         ):  # Adding the same to every score changes no probability.
@@ -36,7 +40,8 @@ class Importance:
             part.T for part in columns_by_table(mixing.astype(np.float32), model.tables)
         ]
 
-        presence, parts = _presence(model), []
+        presence = _presence(model)
+        parts = []
         spread = np.zeros((len(mixing), len(mixing)))
         for rows, scores in self._row_scores(np.arange(len(presence))):
             scores *= np.sqrt(presence[rows, None])
@@ -45,7 +50,8 @@ class Importance:
         if not np.isfinite(spread).all():
             raise UserError("A weight of the model is not a number. Copy or train it again.")
         energies, directions = np.linalg.eigh(spread)
-        energies, self._directions = energies[::-1].clip(1e-30), directions[:, ::-1]
+        energies = energies[::-1].clip(1e-30)
+        self._directions = directions[:, ::-1]
         # The share of the importance that the first 1, 2, 3 and more directions hold.
         self.shares = np.cumsum(energies) / energies.sum()
 
@@ -95,7 +101,7 @@ def _presence(model: Classifier) -> NDArray[np.float32]:
 
 
 class Plan(NamedTuple):
-    rows: int  # The first so many of the order of importance.
+    rows: int  # How many rows to keep, the most important first.
     rank: int
     bits: int
 
@@ -108,15 +114,18 @@ def cautious_plan(importance: Importance) -> Plan:
 
 
 def best_plan(importance: Importance, disk: int, memory: int) -> Plan | None:
-    """The one that keeps the most importance in so many bytes. `None` if not one row fits."""
+    """The plan that keeps the most importance within the size. `None` if no row fits."""
     model = importance.model
     lengths = np.diff(arrow.to_bytes(model.encoder.vocabulary.words)[1])
     ids = model.tfidf.row_ids[importance.order].clip(max=len(lengths))
-    letters, words = np.cumsum(np.append(lengths + 1, 0)[ids]), np.cumsum(ids < len(lengths))
-    counts, held = np.arange(1, len(ids) + 1), np.cumsum(importance.scores)
-    index = letters + _WORD_MEMORY * words + _ROW_MEMORY * counts
+    letters = np.cumsum(np.append(lengths + 1, 0)[ids])
+    words = np.cumsum(ids < len(lengths))
+    counts = np.arange(1, len(ids) + 1)
+    held = np.cumsum(importance.scores)
+    index = letters + _WORD_OVERHEAD_BYTES * words + _ROW_OVERHEAD_BYTES * counts
 
-    best, most = None, -np.inf
+    best = None
+    most = -np.inf
     for rank in np.unique(np.linspace(1, _full_rank(importance), 32).round().astype(int)).tolist():
         output = 4 * rank * len(model.labels) * len(model.tables)
         in_memory = np.searchsorted(index + 2 * rank * counts, memory - output, "right")
@@ -128,7 +137,8 @@ def best_plan(importance: Importance, disk: int, memory: int) -> Plan | None:
                     held[rows - 1] * importance.shares[rank - 1] ** _RANK_CAUTION * (1 - rounding)
                 )
                 if kept > most:
-                    best, most = Plan(rows, rank, bits), kept
+                    best = Plan(rows, rank, bits)
+                    most = kept
     return best
 
 

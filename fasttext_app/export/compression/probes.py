@@ -29,10 +29,10 @@ TOPICAL_SHARES = (1.0, 0.85, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.15, 0.1, 0.05)
 
 class Probes(NamedTuple):
     texts: pa.LargeStringArray  # Normalised. Their words are in no meaningful order.
-    buckets: NDArray[np.int32]  # So these take the place of their word n-grams, unless -1.
+    buckets: NDArray[np.int32]  # These stand in for the texts' word n-grams. -1 is none.
 
     def encode(self, encoder: Encoder) -> Ragged:
-        """For the model's encoder, or one that differs from it only in its words."""
+        """The texts' ids, by the model's encoder or one that differs only in its vocabulary."""
         ids = encoder.encode_normalized(self.texts)
         places = np.flatnonzero(row_numbers(ids) % encoder.stride == NGRAMS)
         is_replaced = self.buckets >= 0
@@ -71,7 +71,8 @@ class _Urn:
 
 def probes_for(model: Classifier, are_topical: bool = True) -> Probes:
     """Texts that are about one label each, and no easier for the model than real ones."""
-    encoder, tfidf = model.encoder, model.tfidf
+    encoder = model.encoder
+    tfidf = model.tfidf
     is_word = tfidf.row_ids < len(encoder.vocabulary)
     is_word &= tfidf.row_ids != encoder.vocabulary.place(END_OF_TEXT)
     if not is_word.any():

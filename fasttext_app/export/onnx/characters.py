@@ -27,7 +27,8 @@ class Characters:
     """
 
     def __init__(self, graph: Graph, settings: Features) -> None:
-        self._graph, columns = graph, _properties(settings)
+        self._graph = graph
+        columns = _properties(settings)
         changes = np.any([np.diff(column) != 0 for column in columns.values()], axis=0)
         starts = np.append(0, np.flatnonzero(changes) + 1)
         runs = np.column_stack([column[starts] for column in columns.values()])
@@ -50,7 +51,8 @@ class Characters:
 
 def _properties(settings: Features) -> dict[str, NDArray[np.int64]]:
     """For each code point. `shift` is what cleaning adds to it, and `class` is the result's."""
-    points, rows = np.arange(_POINTS), np.zeros(_POINTS, np.uint16)
+    points = np.arange(_POINTS)
+    rows = np.zeros(_POINTS, np.uint16)
     with np.load(TABLES) as tables:
         rows[tables["points"]] = tables["rows"]
         frozen = tables["properties"].reshape(-1, layout.PROPERTY_COUNT).astype(np.int64).T

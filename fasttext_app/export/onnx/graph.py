@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 
 from fasttext_app.errors import UserError
 
-MOST_BYTES = 2**31 - 1  # Protocol Buffers' limit for a message.
+MAX_BYTES = 2**31 - 1  # Protocol Buffers' limit for a message.
 _OPSETS = {"": 18, "ai.onnx.ml": 2}
 _IR_VERSION = 8  # The lowest that has those operators.
 _END = 2**62
@@ -27,15 +27,23 @@ class Value:
     """A tensor of a graph. `&` and `^` are bitwise, and `/` rounds integers towards zero."""
 
     def __init__(self, graph: "Graph", name: str) -> None:
-        self.graph, self.name = graph, name
+        self.graph = graph
+        self.name = name
 
-    __add__, __sub__, __mul__ = _operator("Add"), _operator("Sub"), _operator("Mul")
-    __truediv__, __mod__, __matmul__ = _operator("Div"), _operator("Mod"), _operator("MatMul")
-    __and__, __xor__ = _operator("BitwiseAnd"), _operator("BitwiseXor")
-    __lt__, __gt__, equals = _operator("Less"), _operator("Greater"), _operator("Equal")
+    __add__ = _operator("Add")
+    __sub__ = _operator("Sub")
+    __mul__ = _operator("Mul")
+    __truediv__ = _operator("Div")
+    __mod__ = _operator("Mod")
+    __matmul__ = _operator("MatMul")
+    __and__ = _operator("BitwiseAnd")
+    __xor__ = _operator("BitwiseXor")
+    __lt__ = _operator("Less")
+    __gt__ = _operator("Greater")
+    equals = _operator("Equal")
 
     def __getitem__(self, index: Any) -> "Value":
-        """Along the first axis."""
+        """Index or slice along the first axis."""
         if not isinstance(index, slice):
             return self.op("Gather", index)
         bounds = index.start or 0, _END if index.stop is None else index.stop
@@ -88,14 +96,18 @@ Body = Callable[..., Sequence[Value]]
 
 
 class Graph:
-    """Operators are added to the innermost loop or branch that is being built."""
+    """Builds an ONNX graph.
+
+    Operators are added to the innermost loop or branch that is being built.
+    """
 
     def __init__(self) -> None:
         opsets = [helper.make_opsetid(*each) for each in _OPSETS.items()]
         self.model = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=opsets)
         self.model.producer_name = self.model.graph.name = "fasttext-app"
         self._scopes: list[tuple[onnx.GraphProto, dict[Any, Value]]] = [(self.model.graph, {})]
-        self._numbers, self._weight_bytes = count(), 0
+        self._numbers = count()
+        self._weight_bytes = 0
 
     def input(self, name: str, dtype: Any, shape: Sequence[int | str]) -> Value:
         self.model.graph.input.append(helper.make_tensor_value_info(name, _type_of(dtype), shape))
@@ -110,7 +122,7 @@ class Graph:
             content = self.model.SerializeToString()
         except EncodeError as error:  # Some versions refuse, and others write what none can read.
             raise _too_large() from error
-        if len(content) > MOST_BYTES:
+        if len(content) > MAX_BYTES:
             raise _too_large()
         return content
 
@@ -134,18 +146,20 @@ class Graph:
         proto, known = self._scopes[-1]
         if (key := (array.dtype, array.shape, array.tobytes())) not in known:
             known[key] = value = self._new()
-            kind, cells = _type_of(array.dtype), array.ravel()
+            kind = _type_of(array.dtype)
+            cells = array.ravel()
             proto.initializer.append(helper.make_tensor(value.name, kind, array.shape, cells))
         return known[key]
 
     def weights(self, array: np.ndarray) -> Value:
         """A large array. It belongs to the outermost graph, where a runtime holds it only once."""
         self._weight_bytes += array.nbytes
-        if self._weight_bytes > MOST_BYTES:
+        if self._weight_bytes > MAX_BYTES:
             raise _too_large()
         value = self._new()
         tensor = self.model.graph.initializer.add(name=value.name, dims=array.shape)
-        tensor.data_type, tensor.raw_data = _type_of(array.dtype), array.tobytes()
+        tensor.data_type = _type_of(array.dtype)
+        tensor.raw_data = array.tobytes()
         return value
 
     def concat(self, *parts: Any, axis: int = 0) -> Value:
@@ -159,7 +173,8 @@ class Graph:
 
     def changed_if(self, condition: Value, body: Body, *values: Value) -> list[Value]:
         """`body(*values)` if the condition holds, or else `values`."""
-        then, otherwise = self._subgraph(lambda: body(*values)), self._subgraph(lambda: values)
+        then = self._subgraph(lambda: body(*values))
+        otherwise = self._subgraph(lambda: values)
         return self.ops("If", len(values), condition, then_branch=then, else_branch=otherwise)
 
     def repeat(self, condition: Value, body: Body, *state: Any) -> list[Value]:
@@ -184,12 +199,14 @@ class Graph:
         proto = self._subgraph(body, *[kind] * (len(state) + len(rows)))
         for output in proto.output:
             output.type.CopyFrom(kind)
-        outputs, inputs = len(proto.output), (*state, *rows)
+        outputs = len(proto.output)
+        inputs = (*state, *rows)
         stacked = self.ops("Scan", outputs, *inputs, body=proto, num_scan_inputs=len(rows))
         return stacked[len(state) :]
 
     def _subgraph(self, body: Body, *kinds: onnx.TypeProto) -> onnx.GraphProto:
-        proto, inputs = onnx.GraphProto(name="body"), [self._new() for _ in kinds]
+        proto = onnx.GraphProto(name="body")
+        inputs = [self._new() for _ in kinds]
         for value, kind in zip(inputs, kinds, strict=True):
             proto.input.add(name=value.name, type=kind)
         self._scopes.append((proto, {}))

@@ -16,18 +16,22 @@ _KEY_MULTIPLIER = 0x5851F42D_01000193  # Its low half is FNV's prime.
 _NGRAM_MULTIPLIER = 116049371
 _LOW_HALF = 2**32 - 1
 _CHARACTER_BYTES = 4
-_MOST_OVER_MEAN = 4  # How many times the mean token's bytes are hashed in one round.
-_OPENS, _CLOSES = 256, 257  # The `<` and `>` around a word, unlike any that it holds.
+_ROUND_TO_MEAN_RATIO = 4  # One round hashes at most this many times the mean token's bytes.
+# The `<` and `>` around a word, unlike any that it holds.
+_OPENS = 256
+_CLOSES = 257
 
 
 def text_ids(tokenizer: Tokenizer, encoder: Encoder, text: Value) -> list[Value | None]:
     """The ids of the words, word n-grams and character n-grams. `None` is a kind that is off."""
-    settings, tokens = encoder.settings, tokenizer.tokenize(text)
+    settings = encoder.settings
+    tokens = tokenizer.tokenize(text)
     keys = _keys(tokens)
     if settings.tokenizer == "fasttext":
         (end_key,) = keys_of(arrow.strings([END_OF_TEXT]))
         end = keys.equals(end_key).nonzero()[:1]
-        keys, size = keys[: end + 1], tokens.starts[end]
+        keys = keys[: end + 1]
+        size = tokens.starts[end]
         tokens = tokens._replace(data=tokens.data[:size], pairs=tokens.pairs[:size])
     return [
         _words(encoder, keys),
@@ -37,7 +41,10 @@ def text_ids(tokenizer: Tokenizer, encoder: Encoder, text: Value) -> list[Value 
 
 
 def _sign_extended(data: Value) -> Value:
-    """fastText hashes signed bytes, as 32 bits."""
+    """Extend the sign of each byte.
+
+    fastText hashes signed bytes, as 32 bits.
+    """
     return data + (data & 0x80) * (0xFFFFFF00 // 0x80)
 
 
@@ -54,17 +61,15 @@ def _prefix_keys(signed: Value, starts: Value, keys: Value, width: Value) -> Val
 
 def _keys(tokens: Tokens) -> Value:
     """Hash in rounds, each for the unfinished tokens, so that a long one does not slow the rest."""
-    graph, signed, sizes = (
-        tokens.data.graph,
-        _sign_extended(tokens.data),
-        tokens.stops - tokens.starts,
-    )
+    graph = tokens.data.graph
+    signed = _sign_extended(tokens.data)
+    sizes = tokens.stops - tokens.starts
 
     def hash_more(keys: Value, done: Value) -> list[Value]:
         active = (sizes > done).nonzero()
         left = sizes[active] - done
         longest = left.max()
-        width = longest.op("Min", left.sum() * _MOST_OVER_MEAN / left.size())
+        width = longest.op("Min", left.sum() * _ROUND_TO_MEAN_RATIO / left.size())
         prefixes = _prefix_keys(signed, tokens.starts[active] + done, keys[active], width)
         reached = prefixes.op("GatherElements", (left.op("Min", width) - 1).reshape(1, -1))
         keys = keys.op("ScatterElements", active, reached.reshape(-1))
@@ -74,7 +79,8 @@ def _keys(tokens: Tokens) -> Value:
 
 
 def _words(encoder: Encoder, keys: Value) -> Value:
-    count, buckets = len(encoder.vocabulary), encoder.settings.oov_buckets
+    count = len(encoder.vocabulary)
+    buckets = encoder.settings.oov_buckets
     ids = keys.mapped(keys_of(encoder.vocabulary.words), np.arange(count))
     if not buckets:
         return ids.compress(ids > -1)
@@ -92,12 +98,14 @@ def _word_ngrams(encoder: Encoder, keys: Value) -> Value:
 
 def _char_ngrams(encoder: Encoder, tokens: Tokens) -> Value:
     """As `features/char_ngrams.py`: hash from every character, and keep what ends in its word."""
-    graph, (shortest, longest) = tokens.data.graph, encoder.settings.char_ngrams or (0, 0)
+    graph = tokens.data.graph
+    (shortest, longest) = encoder.settings.char_ngrams or (0, 0)
     cells = tokens.data.column() * [0, 0, 1] + [_CLOSES, _OPENS, 0]
     marked = cells.compress(graph.constant(WORD_EDGES)[tokens.pairs].reshape(-1))
     marked = graph.concat(marked, [_OPENS] * (longest + 1))  # Empty words, to read ahead into.
     edges = graph.constant(np.append(STARTS_CHARACTER, [True, True]))[marked].nonzero()
-    firsts, starts = marked[edges], edges[:-longest]
+    firsts = marked[edges]
+    starts = edges[:-longest]
     words = firsts.equals(_OPENS).cast(np.int64).cumsum()
 
     lengths = np.arange(shortest, longest + 1)[:, None]

@@ -10,17 +10,26 @@ from fasttext_app.export.onnx.characters import Characters
 from fasttext_app.export.onnx.graph import Graph, Value
 from fasttext_app.native.characters import POINT_BITS, TABLES
 
-_MOST_MARKS = 3  # That one character in NFKC form holds.
+_MAX_MARKS = 3  # The most combining marks that one NFKC character decomposes into.
 _COMBINING_CLASSES = 256
 # Hangul is composed by arithmetic: a leading consonant, a vowel and perhaps a trailing consonant.
-_SYLLABLE, _LEADING, _VOWEL, _TRAILING = 0xAC00, 0x1100, 0x1161, 0x11A7
-_LEADINGS, _VOWELS, _TRAILINGS = 19, 21, 28
+_SYLLABLE = 0xAC00
+_LEADING = 0x1100
+_VOWEL = 0x1161
+_TRAILING = 0x11A7
+_LEADINGS = 19
+_VOWELS = 21
+_TRAILINGS = 28
 _SYLLABLES = _LEADINGS * _VOWELS * _TRAILINGS
 
 
 def strip_invisible(characters: Characters, points: Value, nfkc: bool) -> Value:
-    """The text must start with a space."""
-    graph, kinds = points.graph, characters.kinds(points)
+    """Remove invisible characters.
+
+    The text must start with a space.
+    """
+    graph = points.graph
+    kinds = characters.kinds(points)
     invisible = characters.get("invisible", kinds)
 
     def strip(points: Value) -> list[Value]:
@@ -44,11 +53,13 @@ def strip_invisible(characters: Characters, points: Value, nfkc: bool) -> Value:
 
 def _recomposed(characters: Characters, points: Value, attaches: Value, rejoined: Value) -> Value:
     """Normalise each segment that has a `rejoined` character. A segment is a letter and marks."""
-    graph, pairs = points.graph, _Pairs(points.graph)
+    graph = points.graph
+    pairs = _Pairs(points.graph)
     segments = (attaches ^ 1).cumsum() - 1
     marks = graph.full(points.op("Shape"), 0)
     marks = marks.op("ScatterElements", segments, rejoined, reduction="add")
-    chosen, others = marks[segments] > 0, marks[segments].equals(0)
+    chosen = marks[segments] > 0
+    others = marks[segments].equals(0)
 
     cells = pairs.decomposed(points.compress(chosen))
     used = (cells > -1).reshape(-1)
@@ -67,7 +78,8 @@ def _composed(pairs: "_Pairs", parts: Value, classes: Value) -> tuple[Value, Val
 
     def step(starter: Value, blocking: Value, point: Value, combining: Value) -> list[Value]:
         composite = pairs.composite(starter, point) * (blocking < combining).cast(np.int64)
-        joins, starts = composite > 0, combining.equals(0)
+        joins = composite > 0
+        starts = combining.equals(0)
         starter = joins.where(composite, starts.where(point, starter))
         return [starter, joins.where(blocking, starts.where(-1, combining)), starter, composite]
 
@@ -88,17 +100,20 @@ class _Pairs:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         firsts, seconds, composites = _composing_pairs()
-        self._firsts, self._seconds = graph.constant(firsts), graph.constant(seconds)
+        self._firsts = graph.constant(firsts)
+        self._seconds = graph.constant(seconds)
         self._composites = graph.constant(np.diff(composites, prepend=0)).cumsum()
-        self._count, self._beyond = len(composites), int(composites[-1]) + 1
+        self._count = len(composites)
+        self._beyond = int(composites[-1]) + 1
 
     def decomposed(self, points: Value) -> Value:
         """A row for each code point: its letter, and then its marks or -1."""
-        graph, marks = self._graph, list[Value]()
+        graph = self._graph
+        marks = list[Value]()
         numbers = graph.range(graph.constant(self._count))
         pair_of = graph.full([self._beyond + 1], -1)
         pair_of = pair_of.op("ScatterElements", self._composites, numbers)
-        for _ in range(_MOST_MARKS):
+        for _ in range(_MAX_MARKS):
             pair = pair_of[points.op("Min", self._beyond)]
             points = (pair < 0).where(points, self._firsts[pair])
             marks.insert(0, (pair < 0).where(-1, self._seconds[pair]).column())
@@ -108,9 +123,11 @@ class _Pairs:
         """The character that two compose, or 0."""
         is_pair = self._firsts.equals(first).op("And", self._seconds.equals(second))
         listed = (is_pair.cast(np.int64) * self._composites).sum()
-        leading, vowel = first - _LEADING, second - _VOWEL
+        leading = first - _LEADING
+        vowel = second - _VOWEL
         opens = _within(leading, 0, _LEADINGS).op("And", _within(vowel, 0, _VOWELS))
-        syllable, trailing = first - _SYLLABLE, second - _TRAILING
+        syllable = first - _SYLLABLE
+        trailing = second - _TRAILING
         is_open = _within(syllable, 0, _SYLLABLES).op("And", (syllable % _TRAILINGS).equals(0))
         closes = is_open.op("And", _within(trailing, 1, _TRAILINGS))
         opened = (leading * _VOWELS + vowel) * _TRAILINGS + _SYLLABLE

@@ -14,7 +14,8 @@ from fasttext_app.model import packing
 from fasttext_app.model.classifier import Classifier, ProductCodes
 from fasttext_app.model.familiarity import Evidence
 
-_IDS_A_ROW = 3  # With fewer, an array of every id's row is smaller than a hash table.
+# With fewer ids for each row, an array of every id's row is smaller than a hash table.
+_HASH_TABLE_IDS_PER_ROW = 3
 _TINY = np.finfo(np.float32).tiny
 _CERTAIN = 1e30  # The ratio of a word of the vocabulary.
 
@@ -24,7 +25,7 @@ class _Lookup(NamedTuple):
 
     ids: Value
     counts: Value
-    rows: Value  # Or -1.
+    rows: Value  # Each id's table row, or -1.
     has_row: Value
     idf: Value | None  # Any number, for an id with no row.
     sizes: list[Value]  # Of each bag.
@@ -39,7 +40,8 @@ def pooled(
     `ids` has each of the example's runs. If the model abstains, this also gives whether it knows
     the text: a vector of one truth value.
     """
-    tfidf, sums = model.tfidf, []
+    tfidf = model.tfidf
+    sums = []
     fields = model.familiarity.fields if model.familiarity else []
     ratios = [[graph.constant(np.zeros(0, np.float32))] for _ in fields]
     for number, table in enumerate(tables):
@@ -52,7 +54,8 @@ def pooled(
         found = _looked_up(tfidf, span, [graph.concat(*own.values()) for own in runs])
         rows, weights = _weighted_rows(tfidf, bags, found)
         # Some runtimes leave a product of empty matrices undefined, so there is always a row.
-        rows, weights = graph.concat(rows, [0]), graph.concat(weights, [0.0])
+        rows = graph.concat(rows, [0])
+        weights = graph.concat(weights, [0.0])
         sums.append(weights.reshape(1, -1) @ _cells(model, table, rows))
         for evidence, own_ratios in zip(fields, ratios, strict=True):
             own_ratios += _ratios(evidence, found, runs)
@@ -64,7 +67,10 @@ def pooled(
 
 
 def _looked_up(tfidf: TfidfTransform, span: slice, bags: list[Value]) -> _Lookup:
-    """`span` is the table's rows."""
+    """Find the distinct ids of a table's bags, and their rows.
+
+    `span` is the table's rows.
+    """
     graph = bags[0].graph
     distinct, _, places, counts = zip(
         *(graph.ops("Unique", 4, bag, sorted=0) for bag in bags), strict=True
@@ -78,7 +84,8 @@ def _looked_up(tfidf: TfidfTransform, span: slice, bags: list[Value]) -> _Lookup
 
 def _weighted_rows(tfidf: TfidfTransform, bags: list[Bag], found: _Lookup) -> tuple[Value, Value]:
     """The rows of the ids that have one, and their weights."""
-    graph, has_row = found.ids.graph, found.has_row
+    graph = found.ids.graph
+    has_row = found.has_row
     weights = found.counts.cast(np.float32)
     if found.idf:
         weights = (weights.op("Log") + 1.0) * has_row.where(found.idf, float(tfidf.rare_idf))
@@ -99,14 +106,16 @@ def _combined(weights: Value, bag: Bag) -> Value:
 def _ratios(field: Evidence, found: _Lookup, bags: list[dict[int, Value]]) -> list[Value]:
     """Those of `model/familiarity.py`, for one field and table. Each bag maps runs to their ids."""
     graph = found.ids.graph
-    ids, marks = found.ids, field.punctuation
+    ids = found.ids
+    marks = field.punctuation
     ratios = (ids < field.first_bucket).where(field.word_scale, field.ngram_scale)
     if found.idf:
         ratios = ratios / found.idf.op("Exp")
     ratios = (ids < field.word_count).where(_CERTAIN, ratios)
     ratios = found.has_row.op("And", ids.mapped(marks, np.zeros_like(marks)) < 0).where(ratios, 0.0)
     parts = graph.ops("Split", len(bags), ratios, graph.concat(*found.sizes))
-    words, ngrams = field.first_run + WORDS, field.first_run + NGRAMS
+    words = field.first_run + WORDS
+    ngrams = field.first_run + NGRAMS
     chosen = []
     for bag, own, places in zip(bags, parts, found.places, strict=True):
         if not field.first_run <= min(bag) < field.first_run + KINDS:
@@ -132,7 +141,7 @@ def _rows_of(ids: Value, row_ids: NDArray[np.int32], id_count: int) -> Value:
     rows = np.arange(len(row_ids), dtype=np.int32)
     if np.array_equal(row_ids, rows):
         return (ids < len(rows)).where(ids, -1)
-    if id_count > _IDS_A_ROW * len(rows):
+    if id_count > _HASH_TABLE_IDS_PER_ROW * len(rows):
         return ids.mapped(row_ids, rows)
     entries = np.full(id_count, -1, np.int32)
     entries[row_ids] = rows
@@ -141,7 +150,8 @@ def _rows_of(ids: Value, row_ids: NDArray[np.int32], id_count: int) -> Value:
 
 def _gathered(values: NDArray[np.float32], rows: Value) -> Value:
     """`values[rows]`. If few are distinct, each takes a byte of the file."""
-    graph, (levels, codes) = rows.graph, np.unique(values, return_inverse=True)
+    graph = rows.graph
+    (levels, codes) = np.unique(values, return_inverse=True)
     if len(levels) > 256:
         return graph.weights(values)[rows]
     return graph.weights(levels)[graph.weights(codes.astype(np.uint8))[rows].cast(np.int32)]
@@ -163,7 +173,8 @@ def _cells(model: Classifier, table: np.ndarray, rows: Value) -> Value:
 
 def _centroids(stored: ProductCodes, rows: Value) -> Value:
     """The rows of a table from fastText's `.ftz`."""
-    graph, (count, step) = rows.graph, stored.centroids[0].shape
+    graph = rows.graph
+    (count, step) = stored.centroids[0].shape
     slices = [np.pad(each, ((0, 0), (0, step - each.shape[1]))) for each in stored.centroids]
     codes = graph.weights(stored.codes[stored.order])[rows].cast(np.int64)
     cells = graph.weights(np.concatenate(slices))[codes + count * np.arange(len(slices))]

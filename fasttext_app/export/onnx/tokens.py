@@ -61,10 +61,14 @@ class Tokens(NamedTuple):
 
 
 class Tokenizer:
-    """Make it outside any loop, since it adds the table of characters to the graph."""
+    """Adds the steps from a text to its tokens to a graph.
+
+    Make it outside any loop, since it adds the table of characters to the graph.
+    """
 
     def __init__(self, graph: Graph, settings: Features) -> None:
-        self._graph, self._settings = graph, settings
+        self._graph = graph
+        self._settings = settings
         self._classic = settings.tokenizer == "fasttext"
         cleans = settings.normalize or settings.lowercase or settings.strip_invisible
         self._characters = Characters(graph, settings) if cleans or not self._classic else None
@@ -99,7 +103,8 @@ class Tokenizer:
 
 def _without_labels(data: Value, classes: Value) -> Value:
     """The classes, with spaces from each `__label__` that follows a space up to the next space."""
-    graph, prefix = data.graph, np.array(list(LABEL_PREFIX.encode()))
+    graph = data.graph
+    prefix = np.array(list(LABEL_PREFIX.encode()))
 
     def blank(classes: Value) -> list[Value]:
         is_space = classes.equals(SPACE)

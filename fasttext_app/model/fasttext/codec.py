@@ -27,7 +27,10 @@ LOSS_NAMES = {1: "hs", 2: "ns", 3: "softmax", 4: "ova"}
 LOSS_NUMBERS = {name: number for number, name in LOSS_NAMES.items()}
 SUPERVISED = 3  # cbow is 1, and skipgram is 2.
 
-_START, _HEADER, _SIZES, _SHAPE = "<4si", "<12id", "<3i2q", "<2q"
+_START = "<4si"
+_HEADER = "<12id"
+_SIZES = "<3i2q"
+_SHAPE = "<2q"
 _ENTRY_END = np.dtype([("zero", "u1"), ("count", "<i8"), ("is_label", "u1")])
 _ENTRY_END_BYTES = _ENTRY_END.itemsize
 CENTROIDS = 256
@@ -86,7 +89,8 @@ def dense(matrix: Matrix) -> NDArray[np.float32]:
     if not isinstance(matrix, Quantized):
         return matrix
     check_memory(4 * math.prod(matrix.shape), "The quantised table", "Use a smaller model.")
-    result, step = np.empty(matrix.shape, np.float32), 2**14  # Rows that stay in the cache.
+    result = np.empty(matrix.shape, np.float32)
+    step = 2**14  # This many rows stay in the cache.
     for start in range(0, len(result), step):
         slices = zip(matrix.centroids, matrix.codes[start : start + step].T, strict=True)
         parts = [centroids.take(codes, axis=0) for centroids, codes in slices]
@@ -98,7 +102,10 @@ def dense(matrix: Matrix) -> NDArray[np.float32]:
 
 
 def parse(content: mmap.mmap | bytes) -> ModelFile:
-    """The matrices share `content`'s memory. Raises `ValueError` unless all the parts agree."""
+    """Parse a `.bin` or `.ftz` file.
+
+    The matrices share `content`'s memory. Raises `ValueError` unless all the parts agree.
+    """
     cursor = _Cursor(content)
     _, version = cursor.numbers(_START)
     _require(version in (11, VERSION), f"its format version is {version}, not 11 or 12")
@@ -167,7 +174,8 @@ def _quantizer_bytes(centroids: list[NDArray[np.float32]]) -> bytes:
 
 
 def _parts(model: ModelFile) -> Iterator[bytes | memoryview]:
-    counts, kept = (len(model.words.names), len(model.labels.names)), model.kept_buckets
+    counts = (len(model.words.names), len(model.labels.names))
+    kept = model.kept_buckets
     sizes = sum(counts), *counts, model.tokens, -1 if kept is None else len(kept)
     yield struct.pack(_START, FASTTEXT_MAGIC, VERSION)
     yield struct.pack(_HEADER, *model.header) + struct.pack(_SIZES, *sizes)
@@ -189,10 +197,12 @@ def _require(condition: Any, fault: str) -> None:
 
 class _Cursor:
     def __init__(self, content: mmap.mmap | bytes) -> None:
-        self.data, self.at = np.frombuffer(content, np.uint8), 0
+        self.data = np.frombuffer(content, np.uint8)
+        self.at = 0
 
     def array(self, dtype: str, *shape: int) -> np.ndarray:
-        start, self.at = self.at, self.at + math.prod(shape) * np.dtype(dtype).itemsize
+        start = self.at
+        self.at = self.at + math.prod(shape) * np.dtype(dtype).itemsize
         _require(start <= self.at <= len(self.data), "it is cut short")
         return self.data[start : self.at].view(dtype).reshape(shape)
 
@@ -203,7 +213,8 @@ class _Cursor:
 def _read_entries(cursor: _Cursor, count: int, are_labels: bool) -> Entries:
     data = cursor.data[cursor.at :]
     _require(count * _ENTRY_END_BYTES <= len(data), "it is cut short")
-    starts, counts = np.zeros(count + 1, np.int64), np.empty(count, np.int64)
+    starts = np.zeros(count + 1, np.int64)
+    counts = np.empty(count, np.int64)
     _require(_scan_entries(data, starts, counts) == count, "it is cut short")
     _require((data[starts[1:] - 1] == are_labels).all(), "its words and labels are mixed")
     _require((counts >= 0).all(), "a count is negative")
@@ -245,12 +256,14 @@ def _read_kept_buckets(cursor: _Cursor, count: int, bucket_count: int) -> NDArra
 
 
 def _read_matrix(cursor: _Cursor, shape: tuple[int, int], quantized: bool) -> Matrix:
-    start, scaled = cursor.at, quantized and cursor.numbers("?")[0]
+    start = cursor.at
+    scaled = quantized and cursor.numbers("?")[0]
     _require(cursor.numbers(_SHAPE) == shape, "a matrix does not fit its dictionary and settings")
     if not quantized:
         return cursor.array("<f4", *shape)
     codes = cursor.array("u1", *cursor.numbers("<i"))
-    centroids, lengths = _read_centroids(cursor, shape[1]), None
+    centroids = _read_centroids(cursor, shape[1])
+    lengths = None
     _require(len(codes) == shape[0] * len(centroids), "a matrix has the wrong number of codes")
     if scaled:
         length_codes = cursor.array("u1", shape[0])

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from fasttext_app.native import arrow
 from fasttext_app.native.jit import In, Out, inline, kernel
 
-_ONE = 60  # The index of 10⁰ among the powers, which span every 32-bit float.
-_POWERS = np.array([float(f"1e{power}") for power in range(-_ONE, _ONE)])
+_UNIT_POWER = 60  # The index of 10⁰ among the powers, which span every 32-bit float.
+_POWERS = np.array([float(f"1e{power}") for power in range(-_UNIT_POWER, _UNIT_POWER)])
 _NAN, _INFINITY = (np.frombuffer(name, np.uint8) for name in (b"nan", b"inf"))
 _EXTRA_BYTES = 7  # The most other bytes that a number takes: `-0.000` and a space.
 
@@ -37,21 +37,23 @@ def _put_digits(text: Out[np.uint8], at: int, number: int, count: int, whole: in
 def _put_magnitude(text: Out[np.uint8], at: int, size: float, digits: int) -> int:
     """Write a number that is finite and above zero. Return the end."""
     power = 0
-    while size >= _POWERS[_ONE + power + 1]:
+    while size >= _POWERS[_UNIT_POWER + power + 1]:
         power += 1
-    while size < _POWERS[_ONE + power]:
+    while size < _POWERS[_UNIT_POWER + power]:
         power -= 1
     shift = digits - 1 - power
-    scale = _POWERS[_ONE + abs(shift)]
+    scale = _POWERS[_UNIT_POWER + abs(shift)]
     number = int(np.rint(size * scale if shift >= 0 else size / scale))
-    if number == _POWERS[_ONE + digits]:
-        number, power = number // 10, power + 1
+    if number == _POWERS[_UNIT_POWER + digits]:
+        number = number // 10
+        power = power + 1
 
     plain = -4 <= power < digits
     whole = max(power, 0) + 1 if plain else 1
     count = digits - min(power, 0) if plain else digits
     while count > whole and number % 10 == 0:
-        number, count = number // 10, count - 1
+        number = number // 10
+        count = count - 1
     at = _put_digits(text, at, number, count, whole)
     if plain:
         return at
@@ -63,7 +65,8 @@ def _put_magnitude(text: Out[np.uint8], at: int, size: float, digits: int) -> in
 def _print(
     values: In[np.float32], width: int, digits: int, text: Out[np.uint8], offsets: Out[np.int64]
 ) -> None:
-    at, bits = 0, values.view(np.int32)
+    at = 0
+    bits = values.view(np.int32)
     for row in range(len(offsets) - 1):
         for i in range(row * width, (row + 1) * width):
             size = abs(np.float64(values[i]))

@@ -36,7 +36,10 @@ def write_vec(
     threads: int,
     readers: Readers,
 ) -> None:
-    """`vectors` returns the vectors of a slice of `names`."""
+    """Write a `.vec` file.
+
+    `vectors` returns the vectors of a slice of `names`.
+    """
     WORD_VECTORS.check(path)
     step = max(1, _FLOATS_PER_BATCH // width)
     spans = (slice(start, start + step) for start in range(0, len(names), step))
@@ -46,7 +49,8 @@ def write_vec(
 
 
 def write_word_vectors(model: Classifier, path: Path, threads: int) -> None:
-    words, width = model.encoder.vocabulary.words, model.width
+    words = model.encoder.vocabulary.words
+    width = model.width
     write_vec(
         path, words, width, lambda span: word_vectors(model, words[span]), threads, model.readers
     )
@@ -56,7 +60,8 @@ def read_vec(
     path: Path, width: int | None = None
 ) -> tuple[pa.LargeStringArray, NDArray[np.float32]]:
     words: list[bytes] = []
-    cells, line = bytearray(), 1
+    cells = bytearray()
+    line = 1
     try:
         with path.open("rb") as stream, np.errstate(over="ignore"):
             count, found_width = map(int, stream.readline().decode("utf-8-sig").split())
