@@ -167,4 +167,4 @@ def _encode(
     _, names = split_prefix(labels.names)
     stats = DatasetStats.of_all(batches, len(names))
     segments = [Segment.in_memory(batch) for batch in batches]
-    return EncodedDataset(encoder, names, segments, False, has_row, stats, 0)
+    return EncodedDataset(encoder, names, tuple(segments), False, has_row, stats, 0)

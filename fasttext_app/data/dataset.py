@@ -66,7 +66,7 @@ class EncodedDataset:
 
     encoder: Encoder
     label_names: list[str]
-    segments: list[Segment]
+    segments: tuple[Segment, ...]
     on_disk: bool
     frequencies: NDArray[np.int64]  # For each id, the number of texts that have it.
     stats: DatasetStats
@@ -96,7 +96,7 @@ class EncodedDataset:
         batches = list(self.batches())
         stats = replace(self.stats, ids=sum(batch.size() for batch in batches))
         return replace(
-            self, segments=[*map(Segment.in_memory, batches)], on_disk=False, stats=stats
+            self, segments=tuple(map(Segment.in_memory, batches)), on_disk=False, stats=stats
         )
 
     def map(self, change: Callable[[EncodedBatch], EncodedBatch]) -> "EncodedDataset":
@@ -108,7 +108,7 @@ class EncodedDataset:
         def changed(read: Reader) -> Reader:
             return lambda start, stop: map(change, read(start, stop))
 
-        segments = [each._replace(read=changed(each.read)) for each in self.segments]
+        segments = tuple(each._replace(read=changed(each.read)) for each in self.segments)
         lazy = replace(self, segments=segments)
         return lazy if self.on_disk else lazy.loaded()
 
@@ -151,7 +151,7 @@ class EncodedDataset:
         held = writer.dataset(ordered_map(writer.add, held_batches(), threads), self.label_names)
         others = replace(
             self,
-            segments=rest,
+            segments=tuple(rest),
             frequencies=self.frequencies - held.frequencies,
             stats=self.stats.plus(held.stats, -1),
         )
@@ -187,7 +187,7 @@ class EncodedDataset:
         return replace(
             self,
             label_names=other.label_names,
-            segments=self.segments + other.segments,
+            segments=(*self.segments, *other.segments),
             frequencies=self.frequencies + other.frequencies,
             stats=self.stats.plus(other.stats),
             texts=None,
@@ -253,7 +253,7 @@ class DatasetWriter:
         return Ragged(values, ids.offsets, ids.weights)
 
     def dataset(self, segments: Iterable[Segment], label_names: list[str]) -> EncodedDataset:
-        segments = list(segments)
+        segments = tuple(segments)
         on_disk = self._spool is not None
         stats = self._stats.padded(len(label_names))
         counts = self._frequencies.total(), stats, self._fingerprint

@@ -5,7 +5,7 @@ whether the data set is in memory or shuffled on disk.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,16 +32,15 @@ _TEXTS_AT_ONCE = 200_000  # How many training texts are compared with the valida
 Keys = NDArray[np.uint64]
 
 
-class HoldOut(NamedTuple):
+@dataclass(frozen=True)
+class HoldOut:
     """The examples to validate on."""
 
     keys: Keys  # Of their texts, rising.
-    first_row: int = 2**62  # Version 1 checkpoints of streamed runs held out the last rows.
 
     def marks(self, batch: EncodedBatch, start: int) -> NDArray[np.bool_]:
-        return self.has(batch.ids, batch.stride) | (
-            np.arange(start, start + len(batch)) >= self.first_row
-        )
+        """Which examples are held out, of a batch that begins at row `start` of its data set."""
+        return self.has(batch.ids, batch.stride)
 
     def has(self, ids: Ragged, stride: int) -> NDArray[np.bool_]:
         keys = text_keys(ids, stride)
@@ -106,11 +105,6 @@ def hold_out(dataset: EncodedDataset, share: float, seed: int) -> HoldOut:
             f"Raise {option('valid')}, or give more data."
         )
     return held
-
-
-def hold_out_in_order(dataset: EncodedDataset, share: float, seed: int) -> HoldOut:
-    """The split of a version 1 checkpoint, which broke ties by the examples' order."""
-    return Stratifier(*_described(dataset, 1, seed)[:2], seed).between(0, share)
 
 
 def folds(

@@ -4,19 +4,21 @@ import csv
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from io import BufferedReader
 from itertools import chain
 from pathlib import PurePath
+from pkgutil import resolve_name
 
 import numpy as np
 
 from fasttext_app.errors import UserError, option
 from fasttext_app.io.batch import Batch, RowLabels, empty_batch
 from fasttext_app.io.examples import labelled
-from fasttext_app.io.formats import FORMATS, format_of
+from fasttext_app.io.formats import FORMATS, Format, format_of
 from fasttext_app.io.lines import read_lines
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.partitions import named_columns, partitions_of, with_partitions
-from fasttext_app.io.paths import Source, locate, read_documents
+from fasttext_app.io.paths import Source, format_for, locate, read_documents
 from fasttext_app.io.plain_text import read_plain_blocks
 from fasttext_app.io.streams import read_blocks
 from fasttext_app.io.table import Chunk, Table
@@ -27,6 +29,11 @@ from fasttext_app.storage.input_file import InputFile
 from fasttext_app.storage.listing import one_file
 
 _PLAIN = ReadOptions()
+
+
+def read_table(form: Format, stream: BufferedReader, origin: str, reading: ReadOptions) -> Table:
+    """Read a file with its format's reader, which is imported on first use."""
+    return resolve_name(f"fasttext_app.io.{form.reader}")(stream, origin, reading)
 
 
 def read_texts(paths: Sequence[PathLike], reading: ReadOptions = _PLAIN) -> Iterator[Batch]:
@@ -83,10 +90,12 @@ def _batches(source: Source, reader: TableReader, labels: bool) -> Iterator[Batc
     for file in source.files:
         path = file.path
         origin = file.origin
-        form = FORMATS[format_of(path, reading)]
+        form = FORMATS[format_for(path, reading)]
         with file.opened(form.seeks) as stream:
             if form.reader:
-                yield from _rows(form.read(stream, origin, reading), path, source, reader, labels)
+                yield from _rows(
+                    read_table(form, stream, origin, reading), path, source, reader, labels
+                )
                 continue
             lines = read_lines(read_plain_blocks(stream, path, origin, reading), origin, labels)
             if named_columns(reading) or partitions_of(path).keys() & reading.model_columns:

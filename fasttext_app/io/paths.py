@@ -108,8 +108,21 @@ def _by_folder(files: list[InputFile]) -> list[list[InputFile]]:
     return [list(run) for _, run in groupby(files, lambda file: file.relative.parts[:-1])]
 
 
+def format_for(path: PurePath, reading: ReadOptions) -> str:
+    """The format that `reading` names, or else the extension's.
+
+    A file with an unknown extension is CSV if `reading` describes a CSV dialect.
+    """
+    if reading.input_format:
+        return reading.input_format
+    form = format_of(path)
+    if form == "fasttext" and (reading.delimiter or reading.quote or reading.escape):
+        return "csv"
+    return form
+
+
 def _is_text(file: InputFile, reading: ReadOptions) -> bool:
-    return not FORMATS[format_of(file.path, reading)].reader
+    return not FORMATS[format_for(file.path, reading)].reader
 
 
 def _are_loose(files: list[InputFile], reading: ReadOptions) -> bool:

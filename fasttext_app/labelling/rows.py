@@ -14,6 +14,7 @@ from fasttext_app.errors import UserError
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.columns import is_usual
 from fasttext_app.io.formats import FORMATS
+from fasttext_app.io.inputs import read_table
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.questions import CHOSEN_BY, GUESS, LABEL, MODEL_LABELLED_BY, Row, cell_of
 from fasttext_app.io.table import Table
@@ -139,4 +140,4 @@ def unreviewed_kind(form: str) -> Kind:
 def _table_in(path: Path, form: str) -> Iterator[Table]:
     file = one_file(path)
     with file.opened(FORMATS[form].seeks) as stream:
-        yield FORMATS[form].read(stream, file.origin, ReadOptions())
+        yield read_table(FORMATS[form], stream, file.origin, ReadOptions())

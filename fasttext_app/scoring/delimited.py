@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fasttext_app.io.formats import FORMATS, format_of
+from fasttext_app.io.inputs import read_table
 from fasttext_app.io.outputs import delimited_rows, spreadsheet_cells
 from fasttext_app.io.table import Chunk, Field
 from fasttext_app.native import arrow
@@ -40,7 +41,9 @@ class DelimitedCodec(ShardCodec):
             )
 
         form = FORMATS[format_of(self.shard.name)]
-        table = form.read(file, self._origin, replace(self.options.reading(), set_aside=set_aside))
+        table = read_table(
+            form, file, self._origin, replace(self.options.reading(), set_aside=set_aside)
+        )
         if not table.names:
             return
         self._delimiter = table.delimiter

@@ -12,6 +12,7 @@ from typing import Any
 from fasttext_app.errors import UserError, checked, option
 from fasttext_app.io.columns import LABEL_NAMES, is_usual
 from fasttext_app.io.formats import FORMATS
+from fasttext_app.io.inputs import read_table
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.streams import read_text
 from fasttext_app.storage.downloads import shown
@@ -65,7 +66,7 @@ def read_thresholds(path: PathLike) -> dict[str, float]:
 def _rows(path: PathLike, form: str) -> Iterator[_Entry]:
     file = one_file(path)
     with file.opened() as stream:
-        table = FORMATS[form].read(stream, file.origin, ReadOptions(no_header=True))
+        table = read_table(FORMATS[form], stream, file.origin, ReadOptions(no_header=True))
         rows = {
             line: [cell.strip() for cell in cells]
             for chunk in table.read(list(range(len(table.names))))

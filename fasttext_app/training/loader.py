@@ -186,22 +186,27 @@ class StreamingLoader:
 
 def make_loader(
     dataset: EncodedDataset,
+    unread: list[Segment],
     collate: Collator,
     group: ProcessGroup,
     budget: int,
     threads: int,
     repeats: bool,
 ) -> DataLoader:
-    """This rank's examples. It empties the data set as it goes, so the two are never both whole."""
+    """Weight this rank's share of the examples.
+
+    `dataset` gives only the statistics. The examples come from `unread`, which is emptied so that
+    each segment can be freed once it is weighted.
+    """
     added = collate.added_rows * len(dataset)
     size, capacity = training_bytes(len(dataset), dataset.stats.ids + added), dataset.stats.ids
     streams = dataset.on_disk and size > budget * group.size
     unfitted = collate.scales if collate.scales and collate.scales.wanted else None
     if unfitted and (streams or group.size > 1):  # The examples are never all here at once.
-        _fit_scales(unfitted, dataset, collate, threads)
+        _fit_scales(unfitted, unread, collate, threads)
         unfitted = None
-    segments = slice_segments(dataset.segments, *group.share_of(len(dataset)))
-    dataset.segments.clear()
+    segments = slice_segments(unread, *group.share_of(len(dataset)))
+    unread.clear()
     if streams:
         most = max(1, min(budget // _BUFFERS, BUFFER_BYTES) * len(dataset) // size)
         whole_batches = 1 << (most.bit_length() - 1)
@@ -230,12 +235,12 @@ def make_loader(
 
 
 def _fit_scales(
-    scales: RowScales, dataset: EncodedDataset, collate: Collator, threads: int
+    scales: RowScales, segments: list[Segment], collate: Collator, threads: int
 ) -> None:
     def weighed(batch: EncodedBatch) -> tuple[tuple[Ragged, ...], Ragged]:
         return collate.transform(batch.ids), scales.targets(batch)
 
-    scales.fit(ordered_map(weighed, dataset.batches(), threads), threads)
+    scales.fit(ordered_map(weighed, read_segments(segments), threads), threads)
 
 
 def buffers_between(

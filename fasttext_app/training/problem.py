@@ -34,9 +34,10 @@ class Problem:
     def __init__(self, dataset: EncodedDataset, job: TrainingJob) -> None:
         revisits = not job.lacks(WEIGHT_VISITS)
         dataset = in_copies(dataset) if revisits else averaging_one(dataset)
-        # The loader lets go of each segment of this copy once it has weighted it. If nothing else
+        # The examples are kept apart, for the loader to free as it weights them. If nothing else
         # holds the data set, its ids and the weighted ids are then never both whole in memory.
-        self.dataset = dataset = replace(dataset, segments=list(dataset.segments), texts=None)
+        self._segments = list(dataset.segments)
+        self.dataset = replace(dataset, segments=(), texts=None)  # For its encoder and statistics.
         self._job = job
         self.settings = job.initializer.settings(job.settings, dataset)
         self.task = job.initializer.task(dataset.stats, self.settings)
@@ -68,7 +69,9 @@ class Problem:
         """This rank's weighted examples. A solver leaves them as they are."""
         job = self._job
         repeats = self.settings.epochs != 1
-        return make_loader(self.dataset, self.collate, job.group, job.budget, job.threads, repeats)
+        return make_loader(
+            self.dataset, self._segments, self.collate, job.group, job.budget, job.threads, repeats
+        )
 
     def first_weights(self, settings: Training) -> State:
         """New ones at each call. They suit `loader`, so get that first."""

@@ -40,7 +40,11 @@ class RowScales:
 
     def __init__(self, dataset: EncodedDataset, tfidf: TfidfTransform, settings: Training) -> None:
         self.wanted = bool(settings.relevance and dataset.stats.weight)
-        self._dataset, self._tfidf, self._settings = dataset, tfidf, settings
+        # The data set itself is not kept, since its ids must be freed as they are weighted.
+        self._stats = dataset.stats
+        self._frequencies = dataset.frequencies
+        self._tfidf = tfidf
+        self._settings = settings
         self._scales: list[NDArray[np.float32]] = []
 
     def set_steps(self, steps: NDArray[np.float32]) -> None:
@@ -50,7 +54,7 @@ class RowScales:
 
     def targets(self, batch: EncodedBatch) -> Ragged:
         """Each text's classes, with what it adds to their counts."""
-        stats = self._dataset.stats
+        stats = self._stats
         targets = batch.targets.as_classes(stats.targets)
         shares = self._class_shares()[targets.values]
         weights = batch.weights()[row_numbers(targets)] * shares * weights_of(targets)
@@ -67,7 +71,7 @@ class RowScales:
             classes = targets.values, weights_of(targets), targets.offsets
             for bags, own in zip(tables_bags, tables, strict=True):
                 _count(bags.values, bags.offsets, *classes, shape[1], own.reshape(-1))
-        shares = self._dataset.frequencies[tfidf.row_ids].astype(np.float32)
+        shares = self._frequencies[tfidf.row_ids].astype(np.float32)
         self.set_steps(_steps(counts, shares * tfidf.idf**2 if len(tfidf.idf) else shares, threads))
 
     def scale(self, tables_bags: tuple[Ragged, ...], threads: int = 1) -> tuple[Ragged, ...]:
@@ -91,8 +95,8 @@ class RowScales:
         return replace(state, tables=(*tables,)) if tables else state
 
     def _class_shares(self) -> np.ndarray:
-        shares = class_weights(self._settings, self._dataset.stats)
-        extra_classes = self._dataset.stats.targets.class_count - len(shares)
+        shares = class_weights(self._settings, self._stats)
+        extra_classes = self._stats.targets.class_count - len(shares)
         return np.append(shares, np.ones(extra_classes))
 
 

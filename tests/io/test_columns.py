@@ -13,15 +13,14 @@ import fasttext_app
 from fasttext_app import UserError
 from fasttext_app.errors import ArgumentTypeError
 from fasttext_app.io.inputs import read_examples
-from fasttext_app.io.memory import _as_table
+from fasttext_app.io.memory import read_labelled_frame
 from fasttext_app.io.options import ReadOptions
-from fasttext_app.io.table_reader import TableReader
 from tests.io.rows import examples, pairs_of, texts, written
 
 
 def labels_of(*cells):
     frame = pd.DataFrame({"text": "t", "label": pd.Series(cells, dtype=object)})
-    batches = TableReader(ReadOptions()).batches(_as_table(frame), labels=True)
+    batches = read_labelled_frame(frame, ReadOptions())
     return [labels for _, labels in pairs_of(batches)]
 
 

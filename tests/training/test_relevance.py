@@ -25,7 +25,13 @@ def scales_of(path, budget=2**40, reading=None, **settings):
     tfidf = start.tfidf(dataset, config.bags, start.row_ids(dataset, config.bags, chosen))
     scales = RowScales(dataset, tfidf, chosen)
     make_loader(
-        dataset, Collator(tfidf, dataset.stats, chosen, scales), ProcessGroup(), budget, 2, False
+        dataset,
+        list(dataset.segments),
+        Collator(tfidf, dataset.stats, chosen, scales),
+        ProcessGroup(),
+        budget,
+        2,
+        False,
     )
     rows = np.arange(len(tfidf.row_ids), dtype=np.int32)
     return (

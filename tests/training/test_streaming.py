@@ -3,6 +3,7 @@ import os
 import subprocess
 import time
 import tracemalloc
+import weakref
 from collections import Counter
 from pathlib import Path
 
@@ -102,6 +103,19 @@ def test_ids_are_weighed_once_if_the_disk_has_room(monkeypatch, prepared, from_f
         weighed.clear()
         assert epoch(loader, *place) == epoch(plain, *place)
     assert sum(weighed) == (0 if disk == "roomy" else len(loader))
+
+
+def test_the_ids_are_freed_as_they_are_weighted_unless_the_data_set_is_kept():
+    job = TrainingJob(Config.load())
+    dataset = job.read(open_source([TRAIN], ReadOptions()))
+    count = len(Problem(dataset, job).loader)
+    assert sum(map(len, dataset.batches())) == count
+
+    readers = [weakref.ref(segment.read) for segment in dataset.segments]
+    problem = Problem(dataset, job)
+    del dataset
+    assert len(problem.loader) == count
+    assert readers and not any(reader() for reader in readers)
 
 
 def test_a_sorted_file_streams_to_the_accuracy_of_one_in_memory(tmp_path, caplog):

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fasttext_app.data.splits import HoldOut
 from fasttext_app.engines.interface import State
 from fasttext_app.errors import UserError, option
 from fasttext_app.model import container
@@ -18,7 +17,13 @@ from fasttext_app.storage.drafts import clear_drafts
 from fasttext_app.storage.files import check_writable, replacing
 from fasttext_app.storage.permissions import Readers
 from fasttext_app.training.callbacks import EarlyStopping
-from fasttext_app.training.checkpoint.migrations import as_wide_as_saved, migrated, with_rules_of
+from fasttext_app.training.checkpoint.migrations import (
+    as_wide_as_saved,
+    inherited_keys,
+    migrated,
+    stored_hold_out,
+    with_rules_of,
+)
 from fasttext_app.training.checkpoint.record import (
     Position,
     RunFingerprint,
@@ -72,7 +77,7 @@ class Checkpoint:
         arrays["row_ids"] = run.row_ids
         if run.held_out:
             arrays["held_out"] = run.held_out.keys.view(np.int64)
-            description["held_out_from"] = run.held_out.first_row
+            description |= inherited_keys(run.held_out)
         with replacing(self.path, readers=self._readers) as draft:
             container.write(draft, _KEY, description, arrays)
         self.wait(time.monotonic() - started)
@@ -110,12 +115,7 @@ def read_record(path: Path) -> RunRecord | None:
         held_out = None
         if "held_out" in arrays:
             keys = np.sort(arrays["held_out"].view(np.uint64).ravel())
-            rows = (
-                {"first_row": description["held_out_from"]}
-                if "held_out_from" in description
-                else {}
-            )
-            held_out = _numbers(HoldOut, rows, keys)
+            held_out = stored_hold_out(description, keys)
         record = RunRecord(
             fingerprint=dict(description["fingerprint"]),
             given=list(map(str, description["given"])),
@@ -142,7 +142,7 @@ def _remedy() -> str:
     return f"Name another folder with {option('checkpoint')}, or delete this one, to start again."
 
 
-def _numbers(kind: type[Record], values: dict[str, Any], *others: Any) -> Record:
+def _numbers(kind: type[Record], values: dict[str, Any]) -> Record:
     """Each stored value must be a finite number of its field's type."""
     for name, value in dict(values).items():
         if kind.__annotations__[name] is int:
@@ -151,7 +151,7 @@ def _numbers(kind: type[Record], values: dict[str, Any], *others: Any) -> Record
             is_possible = math.isfinite(value)
         if not is_possible:
             raise ValueError(f"its {name} is not a possible number")
-    return kind(*others, **values)
+    return kind(**values)
 
 
 def _named(name: str, state: State | None) -> container.Arrays:

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
-from fasttext_app.data.splits import HoldOut, hold_out_in_order
+from fasttext_app.data.splits import HoldOut, Keys, Stratifier, dataset_keys
 from fasttext_app.engines.interface import State
 from fasttext_app.model.container import Arrays, Description
 from fasttext_app.native.linear import NARROW, aligned_zeros
 from fasttext_app.native.simd import LANES
+from fasttext_app.ragged import concatenate
 from fasttext_app.training.checkpoint.record import (
     BLEND,
     CALIBRATION,
@@ -40,6 +42,32 @@ _NO_KEYS = np.empty(0, np.uint64)
 
 
 @dataclass(frozen=True)
+class _LastRows(HoldOut):
+    """The split of a streamed run that began in version 1: every row from `first_row` on."""
+
+    first_row: int
+
+    def marks(self, batch: EncodedBatch, start: int) -> NDArray[np.bool_]:
+        rows = np.arange(start, start + len(batch))
+        return super().marks(batch, start) | (rows >= self.first_row)
+
+
+def stored_hold_out(description: Description, keys: Keys) -> HoldOut:
+    """The split that a checkpoint describes. Raises `ValueError` if it is damaged."""
+    if "held_out_from" not in description:
+        return HoldOut(keys)
+    first_row = description["held_out_from"]
+    if type(first_row) is not int or not 0 <= first_row < 2**63:
+        raise ValueError("its first_row is not a possible number")
+    return _LastRows(keys, first_row)
+
+
+def inherited_keys(held_out: HoldOut) -> Description:
+    """What a new checkpoint must store to carry on a split from version 1."""
+    return {"held_out_from": held_out.first_row} if isinstance(held_out, _LastRows) else {}
+
+
+@dataclass(frozen=True)
 class _Version2(RunRecord):
     def must_restart(self, fingerprint: RunFingerprint) -> bool:
         """A teacher now holds out other rows, and gives a pool slightly other probabilities."""
@@ -59,7 +87,10 @@ class _Version1(RunRecord):
     def restore_split(self, dataset: EncodedDataset, share: float | None) -> HoldOut | None:
         had_share = self.fingerprint["valid"] == "share"
         if share and had_share and self.held_out is None and self.has_data(dataset):
-            return hold_out_in_order(dataset, share, self.fingerprint["seed"])
+            # The examples are not sorted first, so their order breaks ties.
+            strata = concatenate([batch.targets.strata() for batch in dataset.batches()])
+            stratifier = Stratifier(dataset_keys(dataset), strata, self.fingerprint["seed"])
+            return stratifier.between(0, share)
         return super().restore_split(dataset, share)
 
     def restore_rows(
