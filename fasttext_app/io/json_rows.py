@@ -13,14 +13,19 @@ from numpy.typing import NDArray
 
 from fasttext_app.io.arrow_tables import column_at
 from fasttext_app.io.table import Field
-from fasttext_app.native import arrow
+from fasttext_app.native import arrow, simd
+from fasttext_app.native.jit import In, inline, kernel
 
 _BEFORE_KEY = re.compile(r'[\s\ufeff]*[{,]\s*(?=")')
 _BEFORE_VALUE = re.compile(r"\s*:\s*")
 _DECODER = json.JSONDecoder()
-# In the fields that it skips, pyarrow overlooks a misspelt `null` and a bad escape in a key.
-_STRING = r'"(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
-_WELL_SPELLED = rf'^\{{(?:[^"n]|null\s*[,\]}}]|Infinity|{_STRING})*$'
+_QUOTE, _BACKSLASH = ord('"'), ord("\\")
+_NULL = int.from_bytes(b"null", "little")
+_INFINITY = np.uint64(int.from_bytes(b"Infinity", "little"))
+_IS_ESCAPE, _IS_HEX, _IS_SPACE, _ENDS_VALUE = (
+    np.isin(np.arange(256), list(members))
+    for members in (b'"\\/bfnrt', b"0123456789abcdefABCDEF", b" \t\n\f\r", b",]}")
+)
 
 
 class JsonLines(NamedTuple):
@@ -49,10 +54,12 @@ def typed_columns(
     """
     # With a brace at both ends of each line, no object can span lines. Equal counts then show
     # that no line has two.
-    is_spelled = pc.match_substring_regex(block.lines.view(pa.large_binary()), _WELL_SPELLED)
-    is_object = pc.and_(is_spelled, pc.ends_with(block.lines, "}"))
     members = _members(types)
-    if members is None or not pc.all(is_object).as_py():
+    if (
+        members is None
+        or not len(block.lines)
+        or not _are_well_spelled(*arrow.to_bytes(block.lines))
+    ):
         return None
     reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1)
     parsing = pyarrow.json.ParseOptions(pa.schema(members), unexpected_field_behavior="ignore")
@@ -106,3 +113,64 @@ def value_span(line: str, field: Field) -> slice | None:
             return None
         span = found
     return span
+
+
+@inline
+def _after_string(line: In[np.uint8], at: int) -> int:
+    """Given the place after its opening quote. It is -1 for a bad escape, or an unclosed string."""
+    while at < len(line):
+        if at + 32 <= len(line):
+            plain = simd.bytes_before(line, at, _QUOTE, _BACKSLASH)
+            at += plain
+            if plain == 32:
+                continue
+        if line[at] == _QUOTE:
+            return at + 1
+        if line[at] != _BACKSLASH:
+            at += 1
+        elif at + 1 < len(line) and _IS_ESCAPE[line[at + 1]]:
+            at += 2
+        elif at + 5 < len(line) and line[at + 1] == ord("u"):
+            for digit in line[at + 2 : at + 6]:
+                if not _IS_HEX[digit]:
+                    return -1
+            at += 6
+        else:
+            return -1
+    return -1
+
+
+@inline
+def _after_null(line: In[np.uint8], at: int) -> int:
+    """It is -1 unless `null` starts here, and is a whole value. The line ends with a brace."""
+    if at + 4 >= len(line) or simd.read_uint32(line, at) != _NULL:
+        return -1
+    at += 4
+    while _IS_SPACE[line[at]]:
+        at += 1
+    return at if _ENDS_VALUE[line[at]] else -1
+
+
+@kernel
+def _are_well_spelled(data: In[np.uint8], offsets: In[np.int64]) -> bool:
+    """Whether each line has a brace at both ends, and no misspelt `null` or bad escape.
+
+    pyarrow overlooks those in the fields that it skips.
+    """
+    for number in range(len(offsets) - 1):
+        line = data[offsets[number] : offsets[number + 1]]
+        if line[0] != ord("{") or line[-1] != ord("}"):
+            return False
+        at = 1
+        while 0 < at < len(line):
+            if line[at] == _QUOTE:
+                at = _after_string(line, at + 1)
+            elif line[at] == ord("n"):
+                at = _after_null(line, at)
+            elif at + 8 <= len(line) and simd.read_uint64(line, at) == _INFINITY:
+                at += 8
+            else:
+                at += 1
+        if at < 0:
+            return False
+    return True
