@@ -154,9 +154,16 @@ def test_a_searched_index_gives_fasttexts_pruned_model_the_same_scores(tmp_path,
     model.quantize(cutoff=400)
     stored = replace(model._stored, kept_buckets=model._stored.kept_buckets[::-1])
     codec.write(stored, tmp_path / "model.ftz")
-    expected = fasttext_app.load(tmp_path / "model.ftz").embed(TEXTS)
-    monkeypatch.setattr("fasttext_app.model.fasttext.convert.is_sparse", lambda *_: True)
-    np.testing.assert_array_equal(fasttext_app.load(tmp_path / "model.ftz").embed(TEXTS), expected)
+    answers = []
+    for searched in (False, True):
+        monkeypatch.setattr(
+            "fasttext_app.model.fasttext.convert.is_sparse", Mock(return_value=searched)
+        )
+        loaded = compat.load_model(tmp_path / "model.ftz")
+        rows = [loaded.get_input_vector(row) for row in (0, 200, 399)]
+        vectors = fasttext_app.load(tmp_path / "model.ftz").embed(TEXTS)
+        answers.append((vectors, rows, loaded.predict(list(TEXTS) * 40)))
+    np.testing.assert_equal(*answers)
 
 
 def test_too_large_a_classic_table_is_refused_before_anything_is_made(monkeypatch):

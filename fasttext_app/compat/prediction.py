@@ -18,6 +18,7 @@ from fasttext_app.features.tokens import END_OF_TEXT, tokenize
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.io.batch import Batch, no_labels, sized
 from fasttext_app.io.table import ROWS_AT_ONCE, joined_text
+from fasttext_app.model.classic import departures
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.head import NUDGE
 from fasttext_app.native.characters import LABEL_PREFIX
@@ -88,7 +89,11 @@ class LinePredictor:
         return labels, probabilities
 
     def _rank_batch(self, k: int, threshold: float, batch: Batch) -> Ragged:
-        return self.rank(self.parse(batch.texts), k, threshold)[0]
+        if departures(self.model) or not self._tokenizes_like_model:
+            return self.rank(self.parse(batch.texts), k, threshold)[0]
+        check_ranking(k, 0)
+        ranked = self.model.rank_cleaned(batch, k, threshold + NUDGE - self._epsilon)
+        return Ragged(ranked.values, ranked.offsets, weights_of(ranked) + self._epsilon)
 
     def parse(self, texts: pa.LargeStringArray) -> ParsedLines:
         return self.dictionary.examples(tokenize(texts, "fasttext", keep_labels=True))

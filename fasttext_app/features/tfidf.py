@@ -35,6 +35,7 @@ class RowIndex(NamedTuple):
 
     entries: In[np.int32]
     shift: int
+    order: In[np.int32]  # If compact entries list the ids in another order, the row of each.
     marks: In[np.uint32]  # Where ids with no row do not count, a bit that is clear for most.
     ids_are_rows: bool  # As in most of fastText's models. Nothing need be searched.
     uses_idf: bool
@@ -56,8 +57,6 @@ class TfidfTransform:
     With two tables, the words' ids come first, and are the rows of the first table.
     An id with no row adds nothing to a sum, but counts in the combiner's divisor with `rare_idf`,
     under either weighting. At 0 it is as if the id had not occurred.
-
-    A `compact` index needs rising `row_ids`.
     """
 
     def __init__(
@@ -76,14 +75,16 @@ class TfidfTransform:
         self.id_count = id_count = encoder.id_count
         self.stride = encoder.stride
         shift = 0
+        order = np.empty(0, np.int32)
         if compact:
             shift = max(1, (id_count // (len(row_ids) + 1)).bit_length() + 1)
-            # For each run of `2**shift` ids, where its first is listed. Then the ids, then the idf.
-            starts = np.searchsorted(row_ids, np.arange((id_count >> shift) + 2) << shift)
-            bits = idf.view(np.int32) if len(idf) else np.zeros_like(row_ids)
-            entries = np.concatenate([starts + len(starts), row_ids, bits], dtype=np.int32)
-            self.row_ids, bits = np.split(entries[len(starts) :], 2)
-            self.idf = bits[: len(idf)].view(np.float32)
+            if (np.diff(row_ids) < 0).any():  # As fastText leaves them when it prunes.
+                order = np.argsort(row_ids).astype(np.int32)
+                entries = _compact(row_ids[order], idf[order] if len(idf) else idf, id_count, shift)
+            else:
+                entries = _compact(row_ids, idf, id_count, shift)
+                self.row_ids, bits = np.split(entries[entries[0] :], [len(row_ids)])
+                self.idf = bits.view(np.float32)
         else:
             # Each id's row, from 1, beside the bits of its idf: one trip to memory fetches both.
             entries = np.zeros(2 * id_count, np.int32)
@@ -93,7 +94,7 @@ class TfidfTransform:
         uses_idf = settings.weighting == "tfidf"
         has_every_id = len(row_ids) == id_count and not uses_idf
         ids_are_rows = has_every_id and not split and bool((np.diff(row_ids) > 0).all())
-        self.index = RowIndex(entries, shift, marks, ids_are_rows, uses_idf, rare_idf)
+        self.index = RowIndex(entries, shift, order, marks, ids_are_rows, uses_idf, rare_idf)
         self.row_bounds = [0, *split, len(row_ids)]
         self.bags = bags_of(settings, encoder)
         self.plans = [
@@ -106,10 +107,22 @@ class TfidfTransform:
 
     def rows_of(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
         """Each id's row, or -1."""
+        entries, order = self.index.entries, self.index.order
         if not self.index.shift:
-            return self.index.entries[::2][ids] - 1
-        rows, ends = (np.searchsorted(self.row_ids, ids, side) for side in ("left", "right"))
-        return np.where(rows < ends, rows, -1).astype(np.int32)
+            return entries[::2][ids] - 1
+        listed = entries[entries[0] :][: len(self.row_ids)]
+        places, ends = (np.searchsorted(listed, ids, side) for side in ("left", "right"))
+        rows = order.take(places, mode="clip") if len(order) else places
+        return np.where(places < ends, rows, -1).astype(np.int32)
+
+    def listed_rows(self, ids: Ragged) -> Ragged:
+        """The row of each listed id that has one, unweighted and with its repeats."""
+        if self.index.ids_are_rows:
+            return ids
+        rows = np.empty(len(ids.values) + WIDTH, np.int32)
+        offsets = np.zeros_like(ids.offsets)
+        _list_rows(ids.values, ids.offsets, self.index, rows, offsets)
+        return Ragged(rows[: offsets[-1]], offsets)
 
     def transform(self, ids: Ragged) -> tuple[Ragged, ...]:
         """For each table, each example's weighted rows: those of all its bags."""
@@ -189,6 +202,14 @@ class FrequencyCounter:
 
 def inverse_frequency(frequencies: np.ndarray, texts: int) -> NDArray[np.float32]:
     return 1 + np.log(np.float32(1 + texts) / (1 + frequencies).astype(np.float32))
+
+
+def _compact(
+    rising_ids: NDArray[np.int32], idf: NDArray[np.float32], id_count: int, shift: int
+) -> NDArray[np.int32]:
+    """For each run of `2**shift` ids, where its first is listed. Then the ids, then any idf."""
+    starts = np.searchsorted(rising_ids, np.arange((id_count >> shift) + 2) << shift)
+    return np.concatenate([starts + len(starts), rising_ids, idf.view(np.int32)], dtype=np.int32)
 
 
 def _marks(row_ids: NDArray[np.int32], id_count: int) -> NDArray[np.uint32]:
@@ -280,16 +301,42 @@ def _count_repeats(
 
 
 @inline
-def search_entries(entries: In[np.int32], shift: int, identity: int) -> tuple[int, int]:
-    """In compact entries: the id's row and the place of its idf, or -1 and any valid place."""
-    first, run = entries[0], identity >> shift
+def find_row(index: RowIndex, identity: int) -> tuple[int, int]:
+    """The id's row and the place of any idf in the entries, or else -1 and a valid place."""
+    entries = index.entries
+    if not index.shift:
+        return entries[np.uint64(2 * identity)] - 1, 2 * identity + 1
+    first, run = entries[0], identity >> index.shift
     low, high = entries[run], entries[run + 1]
     while low < high:
         middle = (low + high) >> 1
         if entries[middle] == identity:
-            return middle - first, middle + (len(entries) - first) // 2
+            row = index.order[middle - first] if len(index.order) else middle - first
+            return row, middle + (len(entries) - first) // 2
         low, high = (middle + 1, high) if entries[middle] < identity else (low, middle)
     return -1, 0
+
+
+@kernel
+def _list_rows(
+    ids: In[np.int32],
+    id_offsets: In[np.int64],
+    index: RowIndex,
+    rows: Out[np.int32],
+    offsets: Out[np.int64],
+) -> None:
+    used = 0
+    for bag in range(len(offsets) - 1):
+        own = ids[id_offsets[bag] : id_offsets[bag + 1]]
+        first = used
+        count = len(own)
+        if len(index.marks):
+            count = _keep_marked(own, index.marks, rows[first:])
+        for i in range(count):
+            row = find_row(index, rows[first + i] if len(index.marks) else own[i])[0]
+            rows[np.uint64(used)] = row
+            used += row >= 0
+        offsets[bag + 1] = used
 
 
 @inline
@@ -306,18 +353,14 @@ def _weigh(
 
     Return the new `used`, and the sums of all the ids' weights and of their squares.
     """
-    entries, shift = index.entries, index.shift
     total = squares = np.float32(0)
     for i in range(len(distinct)):
-        if shift:
-            row, idf_at = search_entries(entries, shift, distinct[i])
-        else:
-            row, idf_at = entries[np.uint64(2 * distinct[i])] - 1, 2 * distinct[i] + 1
+        row, idf_at = find_row(index, distinct[i])
         count = counts[i]
         weight, idf = np.float32(count), np.float32(1)
         if index.uses_idf:
             weight = _LOG_COUNTS[count] if count < 256 else np.float32(1 + math.log(count))
-            idf = simd.read_float(entries, idf_at)
+            idf = simd.read_float(index.entries, idf_at)
         weight *= idf if row >= 0 else index.rare_idf
         total += weight
         squares += weight * weight

@@ -66,11 +66,7 @@ class CpuBackend:
         return parts[0] if len(parts) == 1 else concatenate(parts)
 
     def _hidden(self, ids: Ragged, scored: int = 0) -> Iterator[Floats]:
-        """`scored` is how many scores a text gets, if not one for every label."""
-        # Each part reads the whole output, so a large output takes larger parts.
-        floats = max(FLOATS_AT_ONCE, self._head.weight.size // 4)
-        texts = floats // (scored or max(self._head.weight.shape))
-        for part in slices(ids, self._tfidf.stride, texts):
+        for part in slices(ids, self._tfidf.stride, texts_at_once(self._head, scored)):
             sums = pooled(self._tfidf, self._tables, part, self._limit)
             yield _joined(sums, axis=1) if self._head.weight.size else sum(sums[1:], sums[0])
 
@@ -86,9 +82,21 @@ def pooled(
 ) -> list[Floats]:
     """For each table, every text's weighted sum of its rows. No cell may reach `limit`."""
     sums = [sum_rows(table, bags) for table, bags in zip(tables, tfidf.transform(ids), strict=True)]
-    if not all(largest_cell(each) < limit for each in sums):
-        raise NotFinite("The model gives a score that is not finite.")
+    for each in sums:
+        check_finite(each, limit)
     return sums
+
+
+def check_finite(vectors: Floats, limit: float) -> None:
+    if not largest_cell(vectors) < limit:
+        raise NotFinite("The model gives a score that is not finite.")
+
+
+def texts_at_once(head: Head, scored: int = 0) -> int:
+    """`scored` is how many scores a text gets, if not one for every label."""
+    # Each part reads the whole output, so a large output takes larger parts.
+    floats = max(FLOATS_AT_ONCE, head.weight.size // 4)
+    return max(1, floats // (scored or max(head.weight.shape)))
 
 
 def slices(ids: Ragged, stride: int, texts: int) -> Iterator[Ragged]:

@@ -37,6 +37,7 @@ from fasttext_app.tasks.task import Task
 
 if TYPE_CHECKING:
     from fasttext_app.model.single import SingleText
+    from fasttext_app.model.word_sums import WordSums
 
 Result = TypeVar("Result")
 
@@ -58,13 +59,12 @@ class Calibration:
 
 @dataclass(frozen=True)
 class ProductCodes:
-    """How an `.ftz` stored a table. Row `i` of `table` is row `order[i]` of the others."""
+    """How an `.ftz` stored a table."""
 
     table: np.ndarray
-    order: np.ndarray | slice
     codes: np.ndarray  # For each slice of a row, the number of its centroid.
     centroids: list[np.ndarray]  # For each slice.
-    lengths: np.ndarray | None  # What to multiply each row by.
+    lengths: tuple[np.ndarray, np.ndarray] | None  # Of the rows: their codes, and the centroids.
 
 
 @dataclass(frozen=True)
@@ -185,8 +185,24 @@ class Classifier:
     ) -> Ragged:
         """`rank` for texts. A blank text gets no labels."""
         batch = replace(batch, texts=self.encoder.clean(batch.texts))
+        ranked = self.rank_cleaned(batch, k, threshold, among, keeps_best, abstains)
+        return emptied(ranked, batch.blank())
+
+    def rank_cleaned(
+        self,
+        batch: Batch,
+        k: int,
+        threshold: float,
+        among: np.ndarray | None = None,
+        keeps_best: bool = False,
+        abstains: bool = False,
+    ) -> Ragged:
+        """`rank` for texts that have been through the encoder's `clean`, blank or not."""
+        if len(batch) and self._word_sums:  # Such a model never abstains.
+            rule = self._limit(k), threshold, among, keeps_best
+            return self._finite(self._word_sums.top_k, batch.texts, *rule)
         ids = self.encoder.encode_cleaned(batch.texts)
-        return emptied(self.rank(ids, k, threshold, among, keeps_best, abstains), batch.blank())
+        return self.rank(ids, k, threshold, among, keeps_best, abstains)
 
     def predict_one(
         self,
@@ -240,6 +256,15 @@ class Classifier:
         from fasttext_app.model.single import SingleText
 
         return SingleText(self.encoder, self.tfidf, *self.layers(), self.familiarity)
+
+    @cached_property
+    def _word_sums(self) -> "WordSums | None":
+        if self.backend_factory is not CpuBackend or self.encoder.fields or departures(self):
+            return None
+        from fasttext_app.model.word_sums import WordSums
+
+        (table,), head = self.layers()
+        return WordSums(self.encoder, self.tfidf, table, head)
 
     def _finite(self, compute: Callable[..., Result], *arguments: Any) -> Result:
         try:

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.features.encoder import CHARS, KINDS, NGRAMS, WORDS, Encoder
-from fasttext_app.features.tfidf import RowIndex, TfidfTransform, search_entries
+from fasttext_app.features.tfidf import RowIndex, TfidfTransform, find_row
 from fasttext_app.io.fields import TEXT
 from fasttext_app.native import arrow, simd
 from fasttext_app.native.jit import In, Out, inline, kernel
@@ -152,10 +152,7 @@ def _add_distinct(ids: In[np.int32], slots: Out[np.int32]) -> int:
 @inline
 def _idf_place(index: RowIndex, punctuation: In[np.int32], identity: int) -> int:
     """Where in the entries the id's idf is, or -1 if it has no row or is punctuation's."""
-    if index.shift:
-        row, place = search_entries(index.entries, index.shift, identity)
-    else:
-        row, place = index.entries[2 * identity] - 1, 2 * identity + 1
+    row, place = find_row(index, identity)
     return -1 if row < 0 or _is_among(punctuation, identity) else place
 
 

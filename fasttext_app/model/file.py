@@ -132,10 +132,6 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
     idf = array("idf", (len(row_ids) if bags.weighting == "tfidf" else 0,), np.float32)
     rare_idf = float(description["rare_idf"])
     compact = bool(bits) or is_sparse(len(row_ids), encoder.id_count)
-    if compact and (np.diff(row_ids) < 0).any():  # As fastText leaves them when it prunes.
-        order = np.argsort(row_ids)
-        row_ids, idf = row_ids[order], idf[order] if len(idf) else idf
-        arrays = _reordered(arrays, order, int(is_word.sum()))
     tfidf = TfidfTransform(bags, row_ids, idf, rare_idf, encoder, compact)
 
     small_arrays = idf, rare_idf, arrays["output"], arrays["bias"]
@@ -191,13 +187,6 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         abstains=bool(description["abstains"]),
         card=Card.from_stored(card, len(labels)) if card else None,
     )
-
-
-def _reordered(arrays: Arrays, order: np.ndarray, words: int) -> Arrays:
-    """With the tables' rows in this order. If there are two, the first has `words` rows."""
-    orders = [order[:words], order[words:] - words] if "table.1" in arrays else [order]
-    names = {f"{kind}.{n}": rows for kind in ("table", "folded") for n, rows in enumerate(orders)}
-    return {name: each[names[name]] if name in names else each for name, each in arrays.items()}
 
 
 def size_of(classifier: Classifier) -> int:

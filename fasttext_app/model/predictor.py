@@ -114,8 +114,8 @@ class Predictor:
         elif self.among is None:
             ranked = model.predict(batch, 1, -np.inf, abstains=self.rule.abstains)
         else:  # A model that never abstains gives a named label's probability for a blank text too.
-            ids = model.encoder.encode(batch.texts)
-            ranked = model.rank(ids, 1, -np.inf, self.among, abstains=self.rule.abstains)
+            batch = replace(batch, texts=model.encoder.clean(batch.texts))
+            ranked = model.rank_cleaned(batch, 1, -np.inf, self.among, abstains=self.rule.abstains)
         answered = ranked.lengths() > 0
         labels = np.full(len(batch), -1, np.int32)
         labels[answered] = ranked.values

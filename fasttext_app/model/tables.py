@@ -27,9 +27,9 @@ def columns_by_table(matrix: np.ndarray, tables: Sequence[np.ndarray]) -> list[n
     return np.split(matrix, np.cumsum([table.shape[1] for table in tables[:-1]], dtype=int), axis=1)
 
 
-def is_sparse(rows: int, id_count: int) -> bool:
+def is_sparse(rows: int, id_count: int, few_ids: int = _FEW_IDS) -> bool:
     """Whether an entry for every possible id would take too much memory for so few rows."""
-    return id_count > max(_FEW_IDS, _IDS_A_ROW * rows)
+    return id_count > max(few_ids, _IDS_A_ROW * rows)
 
 
 def largest_cell(table: np.ndarray, mapping: mmap.mmap | None = None) -> float:

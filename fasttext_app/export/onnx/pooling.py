@@ -176,9 +176,10 @@ def _centroids(stored: ProductCodes, rows: Value) -> Value:
     graph = rows.graph
     (count, step) = stored.centroids[0].shape
     slices = [np.pad(each, ((0, 0), (0, step - each.shape[1]))) for each in stored.centroids]
-    codes = graph.weights(stored.codes[stored.order])[rows].cast(np.int64)
+    codes = graph.weights(stored.codes)[rows].cast(np.int64)
     cells = graph.weights(np.concatenate(slices))[codes + count * np.arange(len(slices))]
     cells = cells.op("Flatten").op("Slice", [0], [stored.table.shape[1]], [1])
     if stored.lengths is None:
         return cells
-    return cells * _gathered(stored.lengths[stored.order], rows).column()
+    length_codes, lengths = stored.lengths
+    return cells * _gathered(lengths[length_codes, 0], rows).column()

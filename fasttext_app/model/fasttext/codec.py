@@ -35,6 +35,8 @@ _ENTRY_END = np.dtype([("zero", "u1"), ("count", "<i8"), ("is_label", "u1")])
 _ENTRY_END_BYTES = _ENTRY_END.itemsize
 CENTROIDS = 256
 
+Coded = tuple[NDArray[np.uint8], NDArray[np.float32]]  # Each row's code, and the centroids.
+
 
 class Header(NamedTuple):
     dim: int
@@ -66,12 +68,11 @@ class Quantized:
     shape: tuple[int, int]
     codes: NDArray[np.uint8]  # Rows × slices.
     centroids: list[NDArray[np.float32]]  # For each slice, 256 × its width.
-    lengths: NDArray[np.float32] | None  # What to multiply each row by.
+    lengths: Coded | None  # What to multiply each row by.
     stored: NDArray[np.uint8]  # The matrix's bytes in the file.
 
 
 Matrix = NDArray[np.float32] | Quantized
-Coded = tuple[NDArray[np.uint8], NDArray[np.float32]]  # Each row's code, and the centroids.
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,9 @@ def dense(matrix: Matrix) -> NDArray[np.float32]:
         parts = [centroids.take(codes, axis=0) for centroids, codes in slices]
         np.concatenate(parts, axis=1, out=result[start : start + step])
     if matrix.lengths is not None:
+        length_codes, lengths = matrix.lengths
         with np.errstate(over="ignore"):  # Opening a model checks its weights.
-            result *= matrix.lengths[:, None]
+            result *= lengths[length_codes]
     return result
 
 
@@ -267,7 +269,7 @@ def _read_matrix(cursor: _Cursor, shape: tuple[int, int], quantized: bool) -> Ma
     _require(len(codes) == shape[0] * len(centroids), "a matrix has the wrong number of codes")
     if scaled:
         length_codes = cursor.array("u1", shape[0])
-        lengths = _read_centroids(cursor, 1)[0][length_codes, 0]
+        lengths = length_codes, _read_centroids(cursor, 1)[0]
     codes = codes.reshape(shape[0], len(centroids))
     return Quantized(shape, codes, centroids, lengths, cursor.data[start : cursor.at])
 

@@ -53,8 +53,8 @@ def open_model(path: Readable, verify: bool = True) -> tuple[Classifier, ModelFi
         raise UserError(
             f"{path} is a damaged fastText model ({error}). Copy or download it again."
         ) from error
-    if model.folded and mapping is not None:
-        mapping.madvise(mmap.MADV_DONTNEED)  # Folding read the table. Predicting will not.
+    if (model.folded or model.product_codes) and mapping is not None:
+        mapping.madvise(mmap.MADV_DONTNEED)  # Loading read the table. Predicting will not.
     return model, stored
 
 
@@ -89,13 +89,10 @@ def to_classifier(stored: ModelFile) -> Classifier:
     row_ids = np.arange(len(table), dtype=np.int32)
     if kept is not None:
         row_ids[encoder.first_bucket :] = encoder.first_bucket + kept
-    order: np.ndarray | slice = slice(None)
-    if compact := is_sparse(len(row_ids), encoder.id_count):
-        order = np.argsort(row_ids)
-        row_ids, table = row_ids[order], table[order]
+    compact = is_sparse(len(row_ids), encoder.id_count, few_ids=0)  # An `.ftz` is to be small.
     codes = None
     if isinstance(matrix := stored.input, codec.Quantized):
-        codes = ProductCodes(table, order, matrix.codes, matrix.centroids, matrix.lengths)
+        codes = ProductCodes(table, matrix.codes, matrix.centroids, matrix.lengths)
     no_idf, rare_idf = np.empty(0, np.float32), float(kept is None)  # A pruned id does not count.
     tfidf = TfidfTransform(config.bags, row_ids, no_idf, rare_idf, encoder, compact)
 

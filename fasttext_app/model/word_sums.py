@@ -1,0 +1,106 @@
+"""Text to vectors for a model like fastText's, whose vector is the plain mean of its ids' rows.
+
+No id's weight depends on its text. So repeats need not be counted, and the rows of a word and of
+its character n-grams have one sum, which `word_cache.py` keeps. The vectors are those of `pooled`,
+but for rounding.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fasttext_app.features.counted_ids import KINDS, NGRAMS
+from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.long_texts import text_runs
+from fasttext_app.features.tfidf import TfidfTransform
+from fasttext_app.features.tokens import Tokens, tokenize
+from fasttext_app.model.backend import check_finite, hidden_limit, pooled, texts_at_once
+from fasttext_app.model.head import Floats, Head
+from fasttext_app.model.lookup import sum_rows
+from fasttext_app.model.word_cache import WordCache
+from fasttext_app.native import arrow
+from fasttext_app.ragged import Ragged, concatenate, take
+
+LONGEST_TEXT = 2**15  # In bytes. A longer text's repeats are counted, which rounds less.
+_BYTES_AT_ONCE = 2**20
+_BYTES_TIMES_WIDTH = 2**25  # Bounds the memory for the sums of a part's new words.
+
+Summed = tuple[Floats, NDArray[np.int64]]  # For each text, its rows' sum and the mean's divisor.
+
+
+class WordSums:
+    """Threads may share it."""
+
+    def __init__(
+        self, encoder: Encoder, tfidf: TfidfTransform, table: np.ndarray, head: Head
+    ) -> None:
+        self._encoder = encoder
+        self._tfidf = tfidf
+        self._table = table
+        self._head = head
+        self._limit = hidden_limit(head)
+        self._most_texts = texts_at_once(head)
+        self._most_bytes = min(_BYTES_AT_ONCE, _BYTES_TIMES_WIDTH // table.shape[1])
+        settings = encoder.settings
+        self._word_encoder = replace(encoder, settings=replace(settings, word_ngrams=1))
+        self._ngram_encoder = replace(encoder, settings=replace(settings, char_ngrams=(0, 0)))
+        has_chars = any(settings.char_ngrams or ())  # Without them, a word has one row at most.
+        self._cache = WordCache(table.shape[1]) if has_chars else None
+
+    def top_k(
+        self,
+        texts: pa.LargeStringArray,
+        k: int,
+        threshold: float,
+        among: np.ndarray | None,
+        keeps_best: bool,
+    ) -> Ragged:
+        """`Backend.top_k`, for one or more cleaned texts."""
+        rule = k, threshold, among, keeps_best
+        parts = [self._head.top_k(hidden, *rule) for hidden in self._vectors(texts)]
+        return parts[0] if len(parts) == 1 else concatenate(parts)
+
+    def _vectors(self, texts: pa.LargeStringArray) -> Iterator[Floats]:
+        """In parts. A text's vector does not depend on the other texts."""
+        sizes = np.diff(arrow.to_bytes(texts)[1])
+        for run, is_long in text_runs(texts, sizes > LONGEST_TEXT):
+            if is_long:
+                ids = self._encoder.encode_cleaned(run)
+                yield pooled(self._tfidf, (self._table,), ids, self._limit)[0]
+                continue
+            for part in self._parts(run):
+                sums, counts = self._summed(tokenize(part, "fasttext"))
+                means = sums / counts.clip(1).astype(np.float32)[:, None]
+                check_finite(means, self._limit)
+                yield means
+
+    def _parts(self, texts: pa.LargeStringArray) -> Iterator[pa.LargeStringArray]:
+        starts = arrow.to_bytes(texts)[1][:-1]
+        is_full = np.diff(starts // self._most_bytes) > 0
+        for first, last in pairwise([0, *np.flatnonzero(is_full) + 1, len(texts)]):
+            for start in range(first, last, self._most_texts):
+                yield texts[start : min(start + self._most_texts, last)]
+
+    def _summed(self, tokens: Tokens) -> Summed:
+        if self._cache is None:
+            return self._sum_ids(self._encoder.encode_tokens(tokens), KINDS)
+        found = self._cache.find(tokens)
+        words = tokens.only(found.firsts)._replace(offsets=np.arange(len(found.firsts) + 1))
+        missing = self._sum_ids(self._word_encoder.encode_tokens(words), KINDS)
+        sums, counts = self._cache.add_up(tokens, found, *missing)
+        if self._encoder.settings.word_ngrams == 1:
+            return sums, counts
+        ids = self._ngram_encoder.encode_tokens(tokens)
+        ngram_sums, ngram_counts = self._sum_ids(take(ids, np.arange(NGRAMS, len(ids), KINDS)), 1)
+        return sums + ngram_sums, counts + ngram_counts
+
+    def _sum_ids(self, ids: Ragged, stride: int) -> Summed:
+        """Each text has `stride` runs of ids."""
+        ids = Ragged(ids.values, np.ascontiguousarray(ids.offsets[::stride]))
+        rows = self._tfidf.listed_rows(ids)
+        counted = ids if self._tfidf.rare_idf else rows
+        return sum_rows(self._table, rows), counted.lengths()

@@ -1,0 +1,112 @@
+"""Models like fastText's sum their words' rows, with a cache. The plain path is the reference."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from fasttext_app import compat
+from fasttext_app.features.tokens import tokenize
+from fasttext_app.io.memory import read_memory
+from fasttext_app.model import word_cache
+from fasttext_app.model.fasttext.convert import open_model
+from fasttext_app.model.word_sums import LONGEST_TEXT
+from fasttext_app.native import arrow
+
+SHAPES = {
+    "characters": {"dim": 19, "minn": 2, "maxn": 4},
+    "word n-grams": {"dim": 5, "wordNgrams": 3},
+    "both, folded": {"dim": 40, "minn": 1, "maxn": 3, "wordNgrams": 2},
+    "pruned": {"dim": 6, "minn": 2, "maxn": 4, "wordNgrams": 2, "loss": "hs"},
+}
+AWKWARD = ["", " ", "a </s> b", "__label__0 a", "a\0b", "é" * 16, "é" * 16 + "a", "é" * 16 + "b"]
+
+
+def random_texts(count, seed):
+    chance = random.Random(seed)
+    sizes = [1, 2, 2, 3, 4, 7, 15, 30]
+    words = ["".join(chance.choices("abcdé日", k=chance.choice(sizes))) for _ in range(count)]
+    return [" ".join(chance.choices(words, k=chance.randrange(12))) for _ in range(count)]
+
+
+@pytest.fixture(scope="module", params=SHAPES)
+def model(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("word_sums")
+    lines = (f"__label__{text.count('a') % 3} {text}\n" for text in random_texts(300, 0))
+    (folder / "train.txt").write_text("".join(lines), "utf-8")
+    settings = {"bucket": 4000, "epoch": 20, "lr": 1, "thread": 1, "verbose": 0}
+    trained = compat.train_supervised(folder / "train.txt", **settings, **SHAPES[request.param])
+    if request.param == "pruned":
+        trained.quantize(cutoff=600, qnorm=True)
+    trained.save_model(folder / "model.bin")
+    return open_model(folder / "model.bin")[0]
+
+
+def by_label(ranked):
+    order = ranked.values.reshape(len(ranked), -1).argsort(axis=1)
+    return np.take_along_axis(ranked.weights.reshape(order.shape), order, axis=1)
+
+
+def probabilities(model, texts):
+    (batch,) = read_memory(texts)
+    return by_label(model.rank_cleaned(batch, -1, -np.inf))
+
+
+def test_the_sums_of_words_give_the_probabilities_of_ids(model):
+    texts = [*random_texts(300, 0), *AWKWARD, "ab c " * LONGEST_TEXT, *random_texts(300, 1)]
+    expected = model.probabilities(model.encoder.encode(arrow.strings(texts)))
+    assert expected.std(axis=0).min() > 0.02
+    for _ in ("missing", "kept"):
+        np.testing.assert_allclose(probabilities(model, texts), expected, atol=2e-6)
+
+
+@pytest.mark.parametrize("most_bytes", [20_000, word_cache.MAX_BYTES])
+def test_no_bit_depends_on_the_cache_the_batch_or_the_threads(model, most_bytes, monkeypatch):
+    texts = random_texts(600, 2) + AWKWARD
+    expected = probabilities(replace(model), texts)
+    monkeypatch.setattr(word_cache, "MAX_BYTES", most_bytes)
+    shared = replace(model)
+
+    def check(seed):
+        chosen = random.Random(seed).choices(range(len(texts)), k=1 + seed)
+        found = probabilities(shared, [texts[at] for at in chosen])
+        np.testing.assert_array_equal(found, expected[chosen])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, range(60)))
+
+
+def keep(cache, tokens):
+    """A missing word's sum is its first byte. Returns those words, and the texts' sums."""
+    found = cache.find(tokens)
+    vectors = tokens.data[tokens.starts[found.firsts], None].astype(np.float32)
+    sums, _ = cache.add_up(tokens, found, vectors, np.ones(len(vectors)))
+    return tokens.strings(found.firsts).to_pylist(), sums.ravel().tolist()
+
+
+def tokens_of(*texts):
+    return tokenize(pa.array([*texts, " " * word_cache.LONGEST_WORD], pa.large_string()), "spaces")
+
+
+def test_a_word_is_summed_once():
+    cache = word_cache.WordCache(1)
+    assert keep(cache, tokens_of("a b a", "b"))[0] == ["a", "b"]
+    assert keep(cache, tokens_of("b c", "a")) == (["c"], [98 + 99, 97, 0])
+
+
+def test_words_with_one_hash_keep_their_own_sums():
+    cache = word_cache.WordCache(1)
+    for texts, sums in ((["a", "b"], [97, 98, 0]), (["c", "b"], [99, 98, 0])):
+        tokens = tokens_of(*texts)
+        assert keep(cache, tokens._replace(keys=np.zeros_like(tokens.keys)))[1] == sums
+
+
+def test_a_full_cache_forgets(monkeypatch):
+    monkeypatch.setattr(word_cache, "MAX_BYTES", 10_000)
+    cache = word_cache.WordCache(1)
+    for number in range(200):
+        keep(cache, tokens_of(f"word{number}"))
+    assert keep(cache, tokens_of("word0 word199"))[0] == ["word0"]
