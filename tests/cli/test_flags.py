@@ -95,7 +95,7 @@ def test_info_keeps_a_label_whole_and_literal(tmp_path):
     labels = ["[/bold]", ":smile:", "\x1b[2J", "long label " * 20 + "end"]
     fasttext_app.train(list("abcd"), labels).save(tmp_path / "m")
     lines = CliRunner().invoke(app, ["info", str(tmp_path / "m")]).stdout.splitlines()
-    rows = dict(re.fullmatch(r"(\w+)  +(.*\S)", line).groups() for line in lines)
+    rows = dict(re.fullmatch(r"(.+?)  +(.*\S)", line).groups() for line in lines)
     shown = rows["labels"].removeprefix("4: ").split(", ")
     assert sorted(shown) == sorted(label.replace("\x1b", r"\x1b") for label in labels)
     assert (
