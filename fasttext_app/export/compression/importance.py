@@ -22,6 +22,7 @@ _ROW_OVERHEAD_BYTES = 10  # The memory for looking up one row.
 _WORD_OVERHEAD_BYTES = 56  # The memory for looking up one word.
 _KEPT_IMPORTANCE = 0.99  # The share of the total importance to keep when no size is given.
 _RANK_CAUTION = 4  # A weak direction may be all that tells two labels apart.
+_WORD_PRESENCE = 2  # A bag has fewer words than n-grams, so each word weighs more.
 _ROWS_AT_ONCE = 2**14
 
 
@@ -90,14 +91,15 @@ def frequencies(idf: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def _presence(model: Classifier) -> NDArray[np.float32]:
-    """How much each row weighs in a text, squared. Only idf tells how common its id is.
+    """How often each row's id is in a text, which only idf tells.
 
-    That is damped, because a rare id often decides the text that has it.
+    That is damped, because a rare id weighs more in the text that has it, and often decides it.
     """
     idf = model.tfidf.idf
     if not len(idf):
         return np.ones(len(model.tfidf.row_ids), np.float32)
-    return np.sqrt(frequencies(idf)) * idf**2
+    is_word = model.tfidf.row_ids < model.encoder.first_bucket
+    return np.sqrt(frequencies(idf)) * np.where(is_word, np.float32(_WORD_PRESENCE), np.float32(1))
 
 
 class Plan(NamedTuple):
