@@ -29,6 +29,7 @@ from benchmarks.scale import scale
 from benchmarks.scoring import scoring, scoring_speed
 from benchmarks.serving import crowd, serving
 from benchmarks.shipping import shipping
+from benchmarks.small_sets import accuracy_small
 from benchmarks.speed import speed, startup
 from benchmarks.tables import rewrite
 from benchmarks.teaching import teaching
@@ -37,7 +38,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 PARTS = {
     part.__name__: part
     for group in (
-        (startup, accuracy, accuracy_nltk, accuracy_few, accuracy_unseen, engines, fasttext_nltk),
+        (startup, accuracy, accuracy_nltk, accuracy_few, accuracy_unseen, accuracy_small),
+        (engines, fasttext_nltk),
         (speed, scoring_speed, many_labels, large, kernels, growth, scale),
         (teaching, formats, pieces, scoring, serving, crowd),
         (moderation, regression, probabilities),

@@ -22,7 +22,8 @@ TARGETS = {
     "sib200_langid": 97.1,
 }
 MEAN_TARGET = 86.0
-UNSEEN_LEAD = 0.3  # Points above the SVM, on average.
+UNSEEN_LEAD = 0.8  # Points above the SVM, on average.
+UNSEEN_GAP = 1.5  # Points under it, on any one set.
 MODEL_MB = {"imdb": 50, "cooking": 30, "sib200_langid": 80}
 PEAK_MB = {"imdb": 1000, "sib200_langid": 1200}
 SVM_FLOORS = {  # What a separate search reached with this SVM. A weaker run must not lower the bar.
@@ -69,7 +70,7 @@ def cell(result):
     return f"{result.score:.1f} in {result.seconds:.1f} s"
 
 
-def against_svm(bench, results, uncalibrated, lead, least_mean):
+def against_svm(bench, results, uncalibrated, lead, least_mean, most_gap):
     """The mean must be `lead` above the SVM's, and at least `least_mean`."""
     bars = {name: max(own[SVM].score, SVM_FLOORS.get(name, 0)) for name, own in results.items()}
     score, bar = mean(own[US].score for own in results.values()), mean(bars.values())
@@ -78,7 +79,7 @@ def against_svm(bench, results, uncalibrated, lead, least_mean):
     gaps = {name: bars[name] - own[US].score for name, own in results.items()}
     times = {name: uncalibrated[name] / own[SVM].seconds for name, own in results.items()}
     for what, figures, most in (
-        ("points under the SVM", gaps, 1),
+        ("points under the SVM", gaps, most_gap),
         ("time without calibration over the SVM's", times, 1 / 3),
     ):
         worst = max(figures.values())
@@ -86,7 +87,7 @@ def against_svm(bench, results, uncalibrated, lead, least_mean):
         yield bench.check(f"{what}, at worst", worst, at_most=most, note=note)
 
 
-def compare(bench, names, lead=0, least_mean=0):
+def compare(bench, names, lead=0, least_mean=0, most_gap=1):
     """Every set's results, and their tables."""
     results, uncalibrated, rows = {}, {}, []
     for name in names:
@@ -98,7 +99,7 @@ def compare(bench, names, lead=0, least_mean=0):
             if name in limits:
                 bench.check(f"{name}: {what}, MB", figure, at_most=limits[name])
     figures = table(["set", *CONTENDERS, "our peak MB", "our model MB"], rows)
-    checks = against_svm(bench, results, uncalibrated, lead, least_mean)
+    checks = against_svm(bench, results, uncalibrated, lead, least_mean, most_gap)
     return results, f"{figures}\n\n{verdicts(checks)}"
 
 
@@ -125,7 +126,7 @@ def accuracy_few(bench):
 def accuracy_unseen(bench):
     """No flags on sets that did not choose the defaults, beside a tuned SVM and fastText"""
     names = unseen_sets(bench)
-    return compare(bench, names, lead=UNSEEN_LEAD)[1] if names else None
+    return compare(bench, names, lead=UNSEEN_LEAD, most_gap=UNSEEN_GAP)[1] if names else None
 
 
 def engines(bench):

@@ -3,7 +3,7 @@
 from benchmarks.accuracy import trained
 from benchmarks.harness import OURS, run
 
-TARGETS = {"imdb": (1000, 0.7), "banking77": (500, 0.7), "sib200_langid": (5000, 1.0)}
+TARGETS = {"imdb": (1000, 0.7), "banking77": (500, 0.5), "sib200_langid": (5000, 1.0)}
 
 
 def compression(bench):

@@ -1,0 +1,58 @@
+"""Accuracy with no flags on small sets of real data: a table, long pages and a shop's queries.
+
+food: recalls, from SemEval-2025 task 9 (Randl et al.). svcore: Swedish web pages (TurkuNLP).
+sofmattress: HINT3 (Arora et al.).
+"""
+
+import csv
+import json
+from statistics import mean
+
+from benchmarks.accuracy import trained
+from benchmarks.harness import OURS, run
+from benchmarks.tables import table, verdicts
+
+FOOD_LABELS = "hazard-category", "hazard", "product-category", "product"
+FOOD_COLUMNS = {"both": ("title", "text"), "title": ("title",), "text": ("text",)}
+OUT_OF_SCOPE = "NO_NODES_DETECTED"
+
+
+def _table_accuracy(bench, train, test, text_columns, label_column):
+    model = bench.scratch / "model.safetensors"
+    flags = [part for name in text_columns for part in ("--text-column", name)]
+    flags += ["--label-column", label_column]
+    run(*OURS, "train", train, "--out", model, *flags)
+    scores = json.loads(run(*OURS, "evaluate", model, test, "--json", *flags).output)
+    return 100 * scores["precision_at_k"]
+
+
+def _food(bench, label):
+    train, test = (bench.data / f"food/{split}.csv.xz" for split in ("train", "test"))
+    return {
+        name: _table_accuracy(bench, train, test, columns, label)
+        for name, columns in FOOD_COLUMNS.items()
+    }
+
+
+def _sofmattress(bench):
+    with (bench.data / "sofmattress/test.csv").open(encoding="utf-8", newline="") as stream:
+        rows = [row for row in csv.reader(stream) if OUT_OF_SCOPE not in row]
+    test = bench.scratch / "in_scope.csv"
+    with test.open("w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream).writerows(rows)
+    return _table_accuracy(bench, bench.data / "sofmattress/train.csv", test, ["sentence"], "label")
+
+
+def accuracy_small(bench):
+    """No flags on small sets of real data"""
+    food = {label: _food(bench, label) for label in FOOD_LABELS}
+    gains = [own["both"] - max(own["title"], own["text"]) for own in food.values()]
+    checks = [
+        bench.check("food: mean P@1", mean(own["both"] for own in food.values()), at_least=65),
+        bench.check("food, product: P@1", food["product"]["both"], at_least=33.6),
+        bench.check("food: both columns less the better, at worst", min(gains), at_least=-1),
+        bench.check("svcore: P@1", trained(bench, "svcore")[2], at_least=77.2),
+        bench.check("sofmattress, rows in scope: P@1", _sofmattress(bench), at_least=75),
+    ]
+    rows = [[label, *(f"{score:.1f}" for score in own.values())] for label, own in food.items()]
+    return f"{table(['label of food', *FOOD_COLUMNS], rows)}\n\n{verdicts(checks)}"
