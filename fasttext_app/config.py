@@ -142,16 +142,32 @@ class Features(_Checked):
     """Ids that words outside the vocabulary share, by hash. With 0 those words have no id."""
     word_ngrams: int = _number(2, 1, 10, help="The longest word n-gram.")
     """The longest run of tokens to hash. 1 is words alone."""
-    char_ngrams: tuple[int, int] | None = _lengths("Lengths, or 0. Default 2-5 for short texts.")
-    """The lengths of character n-grams. Auto is 2-5 if the median text is under 400 bytes, else
-    0."""
+    char_ngrams: tuple[int, int] | None = _lengths("Lengths, or 0. Usually 2-5.")
+    """The lengths of character n-grams. Auto is 2-5. It is 0 for long texts if there are over
+    8,000, or with the `fasttext` tokenizer."""
+    char_ngram_bytes: int | None = _number(None, 0, 1_000_000)
+    """Character n-grams come from the words in so many bytes at the start of each field. With 0
+    they come from all of it. Auto is 0 if you set `char_ngrams`, or if the median text is under
+    400 bytes. Otherwise it is 1,000, or less for over 2,000 texts. Under 1,000, the longest field's
+    character n-grams weigh less in proportion."""
+    separate_fields: bool | None = _choice(None, True, False)
+    """Give each text column its own ids and its own normalisation. With false, the columns are
+    joined into one text. Auto is true, except with the `fasttext` tokenizer."""
     buckets: int = _number(2**21, 1, 100_000_000, help="Hash buckets for n-grams.")
     """Hash buckets for both kinds of n-gram. Only those in use get a table row."""
 
     @classmethod
     def from_stored(cls, values: Mapping[str, Any]) -> "Features":
         """A file that was written before a setting existed has it off, so its ids stay."""
-        return cls(**{"strip_invisible": False, "hide_rare_words": False, **values})
+        off = dict.fromkeys(["strip_invisible", "hide_rare_words", "separate_fields"], False)
+        return cls(**{**off, "char_ngram_bytes": 0, **values})
+
+    @property
+    def separates_fields(self) -> bool:
+        """`separate_fields`, with auto resolved."""
+        if self.separate_fields is None:
+            return self.tokenizer != "fasttext"
+        return self.separate_fields
 
     @property
     def hides_rare_words(self) -> bool:
@@ -161,9 +177,11 @@ class Features(_Checked):
         return self.hide_rare_words
 
     def encodes_like(self, other: "Features") -> bool:
-        """Whether they differ at most in how a vocabulary is chosen."""
-        choosing = ("vocab_size", "max_words", "min_word_count", "hide_rare_words")
-        return replace(self, **{name: getattr(other, name) for name in choosing}) == other
+        """Whether they differ at most in how a vocabulary and the fields are chosen."""
+        choosing = "vocab_size", "max_words", "min_word_count", "hide_rare_words", "separate_fields"
+        theirs = {name: getattr(other, name) for name in (*choosing, "char_ngram_bytes")}
+        has_same_start = (self.char_ngram_bytes or 0) == (other.char_ngram_bytes or 0)
+        return has_same_start and replace(self, **theirs) == other
 
 
 @dataclass(frozen=True)

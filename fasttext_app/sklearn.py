@@ -244,7 +244,7 @@ def _answers(model: api.Model, predictor: Predictor, X: Any, threads: int | None
     """scikit-learn needs an answer for every text, so a blank one gets that of no words."""
     encoder = predictor.model.encoder
     parts = model._map(
-        lambda batch: predictor.rank(encoder.encode(batch.texts)), _texts(X), threads, {}
+        lambda batch: predictor.rank(encoder.encode_batch(batch)), _texts(X), threads, {}
     )
     return predictor.model.task.targets.concatenate(list(parts))
 

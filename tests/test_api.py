@@ -58,7 +58,7 @@ def test_threads_can_share_a_model(model):
         (lambda _: fasttext_app.train(["a", "b"], ["x", "x"]), "one label 'x'"),
         (lambda _: fasttext_app.train(["a", "b"], np.eye(3)), "2 texts but 3 labels"),
         (lambda _: fasttext_app.train(["long text " * 99] * 2), "a list of labels"),
-        (lambda model: model.predict({"text": "a"}), "not a dictionary"),
+        (lambda model: model.predict({"text": ["a"], "id": [1, 2]}), "differ in length"),
         (lambda _: fasttext_app.train([], []), "empty"),
         (lambda _: fasttext_app.train(TRAIN, epoch=3), "Did you mean 'epochs'"),
     ],

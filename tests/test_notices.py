@@ -80,7 +80,7 @@ def test_cleaning_reaches_every_way_of_predicting(prepared, tmp_path):
         ("threshold", lambda model: model.predict("hello", threshold="high")),
         ("precision", lambda model: model.predict("hello", precision="high")),
         ("threads", lambda model: model.embed(["hello"], threads="2")),
-        ("text", lambda model: model.explain({"text": "hello"})),
+        ("text", lambda model: model.explain({"hello"})),
         ("data", lambda model: model.evaluate(None)),
         ("against", lambda model: model.evaluate(TEST, against=5)),
         ("path", lambda model: model.save(None)),

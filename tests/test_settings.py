@@ -90,7 +90,7 @@ def test_python_takes_every_flag_of_a_command_with_the_same_default(name):
     for flag, described in flags_of(name).items():
         if described.param_type_name == "argument" or flag in ("quiet", "as_json"):
             continue
-        keyword = "path" if (name, flag) == ("export", "out") else flag
+        keyword = {("export", "out"): "path", ("explain", "field"): "text"}.get((name, flag), flag)
         assert keyword in defaults
         if not described.required and defaults[keyword] is not inspect.Parameter.empty:
             assert (described.default or None) == (defaults[keyword] or None), flag

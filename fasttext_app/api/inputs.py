@@ -14,7 +14,7 @@ from fasttext_app.errors import UserError, listed, option, wrong_type
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.examples import labelled, lacks_labels
 from fasttext_app.io.formats import FORMATS, format_of
-from fasttext_app.io.memory import is_frame, read_labelled_frame, read_memory
+from fasttext_app.io.memory import is_table, read_labelled_frame, read_memory
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.storage.compression import COMPRESSIONS
 from fasttext_app.tasks.tree import with_tree
@@ -45,7 +45,7 @@ def source_of(data: Any, labels: Any, reading: ReadOptions, argument: str = "dat
     """Labelled examples: paths, a table, or texts with their `labels`."""
     from fasttext_app.data.sources import open_source
 
-    if isinstance(data, dict):
+    if isinstance(data, dict) and not is_table(data):
         raise wrong_type(argument, "a table or one split of a data set", data)
     if labels is not None:
         if is_path(data) or is_path(labels):
@@ -56,7 +56,7 @@ def source_of(data: Any, labels: Any, reading: ReadOptions, argument: str = "dat
                 "path and pass tree_separator."
             )
         return labelled(read_memory(data, labels, reading, argument), reading)
-    if is_frame(data):
+    if is_table(data):
         return labelled(read_labelled_frame(data, reading), reading)
     paths = listed(argument, [None] if data is None else data, str | os.PathLike, _DATA)
     if _are_prose(paths):
@@ -75,7 +75,7 @@ def examples_or_texts(data: Data, reading: ReadOptions) -> "tuple[DataSource, bo
     optional = replace(reading, labels_optional=True)
     if isinstance(data, dict) or data is None or reading.speaks_of_labels:
         return source_of(data, None, reading), True
-    if is_frame(data):
+    if is_table(data):
         rows = read_labelled_frame(data, optional)
     elif hasattr(data, "__array__"):  # A series or an array.
         return read_memory(data, None, reading, "data"), False
@@ -146,7 +146,7 @@ def texts_in(inputs: Data, reading: ReadOptions, argument: str) -> Iterator[Batc
     """The texts of a table, or of inputs. Every string is taken for the name of one."""
     from fasttext_app.io.inputs import read_texts
 
-    if is_frame(inputs):
+    if is_table(inputs):
         return read_memory(inputs, None, reading, argument)
     paths = listed(argument, inputs, str | os.PathLike, "a path")
     for folder in filter(os.path.isdir, paths):
@@ -183,18 +183,20 @@ def _names_a_file(item: Any) -> bool:
     return os.path.lexists(name) or bool(_FILE_NAME.fullmatch(name))
 
 
-def reading_of(keywords: Mapping[str, Any], columns: Sequence[str] = ()) -> ReadOptions:
+def reading_of(keywords: Mapping[str, Any], model: "Classifier | None" = None) -> ReadOptions:
     """For a call whose only further keywords are the reading options. The rest is the model's."""
     others = dict(keywords)
     reading = ReadOptions.take_from(others)
     if others:
         raise UserError(f"{next(iter(others))!r} is not an option here. See docs/python.md.")
-    return replace(reading, model_columns=columns) if columns else reading
+    if model is None:
+        return reading
+    return replace(reading, model_columns=model.text_columns, model_fields=model.encoder.fields)
 
 
 def examples_for(model: "Classifier", keywords: Mapping[str, Any]) -> ReadOptions:
     """`reading_of`, for labelled data that a model is measured on."""
-    reading = reading_of(keywords, model.text_columns)
+    reading = reading_of(keywords, model)
     if with_tree(model.task, reading.tree_separator, ()) != model.task or (
         reading.parent_column and not model.nodes
     ):

@@ -364,9 +364,12 @@ class _Precedent:
         task = task_of_loss(chosen.training.loss)
         if isinstance(self.task, Tree) and task.targets is self.task.targets:
             task = self.task
+        is_open = not (self.encoder or reading.text_column)  # Nothing has settled the columns.
         reading = replace(
             reading,
             model_columns=self.text_columns,
+            model_fields=self.encoder.fields if self.encoder else None,
+            finds_title=is_open and chosen.features.separates_fields,
             model_labels=frozenset(self.labels),
             task=with_tree(task, reading.tree_separator, reading.parent_column),
         )

@@ -19,6 +19,8 @@ class TextKeywords(TypedDict, total=False):
 
     input_format: str | None
     text_column: str | int | Sequence[str | int] | None
+    category_column: str | int | Sequence[str | int] | None
+    number_column: str | int | Sequence[str | int] | None
     no_header: bool | None
     delimiter: str | None
     quote: str | None
@@ -55,6 +57,8 @@ class PrepareKeywords(ExampleKeywords, total=False):
     oov_buckets: int | None
     word_ngrams: int | None
     char_ngrams: Lengths
+    char_ngram_bytes: int | Auto
+    separate_fields: bool | Auto
     buckets: int | None
     loss: str | None
     seed: int | None

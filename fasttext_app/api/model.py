@@ -28,7 +28,7 @@ from fasttext_app.api.inputs import (
 from fasttext_app.api.keywords import ExampleKeywords, TextKeywords
 from fasttext_app.errors import ArgumentTypeError, UserError, checked, listed, option, wrong_type
 from fasttext_app.io.batch import Batch
-from fasttext_app.io.memory import read_memory
+from fasttext_app.io.memory import is_one_example, read_memory
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.loading import SourceFile, load_with_source
@@ -46,6 +46,7 @@ if TYPE_CHECKING:  # What prediction does not need is imported late, to start so
 
 log = logging.getLogger(__name__)
 
+Row = Mapping[str, str | float | None]  # One example's fields, by their columns' names.
 Labels = str | float | Sequence[str | float] | None
 
 
@@ -66,8 +67,9 @@ class Compression:
 class Model:
     """A trained model, from `train` or `load`. Threads may share it, and it pickles whole.
 
-    Methods that take `texts` take one string, a list of them, or a table. `threads` is by default
-    all the cores. `reading` holds options such as `text_column`: see `docs/data.md`.
+    Methods that take `texts` take one string, one row as a dictionary, a list of either kind, or
+    a table. A plain string fills every text field. `threads` is by default all the cores.
+    `reading` holds options such as `text_column`: see `docs/data.md`.
 
     Attributes:
         compression: The `Compression`, on a model that `compress` returned. Otherwise `None`.
@@ -88,7 +90,7 @@ class Model:
     @overload
     def predict(  # type: ignore[overload-overlap]  # A string is also an iterable.
         self,
-        texts: str,
+        texts: str | Row,
         k: int | None = None,
         threshold: float | None = None,
         *,
@@ -101,7 +103,7 @@ class Model:
     @overload
     def predict(
         self,
-        texts: Iterable[str],
+        texts: Iterable[str | Row],
         k: int | None = None,
         threshold: float | None = None,
         *,
@@ -113,7 +115,7 @@ class Model:
 
     def predict(
         self,
-        texts: Iterable[str],
+        texts: Iterable[str | Row],
         k: int | None = None,
         threshold: float | None = None,
         *,
@@ -129,7 +131,8 @@ class Model:
         `value`.
 
         Args:
-            texts: A string gives one `Prediction`, and the rest a list. A blank text gets no label.
+            texts: A string or a row gives one `Prediction`, and the rest a list. A blank text gets
+                no label.
             k: The most labels to give a text, or -1 for all.
             threshold: The least probability. A multi-label model gives all labels that reach it.
             precision: Answer only where held-out examples reached this precision.
@@ -146,7 +149,7 @@ class Model:
         predictions = []
         for answers in self._map(predictor.predict, texts, threads, reading):
             predictions += classifier.task.predictions(answers, classifier.labels)
-        return predictions[0] if isinstance(texts, str) else predictions
+        return predictions[0] if is_one_example(texts) else predictions
 
     def predict_table(
         self,
@@ -219,7 +222,7 @@ class Model:
         if isinstance(out, io.TextIOBase):
             raise ArgumentTypeError('out is a file that is open for text. Open it with "wb".')
         classifier = self._classifier
-        how = reading_of({**reading, "keep": keep}, classifier.text_columns)
+        how = reading_of({**reading, "keep": keep}, classifier)
         paths = input_paths(inputs, None, reading)
         path = None if hasattr(out, "write") else path_of("out", out)
         self._check_output(path, paths)
@@ -248,10 +251,10 @@ class Model:
         )
 
         def of_batch(batch: Batch) -> NDArray[np.float32]:
-            return model.probabilities(model.encoder.encode(batch.texts))
+            return model.probabilities(model.encoder.encode_batch(batch))
 
         result = np.concatenate(list(self._map(of_batch, texts, threads, reading)))
-        return result[0] if isinstance(texts, str) else result
+        return result[0] if is_one_example(texts) else result
 
     def evaluate(
         self,
@@ -322,8 +325,10 @@ class Model:
         scores = replace(analysis.evaluation, groups=groups.evaluations() or None)
         return cast("Evaluation", scores)
 
-    def explain(self, text: str, label: str | None = None) -> "Explanation":
+    def explain(self, text: str | Row, label: str | None = None) -> "Explanation":
         """Each word's contribution to the score of `label`, or of the likeliest label.
+
+        If the model has fields, each token names its own, and `fields` has each one's total.
 
         Example:
             >>> [(token.text, token.contribution) for token in model.explain("refund me").tokens]
@@ -331,7 +336,9 @@ class Model:
         from fasttext_app.evaluation.explain import explain
 
         checked("label", label, str | Real | None, "a label")
-        checked("text", text, Sequence | Real | np.ndarray, "a string or its tokens")
+        checked(
+            "text", text, Sequence | Mapping | Real | np.ndarray, "a string, its tokens or a row"
+        )
         return explain(self._classifier, text, label)
 
     def strongest_words(self, label: str | None = None, top: int = 20) -> list[tuple[str, float]]:
@@ -361,10 +368,10 @@ class Model:
         from fasttext_app.model.vectors import text_vectors
 
         def of_batch(batch: Batch) -> NDArray[np.float32]:
-            return text_vectors(self._classifier, batch.texts)
+            return text_vectors(self._classifier, batch.texts, batch.fields)
 
         result = np.concatenate(list(self._map(of_batch, texts, threads, reading)))
-        return result[0] if isinstance(texts, str) else result
+        return result[0] if is_one_example(texts) else result
 
     def embed_file(
         self,
@@ -390,7 +397,7 @@ class Model:
         path = path_of("out", out)
         paths = input_paths(inputs, None, reading)
         self._check_output(path, paths)
-        batches = texts_in(inputs, reading_of(reading, model.text_columns), "inputs")
+        batches = texts_in(inputs, reading_of(reading, model), "inputs")
         write_vectors(batch_vectors(model, batches, threads), model.width, path, readers_of(paths))
 
     def compress(
@@ -466,6 +473,10 @@ class Model:
             "card": model.card and model.card.described(model.labels),
             "file": self._source and self._source.description(),
             "text_columns": list(model.text_columns),
+            "fields": [
+                {"name": field.name, "kind": field.kind, "optional": field.may_be_absent}
+                for field in model.encoder.fields
+            ],
             "settings": {name: value for each in groups for name, value in asdict(each).items()},
         }
 
@@ -495,8 +506,8 @@ class Model:
         threads: int | None,
         keywords: Mapping[str, Any],
     ) -> Iterator[Any]:
-        reading = reading_of(keywords, self._classifier.text_columns)
-        batches = list(read_memory([texts] if isinstance(texts, str) else texts, None, reading))
+        reading = reading_of(keywords, self._classifier)
+        batches = list(read_memory([texts] if is_one_example(texts) else texts, None, reading))
         return ordered_map(function, batches, min(thread_count(threads), len(batches)))
 
     def __getstate__(self) -> tuple[Any, ...]:

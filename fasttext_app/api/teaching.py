@@ -9,6 +9,7 @@ from fasttext_app.api.arguments import is_path, path_of
 from fasttext_app.api.inputs import Data, text_paths, texts_of
 from fasttext_app.config import Runtime
 from fasttext_app.errors import UserError, checked, listed, option
+from fasttext_app.io.fields import CATEGORY, NUMBER, Field
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.storage.files import PathLike
 
@@ -90,7 +91,14 @@ class TeacherArguments:
         reading = replace(reading, label_column=(), labels_file=None, weight_column=None)
         if has_data:  # The pool need not have the labelled rows' columns.
             columns = [column for column in reading.text_column if isinstance(column, str)]
+            named = {CATEGORY: reading.category_column, NUMBER: reading.number_column}
+            fields = [Field(str(name), kind) for kind, names in named.items() for name in names]
             reading = replace(
-                reading, text_column=(), model_columns=columns or reading.model_columns
+                reading,
+                text_column=(),
+                category_column=(),
+                number_column=(),
+                model_columns=columns or reading.model_columns,
+                model_fields=reading.model_fields or fields,
             )
         return reading

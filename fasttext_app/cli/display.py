@@ -53,6 +53,9 @@ def print_explanation(explanation: "Explanation") -> None:
     if explanation.probability is not None:
         title = f"{explanation.label}, with probability {explanation.probability:.4f}"
     _print_table(TextTable(title, ["word", "contribution"], rows))
+    if explanation.fields:
+        totals = list(explanation.fields.items())
+        _print_table(TextTable("By field", ["field", "contribution"], totals))
 
 
 def print_words(label: str, words: list[tuple[str, float]]) -> None:

@@ -41,9 +41,15 @@ TEXTS = {
         "FORMAT",
     ),
     "text_column": _repeated_flag(
-        "The text's column: a name such as meta.text, or a position from 1. Repeat it to join "
-        "several.",
+        "The text's column: a name such as meta.text, or a position from 1. Repeat it for "
+        "several, such as a title and a body.",
         "COLUMN",
+    ),
+    "category_column": _repeated_flag(
+        "A column of names or codes, such as a sender or a country. It can be repeated.", "COLUMN"
+    ),
+    "number_column": _repeated_flag(
+        "A column of numbers, such as a price. It can be repeated.", "COLUMN"
     ),
     "no_header": _switch("--no-header", "The first row is data."),
     "delimiter": _input_flag("What separates a CSV's cells. By default it is found.", "CHARACTER"),

@@ -65,6 +65,10 @@ def evaluate(
 def explain(
     model: options.ModelFile,
     text: Annotated[str | None, Option(help="A text whose label to explain.")] = None,
+    field: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="One field of a row to explain. Repeat it for the rest."),
+    ] = None,
     label: Annotated[
         str | None, Option(help="The label to explain. Alone, it lists the label's words.")
     ] = None,
@@ -77,8 +81,11 @@ def explain(
     from fasttext_app.cli import display
 
     loaded = fasttext_app.load(model, verify=verify, clean=clean)
-    if text is not None:
-        explanation = loaded.explain(text, label)
+    if field and (text is not None or not all("=" in pair for pair in field)):
+        raise UserError("Give --text, or else --field NAME=VALUE for each field.")
+    example = dict(pair.split("=", 1) for pair in field) if field else text
+    if example is not None:
+        explanation = loaded.explain(example, label)
         with console.results():
             if as_json:
                 print(json.dumps(asdict(explanation)))

@@ -13,9 +13,12 @@ import pyarrow as pa
 from fasttext_app.config import Config, Features, filled
 from fasttext_app.data.batch import EncodedBatch, training_bytes
 from fasttext_app.data.dataset import DatasetWriter, EncodedDataset
+from fasttext_app.data.fields import FieldSample, fields_of
 from fasttext_app.data.shuffle import Shuffler, Texts
 from fasttext_app.errors import UserError, option
-from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.bags import FULL_CHAR_BYTES
+from fasttext_app.features.counted_ids import KINDS
+from fasttext_app.features.encoder import Encoder, encoded_cells
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.features.long_texts import tokens_in_parts
 from fasttext_app.features.normalization import normalize
@@ -27,14 +30,17 @@ from fasttext_app.features.vocabulary import (
     Vocabulary,
     counted,
 )
-from fasttext_app.io.batch import Batch
+from fasttext_app.io.batch import Batch, empty_batch
+from fasttext_app.io.fields import Field
 from fasttext_app.native import arrow
 from fasttext_app.native.heap import release_memory
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import weights_of
 from fasttext_app.tasks.statistics import padded_sum
 
-SHORT_TEXT_BYTES = 400  # If the median text is longer, words do without character n-grams.
+SHORT_TEXT_BYTES = 400  # If the median text is longer, character n-grams come from its start.
+_ALL_CHAR_BYTES = 2_000_000  # Of all the long texts together. More would add over a second.
+_FEWEST_CHAR_BYTES = 250  # A shorter start gains nothing.
 TEXT_SHARE = 4  # If the texts take over budget / this, their ids would not fit in memory.
 # If the texts take under budget / this, their tokens are kept for the second pass.
 _TOKEN_SHARE = 16
@@ -67,6 +73,7 @@ class DatasetBuilder:
         self._origins: dict[str, None] = {}
         self._columns: set[tuple[str, ...]] = set()
         self.examples = self._short_texts = self._bytes = self._tokens = 0
+        self._other_bytes = 0  # Of the fields besides the main one.
         self.probabilities = 0  # How many labels have one other than 1.
 
     def fit(
@@ -94,25 +101,30 @@ class DatasetBuilder:
         elif self._config.tokenizer_model:
             pieces = SentencePieceTokenizer.read(self._config.tokenizer_model)
         settings = filled(
-            settings, strip_invisible=settings.normalize, hide_rare_words=settings.hides_rare_words
+            settings,
+            strip_invisible=settings.normalize,
+            hide_rare_words=settings.hides_rare_words,
+            separate_fields=settings.separates_fields,
         )
+        first, batches = _with_first(batches)
+        fields = earlier.fields if earlier else fields_of(first, settings)
         counter = TokenCounter(settings.max_words)
         needs_pieces = settings.tokenizer == "sentencepiece"
         index = LabelIndex(earlier_labels)
-        self._read(batches, settings, index, None if needs_pieces else counter)
+        sample = self._read(batches, settings, fields, index, None if needs_pieces else counter)
         if not self.label_names:
             raise UserError(
                 f"No text in {self.origin} has a label. Check {option('label_column')}, or add "
                 "labelled rows."
             )
-        mostly_short = 2 * self._short_texts > self.examples
-        settings = filled(settings, char_ngrams=(2, 5) if mostly_short else (0, 0))
+        settings = _with_char_ngrams(settings, self.examples, self._short_texts)
         if needs_pieces:
             pieces = pieces or SentencePieceTokenizer.train(self._texts.sample(), settings)
             self._split(pieces, counter)
         elif public is not None and settings.hide_rare_words:
             known.append(Vocabulary.of_texts(public, settings))
-        self.encoder = Encoder(settings, counter.vocabulary(settings, known), pieces)
+        fields = fields if earlier else sample.fitted()
+        self.encoder = Encoder(settings, counter.vocabulary(settings, known), pieces, fields=fields)
 
         names = self.label_names
         counts = self.label_counts
@@ -124,7 +136,7 @@ class DatasetBuilder:
 
     def reuse(self, batches: Iterable[Batch], encoder: Encoder, label_names: list[str]) -> None:
         """Keep existing features. New labels follow the existing ones."""
-        self._read(batches, encoder.settings, LabelIndex(label_names), None)
+        self._read(batches, encoder.settings, encoder.fields, LabelIndex(label_names), None)
         if encoder.pieces:
             self._split(encoder.pieces, None)
         self.encoder = encoder
@@ -144,7 +156,10 @@ class DatasetBuilder:
     def build(self) -> EncodedDataset:
         """Make the data set: in memory if the ids fit in the budget, or else shuffled on disk."""
         # A token has fewer character n-grams than its size allows, and the spaces have none.
-        ids = self.encoder.most_ids(self._tokens, max(0, self._bytes - 2 * self._tokens))
+        letters = max(0, self._bytes - 2 * self._tokens)
+        ids = self.encoder.most_ids(self._tokens, letters, self.examples)
+        ids += self.encoder.most_ids(self._other_bytes // 4, self._other_bytes, self.examples)
+        ids += (self.encoder.stride - KINDS) * self.examples
         ids += self.probabilities
         on_disk = self._texts.spilled or training_bytes(self.examples, ids) > self._budget
         release_memory(ids)
@@ -156,13 +171,13 @@ class DatasetBuilder:
         """Encode each batch and give it to `then`, on many threads."""
 
         def encode(pair: tuple[Texts | Callable[[], Texts], NumberedTokens | None]) -> Result:
-            (item, tokens) = pair
+            item, tokens = pair
             encoder = self.encoder
-            strings, targets, weights = item if isinstance(item, Texts) else item()
+            strings, targets, weights, others = item if isinstance(item, Texts) else item()
             if tokens and not encoder.are_long(strings).any():
-                ids = encoder.encode_numbered(tokens)
+                ids = encoder.encode_numbered(tokens, others)
             else:
-                ids = encoder.encode_normalized(strings)
+                ids = encoder.encode_normalized(strings, others)
             return then(EncodedBatch(ids, targets, weights).renumbered(self._numbers))
 
         if shuffle or self._texts.spilled or any(self.encoder.settings.char_ngrams or ()):
@@ -175,16 +190,19 @@ class DatasetBuilder:
         self,
         batches: Iterable[Batch],
         settings: Features,
+        fields: Sequence[Field],
         index: LabelIndex,
         counter: TokenCounter | None,
-    ) -> None:
-        def tokenized(batch: Batch) -> tuple[Batch, pa.LargeStringArray, _Counts]:
-            strings = normalize(batch.texts, settings)
+    ) -> FieldSample:
+        def tokenized(batch: Batch) -> tuple[Batch, list[pa.LargeStringArray], _Counts]:
+            main, *others = encoded_cells(fields, batch.texts, batch.fields)
+            strings = normalize(main, settings)
             tokens = _counts(strings, settings.tokenizer) if counter else ()
-            return batch, strings, tokens
+            return batch, [strings, *others], tokens
 
         counts = np.zeros(len(index.names))
-        for batch, strings, tokens in ordered_map(tokenized, batches, self._threads):
+        sample = FieldSample(fields)
+        for batch, (strings, *others), tokens in ordered_map(tokenized, batches, self._threads):
             targets = index.targets_of(batch)
             sizes = np.diff(arrow.to_bytes(strings)[1])
             counts = padded_sum(
@@ -196,9 +214,12 @@ class DatasetBuilder:
             self.examples += len(batch)
             self._short_texts += int((sizes < SHORT_TEXT_BYTES).sum())
             self._bytes += int(sizes.sum())
-            self._keep(Texts(strings, targets, batch.weights), tokens, counter)
+            self._other_bytes += sum(len(arrow.to_bytes(cells)[0]) for cells in others)
+            sample.add(others, targets)
+            self._keep(Texts(strings, targets, batch.weights, tuple(others)), tokens, counter)
         self.label_names = index.names
         self.label_counts = counts
+        return sample
 
     def _split(self, pieces: SentencePieceTokenizer, counter: TokenCounter | None) -> None:
         def tokenized(texts: Texts) -> tuple[Texts, _Counts]:
@@ -231,6 +252,29 @@ class DatasetBuilder:
         if (lengths := self._config.features.char_ngrams) is not None:
             return not any(lengths)
         return 2 * self._short_texts <= self.examples
+
+
+def _with_char_ngrams(settings: Features, examples: int, short_texts: int) -> Features:
+    """With the character n-grams that were left open."""
+    if settings.char_ngrams is not None or 2 * short_texts > examples:
+        return filled(settings, char_ngrams=(2, 5), char_ngram_bytes=0)
+    start = settings.char_ngram_bytes
+    if start is None:
+        start = min(FULL_CHAR_BYTES, _ALL_CHAR_BYTES // max(1, examples) // 50 * 50)
+        if start < _FEWEST_CHAR_BYTES or settings.tokenizer == "fasttext":  # fastText has no start.
+            return filled(settings, char_ngrams=(0, 0), char_ngram_bytes=0)
+    return filled(settings, char_ngrams=(2, 5), char_ngram_bytes=start)
+
+
+def _with_first(batches: Iterable[Batch]) -> tuple[Batch, Iterator[Batch]]:
+    """The first batch that has rows, and all the batches."""
+    rest = iter(batches)
+    read = []
+    for batch in rest:
+        read.append(batch)
+        if len(batch):
+            break
+    return read[-1] if read else empty_batch(""), chain(read, rest)
 
 
 def _counts(strings: pa.LargeStringArray, tokenizer: str) -> _Counts:

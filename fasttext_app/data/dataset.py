@@ -172,7 +172,7 @@ class EncodedDataset:
         if self.on_disk:
             labels = LabelIndex(self.label_names)
             batches = (
-                EncodedBatch(self.encoder.encode(batch.texts), labels.targets_of(batch))
+                EncodedBatch(self.encoder.encode_batch(batch), labels.targets_of(batch))
                 for batch in texts
             )
         marks = []

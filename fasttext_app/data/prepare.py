@@ -88,12 +88,11 @@ def _write(
 ) -> tuple[EncodedDataset, int]:
     """Write `count` shards, or as many as suit the size, then the manifest. Say how many."""
     writer, examples = DatasetWriter(builder.encoder), builder.examples
+    schema = tfrecord.Schema.for_encoder(builder.encoder, len(builder.label_names), task.targets)
 
     def serialized(batch: EncodedBatch) -> tuple[Ragged, np.ndarray]:
         writer.count(batch, 0)
-        records = tfrecord.encode(
-            batch.ids, batch.targets.dense(), builder.encoder.first_bucket, task.targets
-        )
+        records = tfrecord.encode(batch.ids, batch.targets.dense(), schema)
         return records, batch.fingerprints()
 
     batches, shards = builder.encode(serialized, shuffle=True), {}

@@ -36,6 +36,7 @@ from fasttext_app.features.vocabulary import (
     text_hashes,
 )
 from fasttext_app.io.batch import Batch
+from fasttext_app.io.fields import stored_fields
 from fasttext_app.io.tfrecord import Records, read_framed
 from fasttext_app.native import arrow
 from fasttext_app.native.crc import crc32c
@@ -174,7 +175,7 @@ class PreparedFolder:
         )
         known = [earlier.vocabulary] if earlier else []
         spelled = counter.vocabulary(replace(settings, min_word_count=1), known)
-        return replace(self, read_as=Encoder(settings, spelled, self.encoder.pieces))
+        return replace(self, read_as=replace(self.encoder, settings=settings, vocabulary=spelled))
 
     def open(self, threads: int) -> EncodedDataset:
         segments = []
@@ -196,13 +197,20 @@ class PreparedFolder:
             frequencies = counter.total()
         fingerprint = sum(shard.fingerprint for shard in self.shards.values()) % 2**32
         return EncodedDataset(
-            encoder, names, segments, True, frequencies, stats, fingerprint, self.text_columns
+            encoder,
+            names,
+            tuple(segments),
+            True,
+            frequencies,
+            stats,
+            fingerprint,
+            self.text_columns,
         )
 
     def _read_shard(self, name: str, threads: int, start: int, stop: int) -> Iterator[EncodedBatch]:
         """A shard that is read whole is also compared with its fingerprint."""
         path, shard = self.path / name, self.shards[name]
-        limits = self.encoder.first_bucket, self.encoder.settings.buckets, len(self.label_names)
+        schema = tfrecord.Schema.for_encoder(self.encoder, len(self.label_names), self.targets)
 
         def blocks() -> Iterator[Records]:
             count = 0
@@ -217,7 +225,7 @@ class PreparedFolder:
                 raise ValueError(f"it has {count:,} records, not {shard.records:,}")
 
         def decode(records: Records) -> tuple[EncodedBatch, int]:
-            ids, labels = tfrecord.decode(records, limits, self.targets)
+            ids, labels = tfrecord.decode(records, schema)
             fingerprint = EncodedBatch(ids, self.targets.from_dense(labels)).fingerprint()
             batch = EncodedBatch(self._ids(ids), self._targets(labels))
             return batch.slice(start - records.earlier, stop - records.earlier), fingerprint
@@ -324,6 +332,8 @@ def write_manifest(
         "shards": {name: asdict(shard) for name, shard in shards.items()},
         "checksums": {name: _checksum(content) for name, content in files.items()},
     }
+    if dataset.encoder.fields:
+        description["fields"] = [asdict(field) for field in dataset.encoder.fields]
     description["checksum"] = _checksum_of_manifest(description)
     (folder / MANIFEST).write_text(json.dumps(description, indent=2, sort_keys=True) + "\n")
 
@@ -347,6 +357,7 @@ def read_manifest(folder: Path) -> PreparedFolder:
         named = all(Path(name).name == name for name in shards)
         if not (possible and named and 0 < examples == description["examples"]):
             raise ValueError("its list of shards is wrong")
+        fields = stored_fields(description.get("fields", []))
         columns = tuple(map(str, description["text_columns"]))
         targets = _TYPES_OF_TARGET[bool(description["numeric"])]
         prepared_for = description["prepared_for"]
@@ -363,7 +374,7 @@ def read_manifest(folder: Path) -> PreparedFolder:
     with _reading(folder / TOKENIZER):
         has_pieces = settings.tokenizer == "sentencepiece"
         pieces = SentencePieceTokenizer(content(TOKENIZER)) if has_pieces else None
-    encoder = Encoder(settings, vocabulary, pieces)
+    encoder = Encoder(settings, vocabulary, pieces, fields=fields)
     with _reading(folder / LABELS):
         plain = {escaped: character for character, escaped in _ESCAPES.items()}
         lines = content(LABELS).decode().split("\n")[:-1]
@@ -408,7 +419,7 @@ def _migrated(description: dict[str, Any]) -> dict[str, Any]:
     """
     if description["version"] == VERSION:
         return description | {"implied_arrays": {}}
-    features = {"strip_invisible": False, "hide_rare_words": None, **description["features"]}
+    features = asdict(Features.from_stored({"hide_rare_words": None, **description["features"]}))
     is_soft = description["version"] == 3
     return {
         "numeric": False,

@@ -27,15 +27,20 @@ class Texts(NamedTuple):
     strings: pa.LargeStringArray
     targets: Targets
     weights: np.ndarray | None = None  # How much each text counts in training.
+    others: tuple[pa.LargeStringArray, ...] = ()  # The cells of further fields.
 
     def sizes(self) -> np.ndarray:
         dense = self.targets.dense()
         soft = 0 if dense.weights is None else 8 * dense.lengths()
-        return np.diff(arrow.to_bytes(self.strings)[1]) + _ROW_BYTES + soft
+        sizes = np.diff(arrow.to_bytes(self.strings)[1]) + _ROW_BYTES + soft
+        for cells in self.others:
+            sizes += np.diff(arrow.to_bytes(cells)[1]) + _ROW_BYTES
+        return sizes
 
     def take(self, rows: np.ndarray) -> "Texts":
         weights = None if self.weights is None else self.weights[rows]
-        return Texts(self.strings.take(arrow.from_numpy(rows)), self.targets.take(rows), weights)
+        strings, *others = (it.take(arrow.from_numpy(rows)) for it in (self.strings, *self.others))
+        return Texts(strings, self.targets.take(rows), weights, tuple(others))
 
 
 class Shuffler:
@@ -112,8 +117,9 @@ class Shuffler:
 
 
 def _joined(parts: Sequence[Texts]) -> Texts:
-    strings, targets, weights = zip(*parts, strict=True)
-    joined = Texts(pa.concat_arrays(strings), targets[0].concatenate(targets))
+    strings, targets, weights, others = zip(*parts, strict=True)
+    cells = tuple(map(pa.concat_arrays, zip(*others, strict=True)))
+    joined = Texts(pa.concat_arrays(strings), targets[0].concatenate(targets), others=cells)
     if all(own is None for own in weights):
         return joined
     filled = [

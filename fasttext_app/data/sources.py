@@ -37,7 +37,7 @@ class Replay:
         self._rest: Spool[Batch] | None = None
         size = 0
         for batch in batches:
-            size += batch.texts.nbytes
+            size += sum(cells.nbytes for cells in (batch.texts, *batch.fields.values()))
             if size <= _REPLAY_BYTES:
                 self._first.append(batch)
                 continue
@@ -45,7 +45,8 @@ class Replay:
             # A slice of an Arrow array would be stored with all that it was cut from.
             texts = pa.concat_arrays([batch.texts])
             labels = pa.concat_arrays([batch.labels])
-            self._rest.append(replace(batch, texts=texts, labels=labels))
+            fields = {field: pa.concat_arrays([cells]) for field, cells in batch.fields.items()}
+            self._rest.append(replace(batch, texts=texts, labels=labels, fields=fields))
 
     def __iter__(self) -> Iterator[Batch]:
         yield from self._first
@@ -121,7 +122,7 @@ def encode_like(
         numbers = index.number(data.label_names)
         batches = (batch.renumbered(numbers) for batch in data.open(threads).batches())
     else:
-        pairs = ordered_map(lambda batch: (encoder.encode(batch.texts), batch), data, threads)
+        pairs = ordered_map(lambda batch: (encoder.encode_batch(batch), batch), data, threads)
         batches = (EncodedBatch(ids, index.targets_of(batch)) for ids, batch in pairs)
     dataset = EncodedDataset.from_batches(encoder, index.names, batches, threads)
     return replace(dataset, texts=texts_kept(data))

@@ -134,7 +134,7 @@ class LabelEvaluator:
         self._levels = self._model.nodes and LevelCounts(self._model.nodes)
 
     def predict(self, batch: Batch | EncodedBatch) -> _Predictions:
-        ids = self._model.encoder.encode(batch.texts) if isinstance(batch, Batch) else batch.ids
+        ids = self._model.encoder.encode_batch(batch) if isinstance(batch, Batch) else batch.ids
         at_k = self._predictor.rank(ids)
         paths = at_k if isinstance(at_k, Paths) else None
         if paths is None:

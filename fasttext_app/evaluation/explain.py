@@ -1,23 +1,27 @@
 """Why a model gives a label. It is linear, so a score is the sum of its words' contributions."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError, option
-from fasttext_app.features.counted_ids import counted
-from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.counted_ids import KINDS, counted
+from fasttext_app.features.encoder import Encoder, encoded_cells
 from fasttext_app.features.labels import find_label
 from fasttext_app.features.normalization import normalize, original_spans
 from fasttext_app.features.tokens import END_OF_TEXT, END_OF_TEXT_HASH, Tokens, as_tokens, tokenize
+from fasttext_app.io.fields import TEXT, Field
 from fasttext_app.io.memory import read_memory
+from fasttext_app.io.options import ReadOptions
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.head import Floats
 from fasttext_app.native import arrow
-from fasttext_app.ragged import Ragged, weights_of
+from fasttext_app.ragged import Ragged, concatenate, weights_of
 from fasttext_app.tasks.losses import TREE
 
 LONGEST_EXPLAINED = 2**20  # Bytes. The answer has a Python object for each token.
@@ -35,11 +39,15 @@ class Token:
     contribution: float
     start: int  # Its place among the text's characters. An added `</s>` has an empty one.
     stop: int
+    field: str | None = None  # Its column, if the model has fields.
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """`score` is `bias` plus every token's contribution."""
+    """`score` is `bias` plus every token's contribution.
+
+    For a row of several fields, `text` has each one's on a line of its own.
+    """
 
     text: str
     label: str
@@ -47,6 +55,7 @@ class Explanation:
     score: float
     bias: float
     tokens: list[Token]
+    fields: dict[str, float] = dataclasses.field(default_factory=dict)  # Each one's total.
 
     def stretches(self) -> Iterator[tuple[str, float]]:
         """The whole text in order, with each part's strength from -1 to 1, to colour it by."""
@@ -58,20 +67,35 @@ class Explanation:
         yield self.text[at:], 0
 
 
+class _Part(NamedTuple):
+    """One field of the example."""
+
+    field: Field
+    text: str
+    ids: Ragged  # Its `KINDS` runs, listed.
+    encoder: Encoder
+    tokens: Tokens | None  # A category or a number is not split.
+    spans: Spans
+
+
+class _Shares(NamedTuple):
+    """What each span of one field adds to the score."""
+
+    field: Field
+    text: str
+    spans: Spans
+    contributions: NDArray[np.float64]
+
+
 def can_explain(model: Classifier) -> bool:
     return model.layers()[1].activation != TREE
 
 
-def explain(model: Classifier, text: str, label: str | None = None) -> Explanation:
-    """Divide the score of `label`, or of the likeliest label, among the words of `text`."""
+def explain(model: Classifier, example: Any, label: str | None = None) -> Explanation:
+    """Divide the score of `label`, or of the likeliest label, among the words of an example."""
     _check(model)
-    batch = next(read_memory([text]))
-    batch = replace(batch, texts=model.encoder.clean(batch.texts))
-    if batch.blank()[0]:
-        raise UserError("The text is blank, so there is nothing to explain.")
-    text = batch.texts[0].as_py()
-    tokens, spans = locate(model.encoder, text)
-    listed = model.encoder.encode_tokens(tokens)
+    parts = _parts(model, example)
+    listed = concatenate([part.ids for part in parts]) if parts[1:] else parts[0].ids
     ids = counted(listed, model.encoder.stride, model.encoder.id_count, _SCORES_AT_ONCE)
     if label is None and model.nodes:
         number = int(model.nodes.descend(model.nodes.sums(model.probabilities(ids)))[0])
@@ -83,16 +107,77 @@ def explain(model: Classifier, text: str, label: str | None = None) -> Explanati
     probability = float(model.probabilities(ids)[0, number])
     score = float(_scoring_all(model).scores(ids)[0, number])
     values = _contributions(model, listed, model.tfidf.transform(ids), number)
-    contributions = _by_token(model.encoder, tokens, listed, values)
-    del tokens, listed, ids, values  # The answer's objects take as much memory again.
+    own_values = np.split(values, listed.offsets[KINDS:-1:KINDS])
+    shares = [
+        _Shares(it.field, it.text, it.spans, _by_part(it, own))
+        for it, own in zip(parts, own_values, strict=True)
+    ]
+    del parts, listed, ids, values, own_values  # The answer's objects take as much memory again.
+    if fields := model.encoder.fields:
+        shares.sort(key=lambda own: fields.index(own.field))
+    text, tokens = _laid_out(shares, named=bool(fields))
+    totals = {own.field.name: float(own.contributions.sum()) for own in shares if fields}
     return Explanation(
         text,
         model.labels[number],
         model.task.probability(probability),
         score,
         bias=float(model.head.bias[number]),
-        tokens=_merged(text, spans, contributions),
+        tokens=tokens,
+        fields=totals,
     )
+
+
+def _parts(model: Classifier, example: Any) -> list[_Part]:
+    """In the order of the example's runs of ids."""
+    encoder = model.encoder
+    reading = ReadOptions(model_columns=model.text_columns, model_fields=encoder.fields)
+    *_, batch = read_memory([example], reading=reading)
+    batch = replace(batch, texts=encoder.clean(batch.texts))
+    if not len(batch) or batch.blank()[0]:
+        raise UserError("The text is blank, so there is nothing to explain.")
+    main, *others = encoded_cells(encoder.fields, batch.texts, encoder.clean_fields(batch.fields))
+    parts = [_text_part(encoder.encoded_fields[0], replace(encoder, fields=()), main[0].as_py(), 0)]
+    for block, cells in zip(encoder.blocks, others, strict=True):
+        text = cells[0].as_py()
+        if block.field.kind == TEXT:
+            parts.append(_text_part(block.field, block.encoder, text, block.first_id))
+        else:
+            spans = np.array([[0, len(text)]] if text.strip() else [], np.int64).reshape(-1, 2)
+            parts.append(_Part(block.field, text, block.encode(cells), block.encoder, None, spans))
+    return parts
+
+
+def _text_part(field: Field, encoder: Encoder, text: str, first_id: int) -> _Part:
+    tokens, spans = locate(encoder, text)
+    ids = encoder.encode_tokens(tokens)
+    ids.values += np.int32(first_id)
+    return _Part(field, text, ids, encoder, tokens, spans)
+
+
+def _by_part(part: _Part, values: Floats) -> NDArray[np.float64]:
+    if part.tokens is None:
+        return np.full(len(part.spans), values.sum(dtype=np.float64))
+    return _by_token(part.encoder, part.tokens, part.ids, values)
+
+
+def _laid_out(shares: list[_Shares], named: bool) -> tuple[str, list[Token]]:
+    """The fields' texts, a line each, and their tokens. A text that fills several stands once."""
+    groups: dict[Any, list[_Shares]] = {}
+    for own in shares:
+        if len(own.spans) or not named:
+            groups.setdefault(own.text if own.field.kind == TEXT else own.field, []).append(own)
+    lines: list[str] = []
+    tokens = []
+    for group in groups.values():
+        spans = np.concatenate([own.spans for own in group])
+        contributions = np.concatenate([own.contributions for own in group])
+        order = np.argsort(spans[:, 0], kind="stable")
+        name = max(group, key=lambda own: own.field.main).field.name if named else None
+        start = sum(len(line) + 1 for line in lines)
+        tokens += _merged(group[0].text, spans[order], contributions[order], start, name)
+        lines.append(group[0].text)
+    return "\n".join(lines), tokens
 
 
 def strongest_words(model: Classifier, label: str, count: int) -> list[tuple[str, float]]:
@@ -107,8 +192,10 @@ def strongest_words(model: Classifier, label: str, count: int) -> list[tuple[str
     model, words = _scoring_all(model), model.encoder.vocabulary.words
     step = max(1, _SCORES_AT_ONCE // max(*model.head.weight.shape, 64))
     scores = np.empty(len(words), np.float32)
+    fields = model.encoder.fields
     for start in range(0, len(words), step):
-        ids = model.encoder.encode_tokens(as_tokens(words[start : start + step]))
+        some = words[start : start + step]
+        ids = model.encoder.encode_tokens(as_tokens(some), encoded_cells(fields, some, {})[1:])
         scores[start : start + step] = model.scores(ids)[:, number] - model.head.bias[number]
     if model.tfidf.settings.weighting == "tfidf":
         idf = np.append(model.tfidf.idf, model.tfidf.rare_idf)  # Row -1 is the last.
@@ -200,7 +287,7 @@ def _by_token(encoder: Encoder, tokens: Tokens, ids: Ragged, values: Floats) -> 
     totals[(encoder.vocabulary.index.find(tokens.keys) >= 0) | bool(settings.oov_buckets)] += words
     if len(characters):
         shortest, longest = settings.char_ngrams or (0, 0)
-        owners, remaining, is_mark = _marked_characters(tokens)
+        owners, remaining, is_mark = _marked_characters(tokens, settings.char_ngram_bytes)
         shares = _shared(characters, remaining, range(shortest, longest + 1), is_mark)
         totals += np.bincount(owners, shares, count)
     return totals
@@ -224,11 +311,15 @@ def _shared(
     return totals
 
 
-def _marked_characters(tokens: Tokens) -> tuple[np.ndarray, np.ndarray, NDArray[np.bool_]]:
+def _marked_characters(
+    tokens: Tokens, char_bytes: int | None
+) -> tuple[np.ndarray, np.ndarray, NDArray[np.bool_]]:
     """The words' characters, each word between two marks. A word has several tokens in scripts
     without spaces. For each: its token, the characters from it to the word's end, and if it marks.
     """
     count = len(tokens.keys) - int(tokens.keys[-1] & 0xFFFFFFFF == END_OF_TEXT_HASH)
+    if char_bytes:
+        count = int(np.count_nonzero(tokens.stops[:count] - tokens.starts[0] <= char_bytes))
     before = arrow.offsets_of(tokens.data & 0xC0 != 0x80)
     opens = ~tokens.joined[:count]
     closes = np.append(opens[1:], True)
@@ -241,13 +332,15 @@ def _marked_characters(tokens: Tokens) -> tuple[np.ndarray, np.ndarray, NDArray[
     return np.arange(count, dtype=np.int32).repeat(sizes), remaining, is_mark
 
 
-def _merged(text: str, spans: Spans, contributions: NDArray[np.float64]) -> list[Token]:
-    """Tokens that share a written character become one."""
+def _merged(
+    text: str, spans: Spans, contributions: NDArray[np.float64], offset: int, field: str | None
+) -> list[Token]:
+    """Tokens that share a written character become one. `offset` is added to their places."""
     reached = np.maximum.accumulate(spans[:, 1])
     firsts = np.flatnonzero(spans[:, 0] >= np.append(0, reached[:-1]))
     starts, stops = spans[firsts, 0], np.maximum.reduceat(spans[:, 1], firsts)
     columns = (each.tolist() for each in (starts, stops, np.add.reduceat(contributions, firsts)))
     return [
-        Token(text[start:stop] or END_OF_TEXT, contribution, start, stop)
+        Token(text[start:stop] or END_OF_TEXT, contribution, offset + start, offset + stop, field)
         for start, stop, contribution in zip(*columns, strict=True)
     ]

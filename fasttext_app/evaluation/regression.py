@@ -30,7 +30,7 @@ class ValueEvaluator:
         self._mistakes: list[ValueMistake] = []
 
     def predict(self, batch: Batch | EncodedBatch) -> Floats:
-        ids = self._model.encoder.encode(batch.texts) if isinstance(batch, Batch) else batch.ids
+        ids = self._model.encoder.encode_batch(batch) if isinstance(batch, Batch) else batch.ids
         return self._predictor.rank(ids).numbers
 
     def add(self, batch: Batch | EncodedBatch, predicted: Floats) -> Floats:

@@ -135,6 +135,7 @@ def model_table(info: Mapping[str, Any]) -> TextTable:
         rows["trained on"] = f"{card['examples']:,} examples, fingerprint {card['fingerprint']}"
     optional = {
         "text column": ", ".join(info["text_columns"]),
+        "fields": ", ".join(f"{field['name']} ({field['kind']})" for field in info["fields"]),
         "label column": ", ".join(card.get("label_columns", ())),
         "teacher": card.get("teacher"),
         "trained by": card and f"fasttext-app {card['version']}",

@@ -1,5 +1,6 @@
 """A model's bags: which of an example's ids are weighted together, and for which table."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from fasttext_app.features.counted_ids import CHARS, KINDS, NGRAMS, WORDS
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.io.fields import TEXT
 from fasttext_app.native.jit import In
+
+FULL_CHAR_BYTES = 1000  # Stored models rely on it.
 
 
 class Bag(NamedTuple):
@@ -55,7 +58,21 @@ def bags_of(settings: Bags, encoder: Encoder) -> list[Bag]:
             start = first + NGRAMS
             bags.append(Bag(range(first + WORDS, start), 0, settings.combiner, field.weight))
         if field.kind == TEXT and settings.separate_chars:
-            bags.append(Bag(range(start, first + CHARS), table, combiner, field.weight))
-            start = first + CHARS
-        bags.append(Bag(range(start, stop), table, combiner, field.weight))
+            words, chars = _shares(encoder.settings.char_ngram_bytes if field.main else 0)
+            bags.append(Bag(range(start, first + CHARS), table, combiner, words * field.weight))
+            bags.append(Bag(range(first + CHARS, stop), table, combiner, chars * field.weight))
+        else:
+            bags.append(Bag(range(start, stop), table, combiner, field.weight))
     return bags
+
+
+def _shares(char_bytes: int | None) -> tuple[float, float]:
+    """The weights of a text's words and of its characters. Their squares add up to 2.
+
+    The characters of a short start would otherwise count as much as all the words.
+    """
+    if not char_bytes or char_bytes >= FULL_CHAR_BYTES:
+        return 1.0, 1.0
+    ratio = char_bytes / FULL_CHAR_BYTES
+    words = math.sqrt(2 / (1 + ratio**2))
+    return words, ratio * words

@@ -32,6 +32,7 @@ from fasttext_app.features.normalization import normalize
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
 from fasttext_app.features.tokens import END_OF_TEXT_HASH, Tokens, tokenize
 from fasttext_app.features.vocabulary import NumberedTokens, Vocabulary
+from fasttext_app.io.batch import Batch
 from fasttext_app.io.fields import CATEGORY, NUMBER, TEXT, Cells, Field, cells_for
 from fasttext_app.native import arrow
 from fasttext_app.native.integers import WIDTH
@@ -52,6 +53,7 @@ class Hashing(NamedTuple):
     word_ngrams: int
     shortest: int  # Of the character n-grams.
     longest: int
+    char_bytes: int  # They come from the tokens in so many bytes. With 0, from all.
     buckets: int
 
 
@@ -138,13 +140,16 @@ class Encoder:
         settings = self.settings
         shortest, longest = settings.char_ngrams or (0, 0)
         words = len(self.vocabulary), settings.oov_buckets, settings.word_ngrams
-        return Hashing(*words, shortest, longest, settings.buckets)
+        return Hashing(*words, shortest, longest, settings.char_ngram_bytes or 0, settings.buckets)
 
-    def most_ids(self, tokens: int, size: int) -> int:
-        """The most ids that so many tokens, in `size` bytes, can have."""
+    def most_ids(self, tokens: int, size: int, texts: int = 1) -> int:
+        """The most ids that so many tokens, in `size` bytes of one field, can have."""
         shortest, longest = self.settings.char_ngrams or (0, 0)
         lengths = longest - shortest + 1 if longest else 0
-        return tokens * self.settings.word_ngrams + lengths * (size + 2 * tokens)
+        characters = size + 2 * tokens  # A word has a mark at each end.
+        if start := self.settings.char_ngram_bytes:
+            characters = min(characters, 3 * start * texts)
+        return tokens * self.settings.word_ngrams + lengths * characters
 
     def are_long(self, texts: pa.LargeStringArray) -> NDArray[np.bool_]:
         """For each text, whether it may have too many ids to list."""
@@ -154,16 +159,18 @@ class Encoder:
         """The ids of examples. Plain `texts`, with no fields `given`, fill every text field."""
         return self.encode_cleaned(self.clean(texts), given)
 
+    def encode_batch(self, batch: Batch) -> Ragged:
+        return self.encode(batch.texts, batch.fields)
+
     def clean(self, texts: pa.LargeStringArray) -> pa.LargeStringArray:
         return clean(texts, self.cleaners) if self.cleaners else texts
 
+    def clean_fields(self, given: Cells) -> Cells:
+        return {it: self.clean(cells) if it.kind == TEXT else cells for it, cells in given.items()}
+
     def encode_cleaned(self, texts: pa.LargeStringArray, given: Cells | None = None) -> Ragged:
         """`encode`, for `texts` that have been through `clean`."""
-        given = {
-            field: self.clean(cells) if field.kind == TEXT else cells
-            for field, cells in (given or {}).items()
-        }
-        main, *others = encoded_cells(self.fields, texts, given)
+        main, *others = encoded_cells(self.fields, texts, self.clean_fields(given or {}))
         main = normalize(main, self.settings)
         return self.encode_normalized(self.pieces.split(main) if self.pieces else main, others)
 
@@ -179,7 +186,7 @@ class Encoder:
         if not long.any():
             return self._with_others(self._main_ids(tokenize(texts, tokenizer)), others)
         parts = [
-            count_ids(arrow.to_bytes(run)[0], tokenizer, self._main_ids, self.main_id_count)
+            count_ids(arrow.to_bytes(run)[0], self.settings, self._main_ids, self.main_id_count)
             if is_long
             else self._main_ids(tokenize(run, tokenizer))
             for run, is_long in text_runs(texts, long)
@@ -209,8 +216,9 @@ class Encoder:
         return self._ids(tokens, self.vocabulary.index.find(tokens.keys))
 
     def _ids(self, tokens: Tokens, word_ids: NDArray[np.int32]) -> Ragged:
-        ids = np.empty(self.most_ids(len(tokens.keys), len(tokens.data)) + WIDTH, np.int32)
-        offsets = np.zeros(KINDS * (len(tokens.offsets) - 1) + 1, np.int64)
+        texts = len(tokens.offsets) - 1
+        ids = np.empty(self.most_ids(len(tokens.keys), len(tokens.data), texts) + WIDTH, np.int32)
+        offsets = np.zeros(KINDS * texts + 1, np.int64)
         scratch = np.empty(scratch_cells(len(tokens.data), len(tokens.keys)), np.uint32)
         write_ids(tokens, word_ids, self.hashing, scratch, ids, offsets)
         ids.resize(offsets[-1], refcheck=False)
@@ -283,7 +291,7 @@ def write_ids(
 ) -> None:
     """One field's ids. `word_ids` has each token's place in the vocabulary, or -1."""
     data, starts, stops, keys, joined, token_offsets = tokens
-    word_count, oov_buckets, word_ngrams, shortest, longest, buckets = hashing
+    word_count, oov_buckets, word_ngrams, shortest, longest, char_bytes, buckets = hashing
     first_bucket = word_count + oov_buckets
     count = 0
     for text in range(len(token_offsets) - 1):
@@ -304,6 +312,11 @@ def write_ids(
 
         if end > first and keys[end - 1] & 0xFFFFFFFF == END_OF_TEXT_HASH:
             end -= 1
+        if longest and char_bytes:
+            last = first
+            while last < end and stops[last] - starts[first] <= char_bytes:
+                last += 1
+            end = last
         if longest:
             words = data, starts[first:end], stops[first:end], joined[first:end]
             shape = shortest, longest, first_bucket, buckets

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fasttext_app.config import MAX_CHAR_NGRAM
+from fasttext_app.config import MAX_CHAR_NGRAM, Features
 from fasttext_app.features.counted_ids import CHARS, KINDS, IdCounter, spans
 from fasttext_app.features.tokens import END_OF_TEXT, Tokens, as_tokens, keys_of, tokenize
 from fasttext_app.features.vocabulary import text_hashes
@@ -93,24 +93,39 @@ def _split(data: Bytes, tokenizer: str) -> Iterator[Tokens]:
         at, size = following, PART_BYTES
 
 
-def count_ids(data: Bytes, tokenizer: str, encode: Encode, id_count: int) -> Ragged:
+def count_ids(data: Bytes, settings: Features, encode: Encode, id_count: int) -> Ragged:
     """The counted ids of one text.
 
     An n-gram may span two parts. So each part is encoded after the end of the one before, and
     the ids of that end alone are subtracted. What either cut adds is in both, and cancels.
     """
     counter = IdCounter(id_count)
+    char_bytes = settings.char_ngram_bytes
+    kinds = range(CHARS if char_bytes else KINDS)
     earlier = None
-    for tokens in _parts(data, tokenizer):
-        for token in np.flatnonzero(tokens.stops - tokens.starts > LONGEST_TOKEN):
-            word = tokens.data[tokens.starts[token] : tokens.stops[token]]
-            tokens.stops[token] = tokens.starts[token] + _count_tail(encode, word, counter)
+    for tokens in _parts(data, settings.tokenizer):
+        if not char_bytes:
+            for token in np.flatnonzero(tokens.stops - tokens.starts > LONGEST_TOKEN):
+                word = tokens.data[tokens.starts[token] : tokens.stops[token]]
+                tokens.stops[token] = tokens.starts[token] + _count_tail(encode, word, counter)
         if earlier is not None:
-            counter.add(encode(_trimmed(earlier)), -1)
+            counter.add(encode(_trimmed(earlier)), -1, kinds)
             tokens = _joined(earlier, tokens)
-        counter.add(encode(_trimmed(tokens)))
+        counter.add(encode(_trimmed(tokens)), 1, kinds)
         earlier = tokens.only(np.arange(len(tokens.keys))[-_CONTEXT:])
+    if char_bytes and (start := _first_tokens(data, settings.tokenizer, char_bytes)):
+        counter.add(encode(_trimmed(start)), 1, range(CHARS, KINDS))
     return counter.total()
+
+
+def _first_tokens(data: Bytes, tokenizer: str, size: int) -> Tokens | None:
+    """Enough parts to cover `size` bytes from the first token."""
+    found = None
+    for tokens in _parts(data, tokenizer):
+        found = tokens if found is None else _joined(found, tokens)
+        if len(found.keys) and found.stops[-1] - found.starts[0] > size:
+            break
+    return found
 
 
 def _trimmed(tokens: Tokens) -> Tokens:

@@ -7,20 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
+from fasttext_app.io.fields import TEXT, Cells, are_blank
 from fasttext_app.native import arrow
 from fasttext_app.tasks.targets import Targets
 
 BATCH_BYTES = 2**20  # Smaller batches contend for the GIL. Larger ones cause page faults.
 MAX_TEXT_BYTES = 2**24
 
+Rows = slice | NDArray[np.bool_]
+
 
 @dataclass(frozen=True)
 class Batch:
-    texts: pa.LargeStringArray
+    texts: pa.LargeStringArray  # Each row's whole text: its text fields, joined.
     labels: pa.LargeListArray  # Each row's label names, without `__label__`.
     origin: str  # What to call the input in a message.
     lines: NDArray[np.int64]  # Each row's number in its input, from 1.
@@ -38,6 +40,7 @@ class Batch:
     as_written: bool = False  # The user says that the values are right, however they look.
     are_questions: bool = False  # The loop chose these rows, so a blank label is only unanswered.
     labels_picked: bool = False  # They were picked from a list, and so cannot be misread.
+    fields: Cells = field(default_factory=dict)  # Each one alone, if the rows have several.
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -48,8 +51,7 @@ class Batch:
         return self.from_lines and self.has_labels
 
     def blank(self) -> NDArray[np.bool_]:
-        empty = np.diff(arrow.to_bytes(self.texts)[1]) == 0
-        return empty | arrow.to_numpy(pc.utf8_is_space(self.texts))
+        return are_blank(self.texts)
 
     def label_counts(self) -> NDArray[np.int64]:
         return np.diff(arrow.to_numpy(self.labels.offsets))
@@ -65,9 +67,24 @@ class Batch:
         }
         lines = self.lines[rows]
         chosen = replace(self, texts=texts, labels=labels, lines=lines, kept=kept, weights=weights)
-        return self.carried_to(chosen, rows)
+        fields = {field: cells.filter(mask) for field, cells in self.fields.items()}
+        return self.carried_to(replace(chosen, fields=fields), rows)
 
-    def carried_to(self, part: "Batch", rows: slice | NDArray[np.bool_]) -> "Batch":
+    def slice(self, start: int, stop: int) -> "Batch":
+        """It shares this batch's memory."""
+        rows = slice(start, min(stop, len(self)))
+        part = replace(
+            self,
+            texts=self.texts[rows],
+            labels=self.labels[rows],
+            lines=self.lines[rows],
+            kept={name: column[rows] for name, column in self.kept.items()},
+            weights=None if self.weights is None else self.weights[rows],
+            fields={field: cells[rows] for field, cells in self.fields.items()},
+        )
+        return self.carried_to(part, rows)
+
+    def carried_to(self, part: "Batch", rows: Rows) -> "Batch":
         """`part`, which is these rows, with all that is known of their labels."""
         says_none = None if self.says_none is None else self.says_none[rows]
         rejected = None if self.rejected is None else self.rejected[rows]
@@ -80,7 +97,7 @@ class Batch:
         names, probabilities, says_none = labels
         return replace(self, labels=names, probabilities=probabilities, says_none=says_none)
 
-    def probabilities_of(self, rows: slice | NDArray[np.bool_]) -> NDArray[np.float32] | None:
+    def probabilities_of(self, rows: Rows) -> NDArray[np.float32] | None:
         if self.probabilities is None:
             return None
         offsets = arrow.to_numpy(self.labels.offsets)
@@ -108,18 +125,14 @@ def empty_batch(origin: str) -> Batch:
 def sized(batch: Batch) -> Iterator[Batch]:
     """The same rows in at least one batch, each of about `BATCH_BYTES`. Refuses too long a text."""
     offsets = arrow.to_bytes(batch.texts)[1]
+    for own, cells in batch.fields.items():
+        if own.kind != TEXT:
+            offsets = offsets + arrow.to_bytes(cells)[1]
     lengths = np.diff(offsets)
     if lengths.max(initial=0) > MAX_TEXT_BYTES:
         raise too_long(batch.origin, batch.lines[lengths.argmax()])
     edges = (np.flatnonzero(np.diff(offsets[:-1] // BATCH_BYTES)) + 1).tolist()
-    for rows in map(slice, [0, *edges], [*edges, len(batch)]):
-        kept = {name: column[rows] for name, column in batch.kept.items()}
-        texts = batch.texts[rows]
-        labels = batch.labels[rows]
-        lines = batch.lines[rows]
-        weights = None if batch.weights is None else batch.weights[rows]
-        part = replace(batch, texts=texts, labels=labels, lines=lines, kept=kept, weights=weights)
-        yield batch.carried_to(part, rows)
+    yield from map(batch.slice, [0, *edges], [*edges, len(batch)])
 
 
 def too_long(origin: str, line: int) -> UserError:

@@ -1,6 +1,5 @@
 """Finding a table's text and label columns, and advising on options where they are not plain."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from fasttext_app.errors import MissingOptions, UserError, option
 from fasttext_app.io.annotations import export_of
+from fasttext_app.io.fields import plain
 from fasttext_app.io.indicators import read_columns
 from fasttext_app.io.options import ColumnName, ReadOptions
 from fasttext_app.io.table import Table, joined_text
@@ -23,10 +23,6 @@ LABEL_NAMES = (
 )  # fmt: skip
 _NAMES_SHOWN = 30
 _SAMPLE_ROWS = 1000  # How many rows an error's advice is drawn from.
-
-
-def plain(name: ColumnName) -> str:
-    return re.sub(r"[\s_-]+", "_", str(name).strip()).casefold()
 
 
 def is_usual(name: str, usual: Sequence[str]) -> bool:

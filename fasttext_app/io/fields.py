@@ -16,6 +16,7 @@ from fasttext_app.native import arrow
 TEXT, CATEGORY, NUMBER = FIELD_KINDS = "text", "category", "number"
 MAX_FIELDS = 256
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_ASCII_BLANK = r"^[\x00- ]*$"  # An ONNX graph can test the same.
 _MISSING = r"(?i)^(|-|\?|na|n/a|#n/a|nan|null|none|\\n)$"
 
 
@@ -28,6 +29,10 @@ class Field:
     main: bool = False  # The one text field whose common words are spelled in the vocabulary.
     weight: float = 1.0  # What its bags are multiplied by.
     edges: tuple[float, ...] = ()  # Between a number's bins, rising.
+
+    @property
+    def may_be_absent(self) -> bool:
+        return self.optional or self.kind != TEXT
 
 
 Cells = Mapping[Field, pa.LargeStringArray]  # Some rows of each field. A missing value is blank.
@@ -76,13 +81,13 @@ def cells_for(
     for field in fields:
         cells = found.get(field, texts if field.kind == TEXT else blank)
         if field.optional and field in found:
-            cells = pc.if_else(arrow.from_numpy(are_blank(cells)), texts, cells)
+            cells = pc.if_else(pc.match_substring_regex(cells, _ASCII_BLANK), texts, cells)
         columns.append(cells)
     return columns
 
 
 def _matched(fields: Sequence[Field], given: Cells) -> Cells:
-    """By name, and then by order. Nothing matches if some of what is given would be left over."""
+    """By name, and then by order. No text matches if some of what is given would be left over."""
     left = dict(given)
     found = {}
     for same in (str, plain):
@@ -95,7 +100,7 @@ def _matched(fields: Sequence[Field], given: Cells) -> Cells:
         left = {field: cells for field, cells in left.items() if not field.optional}
         unmatched = [field for field in unmatched if not field.optional]
     if left and len(left) != len(unmatched):
-        return {}
+        return {field: cells for field, cells in found.items() if field.kind != TEXT}
     return found | dict(zip(unmatched, left.values(), strict=False))
 
 

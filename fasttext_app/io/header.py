@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from fasttext_app.errors import UserError, option
-from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual, plain
+from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual
+from fasttext_app.io.fields import plain
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.table import Chunk, Rows, Table
 

@@ -7,7 +7,8 @@ from types import NoneType
 from typing import Any, NamedTuple
 
 from fasttext_app.errors import UserError, option
-from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual, plain
+from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual
+from fasttext_app.io.fields import plain
 from fasttext_app.io.header import SAMPLE_ROWS
 from fasttext_app.io.held_out import split_named
 from fasttext_app.io.json_rows import value_at

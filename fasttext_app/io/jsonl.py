@@ -16,6 +16,7 @@ import pyarrow as pa
 from fasttext_app.errors import UserError
 from fasttext_app.io.annotations import with_choices
 from fasttext_app.io.batch import BATCH_BYTES, MAX_TEXT_BYTES, too_long
+from fasttext_app.io.fields import plain
 from fasttext_app.io.formats import FORMATS_READ
 from fasttext_app.io.json_documents import (
     Names,
@@ -94,6 +95,10 @@ def read_json(stream: io.BufferedReader, origin: str, reading: ReadOptions) -> T
     if not head:  # A header came by itself.
         head = [next((batch for batch in map(as_objects, batches) if batch.rows), Rows([], []))]
     fields = fields_of(head[0].rows)
+    present = {plain(".".join(field)) for field in fields}
+    if any(map(names.is_text, present)):  # Later rows may have more of the model's fields.
+        absent = [name for name in reading.optional_columns if plain(name) not in present]
+        fields += [tuple(name.split(".")) for name in absent]
 
     def read(wanted: list[int]) -> Iterator[Chunk]:
         for batch in head:

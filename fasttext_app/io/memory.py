@@ -1,6 +1,6 @@
 """Texts and labels that are already Python objects: lists, arrays, series and data frames."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import chain
 from typing import Any
 
@@ -11,7 +11,15 @@ from fasttext_app.errors import ArgumentTypeError, UserError, option, wrong_type
 from fasttext_app.io.arrow_tables import arrow_table
 from fasttext_app.io.batch import Batch, empty_batch, no_labels, sized
 from fasttext_app.io.options import ReadOptions
-from fasttext_app.io.table import ROWS_AT_ONCE, Column, Table, holds_strings, joined_text, numbered
+from fasttext_app.io.table import (
+    ROWS_AT_ONCE,
+    Column,
+    Rows,
+    Table,
+    holds_strings,
+    joined_text,
+    numbered,
+)
 from fasttext_app.io.table_reader import TableReader
 
 _PLAIN = ReadOptions()
@@ -25,7 +33,7 @@ def read_memory(
 
     `argument` is what messages call `texts`.
     """
-    if is_frame(texts) and not isinstance(texts, Mapping):
+    if is_table(texts):
         if labels is not None:
             raise UserError(
                 f"A table has its own labels: name their column with {option('label_column')}."
@@ -76,7 +84,42 @@ def is_frame(data: Any) -> bool:
     return isinstance(data, pa.RecordBatchReader) or any(hasattr(type(data), x) for x in kinds)
 
 
+def is_table(data: Any) -> bool:
+    """Whether it is a data frame, a dictionary of columns, or a list of rows as dictionaries."""
+    if isinstance(data, Mapping):
+        return bool(data) and all(map(_is_column, data.values()))
+    if isinstance(data, list | tuple):
+        return bool(data) and all(isinstance(row, Mapping) for row in data)
+    return is_frame(data)
+
+
+def is_one_example(data: Any) -> bool:
+    """Whether it is a string, or one row as a dictionary."""
+    if isinstance(data, Mapping):
+        return not (is_table(data) or is_frame(data))
+    return isinstance(data, str)
+
+
+def _is_column(values: Any) -> bool:
+    is_sized = isinstance(values, Sized) and not isinstance(values, str | bytes | Mapping)
+    return is_sized and not is_frame(values)
+
+
 def _as_table(data: Any) -> Table:
+    if isinstance(data, Mapping):
+        columns = list(data.values())
+        if len(set(map(len, columns))) > 1:
+            raise UserError(f"The columns of {_TABLE} differ in length. Give each row a cell.")
+        return Table(
+            _TABLE,
+            list(map(str, data)),
+            lambda wanted: numbered([[_as_column(columns[at]) for at in wanted]]),
+        )
+    if isinstance(data, list | tuple):
+        from fasttext_app.io.jsonl import object_table
+
+        rows = [{str(name): cell for name, cell in row.items()} for row in data]
+        return object_table(iter([Rows(rows, list(range(1, len(rows) + 1)))]), _TABLE)
     if hasattr(data, "iloc"):  # Convert only the wanted columns, as others may not convert.
         return Table(
             _TABLE,

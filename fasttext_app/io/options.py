@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fasttext_app.errors import UserError, checked, option
+from fasttext_app.io.fields import Field
 from fasttext_app.io.formats import FORMATS
 from fasttext_app.storage.files import PathLike
 from fasttext_app.tasks.classification import SINGLE_LABEL
@@ -19,14 +20,23 @@ ColumnName = str | int  # A name, a nested name such as `meta.text`, or a positi
 _TYPES: list[tuple[Any, str, str]] = [
     (str, "a string", "input_format label_separator encoding delimiter quote escape"),
     (str | Integral, "a name or a position", "text_column label_column weight_column sheet keep"),
-    (str | Integral, "a name or a position", "parent_column"),
+    (str | Integral, "a name or a position", "parent_column category_column number_column"),
     (str, "a string", "tree_separator"),
     (str | Real, "a label", "skip_label none_label"),
     (str | os.PathLike, "a path", "labels_file"),
     (Integral | np.bool_, "True or False", "no_header empty_means_none skip_empty"),
     (Integral | np.bool_, "True or False", "labels_as_written"),
 ]
-_REPEATABLE = ("text_column", "label_column", "parent_column", "skip_label", "none_label", "keep")
+_REPEATABLE = (
+    "text_column",
+    "category_column",
+    "number_column",
+    "label_column",
+    "parent_column",
+    "skip_label",
+    "none_label",
+    "keep",
+)
 
 
 class LabelOrigin(NamedTuple):
@@ -40,6 +50,8 @@ class LabelOrigin(NamedTuple):
 class ReadOptions:
     input_format: str | None = None
     text_column: Sequence[ColumnName] = ()
+    category_column: Sequence[ColumnName] = ()
+    number_column: Sequence[ColumnName] = ()
     label_column: Sequence[ColumnName] = ()  # If there are several, each is one label's 0 or 1.
     parent_column: Sequence[ColumnName] = ()  # The upper levels of a tree, from the top down.
     tree_separator: str | None = None  # What stands between the levels of a label.
@@ -63,6 +75,8 @@ class ReadOptions:
     model_label_columns: Sequence[str] = ()  # Those that it took its labels from.
     labels_optional: bool = False  # A table with no label column gives rows with no labels.
     keep_keyword: str = "keep"  # What named the columns in `keep`, for a message.
+    model_fields: Sequence[Field] | None = None  # The model's, if there is a model.
+    finds_title: bool = False  # Whether a `title` or `subject` of free text becomes a field.
     keep_all: bool = False  # Carry every column through, in place of those in `keep`.
     model_labels: frozenset[str] = frozenset()  # A cell that is one of these is not a list.
     task: Task = SINGLE_LABEL  # It parses the targets. A model's says whether a blank may be right.
@@ -114,6 +128,12 @@ class ReadOptions:
             raise UserError(
                 f"{self.encoding!r} is not an encoding. Try cp1252, utf-16 or utf-8."
             ) from None
+
+    @property
+    def optional_columns(self) -> list[str]:
+        """The names of the model's fields that a row need not have."""
+        names = (field.name for field in self.model_fields or () if field.may_be_absent)
+        return [name for name in names if not name.isdecimal()]
 
     def _check_types(self) -> None:
         for kinds, wanted, names in _TYPES:

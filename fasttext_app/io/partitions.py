@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from fasttext_app.io.columns import plain
+from fasttext_app.io.fields import plain
 from fasttext_app.io.options import ColumnName, ReadOptions
 from fasttext_app.io.table import Chunk, Table
 from fasttext_app.native import arrow
@@ -29,7 +29,8 @@ def partitions_of(file: PurePath) -> dict[str, str | None]:
 
 def named_columns(reading: ReadOptions) -> list[ColumnName]:
     names = *reading.text_column, *reading.keep, *reading.label_column, reading.weight_column
-    return [name for name in (*names, *reading.parent_column) if name]
+    others = *reading.parent_column, *reading.category_column, *reading.number_column
+    return [name for name in (*names, *others) if name]
 
 
 def with_partitions(table: Table, file: PurePath, reading: ReadOptions) -> Table:
@@ -41,6 +42,7 @@ def with_partitions(table: Table, file: PurePath, reading: ReadOptions) -> Table
     if not partitions or not table.names:
         return table
     names = "label", "labels", *named_columns(reading), *reading.model_columns
+    names += tuple(reading.optional_columns)
     lacking = set(map(plain, names)) - set(map(plain, table.names))
     added = {column: value for column, value in partitions.items() if plain(column) in lacking}
     values, width = list(added.values()), len(table.names)

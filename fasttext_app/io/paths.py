@@ -9,7 +9,8 @@ from pathlib import PurePath
 
 from fasttext_app.errors import UserError, option, printable
 from fasttext_app.io.batch import MAX_TEXT_BYTES, too_long
-from fasttext_app.io.columns import LABEL_NAMES, is_usual, plain
+from fasttext_app.io.columns import LABEL_NAMES, is_usual
+from fasttext_app.io.fields import plain
 from fasttext_app.io.formats import FORMATS, format_of
 from fasttext_app.io.held_out import check_one_split
 from fasttext_app.io.options import ReadOptions

@@ -11,7 +11,8 @@ from pathlib import PurePath
 from statistics import median
 
 from fasttext_app.errors import MissingOptions, UserError, option
-from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual, plain
+from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual
+from fasttext_app.io.fields import plain
 from fasttext_app.io.formats import FORMATS_READ
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.streams import Block, read_blocks

@@ -9,7 +9,8 @@ from itertools import count, islice
 from typing import Any, BinaryIO, NamedTuple
 
 from fasttext_app.errors import UserError, option, require
-from fasttext_app.io.columns import TEXT_NAMES, is_usual, plain
+from fasttext_app.io.columns import TEXT_NAMES, is_usual
+from fasttext_app.io.fields import plain
 from fasttext_app.io.header import SAMPLE_ROWS, filled, header_of, rows_to_table
 from fasttext_app.io.held_out import split_named
 from fasttext_app.io.options import ReadOptions

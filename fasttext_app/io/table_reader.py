@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow as pa
 from fasttext_app.errors import ArgumentTypeError, UserError, option
 from fasttext_app.io import questions
 from fasttext_app.io.annotations import Export, export_of
-from fasttext_app.io.batch import Batch, no_labels, sized
+from fasttext_app.io.batch import Batch, sized
 from fasttext_app.io.columns import (
     TEXT_NAMES,
     column_error,
@@ -21,6 +22,15 @@ from fasttext_app.io.columns import (
     label_columns,
     text_columns,
     unclear_columns,
+)
+from fasttext_app.io.field_columns import (
+    FieldColumns,
+    batch_of,
+    described,
+    field_columns,
+    is_free_text,
+    lacking,
+    unused,
 )
 from fasttext_app.io.json_documents import are_texts
 from fasttext_app.io.label_cells import LabelReader
@@ -71,24 +81,29 @@ class TableReader:
         export = export_of(table) if targets else Export()
         if export.answer and export.answer not in names:
             answer = table.names.index(export.answer)
+        taken = [at for at in (*targets, *parents, weight, answer) if at is not None]
+        fields = field_columns(table, reading, texts, taken)
+        wanted = sorted({*chain(*fields.values()), *kept, *taken})
+        chunks = table.read(wanted)
+        if reading.finds_title:
+            fields, chunks = _with_free_title(fields, chunks, wanted)
         used = tuple(table.names[at] for at in texts)
-        choice = "text from " + " and ".join(map(repr, used))
+        choice = described(fields, table)
         if targets:
             role = reading.task.targets.noun
             choice += f", {role} from {', '.join(map(repr, names))}"
         if parents:
             choice += " under " + " and ".join(repr(table.names[at]) for at in parents)
-        self.say(logging.INFO, table.origin, f"taking {choice}.")
+        others = lacking(fields, reading)
+        if targets and reading.model_fields is None:
+            others = unused(table, [*chain(*fields.values()), *taken])
+        self.say(logging.INFO, table.origin, f"taking {choice}.", others)
         if targets and questions.MODEL_LABELLED_BY in table.names:
             note = "its rows are model-labelled, so a score on them is agreement, not accuracy."
             self.say(logging.INFO, table.origin, note)
         if not all(used) or used[0].isdecimal():  # A position means nothing in another file.
             used = ()
 
-        wanted = sorted(
-            at for at in {*texts, *kept, *targets, *parents, weight, answer} if at is not None
-        )
-        chunks = table.read(wanted)
         if _has_rival(table, texts, reading):
             chunks = (_blanks_as_absent(chunk, texts[0], wanted) for chunk in chunks)
         labeller = LabelColumns(self.labels, names, export)
@@ -97,9 +112,9 @@ class TableReader:
             origin = chunk.origin or table.origin
             cells = dict(zip(wanted, chunk.columns, strict=True))
             with _naming_inner_fields(table, texts, "text_column"):
-                text = joined_text([cells[at] for at in texts], origin, lines)
+                batch = batch_of(fields, cells, origin, lines)
             carried = {table.names[at]: cells[at] for at in kept}
-            batch = Batch(text, no_labels(len(lines)), origin, lines, chunk.awaited, carried)
+            batch = replace(batch, awaited=chunk.awaited, kept=carried)
             batch = replace(batch, has_labels=bool(targets), text_columns=used)
             batch = replace(batch, are_questions=are_questions, labels_picked=are_picked)
             if weight is not None:
@@ -119,6 +134,20 @@ class TableReader:
         if message not in self._said and not self.quiet:
             self._said.add(message)
             log.log(level, f"{origin}: {message}{detail}")
+
+
+def _with_free_title(
+    fields: FieldColumns, chunks: Iterator[Chunk], wanted: list[int]
+) -> tuple[FieldColumns, Iterator[Chunk]]:
+    """The fields, less a title that the first rows show not to be free text. And all the chunks."""
+    title = next((field for field in fields if field.optional), None)
+    if title is None:
+        return fields, chunks
+    first = list(islice(chunks, 1))
+    at = wanted.index(fields[title][0])
+    if not any(is_free_text(chunk.columns[at], chunk.lines) for chunk in first):
+        fields = {field: columns for field, columns in fields.items() if field != title}
+    return fields, chain(first, chunks)
 
 
 def _check_one_text_each(cells: Column, batch: Batch) -> None:
@@ -159,7 +188,9 @@ def _blanks_as_absent(chunk: Chunk, text: int, wanted: list[int]) -> Chunk:
     if isinstance(cells, list):
         blank = np.array([cell is None or (isinstance(cell, str) and not cell) for cell in cells])
     else:
-        blank = arrow.to_numpy(cells.is_null())
+        nulls = cells.is_null()
+        is_chunked = isinstance(nulls, pa.ChunkedArray)
+        blank = arrow.to_numpy(nulls.combine_chunks() if is_chunked else nulls)
     return chunk._replace(absent={text: blank}) if blank.any() else chunk
 
 

@@ -14,6 +14,7 @@ CLASSIC: dict[str, Any] = {
     "lowercase": False,
     "strip_invisible": False,
     "oov_buckets": 0,
+    "char_ngram_bytes": 0,
     "weighting": "count",
     "combiner": "mean",
     "separate_chars": False,
@@ -39,6 +40,7 @@ def departures(model: HasSettings) -> dict[str, Any]:
 def departs(features: Features, bags: Bags, training: Training) -> dict[str, Any]:
     settings = asdict(features) | asdict(bags) | asdict(training)
     settings["separate_chars"] &= any(settings["char_ngrams"] or ())
+    settings["char_ngram_bytes"] = features.char_ngram_bytes or 0
     found = {name: settings[name] for name, value in CLASSIC.items() if settings[name] != value}
     if training.loss and not LOSSES[training.loss].is_classic:
         found["loss"] = training.loss

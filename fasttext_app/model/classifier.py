@@ -201,7 +201,7 @@ class Classifier:
         if len(batch) and self._word_sums:  # Such a model never abstains.
             rule = self._limit(k), threshold, among, keeps_best
             return self._finite(self._word_sums.top_k, batch.texts, *rule)
-        ids = self.encoder.encode_cleaned(batch.texts)
+        ids = self.encoder.encode_cleaned(batch.texts, batch.fields)
         return self.rank(ids, k, threshold, among, keeps_best, abstains)
 
     def predict_one(

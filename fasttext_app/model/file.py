@@ -11,6 +11,7 @@ from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.features.vocabulary import Vocabulary
+from fasttext_app.io.fields import stored_fields
 from fasttext_app.model import container, packing
 from fasttext_app.model.card import Card
 from fasttext_app.model.classifier import Calibration, Classifier
@@ -55,6 +56,8 @@ def pack(classifier: Classifier) -> tuple[Description, Arrays]:
         "abstains": classifier.abstains,
         "card": classifier.card and classifier.card.stored(),
     }
+    if classifier.encoder.fields:
+        description["fields"] = [asdict(field) for field in classifier.encoder.fields]
     arrays: Arrays = {
         "vocabulary": classifier.encoder.vocabulary.to_lines(),
         "row_ids": tfidf.row_ids,
@@ -114,7 +117,8 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
     vocabulary = Vocabulary.from_lines(words, any_bytes=features.tokenizer == "fasttext")
     if features.tokenizer == "sentencepiece":
         pieces = SentencePieceTokenizer(array("tokenizer", (None,), np.uint8).tobytes())
-    encoder = Encoder(features, vocabulary, pieces)
+    fields = stored_fields(description.get("fields", []))
+    encoder = Encoder(features, vocabulary, pieces, fields=fields)
 
     widths = bags.widths(training.dim)
     if (width := description["stored_width"]) is not None:

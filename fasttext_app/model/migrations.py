@@ -23,7 +23,11 @@ _SINCE_VERSION_4 = {
 }
 _SINCE_VERSION_5 = {"abstains": False, "card": None}
 _SETTINGS_SINCE_VERSION_4 = "strip_invisible", "relevance"
-_SETTINGS_SINCE_VERSION_5 = ("hide_rare_words",)
+_SETTINGS_SINCE_VERSION_5 = (
+    "hide_rare_words",
+    "char_ngram_bytes",
+    "separate_fields",
+)
 
 
 def migrated(description: Description) -> Description:

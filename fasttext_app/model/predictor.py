@@ -85,7 +85,9 @@ class Predictor:
         if self.model.nodes:
             encoder = self.model.encoder
             batch = replace(batch, texts=encoder.clean(batch.texts))
-            return self.rank(encoder.encode_cleaned(batch.texts)).without(batch.blank())
+            return self.rank(encoder.encode_cleaned(batch.texts, batch.fields)).without(
+                batch.blank()
+            )
         return self._answers(self.model.predict(batch, *self._arguments()))
 
     def predict_one(self, text: str) -> Prediction:

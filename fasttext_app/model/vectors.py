@@ -1,7 +1,6 @@
 """The vectors of texts and of words."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from fasttext_app.features.normalization import normalize
 from fasttext_app.features.tokens import as_tokens
 from fasttext_app.io.batch import Batch
+from fasttext_app.io.fields import Cells
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.lookup import mean_rows
 from fasttext_app.native import arrow
@@ -24,10 +24,12 @@ def word_vectors(model: Classifier, words: pa.LargeStringArray) -> NDArray[np.fl
     return model.vectors(encoder.encode_tokens(as_tokens(normalize(words, encoder.settings))))
 
 
-def text_vectors(model: Classifier, texts: pa.LargeStringArray) -> NDArray[np.float32]:
+def text_vectors(
+    model: Classifier, texts: pa.LargeStringArray, fields: Cells | None = None
+) -> NDArray[np.float32]:
     """What the output layer is given or, with no labels, the mean of the unit word vectors."""
     if model.labels:
-        return model.vectors(model.encoder.encode(texts))
+        return model.vectors(model.encoder.encode(texts, fields))
     split = pc.ascii_split_whitespace(model.encoder.clean(texts))
     coded = split.flatten().dictionary_encode()
     vectors = unit(word_vectors(model, coded.dictionary))
@@ -39,8 +41,10 @@ def text_vectors(model: Classifier, texts: pa.LargeStringArray) -> NDArray[np.fl
 def batch_vectors(
     model: Classifier, batches: Iterable[Batch], threads: int | None
 ) -> Iterator[NDArray[np.float32]]:
-    texts = (batch.texts for batch in batches)
-    return ordered_map(partial(text_vectors, model), texts, thread_count(threads))
+    def of_batch(batch: Batch) -> NDArray[np.float32]:
+        return text_vectors(model, batch.texts, batch.fields)
+
+    return ordered_map(of_batch, batches, thread_count(threads))
 
 
 def unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

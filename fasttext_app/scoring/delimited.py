@@ -67,7 +67,7 @@ class DelimitedCodec(ShardCodec):
         cells = dict(zip(self._columns, chunk.columns, strict=True))
         for name, value in self._partitions.items():
             cells[name,] = [value or ""] * len(chunk.lines)
-        read = [*self._texts, *self._groups]
+        read = [*self._texts, *self._optional]
         columns = {field: arrow.strings(cells[field]) for field in {*read, *self._written}}
         rows = self._rows({field: columns[field] for field in read}, chunk.lines)
         return ShardBatch(rows, columns), faults

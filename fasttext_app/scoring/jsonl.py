@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fasttext_app.errors import UserError, option, printable
-from fasttext_app.io.columns import TEXT_NAMES, is_usual, plain
+from fasttext_app.io.columns import TEXT_NAMES, is_usual
+from fasttext_app.io.fields import plain
 from fasttext_app.io.formats import format_of
 from fasttext_app.io.json_rows import JsonLines, split_lines, typed_columns, value_at, value_span
 from fasttext_app.io.jsonl import fields_of, parse_object
@@ -65,6 +66,7 @@ class JsonLinesCodec(ShardCodec):
         asked = _asked_for(options)
         has_usual = any(is_usual(name, TEXT_NAMES) for name in names)
         for step in options.steps:
+            asked += options.reading(step).optional_columns
             if options.on_error == "skip" and not step.text_column and not has_usual:
                 asked += step.model_columns or ["text"]
         absent = [name for name in _named(asked) if plain(name) not in names]
@@ -78,7 +80,7 @@ class JsonLinesCodec(ShardCodec):
         The new fields' names get the type null, so that a row which has one is noticed.
         """
         types = dict.fromkeys(self._texts, pa.large_string())
-        for field in self._kept + self._groups:
+        for field in self._kept + self._optional:
             kinds = {type(value_at(row, field, None)) for row in objects} - {type(None)} or {str}
             if len(kinds) > 1 or (kind := kinds.pop()) not in _ARROW_TYPES:
                 return None
@@ -99,7 +101,7 @@ class JsonLinesCodec(ShardCodec):
         if not columns or any(columns[field].null_count for field in self._texts):
             return self._parse_by_line(block, first_line)
         cells = {field: columns[field] for field in self._texts}
-        for field in self._groups:
+        for field in self._optional:
             values = columns[field]
             if field[0] in self._partitions:
                 absent = arrow.string(self._partitions[field[0]] or "")
@@ -118,7 +120,7 @@ class JsonLinesCodec(ShardCodec):
     ) -> tuple[ShardBatch, list[Rejection]]:
         lines = block.data.split(b"\n")
         is_good = np.ones(len(block.numbers), np.bool_)
-        fields = self._texts + self._groups
+        fields = self._texts + self._optional
         texts, faults = [], []
         kept: list[list[str]] = [[] for _ in self._kept]
         first_lines: dict[str, int] = {}  # Of each key that is written.
@@ -145,7 +147,7 @@ class JsonLinesCodec(ShardCodec):
         """Raises `ValueError` or `TypeError`."""
         try:
             cell = value_at(row, field, self._partitions.get(field[0], _ABSENT))
-            if cell is _ABSENT and field in self._groups:
+            if cell is _ABSENT and field in self._optional:
                 return ""
             if cell is _ABSENT:
                 raise ValueError(f"the row has no {'.'.join(field)!r}.")

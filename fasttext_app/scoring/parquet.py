@@ -39,7 +39,7 @@ class ParquetCodec(ShardCodec):
         self._check_free(dict.fromkeys(self._schema.names, 1))
         for field in self._rewritten:
             self._check_strings(column_at(no_rows, field).type)
-        used = {field[0] for field in self._texts + self._groups + self._kept}
+        used = {field[0] for field in self._texts + self._optional + self._kept}
         needed = [name for name in schema.names if name in used] if self._kept else None
         for rows in reader.batches(_ROWS, needed):
             yield rows, len(rows)
@@ -60,7 +60,7 @@ class ParquetCodec(ShardCodec):
         lines = np.arange(len(content)) + first_line
         cells = {
             field: joined_text([self._column(content, field)], self._origin, lines)
-            for field in self._texts + self._groups
+            for field in self._texts + self._optional
         }
         return ShardBatch(self._rows(cells, lines), content), []
 

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from fasttext_app.errors import UserError, option
+from fasttext_app.io.fields import Field
 from fasttext_app.io.formats import format_of
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.storage.files import check_writable
@@ -27,6 +28,7 @@ class StepColumns(NamedTuple):
     model_columns: Sequence[str]  # The text columns that its model was trained on.
     by: str | None  # Unless that is a step's label.
     by_line: bool
+    model_fields: Sequence[Field] = ()
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class ScoreOptions:
             text_column=step.text_column,
             keep=[*self.keep, step.by] if step.by else self.keep,
             model_columns=step.model_columns,
+            model_fields=step.model_fields,
             **self.dialect,
         )
 

@@ -10,7 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fasttext_app.io.batch import Batch, no_labels
+from fasttext_app.io.batch import Batch
+from fasttext_app.io.field_columns import batch_with
+from fasttext_app.io.fields import Field as ModelField
+from fasttext_app.io.fields import joined
 from fasttext_app.io.table import Field
 from fasttext_app.native import arrow
 
@@ -23,6 +26,7 @@ class StepFields(NamedTuple):
     texts: list[Field]
     names: str  # Of the texts' fields, for a message.
     group: Field | None
+    inputs: Mapping[ModelField, list[Field]]  # Where each of the model's fields is.
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,11 @@ class Rows:
 
     def batch(self, step: int) -> Batch:
         """The texts that this step's model reads."""
-        parts = [self.cells[each] for each in self.fields[step].texts]
-        texts = pc.binary_join_element_wise(*parts, arrow.string(" ")) if parts[1:] else parts[0]
-        return Batch(texts, no_labels(len(self)), self.origin, self.lines)
+        found = {
+            own: joined([self.cells[each] for each in places])
+            for own, places in self.fields[step].inputs.items()
+        }
+        return batch_with(found, self.origin, self.lines)
 
     def select(self, chosen: NDArray[np.bool_]) -> "Rows":
         if chosen.all():

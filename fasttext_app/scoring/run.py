@@ -141,7 +141,8 @@ def _step_columns(stages: Sequence[Stage]) -> list[StepColumns]:
         labels.add(stage.scorer.label_field)
         trained_on = stage.scorer.classifier.text_columns
         by = None if step.by in labels else step.by
-        columns.append(StepColumns(step.text_column, trained_on, by, step.by_line))
+        fields = () if step.by_line else stage.scorer.classifier.encoder.fields  # A line is plain.
+        columns.append(StepColumns(step.text_column, trained_on, by, step.by_line, fields))
     return columns
 
 

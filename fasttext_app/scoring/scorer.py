@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fasttext_app.errors import UserError, option
 from fasttext_app.features.labels import find_label
 from fasttext_app.io.batch import BATCH_BYTES, Batch, sized
+from fasttext_app.io.fields import TEXT
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.file import Arrays, Description, pack, unpack
 from fasttext_app.model.predictor import Predictor
@@ -170,16 +171,18 @@ class BatchScorer:
 
     def _parts(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
         """What the model reads, in parts that need little memory. Each comes with its first row."""
-        if self._step.first_bytes:
-            batch = replace(batch, texts=_first_bytes(batch.texts, self._step.first_bytes))
+        if count := self._step.first_bytes:
+            fields = {
+                field: _first_bytes(cells, count) if field.kind == TEXT else cells
+                for field, cells in batch.fields.items()
+            }
+            batch = replace(batch, texts=_first_bytes(batch.texts, count), fields=fields)
         has_chars = any(self.classifier.encoder.settings.char_ngrams or ())  # Many ids a byte.
         is_light = not has_chars and batch.texts.nbytes < (BLOCKS_AT_ONCE + 1) * BATCH_BYTES
         first = 0
         for part in [batch] if is_light else sized(batch):
             for start in range(0, len(part), ROWS_AT_ONCE):
-                rows = slice(start, start + ROWS_AT_ONCE)
-                few = Batch(part.texts[rows], part.labels[rows], part.origin, part.lines[rows])
-                yield first + start, few
+                yield first + start, part.slice(start, start + ROWS_AT_ONCE)
             first += len(part)
 
 

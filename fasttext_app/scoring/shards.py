@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from fasttext_app.errors import UserError, option
 from fasttext_app.io.batch import MAX_TEXT_BYTES, too_long
 from fasttext_app.io.columns import find_column, text_columns
+from fasttext_app.io.field_columns import field_columns
 from fasttext_app.io.formats import FORMATS, format_of
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.partitions import partitions_of, with_partitions
@@ -70,7 +71,8 @@ class ShardCodec:
         self._steps: list[StepFields] = []
         self._texts: list[Field] = []  # Those of all the steps.
         self._rewritten: list[Field] = []  # The texts that `by_line` may change.
-        self._groups: list[Field] = []  # Those that are read only for `by`. A row may lack them.
+        # Those of `by`, and the models' titles, categories and numbers. A row may lack them.
+        self._optional: list[Field] = []
         self._kept: list[Field] = []
         self._partitions: dict[str, str | None] = {}  # Those that serve as fields.
 
@@ -185,8 +187,11 @@ class ShardCodec:
         self._texts = list(dict.fromkeys(field for step in self._steps for field in step.texts))
         pairs = zip(self._steps, self.options.steps, strict=True)
         self._rewritten = [found.texts[0] for found, step in pairs if step.by_line]
-        groups = dict.fromkeys(step.group for step in self._steps)
-        self._groups = [field for field in groups if field and field not in self._texts]
+        others = [step.group for step in self._steps]
+        others += [field for step in self._steps for own in step.inputs.values() for field in own]
+        self._optional = [
+            field for field in dict.fromkeys(others) if field and field not in self._texts
+        ]
 
     def _fields_for(self, step: StepColumns, fields: list[Field], table: Table) -> StepFields:
         reading = self.options.reading(step)
@@ -200,7 +205,9 @@ class ShardCodec:
                 f"text is in {names}. Name one with {option('text_column')}."
             )
         group = fields[find_column(table, step.by, "by")] if step.by else None
-        return StepFields(texts, names, group)
+        columns = field_columns(table, reading, places)
+        inputs = {own: [fields[at] for at in found] for own, found in columns.items()}
+        return StepFields(texts, names, group, inputs)
 
     def _with_partitions(
         self, fields: list[Field], table: Table, reading: ReadOptions

@@ -15,6 +15,7 @@ from fasttext_app.errors import UserError, option
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.vocabulary import KeyIndex, Vocabulary
 from fasttext_app.io.batch import Batch, no_labels, sized
+from fasttext_app.io.fields import Field, cells_for
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
 from fasttext_app.storage.spool import Spool
@@ -28,6 +29,8 @@ SAMPLE_TEXTS = 16_000  # The search for neighbours takes time in proportion to i
 _SAMPLE_BYTES = 2**27
 _ORIGIN = "the pool"
 
+Columns = list[pa.LargeStringArray]
+
 
 class Pool:
     """Distinct texts, shuffled and cut into samples. Copies of a text count once."""
@@ -38,17 +41,22 @@ class Pool:
         seen = KeyIndex()
         seen.add(excluded.view(np.int64))
         excluded_count = seen.size
+        self.fields: tuple[Field, ...] = ()  # Those of its first texts.
         origin = _ORIGIN
         read = labelled_copies = 0
         for batch in batches:
             origin = batch.origin
             batch = batch.select(~batch.blank())
+            if not read:
+                self.fields = tuple(batch.fields)
             numbers, firsts = seen.add(copy_keys(batch).view(np.int64))
             read += len(batch)
             labelled_copies += int((numbers < excluded_count).sum())
             if len(firsts):
                 empty = Labels(Ragged(np.empty(0, np.int32), np.zeros(len(firsts) + 1, np.int64)))
-                shuffler.add(Texts(batch.texts.take(arrow.from_numpy(firsts)), empty))
+                columns = batch.texts, *self._cells(batch)
+                strings, *others = (cells.take(arrow.from_numpy(firsts)) for cells in columns)
+                shuffler.add(Texts(strings, empty, others=tuple(others)))
         self.size = seen.size - excluded_count
         if not self.size:
             reason = "only copies of labelled or validation texts" if read else "no texts"
@@ -57,12 +65,12 @@ class Pool:
             )
         _log_size(self.size, labelled_copies, read - labelled_copies - self.size)
 
-        self._samples: Spool[pa.LargeStringArray] = Spool()
+        self._samples: Spool[Columns] = Spool()
         self._sizes: list[int] = []
         for sample in _even_samples(shuffler, self.size):
             # A slice of an Arrow array would be stored with all that it was cut from.
-            self._samples.append(pa.concat_arrays([sample]))
-            self._sizes.append(len(sample))
+            self._samples.append([pa.concat_arrays([cells]) for cells in sample])
+            self._sizes.append(len(sample[0]))
 
     def size_of(self, samples: int | None) -> int:
         """The number of texts in the first `samples` samples, or in all."""
@@ -77,12 +85,20 @@ class Pool:
         """
         names = arrow.strings(labeller.labels)
         for number in range(len(self._samples))[:samples]:
-            strings = self._samples[number]
+            strings, *others = self._samples[number]
             texts = strings.to_pylist()
             outputs = labeller.label_pool(texts, teacher.outputs(texts, advance))
             batch = Batch(strings, no_labels(len(texts)), _ORIGIN, np.arange(len(texts)) + 1)
+            batch = replace(batch, fields=dict(zip(self.fields, others, strict=True)))
             targets = labeller.task.soft_targets(outputs)
             yield from sized(replace(batch, **targets.batch_fields(names)))
+
+    def with_its_fields(self, batch: Batch) -> Batch:
+        """Plain texts, as rows like the pool's."""
+        return replace(batch, fields=dict(zip(self.fields, self._cells(batch), strict=True)))
+
+    def _cells(self, batch: Batch) -> Columns:
+        return cells_for(self.fields, batch.texts, batch.fields)
 
 
 def _log_size(size: int, labelled_copies: int, repeats: int) -> None:
@@ -95,16 +111,21 @@ def _log_size(size: int, labelled_copies: int, repeats: int) -> None:
     log.info(f"The pool has {size:,} texts{without}.")
 
 
-def _even_samples(shuffler: Shuffler, total: int) -> Iterator[pa.LargeStringArray]:
-    """Of about equal sizes, so that the last has as many neighbours to offer as the first."""
+def _even_samples(shuffler: Shuffler, total: int) -> Iterator[Columns]:
+    """Each has the whole texts, and then their fields.
+
+    They are of about equal sizes, so that the last has as many neighbours to offer as the first.
+    """
     wanted = math.ceil(total / math.ceil(total / SAMPLE_TEXTS))
-    held = arrow.strings([])
+    held: Columns = []
     for gather in shuffler.shuffled():
-        held = pa.concat_arrays([held, gather().strings])
-        while len(held) >= wanted or held.nbytes > _SAMPLE_BYTES:
-            yield held[:wanted]
-            held = held[wanted:]
-    if len(held):
+        texts = gather()
+        added = [texts.strings, *texts.others]
+        held = list(map(pa.concat_arrays, zip(held, added, strict=True))) if held else added
+        while len(held[0]) >= wanted or held[0].nbytes > _SAMPLE_BYTES:
+            yield [cells[:wanted] for cells in held]
+            held = [cells[wanted:] for cells in held]
+    if len(held[0]):
         yield held
 
 

@@ -106,7 +106,8 @@ class Distillation:
         """Each label's name is one more example of it."""
         if not self.names:
             return []
-        return list(read_memory(self.names.values(), list(self.names), argument="label_names"))
+        rows = read_memory(self.names.values(), list(self.names), argument="label_names")
+        return list(map(self.pool.with_its_fields, rows) if self.pool else rows)
 
     def _outputs(self, texts: list[str], job: TrainingJob) -> Floats:
         return self.teacher.outputs(texts, teacher_progress(job.progress, len(texts)))

@@ -128,7 +128,7 @@ def joined(dataset: EncodedDataset, validation: EncodedDataset, job: TrainingJob
 def _refit_job(job: TrainingJob, epochs: int) -> TrainingJob:
     if job.saved:  # What depends on the data is chosen again. The rest is the first run's.
         by_data = {name for name, value in job.config.values().items() if value is None}
-        by_data -= {"epochs", "hide_rare_words"}
+        by_data -= {"epochs", "hide_rare_words", "separate_fields"}
         job = replace(job, config=job.saved.restore_settings(job.config, by_data))
     if job.checkpoint:
         job = job.saving_to(job.checkpoint.path.with_name(REFIT_FILE))

@@ -96,7 +96,7 @@ def check_data(
     if test is not None:
         others = list(test)
         encoder = dataset.encoder
-        ids = (encoder.encode(batch.texts) for batch in others)
+        ids = (encoder.encode_batch(batch) for batch in others)
         their_keys = np.concatenate([text_keys(each, encoder.stride) for each in ids])
         shared = np.flatnonzero(np.isin(their_keys, keys))
         copies = firsts[np.searchsorted(keys, their_keys[shared[:top]])]

@@ -63,16 +63,24 @@ def test_labels_are_commonest_first_and_once_a_text():
     assert next(dataset.batches()).targets.to_lists() == [[0, 1], [0]]
 
 
-@pytest.mark.parametrize(("words", "expected"), [(10, (2, 5)), (200, (0, 0))])
-def test_only_short_texts_get_character_ngrams(words, expected):
-    dataset = dataset_of(["word " * words] * 2, ["a", "b"])
-    assert dataset.encoder.settings.char_ngrams == expected
+@pytest.mark.parametrize(
+    ("words", "texts", "expected"),
+    [
+        (10, 2, ((2, 5), 0)),
+        (200, 2, ((2, 5), 1000)),
+        (81, 4000, ((2, 5), 500)),
+        (81, 8002, ((0, 0), 0)),
+    ],
+)
+def test_more_long_texts_get_character_ngrams_from_a_shorter_start(words, texts, expected):
+    settings = dataset_of(["word " * words] * texts, ["a", "b"] * (texts // 2)).encoder.settings
+    assert (settings.char_ngrams, settings.char_ngram_bytes) == expected
 
 
-@pytest.mark.parametrize(("usual", "odd", "expected"), [(10, 300_000, (2, 5)), (81, 1, (0, 0))])
+@pytest.mark.parametrize(("usual", "odd", "expected"), [(10, 300_000, 0), (81, 1, 1000)])
 def test_a_few_odd_rows_do_not_change_that(usual, odd, expected):
     dataset = dataset_of(["word " * usual] * 97 + ["word " * odd] * 3, ["a", "b"] * 50)
-    assert dataset.encoder.settings.char_ngrams == expected
+    assert dataset.encoder.settings.char_ngram_bytes == expected
 
 
 def test_too_many_labels_are_refused():

@@ -13,6 +13,7 @@ from fasttext_app.io.tfrecord import read_framed
 
 FIRST_BUCKET = 2**29
 LIMITS = (FIRST_BUCKET, 2**29, 2**29)
+SCHEMA = tfrecord.Schema.of(LIMITS)
 lists = st.lists(st.integers(0, 2**29 - 1) | st.integers(0, 200), max_size=40)
 examples = st.lists(st.tuples(lists, lists, lists, lists), max_size=4)
 
@@ -23,7 +24,10 @@ def framed(payload):
 
 
 def decoded(content, limits=LIMITS):
-    blocks = [tfrecord.decode(records, limits) for records in read_framed(io.BytesIO(content))]
+    blocks = [
+        tfrecord.decode(records, tfrecord.Schema.of(limits))
+        for records in read_framed(io.BytesIO(content))
+    ]
     ids, labels = ([row for block in blocks for row in block[n].to_lists()] for n in (0, 1))
     buckets = [[value - limits[0] for value in row] for row in ids]
     return list(zip(ids[::3], buckets[1::3], buckets[2::3], labels, strict=True))
@@ -48,7 +52,7 @@ def test_protobuf_reads_what_we_write(examples):
         for example in examples
         for column in range(3)
     ]
-    records = tfrecord.encode(as_int32(ids), as_int32([row[3] for row in examples]), FIRST_BUCKET)
+    records = tfrecord.encode(as_int32(ids), as_int32([row[3] for row in examples]), SCHEMA)
     for record, example in zip(map(bytes, records.to_lists()), examples, strict=True):
         assert record == framed(record[12:-4])
         features = example_pb2.Example.FromString(record[12:-4]).features.feature
@@ -64,14 +68,14 @@ def test_we_read_what_protobuf_writes(examples):
 
 def probabilities_in(content):
     (records,) = read_framed(io.BytesIO(content))
-    return tfrecord.decode(records, LIMITS)[1].weights
+    return tfrecord.decode(records, SCHEMA)[1].weights
 
 
 @given(st.lists(st.floats(0, 1, width=32), max_size=40))
 def test_probabilities_pass_between_us_and_protobuf(values):
     values, labels = [*values, 0.5], as_int32([[2**29 - 1] * (len(values) + 1)])
     soft = Ragged(labels.values, labels.offsets, values)
-    ours = tfrecord.encode(as_int32([[]] * 3), soft, FIRST_BUCKET).values.tobytes()
+    ours = tfrecord.encode(as_int32([[]] * 3), soft, SCHEMA).values.tobytes()
     features = example_pb2.Example.FromString(ours[12:-4]).features.feature
     assert list(features["label_probability"].float_list.value) == values
     theirs = by_the_package(([], [], [], labels.to_lists()[0]), label_probability=(values, "float"))

@@ -37,11 +37,13 @@ def sorted_rows(ids):
     TEXTS,
     TOKENIZERS,
     st.sampled_from([0, (1, 1), (2, 5), (14, 16)]),
+    st.sampled_from([0, 0, 5, 200]),
     st.sampled_from([1, 2, 10]),
     SMALL_PARTS,
 )
-def test_the_parts_have_the_ids_of_the_whole(texts, tokenizer, lengths, ngrams, small_parts):
+def test_the_parts_have_the_ids_of_the_whole(texts, tokenizer, lengths, start, ngrams, small_parts):
     settings = {"char_ngrams": lengths, "word_ngrams": ngrams, "buckets": 9973}
+    settings["char_ngram_bytes"] = start
     encoder, strings = (
         encoder_for(["the", "a"], tokenizer=tokenizer, **settings),
         arrow.strings(texts),

@@ -109,7 +109,7 @@ def test_the_models_columns_are_used_when_the_input_has_them(tmp_path, caplog):
     "value",
     [
         *(b"hello", bytearray(b"a"), memoryview(b"a"), None, 5, Path("a.txt"), len, np.array("a")),
-        *({"text": "a"}, [{"text": "a"}], [object()], np.ones((2, 3))),
+        *(["a", {"text": "a"}], [object()], np.ones((2, 3))),
     ],
     ids=lambda value: type(value).__name__,
 )

@@ -10,7 +10,8 @@ from fasttext_app import Model, UserError
 from fasttext_app.model.tree import paths_of
 from tests.compat.oracle import assert_same_probabilities, fit
 from tests.helpers import FIXTURES, TEST, TRAIN, examples_of, shared, succeeds
-from tests.onnx.runtime import TEXTS, metadata_of, outputs_of, session_of
+from tests.onnx.runtime import TEXTS, metadata_of, outputs_of, padded, session_of
+from tests.test_fields import COLUMNS, rows_of
 
 EXAMPLES = texts, labels = examples_of(TRAIN)
 STORED = sorted([*FIXTURES.glob("*.safetensors"), *FIXTURES.glob("*/model*.safetensors")])
@@ -219,3 +220,34 @@ def test_without_the_extra_the_error_names_it(model, path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(UserError, match=r"pip install .*\[onnx\]"):
         model.export(path)
+
+
+@pytest.mark.parametrize("tokenizer", ["unicode", "fasttext"])
+@pytest.mark.parametrize("size", [1, 9, 30])
+def test_character_ngrams_come_from_the_start(path, size, tokenizer):
+    settings = {"char_ngrams": "1-4", "char_ngram_bytes": size, "tokenizer": tokenizer}
+    chinese = ["我的包裹在哪里", "包裹我的哪里在"], labels[:1] * 2
+    data = texts + chinese[0], labels + chinese[1]
+    assert_same(fasttext_app.train(*data, **settings, calibrate=False), path)
+
+
+@pytest.mark.parametrize(
+    "settings", [COLUMNS, {"category_column": "country"}, COLUMNS | {"config": "fasttext"}]
+)
+def test_each_field_is_an_input_that_may_be_left_out(path, settings):
+    model = fasttext_app.train(rows_of(200), **settings, calibrate=False)
+    session = assert_same(model, path)  # Plain strings.
+    onnx.checker.check_model(path, full_check=True)
+    rows = rows_of(6, seed=1)
+    rows[0] |= {"title": " ", "country": "", "price": None}
+    rows[1] |= {"body": "Где моя посылка", "country": " PERU ", "price": -1e30}
+    rows[2] |= {"country": "united kingdom, the"}
+    inputs = {}
+    for field in metadata_of(session)["fields"]:
+        cells = [row.get(field["name"], f"{row['title']} {row['body']}") for row in rows]
+        is_number = field["kind"] == "number"
+        encoded = np.array(cells, float) if is_number else padded([*map(str.encode, cells)])
+        inputs[field["input"]] = encoded
+    found, *known = session.run(None, inputs)
+    np.testing.assert_allclose(found, model.probabilities(rows), atol=2e-5)
+    assert all(each.all() for each in known)

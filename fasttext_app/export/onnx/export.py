@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from fasttext_app.errors import UserError
+from fasttext_app.export.onnx.fields import Inputs, described
 from fasttext_app.export.onnx.graph import Graph, Value
 from fasttext_app.export.onnx.head import paths, probabilities
-from fasttext_app.export.onnx.ids import text_ids
 from fasttext_app.export.onnx.pooling import pooled
-from fasttext_app.export.onnx.tokens import Tokenizer
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.files import replacing
@@ -31,19 +30,18 @@ def _graph_of(model: Classifier) -> Graph:
         raise UserError(f"The model cannot be an ONNX file: {fault}")
     graph, encoder = Graph(), _with_cleaners(model.encoder)
     tables, head = (model.tables, model.head) if model.product_codes else model.layers()
-    texts = graph.input("text", np.uint8, ["texts", "bytes"])
-    tokenizer = Tokenizer(graph, encoder.settings)
+    inputs = Inputs(graph, encoder)
 
     def vector(number: Value) -> Value:
         """If the model abstains, one more cell says whether it knows the text."""
-        sums, known = pooled(graph, model, tables, text_ids(tokenizer, encoder, texts[number]))
+        sums, known = pooled(graph, model, tables, inputs.ids(number))
         hidden = graph.concat(*sums, axis=1) if head.weight.size else reduce(Value.__add__, sums)
         if known is None:
             return hidden
         return graph.concat(hidden, known.cast(np.float32).reshape(1, 1), axis=1)
 
     width = head.weight.shape[1] or len(head.bias)
-    rows = graph.for_each(texts.op("Shape")[0], vector)
+    rows = graph.for_each(inputs.texts.op("Shape")[0], vector)
     if model.familiarity:
         hidden, known = graph.ops("Split", 2, rows.reshape(-1, width + 1), [width, 1], axis=1)
     else:
@@ -70,6 +68,8 @@ def _metadata(model: Classifier) -> dict[str, Any]:
     }
     if model.nodes:
         metadata["nodes"] = model.nodes.names
+    if model.encoder.fields:
+        metadata["fields"] = described(model.encoder)
     if model.thresholds is not None:
         metadata["thresholds"] = [float(str(threshold)) for threshold in model.thresholds]
     return metadata

@@ -113,6 +113,16 @@ class Graph:
         self.model.graph.input.append(helper.make_tensor_value_info(name, _type_of(dtype), shape))
         return Value(self, name)
 
+    def optional_input(
+        self, name: str, dtype: Any, shape: Sequence[int | str], default: Value
+    ) -> Value:
+        """An input that a caller may leave out."""
+        kind = helper.make_tensor_type_proto(_type_of(dtype), shape)
+        self.model.graph.input.add(name=name, type=helper.make_optional_type_proto(kind))
+        given = Value(self, name)
+        is_given = given.op("OptionalHasElement")
+        return self.changed_if(is_given, lambda _: [given.op("OptionalGetElement")], default)[0]
+
     def output(self, name: str, value: Value, dtype: Any, shape: Sequence[int | str]) -> None:
         self.model.graph.node.append(helper.make_node("Identity", [value.name], [name]))
         self.model.graph.output.append(helper.make_tensor_value_info(name, _type_of(dtype), shape))

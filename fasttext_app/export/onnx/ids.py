@@ -7,7 +7,7 @@ import numpy as np
 
 from fasttext_app.export.onnx.characters import STARTS_CHARACTER
 from fasttext_app.export.onnx.graph import Value
-from fasttext_app.export.onnx.tokens import WORD_EDGES, Tokenizer, Tokens
+from fasttext_app.export.onnx.tokens import WORD_EDGES, Tokenizer, Tokens, first_bytes
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.tokens import END_OF_TEXT, FNV_START, keys_of
 from fasttext_app.native import arrow
@@ -32,12 +32,22 @@ def text_ids(tokenizer: Tokenizer, encoder: Encoder, text: Value) -> list[Value 
         end = keys.equals(end_key).nonzero()[:1]
         keys = keys[: end + 1]
         size = tokens.starts[end]
-        tokens = tokens._replace(data=tokens.data[:size], pairs=tokens.pairs[:size])
+        data, pairs = tokens.data[:size], tokens.pairs[:size]
+        tokens = Tokens(data, tokens.starts[:end], tokens.stops[:end], pairs)
+    if settings.char_ngram_bytes:
+        tokens = first_bytes(tokens, settings.char_ngram_bytes)
     return [
         _words(encoder, keys),
         _word_ngrams(encoder, keys) if settings.word_ngrams > 1 else None,
         _char_ngrams(encoder, tokens) if any(settings.char_ngrams or ()) else None,
     ]
+
+
+def category_id(tokenizer: Tokenizer, cell: Value, buckets: int) -> Value:
+    """As `features/categories.py`: a vector of one id, or of none for a blank cell."""
+    tokens = tokenizer.tokenize(cell)
+    whole = tokens._replace(starts=tokens.starts[:1], stops=tokens.stops[-1:])
+    return (_keys(whole) & _LOW_HALF) % buckets
 
 
 def _sign_extended(data: Value) -> Value:

@@ -101,6 +101,19 @@ class Tokenizer:
         return data.compress(used), classes.compress(used)
 
 
+def first_bytes(tokens: Tokens, size: int) -> Tokens:
+    """The text up to its last token that ends within `size` bytes of the first one's start."""
+    graph = tokens.data.graph
+    first = graph.concat(tokens.starts, [0])[:1]
+    fits = tokens.stops < first + (size + 1)
+    stops = tokens.stops.compress(fits)
+    end = graph.concat([0], stops)[-1:]
+    closing = (end > 0).where(LETTER * _CLASSES + SPACE, SPACE * _CLASSES + SPACE)
+    data = graph.concat(tokens.data[:end], [ord(" ")])
+    pairs = graph.concat(tokens.pairs[:end], closing)
+    return Tokens(data, tokens.starts.compress(fits), stops, pairs)
+
+
 def _without_labels(data: Value, classes: Value) -> Value:
     """The classes, with spaces from each `__label__` that follows a space up to the next space."""
     graph = data.graph

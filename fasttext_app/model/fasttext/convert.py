@@ -177,6 +177,8 @@ def to_file(model: Classifier) -> ModelFile:
 
 def _check_classic(model: Classifier) -> None:
     model.task.require_labels("fastText cannot run a regression. Use .safetensors or .onnx.")
+    if model.encoder.fields:
+        raise UserError("fastText cannot run a model with fields. Use .safetensors or .onnx.")
     if settings := departures(model):
         found = ", ".join(f"{name} = {show(value)}" for name, value in settings.items())
         needed = ", ".join(f"{name} = {show(CLASSIC[name])}" for name in settings)

@@ -33,6 +33,8 @@ _NEW_KEYS = {
 }
 _BEFORE_THEY_EXISTED: RunFingerprint = {
     "hide_rare_words": False,
+    "char_ngram_bytes": 0,
+    "separate_fields": False,
     "strip_invisible": False,
     "relevance": False,
     "teacher_checksum": None,
