@@ -135,6 +135,8 @@ def test_evaluate_finds_the_label_column_of_training(tmp_path):
     assert model.evaluate(frame).precision_at_k > 0.95
     assert model.evaluate(frame, label_column="label").precision_at_k == 0
     assert model.evaluate(TEST).examples == 64
+    frame[["text", "Queue"]].to_parquet(tmp_path / "parts", partition_cols=["Queue"])
+    assert model.evaluate(tmp_path / "parts") == model.evaluate(frame)
     assert fasttext_app.train(TEST, init=model).info()["card"]["label_columns"] == ["Queue"]
     shown = " ".join(printed("info", tmp_path / "m").split())
     assert "label column Queue" in shown and "trained on 256 examples" in shown
