@@ -152,6 +152,26 @@ def test_parents_are_learned_where_each_label_has_one_example():
     assert scores.tree.levels[0].precision > 0.97
 
 
+def test_a_tree_is_the_product_of_its_levels():
+    settings = {"calibrate": False, "solver": "dual", **QUICK}
+    tree = fasttext_app.train(TRAIN, **LEVELS, **settings)
+    leaves = fasttext_app.train(TRAIN["text"], paths_in(TRAIN), **settings)
+    parents = fasttext_app.train(TRAIN, label_column="queue", **settings)
+    queues = [label.split(" > ")[0] for label in tree.labels]
+    counts = [TRAIN["queue"].to_pylist().count(queue) for queue in queues]
+    evidence = parents.probabilities(TEXTS)[:, list(map(parents.labels.index, queues))] / counts
+    product = leaves.probabilities(TEXTS) * evidence
+    wanted = product / product.sum(axis=1, keepdims=True)
+    assert tree.probabilities(TEXTS) == pytest.approx(wanted, abs=2e-3)
+
+
+def test_levels_that_were_pruned_apart_still_add_up(monkeypatch):
+    monkeypatch.setattr("fasttext_app.training.finalize.stored_rows", lambda *_: 60)
+    model = fasttext_app.train(TRAIN, **LEVELS, **QUICK, calibrate=False)
+    assert model.info()["tables"][0][0] == 60
+    assert model.evaluate(TEST).tree.levels[0].precision > 0.97
+
+
 def test_labels_are_split_only_on_request():
     texts, labels = TRAIN["text"].to_pylist(), paths_in(TRAIN, "/")
     assert fasttext_app.train(texts, labels, **QUICK).predict(VAGUE).path is None
