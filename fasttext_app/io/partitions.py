@@ -41,13 +41,9 @@ def with_partitions(table: Table, file: PurePath, reading: ReadOptions) -> Table
     partitions = partitions_of(file)
     if not partitions or not table.names:
         return table
-<<<<<<< Updated upstream
     names = "label", "labels", *named_columns(reading), *reading.model_columns
     names += tuple(reading.optional_columns)
-=======
-    learned = *reading.model_columns, *reading.model_label_columns
-    names = "label", "labels", *named_columns(reading), *learned
->>>>>>> Stashed changes
+    names += tuple(reading.model_label_columns)
     lacking = set(map(plain, names)) - set(map(plain, table.names))
     added = {column: value for column, value in partitions.items() if plain(column) in lacking}
     values, width = list(added.values()), len(table.names)
