@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import re
 
 import fasttext_app
@@ -29,6 +30,19 @@ def test_imports_run_down_the_documented_layers():
             layers = {name.partition(".")[0] for name in imports_of(path)}
             upward |= {(own, other) for other in layers if other in above}
     assert not upward
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Late imports and those for type checking count. The lazy names of the top package do not."""
+    paths = {
+        ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    graph = {}
+    for module, path in paths.items():
+        imported = {name if name in paths else name.rpartition(".")[0] for name in imports_of(path)}
+        graph[module] = imported - {module}
+    graphlib.TopologicalSorter(graph).prepare()  # It raises an error that names any circle.
 
 
 def test_the_commands_use_only_the_public_interface():

@@ -55,7 +55,8 @@ def _torch_sums(table: Any, bags: Ragged) -> Any:
 
 @functools.cache
 def _kernels_work(device: Any) -> bool:
-    from fasttext_app.engines.cuda.self_test import check_lookup, passes
+    from fasttext_app.engines.cuda.fallback import passes
+    from fasttext_app.engines.cuda.self_test import check_lookup
 
     return passes(lambda: check_lookup(device, _stock_sums), "lookup uses torch's own instead.")
 

@@ -15,8 +15,8 @@ from fasttext_app.native.threads import thread_count
 from fasttext_app.tasks.losses import loss_named
 
 # Work is counted in multiplications, of which a core does a few billion a second.
-THREADS_REPAY = 2e9  # A smaller job takes one thread, which makes it repeatable.
-GPU_REPAYS = 5e10  # Per CPU thread. Importing torch and starting CUDA take several seconds.
+MIN_WORK_FOR_THREADS = 2e9  # A smaller job takes one thread, which makes it repeatable.
+MIN_WORK_FOR_GPU = 5e10  # Per CPU thread. Importing torch and CUDA takes several seconds.
 
 
 def check_runtime(runtime: Runtime, training: Training) -> None:
@@ -67,7 +67,7 @@ def choose_runtime(runtime: Runtime, training: Training, work: float) -> Runtime
         runtime = filled(runtime, engine="numba")
     if runtime.device is None:
         one_at_a_time = training.optimizer == "sgd" and not _needs_minibatches(training)
-        large = work > GPU_REPAYS * threads and not one_at_a_time
+        large = work > MIN_WORK_FOR_GPU * threads and not one_at_a_time
         worthwhile = runtime.engine is not None or large
         on_gpu = runtime.engine != "numba" and worthwhile and gpu_present()
         runtime = replace(runtime, device="cuda" if on_gpu else "cpu")
@@ -75,7 +75,7 @@ def choose_runtime(runtime: Runtime, training: Training, work: float) -> Runtime
     return filled(
         runtime,
         engine="triton" if runtime.device == "cuda" else on_cpu,
-        threads=threads if work > THREADS_REPAY else 1,
+        threads=threads if work > MIN_WORK_FOR_THREADS else 1,
     )
 
 
@@ -83,7 +83,8 @@ def self_tested(runtime: Runtime, training: Training, state: State) -> Runtime:
     """`runtime`, with the PyTorch engine in place of a fused one that does not work here."""
     if runtime.engine != "triton":
         return runtime
-    from fasttext_app.engines.cuda.self_test import check_engine, passes
+    from fasttext_app.engines.cuda.fallback import passes
+    from fasttext_app.engines.cuda.self_test import check_engine
 
     assert runtime.device
     self_test = partial(check_engine, state, training, runtime.device)
@@ -92,7 +93,10 @@ def self_tested(runtime: Runtime, training: Training, state: State) -> Runtime:
 
 
 def gpu_present() -> bool:
-    """Look for the driver first, so that a machine without one never imports torch."""
+    """Whether torch can use a GPU.
+
+    Look for the driver first, so that a machine without one never imports torch.
+    """
     try:
         ctypes.CDLL("libcuda.so.1")
         import torch
@@ -117,7 +121,7 @@ def start_engine(
         sampler = Sampler(label_counts, training) if loss.sampler else None
         return CpuEngine(state, training, runtime.threads, sampler)
     if runtime.engine == "triton":
-        from fasttext_app.engines.cuda.fallback_engine import FusedOrTorchEngine
+        from fasttext_app.engines.cuda.engine import FusedOrTorchEngine
 
         return FusedOrTorchEngine(
             state, training, runtime.device, runtime.threads, sampler=candidates

@@ -32,16 +32,23 @@ from fasttext_app.tasks.losses import (
 )
 
 NEGLIGIBLE_ERROR = 1e-3  # A label whose probability is this near its target takes no step.
-_SKIP_FACTOR = 20  # A softmax takes no step if the true label's error is under this times that.
+# A softmax skips the step when the true label's error is under this times `NEGLIGIBLE_ERROR`, that
+# is when its probability is over 0.98.
+_SKIP_FACTOR = 20
 
-_TURN = 32  # The examples that a thread takes at a time.
-_IDS_AHEAD = 1024  # Of the next example, that are prefetched.
-_SLOW_OUTPUT = 0.05  # As a share of the rate.
-_SMALL_OUTPUT = 2**19  # Bytes. A larger one leaves a core's own cache, and is slow to merge.
-_GROUP = 8  # The examples that one pass over a larger output scores. It divides `_TURN`.
-_MERGED = 0.75  # The two copies make similar updates, so their whole sum would overshoot.
+_EXAMPLES_PER_TURN = 32  # The examples that a thread takes from the queue at a time.
+_PREFETCHED_IDS = 1024  # How many of the next example's ids are prefetched.
+_MAX_STALE_OUTPUT_SCALE = (
+    0.05  # An output with at most this `output_lr_scale` may be read slightly stale.
+)
+_SMALL_OUTPUT_BYTES = 2**19  # A larger output leaves a core's own cache, and is slow to merge.
+# The examples that one pass over a large output scores. It must divide `_EXAMPLES_PER_TURN`.
+_GROUP_SIZE = 8
+# The share of the two copies' summed updates that is applied. They are similar, so the whole sum
+# would overshoot.
+_MERGE_SCALE = 0.75
 _EVERY_ROW = Ragged(np.empty(0, np.int32), [0])
-_HARD = np.empty(0, np.float32)  # The probabilities of labels that have none.
+_NO_PROBABILITIES = np.empty(0, np.float32)  # Hard labels have no probabilities.
 
 
 class _Table(NamedTuple):
@@ -49,7 +56,7 @@ class _Table(NamedTuple):
 
     cells: Out[np.float32]
     width: int
-    first_column: int  # Of the text's vector.
+    first_column: int  # Where the table's sums start in the text's vector.
     rows: In[np.int32]
     weights: In[np.float32]
     offsets: In[np.int64]
@@ -61,7 +68,9 @@ class _Head(NamedTuple):
 
 
 class _Targets(NamedTuple):
-    """A sampled loss lists for each step the output rows that are `scored`.
+    """The targets and weights of the examples.
+
+    A sampled loss lists for each step the output rows that are `scored`.
 
     Its `labels` are the places in that list whose target is 1. Under any other loss every row is
     scored, and labels go by example.
@@ -76,7 +85,10 @@ class _Targets(NamedTuple):
 
 
 class _Queue(NamedTuple):
-    """Threads take a few examples at a time, so that none waits for a slower one."""
+    """The examples to train on, shared between threads.
+
+    Threads take a few examples at a time, so that none waits for a slower one.
+    """
 
     order: In[np.int64]
     taken: Out[np.int64]  # One number.
@@ -93,8 +105,8 @@ class _Learning(NamedTuple):
 
 class _Scratch(NamedTuple):
     step: Out[np.float32]
-    hidden: Out[np.float32]  # The vectors of a group of examples,
-    scores: Out[np.float32]  # and their scores.
+    hidden: Out[np.float32]  # The vectors of a group of examples.
+    scores: Out[np.float32]  # The group's scores.
 
 
 class CpuEngine:
@@ -115,7 +127,9 @@ class CpuEngine:
     def train(
         self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
     ) -> float:
-        """Every step reads the whole output, so threads that write to one hold each other up.
+        """Take one step for each example in `order`, and return the total loss.
+
+        Every step reads the whole output, so threads that write to one hold each other up.
 
         Where it learns slowly, half of them learn on a copy, and the changes are merged afterwards.
         More copies would drift apart enough to cost accuracy.
@@ -123,11 +137,14 @@ class CpuEngine:
         state = self._state
         scale = self._settings.output_lr_scale or 0.0
         shared = state.output, state.bias
-        may_lag = scale <= _SLOW_OUTPUT and not self._sampler  # A quick output would overshoot.
-        small = state.output.nbytes <= _SMALL_OUTPUT
+        may_lag = (
+            scale <= _MAX_STALE_OUTPUT_SCALE and not self._sampler
+        )  # A quick output would overshoot.
+        small = state.output.nbytes <= _SMALL_OUTPUT_BYTES
         apart = may_lag and small and scale > 0 and self._threads > 1
-        group = _GROUP if may_lag and not small else 1
-        before, other = (deepcopy(shared), deepcopy(shared)) if apart else (shared, shared)
+        group = _GROUP_SIZE if may_lag and not small else 1
+        before = deepcopy(shared) if apart else shared
+        other = deepcopy(shared) if apart else shared
         queues = [_Queue(order, np.zeros(1, np.int64))] * self._threads
         if self._sampler:  # Each thread draws for a share of its own.
             shares = np.array_split(order, self._threads)
@@ -140,7 +157,7 @@ class CpuEngine:
         loss = sum(ordered_map(run, range(self._threads), self._threads))
         if apart and math.isfinite(loss):
             for array, old, new in zip(shared, before, other, strict=True):
-                array[:] = old + _MERGED * (array + new - 2 * old)
+                array[:] = old + _MERGE_SCALE * (array + new - 2 * old)
         return loss
 
     def state(self) -> State:
@@ -161,14 +178,15 @@ class CpuEngine:
     ) -> float:
         settings = self._settings
         label_count, width = output.shape
-        scored, labels = _EVERY_ROW, examples.labels
+        scored = _EVERY_ROW
+        labels = examples.labels
         if self._sampler:
             scored, labels = self._sampler.draw(labels, queue.order, first_rate)
         targets = _Targets(
             scored.values,
             scored.offsets,
             labels.values,
-            _HARD if labels.weights is None else labels.weights,
+            _NO_PROBABILITIES if labels.weights is None else labels.weights,
             labels.offsets,
             examples.weights,
         )
@@ -176,7 +194,7 @@ class CpuEngine:
             first_rate,
             last_rate,
             settings.output_lr_scale or 0.0,
-            BIAS_LR_SCALE * settings.bias,
+            BIAS_LR_SCALE if settings.bias else 0.0,
             objective_of(settings),
             self._negligible,
         )
@@ -211,7 +229,8 @@ def _to_errors(
 
     With `soft` targets, every target is first taken to be 0, and then corrected.
     """
-    loss, labels = 0.0, listed[len(soft) :]
+    loss = 0.0
+    labels = listed[len(soft) :]
     if objective == MODIFIED_HUBER:
         for i, target in enumerate(soft):  # The loss for yes is the loss for no, less the score.
             loss -= target * scores[listed[i]]
@@ -271,14 +290,17 @@ def _train(
     table_count = 2 if second_table.width else 1
     dim = first_table.width + second_table.width
     output, bias = head
-    order, step, scored = queue.order, scratch.step, targets.scored
-    objective, negligible = learning.objective, learning.negligible
+    order = queue.order
+    step = scratch.step
+    scored = targets.scored
+    objective = learning.objective
+    negligible = learning.negligible
     sampled = len(targets.scored_offsets) > 1
     group = len(scratch.hidden) // dim
     loss = 0.0
     n = -1
     while True:
-        n = n + 1 if (n + 1) % _TURN else simd.advance(queue.taken, _TURN)
+        n = n + 1 if (n + 1) % _EXAMPLES_PER_TURN else simd.advance(queue.taken, _EXAMPLES_PER_TURN)
         if n >= len(order):
             return loss
         example = order[n]
@@ -310,7 +332,8 @@ def _train(
                 label = scored[first + i]
                 scores[i] = bias[label] + dot(output, label * dim, hidden, dim)
         start, stop = targets.label_offsets[target], targets.label_offsets[target + 1]
-        positives, soft = targets.labels[start:stop], targets.probabilities[start:stop]
+        positives = targets.labels[start:stop]
+        soft = targets.probabilities[start:stop]
         weight = targets.example_weights[example]
         loss += weight * _to_errors(scores, positives, soft, objective, negligible)
 
@@ -342,6 +365,6 @@ def _train(
 def _prefetch(table: _Table, following: int, after_that: int) -> None:
     simd.prefetch(table.offsets, after_that)
     start, stop = table.offsets[following], table.offsets[following + 1]
-    for i in range(start, min(stop, start + _IDS_AHEAD), CACHE_LINE // 4):
+    for i in range(start, min(stop, start + _PREFETCHED_IDS), CACHE_LINE // 4):
         simd.prefetch_far(table.rows, i)
         simd.prefetch_far(table.weights, i)

@@ -27,15 +27,18 @@ from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, take, weights_of
 from fasttext_app.tasks.losses import loss_named
 
-_LEAST_ERROR = 1 / 256
-_LEAST_WEIGHT = 0.1  # As a share of the length of a text's weights.
-_MOST_THINNING = 4  # The least weight is at most so many times the text's mean.
-_CERTAIN = 2**20  # Chances are added as whole numbers, of which this stands for 1.
-_ROWS_AHEAD, _PLACES_AHEAD = 10, 32
+_MIN_ERROR = 1 / 256  # Thinning rounds a smaller error to zero or to this.
+_MIN_WEIGHT = 0.1  # The same for weights, as a share of the norm of a text's weights.
+_MAX_THINNING = 4  # That minimum is at most this many times the text's mean weight.
+_FIXED_POINT_ONE = 2**20  # Probabilities are summed in fixed point, where this stands for 1.
+_ROWS_AHEAD = 10
+_PLACES_AHEAD = 32
 
 
 class MinibatchEngine:
-    """On one thread and without `thin`, it takes the PyTorch engine's steps.
+    """Trains a sampled softmax in batches.
+
+    On one thread and without `thin`, it takes the PyTorch engine's steps.
 
     Most of a step's time would go on small weights and small errors. With `thin`, each of those is
     rounded to zero or to a least size, in a way that keeps their sum.
@@ -50,14 +53,17 @@ class MinibatchEngine:
         thin: bool = True,
     ) -> None:
         self._state = replace(state, accumulators=adagrad_sums(state, settings))
-        self._settings, self._sampler, self._thin = settings, sampler, thin
+        self._settings = settings
+        self._sampler = sampler
+        self._thin = thin
         height = max(map(len, self._state.accumulators))
         self._places = [np.full(height, -1, np.int32) for _ in range(threads)]
 
     def train(
         self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
     ) -> float:
-        size, threads = self._settings.batch_size or 1, len(self._places)
+        size = self._settings.batch_size or 1
+        threads = len(self._places)
         starts = iter(range(0, len(order), size))  # Each thread takes the next.
 
         def run(places: NDArray[np.int32]) -> float:
@@ -78,7 +84,8 @@ class MinibatchEngine:
     def _step(
         self, examples: Examples, batch: NDArray[np.int64], rate: float, places: np.ndarray
     ) -> float:
-        state, settings = self._state, self._settings
+        state = self._state
+        settings = self._settings
         bags = [thinned(rows, batch) if self._thin else take(rows, batch) for rows in examples.bags]
         hidden = np.hstack([*map(sum_rows, state.tables, bags)])  # (batch, dim)
         labels = take(examples.labels, batch)
@@ -86,10 +93,11 @@ class MinibatchEngine:
         gradients = columns_by_table(sum_rows(state.output, errors), state.tables)
         uses = [_transposed(each, places) for each in (*bags, errors)]
         gain = loss_named(settings.loss).table_gain
+        bias_scale = BIAS_LR_SCALE if settings.bias else 0.0
         updates = [
             *((*update, gain) for update in zip(state.tables, uses, gradients, strict=False)),
             (state.output, uses[-1], hidden, settings.output_lr_scale or 0.0),
-            (state.bias, uses[-1], np.ones((len(batch), 1), "f4"), BIAS_LR_SCALE * settings.bias),
+            (state.bias, uses[-1], np.ones((len(batch), 1), "f4"), bias_scale),
         ]
         for update, squares in zip(updates, state.accumulators, strict=True):
             matrix, (rows, texts), vectors, scale = update
@@ -106,9 +114,11 @@ class MinibatchEngine:
         output = aligned_zeros(len(candidates), hidden.shape[1])
         self._state.output.take(candidates, axis=0, out=output, mode="clip")  # It is unbuffered.
         scores = np.empty(len(hidden) * len(candidates), np.float32)
-        rows, offsets = np.empty(len(scores), np.int32), np.zeros(len(hidden) + 1, np.int64)
+        rows = np.empty(len(scores), np.int32)
+        offsets = np.zeros(len(hidden) + 1, np.int64)
         layer = output.reshape(-1), self._state.bias[candidates] + corrections
-        places, least = np.searchsorted(candidates, labels.values), _LEAST_ERROR * self._thin
+        places = np.searchsorted(candidates, labels.values)
+        least = _MIN_ERROR if self._thin else 0.0
         targets = places, weights_of(labels), labels.offsets, weights
         loss = _write_errors(
             _aligned(hidden),
@@ -127,7 +137,8 @@ class MinibatchEngine:
 def thinned(bags: Ragged, texts: NDArray[np.int64]) -> Ragged:
     """The bags of `texts`, with only some of the rows that have small weights. It is dropout."""
     offsets = offsets_of(bags.offsets[texts + 1] - bags.offsets[texts])
-    rows, weights = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.float32)
+    rows = np.empty(offsets[-1], np.int32)
+    weights = np.empty(offsets[-1], np.float32)
     _write_thinned(bags.values, weights_of(bags), bags.offsets, texts, rows, weights, offsets)
     return Ragged(rows[: offsets[-1]], offsets, weights[: offsets[-1]])
 
@@ -138,7 +149,8 @@ def _transposed(bags: Ragged, places: NDArray[np.int32]) -> tuple[NDArray[np.int
     `places` is scratch, which is -1 for every row before and afterwards.
     """
     size = len(bags.values)
-    (rows, owners), weights = np.empty((2, size), np.int32), np.empty(size, np.float32)
+    (rows, owners) = np.empty((2, size), np.int32)
+    weights = np.empty(size, np.float32)
     starts = np.zeros(size + 1, np.int64)
     count = _write_transposed(
         bags.values, weights_of(bags), bags.offsets, places, rows, owners, weights, starts
@@ -167,13 +179,16 @@ def _thin(
     Return how many are kept, and the fraction to carry. `kept_weights` may begin before `weights`
     in the same array.
     """
-    total, floor = np.uint64(carry), np.float32(least)
-    scale = np.float32(_CERTAIN) / floor
+    total = np.uint64(carry)
+    floor = np.float32(least)
+    scale = np.float32(_FIXED_POINT_ONE) / floor
     for i, weight in enumerate(weights):  # The next row overwrites one that is not kept.
-        at, small = total // np.uint64(_CERTAIN), abs(weight) < floor
-        kept_rows[at], kept_weights[at] = rows[i], math.copysign(floor, weight) if small else weight
-        total += np.uint64(np.int32(abs(weight) * scale if small else np.float32(_CERTAIN)))
-    return divmod(int(np.int64(total)), _CERTAIN)
+        at = total // np.uint64(_FIXED_POINT_ONE)
+        small = abs(weight) < floor
+        kept_rows[at] = rows[i]
+        kept_weights[at] = math.copysign(floor, weight) if small else weight
+        total += np.uint64(np.int32(abs(weight) * scale if small else np.float32(_FIXED_POINT_ONE)))
+    return divmod(int(np.int64(total)), _FIXED_POINT_ONE)
 
 
 @kernel
@@ -186,16 +201,20 @@ def _write_thinned(
     kept_weights: Out[np.float32],
     kept_offsets: Out[np.int64],
 ) -> None:
-    """A text starts with the last one's carry, so what it keeps changes with every shuffle."""
+    """Thin each text's bag.
+
+    A text starts with the last one's carry, so what it keeps changes with every shuffle.
+    """
     used = carry = 0
     for n, text in enumerate(texts):
         ids = rows[offsets[text] : offsets[text + 1]]
-        own, total = weights[offsets[text] : offsets[text + 1]], np.float32(0)
+        own = weights[offsets[text] : offsets[text + 1]]
+        total = np.float32(0)
         for weight in own:
             total += abs(weight)
         if total:
             length = math.sqrt(dot(own, 0, own, len(own)))
-            least = min(_LEAST_WEIGHT * length, float(_MOST_THINNING * total / len(own)))
+            least = min(_MIN_WEIGHT * length, float(_MAX_THINNING * total / len(own)))
             count, carry = _thin(ids, own, least, carry, kept_rows[used:], kept_weights[used:])
             used += count
         kept_offsets[n + 1] = used
@@ -217,14 +236,20 @@ def _write_errors(
     errors: Out[np.float32],
     offsets: Out[np.int64],
 ) -> float:
-    """`output` and `bias` are the candidates', and `places` are the texts' labels among them.
+    """Write the thinned gradient of the loss at each text's scores.
+
+    `output` and `bias` are the candidates', and `places` are the texts' labels among them.
 
     `bias` includes the corrections. `errors` first holds every score. Return the loss.
     """
-    count, used, loss, carry = len(candidates), 0, 0.0, 0
+    count = len(candidates)
+    used = 0
+    loss = 0.0
+    carry = 0
     multiply(errors, output, hidden, bias)
     for text, weight in enumerate(example_weights):
-        scores, total = errors[text * count : (text + 1) * count], 0.0
+        scores = errors[text * count : (text + 1) * count]
+        total = 0.0
         for i in range(place_offsets[text], place_offsets[text + 1]):
             scores[places[i]] -= corrections[places[i]]
             total += targets[i]
@@ -268,7 +293,8 @@ def _write_transposed(
         for i in range(offsets[bag], offsets[bag + 1]):
             place = places[rows[i]]
             starts[place] = at = starts[place] - 1
-            bags[at], bag_weights[at] = bag, weights[i]
+            bags[at] = bag
+            bag_weights[at] = weights[i]
     for row in distinct[:count]:
         places[row] = -1
     return count
@@ -287,8 +313,12 @@ def _adagrad_step(
     rate: float,
     gradient: Out[np.float32],
 ) -> None:
-    """Each row's gradient is `scale` times the weighted sum of its texts' vectors."""
-    width, data = len(gradient), vectors.view(np.uint8)
+    """Take a row-wise Adagrad step for each of `rows`.
+
+    Each row's gradient is `scale` times the weighted sum of its texts' vectors.
+    """
+    width = len(gradient)
+    data = vectors.view(np.uint8)
     for n, row in enumerate(rows):
         coming = rows[min(n + _ROWS_AHEAD, len(rows) - 1)]
         simd.prefetch(squares, coming)

@@ -67,7 +67,9 @@ class TorchEngine:
         threads: int,
         sampler: CandidateSampler | None = None,
     ) -> None:
-        self._settings, self._device, self._threads = settings, device, threads
+        self._settings = settings
+        self._device = device
+        self._threads = threads
         self._sampler = sampler
         self._model = BagClassifier(state).to(device)
         self._tables = list(self._model.tables.parameters())
@@ -141,7 +143,8 @@ class TorchEngine:
 
     @torch.no_grad()
     def _step(self, rate: float) -> None:
-        model, settings = self._model, self._settings
+        model = self._model
+        settings = self._settings
         assert model.output.grad is not None and model.bias.grad is not None
         gain = loss_named(settings.loss).table_gain
         sparse = [table.grad.coalesce() for table in self._tables]  # type: ignore[union-attr]

@@ -60,9 +60,12 @@ class CandidateSampler:
     """
 
     def __init__(self, counts: NDArray[np.int64], seed: int, drawn: int = DRAWN_CANDIDATES) -> None:
-        counts, self._seed, self.drawn = counts.clip(1), seed, drawn
+        counts = counts.clip(1)
+        self._seed = seed
+        self.drawn = drawn
         spans = np.sqrt(counts) * (drawn / np.sqrt(counts).sum())
-        self._edges, self._undrawn = spans.cumsum()[:-1], 1 - spans.clip(max=1)
+        self._edges = spans.cumsum()[:-1]
+        self._undrawn = 1 - spans.clip(max=1)
         self._others_share = 1 - counts / counts.sum()
 
     def draw(

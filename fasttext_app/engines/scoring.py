@@ -29,14 +29,15 @@ def on_device(classifier: Classifier, device: str | None) -> Classifier:
 def with_kernels(classifier: Classifier, device: str) -> Classifier:
     """The model on the GPU's backend, if that can hold it and passes a self-test."""
     from fasttext_app.engines.cuda.device import indexed
-    from fasttext_app.engines.cuda.fallback_backend import INSTEAD, GpuOrCpuBackend
-    from fasttext_app.engines.cuda.self_test import compare, passes
+    from fasttext_app.engines.cuda.fallback import INSTEAD, GpuOrCpuBackend, passes
+    from fasttext_app.engines.cuda.self_test import compare
 
     if obstacle := _obstacle(classifier):
         log.warning(f"The GPU cannot score a model with {obstacle}. {INSTEAD}")
         return classifier
     moved = replace(classifier, backend_factory=partial(GpuOrCpuBackend, device=indexed(device)))
-    backend, ids = moved.backend, _some_texts(classifier)
+    backend = moved.backend
+    ids = _some_texts(classifier)
     assert isinstance(backend, GpuOrCpuBackend)
     if not (gpu := backend.gpu):
         return classifier
@@ -51,7 +52,7 @@ def with_kernels(classifier: Classifier, device: str) -> Classifier:
 def in_training(classifier: Classifier, weighting: Weighting, device: str) -> Classifier:
     """A model whose tables are the fused engine's tensors, which it scores where they are."""
     from fasttext_app.engines.cuda.device import indexed
-    from fasttext_app.engines.cuda.fallback_backend import GpuOrCpuBackend
+    from fasttext_app.engines.cuda.fallback import GpuOrCpuBackend
 
     backend = partial(GpuOrCpuBackend, weighting, device=indexed(device))
     return replace(classifier, backend_factory=lambda _, tables, head: backend(tables, head))

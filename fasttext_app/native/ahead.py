@@ -39,7 +39,10 @@ def compile_kernels(portable: bool = False) -> list[Path]:
 
 
 def _compile_for_every_target() -> list[Path]:
-    """Numba's target is fixed once it has started, so each gets a process."""
+    """Compile for each portable target.
+
+    Numba's target is fixed once it has started, so each gets a process.
+    """
     targets = objects.portable_targets()
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(len(targets), context, max_tasks_per_child=1) as pool:
@@ -47,7 +50,10 @@ def _compile_for_every_target() -> list[Path]:
 
 
 def every_kernel() -> list[jit.Kernel]:
-    """Only the modules that define kernels are imported, since some others need torch."""
+    """Find all the CPU kernels of the package.
+
+    Only the modules that define kernels are imported, since some others need torch.
+    """
     kernels = []
     for path in sorted(_PACKAGE.rglob("*.py")):
         if _IMPORTS_KERNEL.search(path.read_bytes()):

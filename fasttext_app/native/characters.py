@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, inline
 
-LETTER, SPACE, SYMBOL, UNSPACED = range(4)  # The tokenizer tests both bits of two at once.
+# The classes of character. The tokenizer tests their bits, so the values must not change.
+LETTER, SPACE, SYMBOL, UNSPACED = range(4)
 LABEL_PREFIX = "__label__"
 TABLES = Path(__file__).with_name("unicode.npz")
 POINT_BITS = 21  # Any four bytes decode to a number that fits, whether they are UTF-8 or not.
@@ -58,11 +59,12 @@ def code_point_at(data: In[np.uint8], at: int) -> tuple[int, int]:
 
 @inline
 def write_utf8(out: Out[np.uint8], at: int, point: int) -> int:
-    """Return where the character stops."""
+    """Write a code point as UTF-8 at `out[at]`, and return where it stops."""
     size = 1 if point < 0x80 else 2 if point < 0x800 else 3 if point < 0x10000 else 4
     for i in range(3, 0, -1):  # Fixed bounds let the compiler unroll it.
         if i < size:
-            out[np.uint64(at + i)], point = 0x80 | point & 0x3F, point >> 6
+            out[np.uint64(at + i)] = 0x80 | point & 0x3F
+            point = point >> 6
     out[np.uint64(at)] = point if size == 1 else 0xF00 >> size | point
     return at + size
 

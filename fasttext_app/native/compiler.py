@@ -11,13 +11,13 @@ from llvmlite import ir
 
 from fasttext_app.errors import UserError
 from fasttext_app.native import integer_instructions  # noqa: F401  # Numba must know every one.
-from fasttext_app.native.jit import Group
+from fasttext_app.native.frames import Group
 from fasttext_app.native.objects import ENTRY, target_machine
 
 _NUMBERS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 _OPTIONS = {
     "error_model": "numpy",
-    "fastmath": {"reassoc", "contract", "nsz", "arcp"},  # Not nnan or ninf: we look for both.
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},  # NaN and infinity must stay detectable.
     "_nrt": False,  # No allocation, and no reference counts.
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
@@ -58,7 +58,8 @@ def _entry(context: Any, kernel: Any) -> ir.Module:
     module = context.create_module(ENTRY)
     shape = ir.FunctionType(ir.IntType(32), [_CELL.as_pointer()] * 2)
     entry = ir.Function(module, shape, ENTRY)
-    builder, (frame, answer) = ir.IRBuilder(entry.append_basic_block()), entry.args
+    builder = ir.IRBuilder(entry.append_basic_block())
+    (frame, answer) = entry.args
     places = itertools.count()
 
     def cell(kind: Any) -> Any:
@@ -74,14 +75,16 @@ def _entry(context: Any, kernel: Any) -> ir.Module:
         if not isinstance(kind, numba.types.Array):
             return cell(kind)
         array = context.make_array(kind)(context, builder)
-        data, length = cell(numba.types.CPointer(kind.dtype)), cell(numba.intp)
+        data = cell(numba.types.CPointer(kind.dtype))
+        length = cell(numba.intp)
         size = _CELL(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
         context.populate_array(
             array, data=data, shape=[length], strides=[size], itemsize=size, meminfo=None
         )
         return array._getvalue()
 
-    callee, arguments = context.declare_function(module, kernel), [*map(argument, kernel.argtypes)]
+    callee = context.declare_function(module, kernel)
+    arguments = [*map(argument, kernel.argtypes)]
     status, result = context.call_conv.call_function(
         builder, callee, kernel.restype, kernel.argtypes, arguments
     )

@@ -8,7 +8,8 @@ from fasttext_app.native.jit import In, inline, kernel
 
 def _byte_remainders() -> np.ndarray:
     """Each byte's remainder when it is followed by no zeros, then by one, and so on to seven."""
-    remainders, tables = np.arange(256, dtype=np.int64), []
+    remainders = np.arange(256, dtype=np.int64)
+    tables = []
     for _ in range(8):
         for _ in range(8):
             remainders = (remainders >> 1) ^ ((remainders & 1) * 0x82F63B78)
@@ -24,11 +25,13 @@ def crc_of(data: In[np.uint8], start: int, stop: int, so_far: int) -> int:
     """The checksum of `data[start:stop]`, following bytes whose checksum is `so_far`."""
     crc = so_far ^ 0xFFFFFFFF
     while start + 8 <= stop:
-        word, start = simd.read_uint64(data, start), start + 8
+        word = simd.read_uint64(data, start)
+        start = start + 8
         if simd.has_crc32c():
             crc = simd.crc32c_step(crc, word)
         else:
-            mixed, crc = np.int64(word) ^ crc, 0
+            mixed = np.int64(word) ^ crc
+            crc = 0
             for i in range(8):
                 crc ^= _REMAINDERS[np.uint64(256 * (7 - i) + ((mixed >> (8 * i)) & 0xFF))]
     for i in range(start, stop):

@@ -5,12 +5,15 @@ import sys
 
 import pyarrow as pa
 
-_WORTH_RELEASING = 2**24  # In ids. It takes about 10 ms.
+_MIN_IDS_TO_RELEASE = 2**24  # Releasing takes about 10 ms, which a job with fewer ids would notice.
 
 
 def release_memory(ids: int) -> None:
-    """For a job with so many ids. Allocators keep what batches free, which suits no large array."""
-    if ids < _WORTH_RELEASING:
+    """Give freed memory back to the system, in a job with this many ids.
+
+    Allocators keep the small blocks that batches free, and a large array cannot reuse them.
+    """
+    if ids < _MIN_IDS_TO_RELEASE:
         return
     pa.default_memory_pool().release_unused()
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):

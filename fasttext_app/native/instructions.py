@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from fasttext_app.native.simd import LANES
+from fasttext_app.native import FLOAT_LANES as LANES
 
 _LN2 = 0.6931471805599453
 _I32 = ir.IntType(32)

@@ -12,10 +12,12 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
+from fasttext_app.native import INTEGER_LANES as WIDTH
 from fasttext_app.native.instructions import address_of, broadcast, call
-from fasttext_app.native.integers import WIDTH
 
-_I32, _I64, _MASK = ir.IntType(32), ir.IntType(64), ir.IntType(WIDTH)
+_I32 = ir.IntType(32)
+_I64 = ir.IntType(64)
+_MASK = ir.IntType(WIDTH)
 _FLAGS, _BYTES, _CELLS = (ir.VectorType(ir.IntType(bits), WIDTH) for bits in (1, 8, 32))
 _PAIRS = ir.VectorType(_I64, WIDTH // 2)
 
@@ -136,10 +138,8 @@ def append(_: Any, array: Any, at: Any, vector: Any, mask: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        name, flags = (
-            f"llvm.experimental.vector.compress.v{WIDTH}i32",
-            _flags(builder, arguments[3]),
-        )
+        name = f"llvm.experimental.vector.compress.v{WIDTH}i32"
+        flags = _flags(builder, arguments[3])
         packed = call(builder, name, _CELLS, arguments[2], flags, _CELLS(ir.Undefined))
         place = address_of(context, builder, signature, arguments, _CELLS)
         builder.store(packed, place, align=1)

@@ -1,8 +1,10 @@
-"""`integer_instructions.py`, whose import of Numba is put off as `simd.py` puts it off."""
+"""A lazy view of `integer_instructions.py`. Numba is imported only when a kernel is compiled."""
 
 from typing import Any
 
-WIDTH = 16
+from fasttext_app.native import INTEGER_LANES
+
+WIDTH = INTEGER_LANES
 
 
 def __getattr__(name: str) -> Any:

@@ -18,24 +18,21 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import CodeType
-from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args, get_type_hints
+from typing import Annotated, Any, TypeVar, cast, get_args, get_type_hints
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from fasttext_app.native import objects
+from fasttext_app.native.frames import NUMBER_FORMATS, frame_size, is_group, kind_of, packers_of
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 Function = TypeVar("Function", bound=Callable[..., Any])
 In = Annotated[NDArray[Scalar], "read"]
 Out = Annotated[NDArray[Scalar], "write"]
 
-_FORMATS = {int: "q", float: "d", bool: "?"}  # As `struct` names them.
-_CELLS = {kind: struct.Struct(f"={code}{'7x' * (kind is bool)}") for kind, code in _FORMATS.items()}
-_POINTER_AND_LENGTH = struct.Struct("=Qq")
 _loading = threading.Lock()
-if hasattr(os, "register_at_fork"):  # Or a child could inherit it locked.
+if hasattr(os, "register_at_fork"):  # A forked child must not inherit the lock while it is held.
     os.register_at_fork(
         before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
     )
@@ -60,41 +57,8 @@ def ending_with(function: Callable[..., Any], *last: Any) -> Callable[..., Any]:
     """A kernel whose `last` arguments are fixed, and are checked once instead of at every call."""
     code = cast(Kernel, function).code()
     end = code.frame(last, -len(last))
-    return lambda *first, _alive=last: code.run(code.frame(first, 0) + end)  # `end` points there.
-
-
-class Array(NamedTuple):
-    """The kind of a parameter that is an array."""
-
-    dtype: np.dtype
-    written: bool
-
-    def pack(self, array: np.ndarray) -> bytes:
-        flags = array.flags
-        usable = flags.c_contiguous and flags.writeable >= self.written
-        if not usable or array.ndim != 1 or array.dtype != self.dtype:
-            raise TypeError(f"A kernel was given {array.dtype}{array.shape} for {self}:\n{flags}")
-        address = pa.py_buffer(array).address  # Much quicker than `array.ctypes.data`.
-        return _POINTER_AND_LENGTH.pack(address, len(array))
-
-
-class Group:
-    """The kind of a parameter that is a `NamedTuple`. A frame has its members in order."""
-
-    def __init__(self, named: Any) -> None:
-        self.named = named
-        self.kinds = [
-            _kind_of(hint) for hint in get_type_hints(named, include_extras=True).values()
-        ]
-        self._packers = _packers(self.kinds)
-
-    def pack(self, group: Any) -> bytes:
-        if type(group) is not self.named:
-            raise TypeError(f"A kernel was given a {type(group).__name__} for {self}.")
-        return b"".join(map(operator.call, self._packers, group))
-
-    def __repr__(self) -> str:
-        return f"{self.named.__name__}({dict(zip(self.named._fields, self.kinds, strict=True))})"
+    # `end` holds only the arrays' addresses, so `_alive` keeps them from being freed.
+    return lambda *first, _alive=last: code.run(code.frame(first, 0) + end)
 
 
 class Kernel:
@@ -113,7 +77,8 @@ class Kernel:
         return self._code
 
     def source(self) -> objects.Source:
-        function, (kinds, results) = inspect.unwrap(self), self._signature
+        function = inspect.unwrap(self)
+        (kinds, results) = self._signature
 
         def compiled() -> list[bytes]:
             from fasttext_app.native.compiler import compile_kernel
@@ -130,20 +95,20 @@ class Kernel:
         """The kinds of the parameters, and the types of the results."""
         hints = get_type_hints(inspect.unwrap(self), include_extras=True)
         result = hints.pop("return")
-        results = get_args(result) or ([result] if result in _FORMATS else [])
-        return [_kind_of(hint) for hint in hints.values()], results
+        results = get_args(result) or ([result] if result in NUMBER_FORMATS else [])
+        return [kind_of(hint) for hint in hints.values()], results
 
 
 class _Code:
-    """Machine code. It takes a *frame*, with 8 bytes for each number and 16 for each array."""
+    """A kernel's machine code, which takes its arguments as a frame: see `frames.py`."""
 
     def __init__(
         self, entry: Callable[..., int], kinds: list[Any], results: Sequence[type]
     ) -> None:
         self._entry = entry
-        self._packers = _packers(kinds)
-        self._size = sum(map(_frame_size, kinds))
-        self._results = struct.Struct("".join(_FORMATS[kind] for kind in results))
+        self._packers = packers_of(kinds)
+        self._size = sum(map(frame_size, kinds))
+        self._results = struct.Struct("".join(NUMBER_FORMATS[kind] for kind in results))
         self._answer = ctypes.c_int64 * len(results)
         _keep_freed_blocks()
 
@@ -165,7 +130,8 @@ class _Code:
 
 class _Callee:
     def __init__(self, function: Callable[..., Any], forceinline: bool) -> None:
-        self.function, self._forceinline = function, forceinline
+        self.function = function
+        self._forceinline = forceinline
 
     @property
     def _numba_type_(self) -> Any:
@@ -173,31 +139,6 @@ class _Callee:
         from fasttext_app.native.compiler import dispatcher_of
 
         return dispatcher_of(self.function, self._forceinline)._numba_type_
-
-
-def _kind_of(hint: Any) -> Any:
-    if hint in _CELLS:
-        return hint
-    if _is_group(hint):
-        return Group(hint)
-    array, access = get_args(hint)
-    while arguments := get_args(array):
-        array = arguments[-1]
-    return Array(np.dtype(array), access == "write")
-
-
-def _is_group(value: Any) -> bool:
-    return isinstance(value, type) and issubclass(value, tuple) and hasattr(value, "_fields")
-
-
-def _packers(kinds: list[Any]) -> list[Callable[[Any], bytes]]:
-    return [_CELLS.get(kind, kind).pack for kind in kinds]
-
-
-def _frame_size(kind: Any) -> int:
-    if isinstance(kind, Group):
-        return sum(map(_frame_size, kind.kinds))
-    return 8 if kind in _CELLS else _POINTER_AND_LENGTH.size
 
 
 def _dependencies(code: CodeType, names: dict[str, Any]) -> Iterator[Any]:
@@ -208,7 +149,7 @@ def _dependencies(code: CodeType, names: dict[str, Any]) -> Iterator[Any]:
             yield from _dependencies(value, names)
         elif isinstance(value, _Callee):
             yield from _dependencies(value.function.__code__, value.function.__globals__)
-        elif _is_group(value):
+        elif is_group(value):
             yield cast(Any, value)._fields
         elif isinstance(value, np.ndarray):
             yield value.tobytes()

@@ -21,7 +21,7 @@ _BLOCK_CELLS = 2048  # About this much of a matrix stays in the L1 cache beside 
 
 
 def aligned_zeros(rows: int, width: int) -> NDArray[np.float32]:
-    """A row that starts on a cache line spans the fewest of them."""
+    """A matrix of zeros that starts on a cache line, so that its rows span fewer of them."""
     cells = np.zeros(rows * width + CACHE_LINE // 4, np.float32)
     start = -cells.ctypes.data % CACHE_LINE // 4
     return cells[start : start + rows * width].reshape(rows, width)
@@ -86,7 +86,8 @@ def _multiply_one(
     result: Out[np.float32], matrix: In[np.float32], vector: In[np.float32], bias: In[np.float32]
 ) -> None:
     """`result[:] = matrix @ vector + bias`"""
-    width, grouped = len(vector), len(result) - len(result) % LANES
+    width = len(vector)
+    grouped = len(result) - len(result) % LANES
     for row in range(0, grouped, LANES):
         products = _eight_dots(matrix, row * width, vector, width)
         simd.store(result, row, products + simd.load(bias, row))
@@ -107,7 +108,8 @@ def multiply(
     block = LANES * (1 + _BLOCK_CELLS // (LANES * width))
     for first in range(0, count, block):
         last = min(first + block, count)
-        rows, offsets = matrix[first * width : last * width], bias[first:last]
+        rows = matrix[first * width : last * width]
+        offsets = bias[first:last]
         for n in range(len(vectors) // width):
             result = results[n * count + first : n * count + last]
             _multiply_one(result, rows, vectors[n * width : (n + 1) * width], offsets)
@@ -116,7 +118,8 @@ def multiply(
 @inline
 def _prefetch_row(table: In[np.uint8], row: int, size: int) -> None:
     """Prefetch a row of `size` bytes."""
-    at, last = row * size, row * size + size - 1
+    at = row * size
+    last = row * size + size - 1
     while at < last:
         simd.prefetch_far(table, at)
         at += CACHE_LINE
@@ -179,7 +182,8 @@ def add_to_rows(
         return
     first, second = source[at], source[at + 1]
     for i, row in enumerate(rows):
-        weight, cell = weights[i], np.uint64(NARROW * row)
+        weight = weights[i]
+        cell = np.uint64(NARROW * row)
         table[cell] += weight * first
         table[cell + np.uint64(1)] += weight * second
 
@@ -203,7 +207,8 @@ def add_rows(
     if width == NARROW:
         _add_narrow_rows(target, to, table, half, rows, weights, start, stop)
         return
-    size, fetched = width * (2 if half else 4), start
+    size = width * (2 if half else 4)
+    fetched = start
     ahead = 8 + BYTES_AHEAD // max(size, CACHE_LINE)
     for i in range(start, stop, 4):
         while fetched < min(i + ahead, stop):

@@ -45,7 +45,10 @@ def check_memory(size: int, what: str, remedy: str) -> None:
 
 
 def content_of(file: Readable) -> Content:
-    """Mapped into memory. On Windows it is read, because a mapped file cannot be replaced there."""
+    """A file's bytes, mapped into memory.
+
+    On Windows they are read, because a mapped file cannot be replaced there.
+    """
     if isinstance(file, InMemory):
         return file.content
     with file.open("rb") as stream:

@@ -20,11 +20,12 @@ from fasttext_app.storage.files import replacing
 log = logging.getLogger(__name__)
 
 ENTRY = "entry"
-_SHAPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.c_void_p)  # It frees the GIL.
+_CALLER = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.c_void_p)  # It frees the GIL.
 _HERE = Path(__file__).parent
 _SWITCHES = "CPU_NAME CPU_FEATURES ENABLE_AVX OPT LOOP_VECTORIZE SLP_VECTORIZE BOUNDSCHECK"
-_SOURCES = "compiler", "instructions", "simd", "integer_instructions", "integers"
-_CPU_NAME, _CPU_FEATURES = "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"
+_SOURCES = "__init__", "compiler", "instructions", "simd", "integer_instructions", "integers"
+_CPU_NAME = "NUMBA_CPU_NAME"
+_CPU_FEATURES = "NUMBA_CPU_FEATURES"
 _PORTABLE_FEATURES = {
     "x86_64": ["+avx,+avx2,+bmi,+bmi2,+crc32,+f16c,+fma,+lzcnt,+popcnt,+sse4.1,+sse4.2,+ssse3", ""],
     "aarch64": ["+neon"],
@@ -41,36 +42,40 @@ class Source(NamedTuple):
 
 
 def load(source: Source) -> Callable[..., int]:
-    """A kernel's `ENTRY`. It is compiled unless an undamaged file that can run here has it."""
+    """Load a kernel's `ENTRY`. It is compiled unless the cache has a sound file for it."""
     kept = (path for toolchain in _usable_toolchains() for path in _paths(source, toolchain))
     files = next(filter(None, map(_read, kept)), None)
     if files is None:
         _say_once("Compiling kernels for this processor. Each is compiled only once.")
         files = source.compiled()
-        if not any(_written(path, files) for path in _paths(source, _usable_toolchains()[0])):
+        if not any(_try_to_write(path, files) for path in _paths(source, _usable_toolchains()[0])):
             _say_once(_CANNOT_KEEP)
     machine = target_machine()
     _engines.append(engine := llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine))
     for file in files:
         engine.add_object_file(llvm.ObjectFileRef.from_data(file))
     engine.finalize_object()
-    return _SHAPE(engine.get_function_address(ENTRY))
+    return _CALLER(engine.get_function_address(ENTRY))
 
 
 def store(source: Source) -> Path:
     """The kernel's file for this process's own target. It is compiled if there is none."""
     paths = _paths(source, _usable_toolchains()[0])
-    for path in filter(_read, paths):
-        return path
+    for path in paths:
+        if _read(path):
+            return path
     files = source.compiled()
     for path in paths:
-        if _written(path, files):
+        if _try_to_write(path, files):
             return path
     raise UserError(_CANNOT_KEEP)
 
 
 def portable_targets() -> list[dict[str, str]]:
-    """Numba's variables for each, fastest first. The last runs on any such processor."""
+    """Numba's environment variables for each portable target, the fastest first.
+
+    The last runs on any processor of this architecture.
+    """
     features = _PORTABLE_FEATURES.get(llvm.get_process_triple().partition("-")[0], [""])
     return [{_CPU_NAME: "generic", _CPU_FEATURES: each} for each in features]
 
@@ -95,7 +100,10 @@ def _paths(source: Source, toolchain: bytes) -> list[Path]:
 
 @functools.cache
 def _usable_toolchains() -> list[bytes]:
-    """This process's own, then the portable ones that it can run, unless a target was chosen."""
+    """The digests of this process's toolchain, then of the portable ones that it can run.
+
+    If the user chose a target, there is only that one.
+    """
     targets: list[dict[str, str]] = [{}]
     if not {_CPU_NAME, _CPU_FEATURES} & os.environ.keys():
         *better, baseline = portable_targets()
@@ -134,7 +142,7 @@ def _read(path: Path) -> list[bytes] | None:
     return None
 
 
-def _written(path: Path, files: list[bytes]) -> bool:
+def _try_to_write(path: Path, files: list[bytes]) -> bool:
     content = marshal.dumps(files)
     with suppress(UserError, OSError):
         with replacing(path) as draft:

@@ -1,8 +1,10 @@
-"""`instructions.py`, whose import of Numba is put off until a kernel that uses it is compiled."""
+"""A lazy view of `instructions.py`. Numba is imported only when a kernel is compiled."""
 
 from typing import Any
 
-LANES = 8
+from fasttext_app.native import FLOAT_LANES
+
+LANES = FLOAT_LANES
 
 
 def __getattr__(name: str) -> Any:

@@ -21,7 +21,7 @@ from tests.engines.problems import assert_same_state, random_examples, random_st
 def test_the_kernel_follows_pytorch_at_batch_one(
     loss, margin, widths, labels, bias, small, soft, monkeypatch
 ):
-    monkeypatch.setattr("fasttext_app.engines.cpu._SMALL_OUTPUT", small)
+    monkeypatch.setattr("fasttext_app.engines.cpu._SMALL_OUTPUT_BYTES", small)
     settings = Training(
         loss=loss, margin=margin, bias=bias, output_lr_scale=0.3, optimizer="sgd", batch_size=1
     )
@@ -36,7 +36,7 @@ def test_the_kernel_follows_pytorch_at_batch_one(
 
 @pytest.mark.parametrize("widths", [[27], [12, 5]])
 def test_a_large_output_scores_eight_examples_before_any_of_their_steps(widths, monkeypatch):
-    monkeypatch.setattr("fasttext_app.engines.cpu._SMALL_OUTPUT", 0)
+    monkeypatch.setattr("fasttext_app.engines.cpu._SMALL_OUTPUT_BYTES", 0)
     settings = Training(loss="softmax", bias=False, output_lr_scale=0.05)
     examples, order = random_examples(43, len(widths), 19), np.arange(43)[::-1].copy()
     engine = CpuEngine(random_state(widths, 19), settings, 1, negligible=0.0)

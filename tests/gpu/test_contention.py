@@ -26,7 +26,9 @@ from tests.kernels.cases import (
     state_with,
 )
 
-BATCH, STEPS_A_GRAPH = (2048, 8) if DEVICE == "cuda" else (2, 1)  # The interpreter only rehearses.
+BATCH, STEPS_PER_GRAPH = (
+    (2048, 8) if DEVICE == "cuda" else (2, 1)
+)  # The interpreter only rehearses.
 
 
 def lengths(batches):
@@ -37,7 +39,7 @@ def lengths(batches):
 @pytest.mark.parametrize(("rows", "widths"), [(1, [8]), (30, [512]), (50_000, [100, 2])], ids=str)
 def test_no_update_is_lost_when_a_whole_batch_shares_rows(optimizer, rows, widths):
     settings = settings_with(optimizer=optimizer, batch_size=BATCH)
-    engines = both_engines(settings, rows, widths, steps_a_graph=STEPS_A_GRAPH)
+    engines = both_engines(settings, rows, widths, steps_a_graph=STEPS_PER_GRAPH)
     examples = examples_with(lengths(2.5), rows, len(widths))
     rate = 0.02 / BATCH if optimizer == "sgd" else 0.02  # Stable, so rounding does not grow.
     assert_same_training(engines, examples, (rate, rate / 2), tolerance=2e-4)
@@ -62,7 +64,7 @@ def test_many_graphs_in_flight_follow_the_reference(monkeypatch, streamed):
     if streamed:
         monkeypatch.setattr(loader, "free_bytes", lambda device: 0)
     settings = settings_with(batch_size=max(2, BATCH // 16))
-    engines = both_engines(settings, 5000, [8], steps_a_graph=STEPS_A_GRAPH)
+    engines = both_engines(settings, 5000, [8], steps_a_graph=STEPS_PER_GRAPH)
     examples = examples_with(lengths(3.3), 5000)
     for epoch in range(2):
         assert_same_training(engines, examples, (0.1, 0.05), tolerance=2e-4, seed=epoch)
@@ -71,7 +73,9 @@ def test_many_graphs_in_flight_follow_the_reference(monkeypatch, streamed):
 def test_a_buffer_never_overwrites_one_that_is_still_training():
     """Nothing is read back between buffers, so the uploads run as far ahead as they can."""
     batch = max(2, BATCH // 16)
-    engines = both_engines(settings_with(batch_size=batch), 5000, [8], steps_a_graph=STEPS_A_GRAPH)
+    engines = both_engines(
+        settings_with(batch_size=batch), 5000, [8], steps_a_graph=STEPS_PER_GRAPH
+    )
     buffers = [examples_with(np.roll(lengths(2), n), 5000 - n) for n in range(5)]
     for engine in engines:
         for examples in buffers:
@@ -82,7 +86,7 @@ def test_a_buffer_never_overwrites_one_that_is_still_training():
 @optimizers
 def test_the_lanes_of_one_long_text_lose_nothing(optimizer):
     settings = settings_with(optimizer=optimizer, batch_size=2 * BATCH)
-    engines = both_engines(settings, 50_000, [100], steps_a_graph=STEPS_A_GRAPH)
+    engines = both_engines(settings, 50_000, [100], steps_a_graph=STEPS_PER_GRAPH)
     examples = examples_with([*lengths(2)[1:], 50 * BATCH], 50_000)
     assert_same_training(engines, examples, (0.01 / BATCH, 0.0), tolerance=2e-4)
 
@@ -100,7 +104,7 @@ def test_worker_threads_score_on_the_last_gpu(caplog):
 
 
 def test_training_never_waits_for_the_device():
-    engine = FusedEngine(state_with(60, [8]), settings_with(), DEVICE, 1, STEPS_A_GRAPH)
+    engine = FusedEngine(state_with(60, [8]), settings_with(), DEVICE, 1, STEPS_PER_GRAPH)
     examples, order = examples_with(lengths(1), 60), np.arange(BATCH)
     first, examples = engine.train(examples, order, 0.0, 0.0), replace(examples)  # A new buffer.
     complain = torch.cuda.set_sync_debug_mode if DEVICE == "cuda" else lambda mode: None

@@ -13,7 +13,7 @@ from fasttext_app.api.lookup import _kernels_work
 from fasttext_app.config import Runtime
 from fasttext_app.engines.choice import self_tested
 from fasttext_app.engines.cuda import backend, engine, lookup
-from fasttext_app.engines.cuda.fallback_engine import FusedOrTorchEngine
+from fasttext_app.engines.cuda.engine import FusedOrTorchEngine
 from fasttext_app.engines.pytorch import TorchEngine
 from fasttext_app.engines.scoring import with_kernels
 from fasttext_app.native import arrow

@@ -6,8 +6,7 @@ from fasttext_app import Ragged
 from fasttext_app.api.lookup import _stock_sums
 from fasttext_app.engines.cuda.adagrad import Adagrad
 from fasttext_app.engines.cuda.lookup import fused_sums, suits
-from fasttext_app.engines.cuda.sgd import sgd_step
-from fasttext_app.engines.cuda.sums import sum_bags
+from fasttext_app.engines.cuda.sums import sgd_step, sum_bags
 from fasttext_app.engines.cuda.tiles import MAX_WIDTH, DeviceBags, in_lanes, sent_lanes, tiling
 from tests.kernels.cases import DEVICE, bags_of, optimizers, state_with
 

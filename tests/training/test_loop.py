@@ -74,7 +74,7 @@ def test_other_ranks_copy_no_weights_to_validate_and_end_with_the_best():
 
 
 def test_a_gpu_that_was_not_asked_for_is_given_up_if_the_model_does_not_fit(monkeypatch, caplog):
-    monkeypatch.setattr("fasttext_app.engines.choice.GPU_REPAYS", 0)
+    monkeypatch.setattr("fasttext_app.engines.choice.MIN_WORK_FOR_GPU", 0)
     monkeypatch.setattr("fasttext_app.engines.choice.gpu_present", lambda: True)
     monkeypatch.setattr("fasttext_app.engines.cuda.device.free_bytes", lambda device: 1000)
     assert fasttext_app.train(TRAIN).evaluate(TRAIN).precision_at_k > 0.9

@@ -37,7 +37,9 @@ class Adagrad:
     """
 
     def __init__(self, table: Tensor, squares: Tensor, moved: Tensor, most_ids: int) -> None:
-        self._table, self._squares, self._moved = table, squares, moved
+        self._table = table
+        self._squares = squares
+        self._moved = moved
         room = max(1, min(len(table), most_ids // 2))
         self._pool = table.new_zeros((room, table.shape[1]))
         self._uses, self._places, self._pooled_rows, self._pooled_count = (
@@ -45,9 +47,10 @@ class Adagrad:
         )
 
     def __call__(self, lanes: Lanes, gradients: Tensor, rate: Tensor) -> None:
-        """Takes what `sgd_step` takes."""
+        """Take one step. The arguments are those of `sgd_step`."""
         tile = tiling(self._table.shape[1])
-        marks, pooled = (self._uses, self._places), (self._pooled_rows, self._pooled_count)
+        marks = (self._uses, self._places)
+        pooled = (self._pooled_rows, self._pooled_count)
         model = self._table, self._squares, rate
         self._pooled_count.zero_()
         grid = (len(lanes.bags),)
@@ -139,7 +142,8 @@ def _step_or_pool(
         row, weight, real = read_ids(rows, weights, at, stop, ROWS)
         gradient = weight[:, None] * bag_gradient
         count = tl.load(uses + row, real, 0)
-        alone, shared = count == 1, count > 1
+        alone = count == 1
+        shared = count > 1
         cells, inside = cells_of(pool, tl.load(places + row, shared, 0), shared, WIDTH, COLUMNS)
         # Many programs add to one place, atomically. Only the next kernel reads it.
         tl.atomic_add(cells, gradient, inside, sem="relaxed")

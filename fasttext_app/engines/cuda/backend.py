@@ -22,10 +22,15 @@ _LAUNCHING = threading.Lock()  # Triton compiles on a first call, and not safely
 
 
 class GpuBackend:
-    """Threads may share it: while the device scores one's ids, the others make theirs."""
+    """Scores texts on a GPU.
+
+    Threads may share it: while the device scores one's ids, the others make theirs.
+    """
 
     def __init__(self, tfidf: Weighting, tables: Tables, head: Head, device: str) -> None:
-        self._tfidf, self._activation, self._bend = tfidf, head.activation, head.bend
+        self._tfidf = tfidf
+        self._activation = head.activation
+        self._bend = head.bend
         *self._tables, self._weight, self._bias = (
             array if isinstance(array, Tensor) else torch.tensor(array, device=device)
             for array in (*tables, head.weight, head.bias)
@@ -70,7 +75,9 @@ class GpuBackend:
             yield scores
 
     def _scores(self, ids: Ragged) -> Iterator[Tensor]:
-        tables, weight, bias = self._tables, self._weight, self._bias
+        tables = self._tables
+        weight = self._weight
+        bias = self._bias
         for part in slices(ids, self._tfidf.stride, FLOATS_AT_ONCE // max(weight.shape)):
             bags = list(map(sent_lanes, self._tfidf.transform(part), tables))
             with _LAUNCHING:
@@ -95,7 +102,10 @@ def _shortlisted(
 
 
 def _best(probabilities: Tensor, k: int, threshold: float, keeps_best: bool) -> Ragged:
-    """Only these leave the device. Of equally likely labels the first wins, as on the CPU."""
+    """Each text's top `k` labels, chosen on the device.
+
+    Of equally likely labels the first wins, as on the CPU.
+    """
     count = probabilities.shape[1]
     if k == 1:
         ranked = tuple(probabilities.max(dim=1, keepdim=True))

@@ -19,7 +19,10 @@ def smaller_step() -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """The driver and cuBLAS do not raise torch's own kind."""
+    """Whether the error means that the device is full.
+
+    The driver and cuBLAS do not raise torch's own kind.
+    """
     worded = "out of memory" in str(error) or "ALLOC_FAILED" in str(error)
     return isinstance(error, torch.OutOfMemoryError) or (isinstance(error, RuntimeError) and worded)
 
@@ -44,7 +47,10 @@ def memory_advice(remedy: Callable[[], str]) -> Iterator[None]:
 
 
 def indexed(device: str) -> str:
-    """Each thread has a current GPU of its own, so "cuda" must be settled on the caller's."""
+    """The device with its number, such as "cuda:0".
+
+    Each thread has a current GPU of its own, so "cuda" must be settled on the caller's.
+    """
     return f"cuda:{torch.cuda.current_device()}" if device == "cuda" else device
 
 
@@ -103,7 +109,8 @@ def capture(work: Callable[[], None], device: str) -> Callable[[], None]:
     if device == "cpu":
         work()
         return work
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
+    stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     try:
         with torch.cuda.stream(stream):

@@ -21,10 +21,10 @@ from fasttext_app.engines.cuda.device import (
     smaller_model,
     smaller_step,
 )
+from fasttext_app.engines.cuda.fallback import passes
 from fasttext_app.engines.cuda.head import correct_scores, dense_step, score_errors
 from fasttext_app.engines.cuda.loader import DeviceLoader
-from fasttext_app.engines.cuda.sgd import sgd_step
-from fasttext_app.engines.cuda.sums import sum_bags
+from fasttext_app.engines.cuda.sums import sgd_step, sum_bags
 from fasttext_app.engines.cuda.tiles import DeviceBags, Lanes, in_lanes
 from fasttext_app.engines.interface import (
     BIAS_LR_SCALE,
@@ -33,16 +33,24 @@ from fasttext_app.engines.interface import (
     adagrad_sums,
     objective_of,
 )
+from fasttext_app.engines.pytorch import TorchEngine
 from fasttext_app.engines.sampling import CandidateSampler
 from fasttext_app.ragged import take
 from fasttext_app.tasks.losses import loss_named
 
-STEPS_A_GRAPH = 8  # Enough that launching a graph takes far less time than running it.
-_ABSENT = -1e30  # The correction of a place with no candidate, which then has no probability.
+STEPS_PER_GRAPH = 8  # Enough that launching a graph takes far less time than running it.
+_UNUSED_CORRECTION = (
+    -1e30
+)  # Added to the score of an unused candidate slot, to give it no probability.
+
+_INSTEAD = "The torch engine trains from here on, more slowly."
 
 
 class FusedEngine:
-    """`train` queues its steps and returns. Only reading the loss or the state waits for them."""
+    """Trains with Triton kernels, replayed as a CUDA graph.
+
+    `train` queues its steps and returns. Only reading the loss or the state waits for them.
+    """
 
     @memory_advice(smaller_model)
     def __init__(
@@ -51,14 +59,17 @@ class FusedEngine:
         settings: Training,
         device: str,
         threads: int,
-        steps_a_graph: int = STEPS_A_GRAPH,
+        steps_a_graph: int = STEPS_PER_GRAPH,
         sampler: CandidateSampler | None = None,
     ) -> None:
-        self._settings, self._device, self._threads = settings, device, threads
+        self._settings = settings
+        self._device = device
+        self._threads = threads
         self._sampler = sampler
         tensor = partial(torch.as_tensor, device=device)
         self._tables = [tensor(table) for table in state.tables]
-        self._output, self._bias = tensor(state.output), tensor(state.bias)
+        self._output = tensor(state.output)
+        self._bias = tensor(state.bias)
         self._squares = [tensor(sums) for sums in adagrad_sums(state, settings)]
         stepped_by_adagrad = state.tables if self._squares else ()
         self._moved = [tensor(np.zeros(len(table), np.uint8)) for table in stepped_by_adagrad]
@@ -135,7 +146,8 @@ class FusedEngine:
         self._replay: Callable[[], None] = lambda: None
 
     def _capture(self, loader: DeviceLoader) -> None:
-        tables, most_ids = self._tables, loader.room.batch_values
+        tables = self._tables
+        most_ids = loader.room.batch_values
         self._table_steps = [
             Adagrad(table, self._squares[n], self._moved[n], most_ids[n])
             if self._squares
@@ -147,7 +159,7 @@ class FusedEngine:
             most = most_ids[-1] + self._sampler.drawn
             shape = len(self._rates), min(most, len(self._bias))
             self._candidates = self._bias.new_full(shape, -1, dtype=torch.int64)
-            self._corrections = self._bias.new_full(shape, _ABSENT)
+            self._corrections = self._bias.new_full(shape, _UNUSED_CORRECTION)
 
         def take_steps() -> None:
             *columns, labels = loader.select(self._texts)
@@ -158,28 +170,34 @@ class FusedEngine:
                 self._step([each.of_batch(n) for each in lanes], own_labels, probabilities, n)
 
         self._texts.fill_(loader.blank)  # Capturing runs the steps, and they must change nothing.
-        self._loader, self._replay = loader, capture(take_steps, self._device)
+        self._loader = loader
+        self._replay = capture(take_steps, self._device)
 
     def _send_candidates(
         self, examples: Examples, steps: Iterable[tuple[NDArray[np.int64], float]]
     ) -> None:
-        """Draw them for one graph's batches and rates, while the last graph runs."""
+        """Draw the candidate labels for the next graph's batches, while the last graph runs."""
         assert self._sampler
         candidates = np.full(self._candidates.shape, -1, np.int64)
-        corrections = np.full(candidates.shape, _ABSENT, np.float32)
+        corrections = np.full(candidates.shape, _UNUSED_CORRECTION, np.float32)
         for number, (batch, rate) in enumerate(steps):
             drawn, own = self._sampler.draw(take(examples.labels, batch).values, rate)
-            candidates[number, : len(drawn)], corrections[number, : len(drawn)] = drawn, own
+            candidates[number, : len(drawn)] = drawn
+            corrections[number, : len(drawn)] = own
         self._candidates.copy_(send(candidates, self._device))
         self._corrections.copy_(send(corrections, self._device))
 
     def _step(
         self, bags: list[Lanes], labels: DeviceBags, probabilities: Tensor | None, number: int
     ) -> None:
-        settings, rate, output, bias = self._settings, self._rates[number], self._output, self._bias
+        settings = self._settings
+        rate = self._rates[number]
+        output = self._output
+        bias = self._bias
         rows = self._candidates[number] if self._sampler else None
         if rows is not None:
-            output, bias = output[rows], bias[rows]
+            output = output[rows]
+            bias = bias[rows]
         hidden = sum_bags(self._tables, bags)  # (batch, dim)
         scores = torch.addmm(bias, hidden, output.T)  # (batch, labels)
         if rows is not None:
@@ -199,3 +217,26 @@ class FusedEngine:
         if settings.bias:
             totals = errors.sum(dim=0)
             dense_step(self._bias[:, None], bias_squares, totals, BIAS_LR_SCALE, rate, rows)
+
+
+class FusedOrTorchEngine(FusedEngine):
+    """Allocating, compiling and capturing all come before any step, so the model is still whole."""
+
+    _plain: TorchEngine | None = None
+
+    def train(
+        self, examples: Examples, order: NDArray[np.int64], first_rate: float, last_rate: float
+    ) -> SupportsFloat:
+        if not self._plain and not passes(partial(self.load, examples), _INSTEAD):
+            self.unload()
+            # It works on the same tensors, since a merge of ranks holds them.
+            tensors = tuple(self._tables), self._output, self._bias, tuple(self._squares)
+            state = State(*tensors)  # type: ignore[arg-type]
+            self._plain = TorchEngine(
+                state, self._settings, self._device, self._threads, self._sampler
+            )
+        train = self._plain.train if self._plain else super().train
+        return train(examples, order, first_rate, last_rate)
+
+    def moved_rows(self) -> list[Tensor]:
+        return [] if self._plain else super().moved_rows()

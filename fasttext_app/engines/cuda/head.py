@@ -37,7 +37,8 @@ def score_errors(
     The weights of `labels` are those of the texts, one each. `probabilities` is beside the labels.
     `candidates` are the labels that the columns stand for, if not all are scored.
     """
-    errors, (texts, count) = torch.empty_like(scores), scores.shape
+    errors = torch.empty_like(scores)
+    (texts, count) = scores.shape
     _score_errors[(texts,)](
         scores,
         *labels[:4],
@@ -67,7 +68,8 @@ def dense_step(
 
     The gradient is of every row, or of the distinct `rows`, among which -1 stands for none.
     """
-    tile, count = tiling(matrix.shape[1]), len(gradient)
+    tile = tiling(matrix.shape[1])
+    count = len(gradient)
     programs = triton.cdiv(count, tile["ROWS"])
     _dense_step[(programs,)](matrix, squares, rate, gradient, rows, float(scale), count, **tile)
 
@@ -128,7 +130,9 @@ def _score_errors(
     LABELS: tl.constexpr,
 ) -> None:
     text = tl.program_id(0).to(tl.int64)
-    start, stop, weight = tl.load(starts + text), tl.load(stops + text), tl.load(weights + text)
+    start = tl.load(starts + text)
+    stop = tl.load(stops + text)
+    weight = tl.load(weights + text)
     if not ONE_VS_ALL:
         max_score, log_mass = _softmax_terms(scores + text * count, count, LABELS)
         total = tl.maximum(stop - start, 1).to(tl.float32)
@@ -136,7 +140,8 @@ def _score_errors(
             total = 0.0
             for i in range(start, stop):
                 total += tl.load(probabilities + i)
-            weight, total = tl.where(total > 0, weight, 0.0), tl.where(total > 0, total, 1.0)
+            weight = tl.where(total > 0, weight, 0.0)
+            total = tl.where(total > 0, total, 1.0)
     loss = tl.zeros((LABELS,), tl.float32)
     for at in range(0, count, LABELS):
         column = at + tl.arange(0, LABELS)
@@ -151,14 +156,16 @@ def _score_errors(
             probability = tl.minimum(tl.maximum(score / 4 + 0.5, 0.0), 1.0)
             terms = 2 * probability * (score / 2 + 1 - probability) - target * score
         elif SQUARED:
-            probability, terms = score, (score - target) * (score - target) / 2
+            probability = score
+            terms = (score - target) * (score - target) / 2
         elif ONE_VS_ALL:
             probability = tl.sigmoid(score)
             terms = tl.maximum(score, 0.0) - target * score + tl.log(1 + tl.exp(-tl.abs(score)))
         else:
             target /= total
             log_probability = tl.where(real, score - max_score - log_mass, 0.0)
-            probability, terms = tl.exp(log_probability), -target * log_probability
+            probability = tl.exp(log_probability)
+            terms = -target * log_probability
         loss += tl.where(real, terms, 0.0)
         # A text has one program, and its own row of `errors`.
         tl.store(errors + text * count + column, weight * (probability - target), real)

@@ -71,8 +71,11 @@ class DeviceLoader:
         may_reside: bool = True,
     ) -> None:
         """A block has the shape of `texts`, steps × batch. The slots are as large as `earlier`."""
-        self._block, self._batch_size = texts.numel(), texts.shape[1]
-        self._device, self._threads, self._slots = texts.device, threads, 2
+        self._block = texts.numel()
+        self._batch_size = texts.shape[1]
+        self._device = texts.device
+        self._threads = threads
+        self._slots = 2
         self._examples: Examples | None = None
         room = Room.needed(examples, len(examples), self._batch_size)
         if room.bytes() > LARGEST_BUFFER:
@@ -85,10 +88,13 @@ class DeviceLoader:
             log.info("The examples do not fit on the GPU, so they are sent as it trains.")
             room = Room.needed(examples, self._block, self._batch_size).with_headroom()
             self._slots = 2
-        self.room, self._slot = room, 0
+        self.room = room
+        self._slot = 0
         self.blank = self._slots * (room.examples + 1)
         # A column for each table, one for any probabilities, then the labels with a weight a text.
-        self._sizes = [*room.values, *[room.values[-1]] * room.soft]
+        self._sizes = list(room.values)
+        if room.soft:
+            self._sizes.append(room.values[-1])
         self._columns = [
             [
                 texts.new_zeros(self._slots * size + 1, dtype=torch.int32),
@@ -104,7 +110,7 @@ class DeviceLoader:
         self._uploads = Uploads(self._device)
 
     def accepts(self, examples: Examples) -> bool:
-        """Whether these fit. If so, `blocks` now gives them."""
+        """Whether these examples fit in the slots. If so, `blocks` now gives them."""
         if examples is self._examples:
             return True
         at_once = len(examples) if self.resident else self._block
@@ -126,7 +132,8 @@ class DeviceLoader:
 
     def select(self, texts: Tensor) -> list[DeviceBags]:
         """For each column, the bags of `texts`. Their starts and stops have its shape."""
-        following, (*columns, (labels, weights, offsets)) = texts + 1, self._columns
+        following = texts + 1
+        (*columns, (labels, weights, offsets)) = self._columns
         return [
             DeviceBags(values, scales, offsets[texts], offsets[following])
             for values, scales, offsets in (*columns, (labels, weights[texts], offsets))
@@ -144,10 +151,11 @@ class DeviceLoader:
 
     def _staged(self, examples: Examples) -> list[list[Tensor]]:
         """Each column's values, weights and offsets. A whole large set is not worth pinning."""
-        labels, device = examples.labels, self._device if self._slots > 1 else "cpu"
-        columns = [
-            (rows, weights_of(rows)) for rows in (*examples.bags, *[labels] * self.room.soft)
-        ]
+        labels = examples.labels
+        device = self._device if self._slots > 1 else "cpu"
+        columns = [(rows, weights_of(rows)) for rows in examples.bags]
+        if self.room.soft:
+            columns.append((labels, weights_of(labels)))
         return [
             [pinned(array, device) for array in (rows.values, weights, rows.offsets)]
             for rows, weights in (*columns, (labels, examples.weights))

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from fasttext_app.engines.cuda.self_test import passes
-from fasttext_app.engines.cuda.sgd import sgd_step
-from fasttext_app.engines.cuda.sums import sum_bags
+from fasttext_app.engines.cuda.fallback import passes
+from fasttext_app.engines.cuda.sums import sgd_step, sum_bags
 from fasttext_app.engines.cuda.tiles import MAX_WIDTH, Lanes, sent_lanes
 from fasttext_app.ragged import Ragged
 
@@ -35,14 +34,18 @@ def _compiles(width: int, dtype: torch.dtype, device: torch.device) -> bool:
 
 
 def fused_sums(table: Tensor, bags: Ragged) -> Tensor:
-    """The ids must be inside the table. Its gradient is sparse, with each row once."""
+    """Each bag's weighted sum of its rows, with autograd.
+
+    The ids must be inside the table. Its gradient is sparse, with each row once.
+    """
     return _Sums.apply(table, sent_lanes(bags, table))
 
 
 class _Sums(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, table: Tensor, bags: Lanes) -> Tensor:
-        context.bags, context.shape = bags, table.shape
+        context.bags = bags
+        context.shape = table.shape
         with torch.cuda.device_of(table):
             sums = sum_bags([table], [bags])
         return sums.to(table.dtype, copy=True)  # Autograd would not let a view be changed in place.

@@ -3,7 +3,6 @@
 Each self-test imports its kernels itself, so that a missing Triton is one more way to fail.
 """
 
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -15,35 +14,15 @@ from fasttext_app.config import Training
 from fasttext_app.engines.interface import Engine, Examples, State
 from fasttext_app.engines.pytorch import TorchEngine
 from fasttext_app.engines.sampling import CandidateSampler
-from fasttext_app.errors import UserError
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.ragged import Ragged
 from fasttext_app.tasks.losses import loss_named
-
-log = logging.getLogger(__name__)
 
 ROWS = 256  # Few enough that some rows are shared, and enough that some are not.
 TOLERANCE = 5e-3  # Of an array's largest value. A caller may have allowed TF32 products.
 _LENGTHS = (0, 1, 150, 9, 60, 20)
 
 _Lookup = Callable[[Tensor, Ragged], Tensor]
-
-
-def passes(self_test: Callable[[], None], otherwise: str) -> bool:
-    """Run `self_test`, or other work that can be done without the kernels.
-
-    If it fails in any way, say why and what happens instead.
-    """
-    try:
-        self_test()
-    except UserError:
-        raise
-    except Exception as error:  # Triton, its compiler and the driver each have their own kinds.
-        lines = str(error).strip().splitlines() or [""]
-        reason = lines[0 if isinstance(error, RuntimeError) else -1]  # The compiler's comes last.
-        log.warning(f"The GPU kernels failed here ({type(error).__name__}: {reason}). {otherwise}")
-        return False
-    return True
 
 
 def compare(found: Iterable[np.ndarray], expected: Iterable[np.ndarray]) -> None:
@@ -62,7 +41,8 @@ def check_engine(like: State, settings: Training, device: str) -> None:
     """Compare the fused engine with the PyTorch engine, at this model's widths and settings."""
     from fasttext_app.engines.cuda.engine import FusedEngine
 
-    random, count = np.random.default_rng(0), len(_LENGTHS)
+    random = np.random.default_rng(0)
+    count = len(_LENGTHS)
     labels = Ragged(random.integers(0, len(like.bias), count, np.int32), np.arange(count + 1))
     bags = tuple(tiny_bags(random) for _ in like.tables)
     examples = Examples(bags, labels, random.uniform(0.5, 2, count).astype(np.float32))
@@ -98,7 +78,8 @@ def check_lookup(device: torch.device, reference: _Lookup) -> None:
     from fasttext_app.engines.cuda.lookup import fused_sums
 
     random = np.random.default_rng(0)
-    bags, cells = tiny_bags(random), random.standard_normal((ROWS, 5), np.float32)
+    bags = tiny_bags(random)
+    cells = random.standard_normal((ROWS, 5), np.float32)
 
     def results(sums_of: _Lookup, table: Tensor) -> list[np.ndarray]:
         sums = sums_of(table, bags)

@@ -13,7 +13,7 @@ from fasttext_app.ragged import Ragged, weights_of
 MAX_WIDTH = 8192  # Two of the widest tables, side by side.
 BUSY_PROGRAMS = 2048  # Enough to keep a large GPU busy.
 OPTIONS = {"enable_fp_fusion": True}  # For every launch. Triton warns if it is left to choose.
-_CELLS_A_WARP = 256  # 8 a thread, so that several tiles fit in its registers.
+_CELLS_PER_WARP = 256  # 8 for each thread, so that several tiles fit in its registers.
 _WARPS = 4
 _MAX_REGISTERS = 128
 _MAX_ROWS = 128
@@ -44,18 +44,21 @@ class Lanes(NamedTuple):
     bag_count: int
 
     def of_batch(self, number: int) -> "Lanes":
-        """From the lanes of several batches."""
+        """One batch's lanes, from those of several."""
         starts, stops, bags = (each[number] for each in self[2:5])
         return self._replace(starts=starts, stops=stops, bags=bags)
 
 
 def in_lanes(bags: DeviceBags, width: int, most_ids: int) -> Lanes:
-    """For a table of this width. `starts` and `stops` may have a row for each of several batches.
+    """Cut bags into lanes.
+
+    For a table of this width. `starts` and `stops` may have a row for each of several batches.
 
     No shape depends on the lengths, as a graph needs. A lane takes a share of its batch's ids, in
     whole tiles, so there are at most `shares` lanes besides each bag's last.
     """
-    count, tile = bags.starts.shape[-1], tiling(width)["ROWS"]
+    count = bags.starts.shape[-1]
+    tile = tiling(width)["ROWS"]
     shares = max(1, min(max(count, BUSY_PROGRAMS), most_ids // tile))
     lengths = bags.stops - bags.starts
     length = (lengths.sum(dim=-1, keepdim=True) // (shares * tile) + 1) * tile
@@ -79,8 +82,8 @@ def sent_lanes(bags: Ragged, table: Tensor) -> Lanes:
 def tiling(width: int) -> dict[str, int]:
     """A kernel's launch settings for rows of this width."""
     columns = triton.next_power_of_2(width)
-    warps = max(_WARPS, columns // _CELLS_A_WARP)
-    rows = min(warps * _CELLS_A_WARP // columns, _MAX_ROWS)
+    warps = max(_WARPS, columns // _CELLS_PER_WARP)
+    rows = min(warps * _CELLS_PER_WARP // columns, _MAX_ROWS)
     # Given no limit, the assembler may spill a few registers to fit one more program at a time.
     threads = {"num_warps": warps, "maxnreg": min(_MAX_REGISTERS, 2**16 // (32 * warps))}
     return {"WIDTH": width, "COLUMNS": columns, "ROWS": rows, **threads, **OPTIONS}
@@ -114,6 +117,6 @@ def cells_of(
 
 @triton.jit
 def read_vector(start: tl.tensor, WIDTH: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tensor:
-    """As a tile of one row."""
+    """Read a vector as a tile of one row."""
     columns = tl.arange(0, COLUMNS)[None, :]
     return tl.load(start + columns, columns < WIDTH, 0.0)

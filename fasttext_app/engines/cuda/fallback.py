@@ -1,5 +1,6 @@
-"""Scoring on a GPU, which moves to the CPU at its first failure. This needs no Triton."""
+"""Carrying on without the GPU's kernels when they fail. This module needs no Triton."""
 
+import logging
 from collections.abc import Callable
 from functools import cached_property
 from typing import TypeVar
@@ -7,19 +8,42 @@ from typing import TypeVar
 import numpy as np
 from torch import Tensor
 
-from fasttext_app.engines.cuda.self_test import passes
+from fasttext_app.errors import UserError
 from fasttext_app.model.backend import Backend, CpuBackend, Tables, Weighting
 from fasttext_app.model.head import Floats, Head
 from fasttext_app.ragged import Ragged
+
+log = logging.getLogger(__name__)
 
 INSTEAD = "The model is scored on the CPU instead."
 
 Result = TypeVar("Result")
 
 
+def passes(self_test: Callable[[], None], otherwise: str) -> bool:
+    """Run `self_test`, or other work that can be done without the kernels.
+
+    If it fails in any way, say why and what happens instead.
+    """
+    try:
+        self_test()
+    except UserError:
+        raise
+    except Exception as error:  # Triton, its compiler and the driver each have their own kinds.
+        lines = str(error).strip().splitlines() or [""]
+        reason = lines[0 if isinstance(error, RuntimeError) else -1]  # The compiler's comes last.
+        log.warning(f"The GPU kernels failed here ({type(error).__name__}: {reason}). {otherwise}")
+        return False
+    return True
+
+
 class GpuOrCpuBackend:
+    """Scores on a GPU, and moves to the CPU at its first failure."""
+
     def __init__(self, tfidf: Weighting, tables: Tables, head: Head, device: str) -> None:
-        self._tfidf, self._tables, self._head = tfidf, tables, head
+        self._tfidf = tfidf
+        self._tables = tables
+        self._head = head
         self.gpu: Backend | None = None
 
         def start() -> None:
