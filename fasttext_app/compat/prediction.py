@@ -33,7 +33,9 @@ Result = TypeVar("Result")
 
 
 class LinePredictor:
-    """As in fastText, an empty text gets labels, and a text with no table row gets none.
+    """Predicts the labels of lines of text by fastText's rules.
+
+    As in fastText, an empty text gets labels, and a text with no table row gets none.
 
     fastText also adds 1e-5 to each probability. Those of hierarchical softmax already include it,
     so for that loss it is added to the threshold instead.
@@ -75,9 +77,12 @@ class LinePredictor:
                 probabilities.append(values.astype(np.float32))
             return labels, probabilities
 
-        named, rank = np.array(names, object), partial(self._rank_batch, k, threshold)
+        named = np.array(names, object)
+        rank = partial(self._rank_batch, k, threshold)
         for ranked in ordered_map(rank, _batches(texts), thread_count(None)):
-            found, weights, lengths = named[ranked.values], weights_of(ranked), ranked.lengths()
+            found = named[ranked.values]
+            weights = weights_of(ranked)
+            lengths = ranked.lengths()
             if lengths.min() == lengths.max():  # As is usual. NumPy then makes the rows faster.
                 shape = len(lengths), lengths[0]
                 labels += found.reshape(shape).tolist()
@@ -119,7 +124,10 @@ class LinePredictor:
         )
 
     def test(self, path: PathLike, k: int, threshold: float, keep_scores: bool = False) -> Meter:
-        """Lines with no known label, or no table row, are left out."""
+        """Count the predictions for a file's lines against their labels.
+
+        Lines with no known label, or no table row, are left out.
+        """
 
         def compare(examples: ParsedLines) -> tuple[Ragged, Ragged]:
             ranked, has_rows = self.rank(examples, k, threshold)
@@ -133,7 +141,7 @@ class LinePredictor:
 
 
 def _batches(texts: list[str]) -> Iterator[Batch]:
-    """Made as they are needed, so that threads can rank the first ones meanwhile."""
+    """Yield the texts in batches, lazily, so that threads can start on the first ones."""
     for start in range(0, len(texts), ROWS_AT_ONCE):
         some = list(map(single_line, texts[start : start + ROWS_AT_ONCE]))
         lines = np.arange(len(some)) + start + 1

@@ -20,7 +20,7 @@ from fasttext_app.features.tokens import as_tokens, keys_of
 from fasttext_app.features.vocabulary import TokenCounter, Vocabulary
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.fasttext.codec import Entries, Header, ModelFile
-from fasttext_app.model.fasttext.convert import MOST_WORDS, config_of, split_prefix, to_classifier
+from fasttext_app.model.fasttext.convert import MAX_WORDS, config_of, split_prefix, to_classifier
 from fasttext_app.model.fasttext.vec import read_vec
 from fasttext_app.native import arrow
 from fasttext_app.native.memory import check_memory
@@ -102,7 +102,7 @@ def _config(header: Header, arguments: Arguments) -> Config:
 
 def _build_dictionary(blocks: deque[bytes], arguments: Arguments) -> tuple[Entries, Entries, int]:
     """The words, the labels, and the number of tokens."""
-    counter = TokenCounter(MOST_WORDS)
+    counter = TokenCounter(MAX_WORDS)
     token_count = 0
     for tokens in ordered_map(tokens_of, blocks, arguments.threads):
         counter.add(tokens)
@@ -132,7 +132,7 @@ def _build_dictionary(blocks: deque[bytes], arguments: Arguments) -> tuple[Entri
 
 def _add_pretrained_words(words: Entries, added: pa.LargeStringArray, prefix: bytes) -> Entries:
     """Count each of the `added` words once more, unless it has the label prefix."""
-    counter = TokenCounter(MOST_WORDS)
+    counter = TokenCounter(MAX_WORDS)
     tokens = as_tokens(added)
     counter.add(as_tokens(words.names), words.counts)
     counter.add(tokens.only(np.delete(np.arange(len(added)), with_prefix(tokens, prefix))))

@@ -45,7 +45,10 @@ def prepare_folder(
     task: Task,
     readers: Readers = EVERYONE,
 ) -> None:
-    """With `label_names`, they and `encoder` are reused. Otherwise `encoder` fixes the settings."""
+    """Encode examples, and write them as a prepared folder.
+
+    With `label_names`, they and `encoder` are reused. Otherwise `encoder` fixes the settings.
+    """
     if isinstance(data, PreparedFolder):
         raise UserError(f"{data.path} is prepared already. Give the raw text.")
     _check_destination(folder, shards)
@@ -72,10 +75,13 @@ def _check_destination(folder: Path, shards: int | None) -> None:
         raise UserError(f"shards must be from 1 to {MAX_SHARDS:,}, not {shards}.")
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Name a folder for the shards.")
-    for path in folder.iterdir() if folder.exists() else ():
-        ours = path.name in SIDE_FILES or path.match("part-*-of-*.tfrecord")
-        if not is_prepared(folder) or not ours:
-            raise UserError(f"{folder} holds other files, such as {path.name}. Name a new folder.")
+    if folder.exists():
+        for path in folder.iterdir():
+            ours = path.name in SIDE_FILES or path.match("part-*-of-*.tfrecord")
+            if not is_prepared(folder) or not ours:
+                raise UserError(
+                    f"{folder} holds other files, such as {path.name}. Name a new folder."
+                )
     check_writable(folder / SIDE_FILES[0])
 
 
@@ -87,7 +93,8 @@ def _write(
     earlier: Encoder | None,
 ) -> tuple[EncodedDataset, int]:
     """Write `count` shards, or as many as suit the size, then the manifest. Say how many."""
-    writer, examples = DatasetWriter(builder.encoder), builder.examples
+    writer = DatasetWriter(builder.encoder)
+    examples = builder.examples
     schema = tfrecord.Schema.for_encoder(builder.encoder, len(builder.label_names), task.targets)
 
     def serialized(batch: EncodedBatch) -> tuple[Ragged, np.ndarray]:
@@ -95,7 +102,8 @@ def _write(
         records = tfrecord.encode(batch.ids, batch.targets.dense(), schema)
         return records, batch.fingerprints()
 
-    batches, shards = builder.encode(serialized, shuffle=True), {}
+    batches = builder.encode(serialized, shuffle=True)
+    shards = {}
     records, marks = next(batches)
     size = len(records.values) / len(records) * examples  # The first batch is a fair sample.
     count = count or min(math.ceil(size / SHARD_BYTES), MAX_SHARDS)
@@ -109,8 +117,10 @@ def _write(
                     records, marks = next(batches)
                 taken = min(remaining, len(marks))
                 file.write(records.values[: records.offsets[taken]].data)
-                fingerprint, remaining = fingerprint + int(marks[:taken].sum()), remaining - taken
-                records, marks = row_range(records, taken, len(records)), marks[taken:]
+                fingerprint = fingerprint + int(marks[:taken].sum())
+                remaining = remaining - taken
+                records = row_range(records, taken, len(records))
+                marks = marks[taken:]
         shards[name] = ShardInfo(wanted, fingerprint % 2**32)
     dataset = writer.dataset([], builder.label_names)
     dataset = replace(dataset, text_columns=builder.text_columns)

@@ -48,9 +48,13 @@ from fasttext_app.tasks.targets import Labels, Targets, Values, distinct
 from fasttext_app.tasks.task import Task
 from fasttext_app.tasks.tree import TREE
 
-FORMAT, VERSION = "fasttext-app records", 4
-MANIFEST, VOCABULARY, LABELS = "manifest.json", "vocabulary.txt", "labels.txt"
-FREQUENCIES, TOKENIZER = "frequencies.safetensors", "tokenizer.model"
+FORMAT = "fasttext-app records"
+VERSION = 4
+MANIFEST = "manifest.json"
+VOCABULARY = "vocabulary.txt"
+LABELS = "labels.txt"
+FREQUENCIES = "frequencies.safetensors"
+TOKENIZER = "tokenizer.model"
 SIDE_FILES = MANIFEST, VOCABULARY, LABELS, FREQUENCIES, TOKENIZER
 
 _KEYS_BEFORE_THE_CHECKSUM = {
@@ -62,7 +66,7 @@ _KEYS_BEFORE_THE_CHECKSUM = {
     "checksums",
     "text_columns",
 }
-_MAX_MISTAKEN_SHARE = 0.1  # Of the new rare words, so many may be taken for a known word.
+_MAX_MISTAKEN_SHARE = 0.1  # The share of new rare words that may collide with a known word.
 _TYPES_OF_TARGET: tuple[type[Targets], ...] = Labels, Values  # By the manifest's flag.
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
 
@@ -142,7 +146,8 @@ class PreparedFolder:
 
     def _spelling(self, known: Vocabulary) -> "PreparedFolder":
         """With the `known` words that the folder hashed. A word is recognised by its bucket."""
-        own, buckets = self.encoder.vocabulary, self.encoder.settings.oov_buckets
+        own = self.encoder.vocabulary
+        buckets = self.encoder.settings.oov_buckets
         ids = self.encoder.word_ids(known.keys)
         lacking = np.flatnonzero(own.index.find(known.keys) < 0)
         if len(lacking) > _MAX_MISTAKEN_SHARE * buckets:
@@ -157,7 +162,7 @@ class PreparedFolder:
         return replace(self, read_as=replace(self.encoder, vocabulary=vocabulary))
 
     def _hiding_rare_words(self, config: Config, earlier: Encoder | None) -> "PreparedFolder":
-        """For a folder of an earlier release, which spells every word."""
+        """Hash the rare words of a folder from an earlier release, which spells every word."""
         settings = replace(self.encoder.settings, hide_rare_words=config.features.hide_rare_words)
         settings = replace(settings, hide_rare_words=settings.hides_rare_words)
         if not settings.hide_rare_words:
@@ -187,7 +192,8 @@ class PreparedFolder:
         if self.label_targets is not None:
             names = list(self.label_targets.output_names)
         encoder = self.read_as or self.encoder
-        stats, frequencies = self.stats, self.frequencies
+        stats = self.stats
+        frequencies = self.frequencies
         if stats is None or self.read_as:
             stats = DatasetStats.empty()
             counter = FrequencyCounter(encoder.id_count, encoder.stride)
@@ -208,8 +214,12 @@ class PreparedFolder:
         )
 
     def _read_shard(self, name: str, threads: int, start: int, stop: int) -> Iterator[EncodedBatch]:
-        """A shard that is read whole is also compared with its fingerprint."""
-        path, shard = self.path / name, self.shards[name]
+        """Yield a shard's examples.
+
+        A shard that is read whole is also compared with its fingerprint.
+        """
+        path = self.path / name
+        shard = self.shards[name]
         schema = tfrecord.Schema.for_encoder(self.encoder, len(self.label_names), self.targets)
 
         def blocks() -> Iterator[Records]:
@@ -301,7 +311,10 @@ def write_manifest(
     task: Task,
     earlier: Encoder | None,
 ) -> None:
-    """`earlier` is the encoder of a model whose words the folder spells, however rare."""
+    """Write the files that describe a folder's shards.
+
+    `earlier` is the encoder of a model whose words the folder spells, however rare.
+    """
     stats = dataset.stats
     ids = np.flatnonzero(dataset.frequencies)
     frequencies: dict[str, np.ndarray] = {
@@ -436,7 +449,10 @@ def _within(counts: np.ndarray, most: int) -> bool:
 
 
 def _verify(description: dict[str, Any]) -> None:
-    """A folder from the first release has no checksum. A renamed one must not pass for none."""
+    """Check the folder's checksum.
+
+    A folder from the first release has none. A renamed checksum must not pass for none.
+    """
     may_lack_it = description.keys() <= _KEYS_BEFORE_THE_CHECKSUM and description["version"] < 4
     if not may_lack_it and description.pop("checksum", None) != _checksum_of_manifest(description):
         raise ValueError("it has changed since it was prepared")

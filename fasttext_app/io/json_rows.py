@@ -19,7 +19,8 @@ from fasttext_app.native.jit import In, inline, kernel
 _BEFORE_KEY = re.compile(r'[\s\ufeff]*[{,]\s*(?=")')
 _BEFORE_VALUE = re.compile(r"\s*:\s*")
 _DECODER = json.JSONDecoder()
-_QUOTE, _BACKSLASH = ord('"'), ord("\\")
+_QUOTE = ord('"')
+_BACKSLASH = ord("\\")
 _NULL = int.from_bytes(b"null", "little")
 _INFINITY = np.uint64(int.from_bytes(b"Infinity", "little"))
 _IS_ESCAPE, _IS_HEX, _IS_SPACE, _ENDS_VALUE = (
@@ -35,7 +36,10 @@ class JsonLines(NamedTuple):
 
 
 def split_lines(data: bytes, first_line: int) -> JsonLines:
-    """Every line of `data` must end with a line feed."""
+    """Split a block into its lines.
+
+    Every line of `data` must end with a line feed.
+    """
     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
     lines = pc.ascii_rtrim_whitespace(arrow.from_bytes(data, np.append(0, ends)))
     is_filled = np.diff(arrow.to_bytes(lines)[1]) > 0
@@ -89,7 +93,7 @@ def _members(types: Mapping[Field, pa.DataType]) -> list[pa.Field] | None:
 
 
 def value_at(row: Any, field: Field, default: Any) -> Any:
-    """A path through a list of objects gives a list."""
+    """The value at a path in a row. A path through a list of objects gives a list."""
     for depth, key in enumerate(field):
         if isinstance(row, list):
             return [value_at(item, field[depth:], None) for item in row]

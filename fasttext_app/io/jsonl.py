@@ -59,11 +59,6 @@ def parse_object(line: bytes) -> dict[str, Any]:
     raise ValueError(f"the line is {problem}. JSON Lines has one whole object on each line.")
 
 
-def parse_value(source: bytes) -> Any:
-    """A part of a line that `parse_object` accepts."""
-    return json.loads(_without_surrogates(source.decode()))
-
-
 def _without_surrogates(text: str) -> str:
     """JSON with U+FFFD for each lone surrogate, which is left when a text is cut in an emoji."""
     if "\\ud" not in text and "\\uD" not in text:

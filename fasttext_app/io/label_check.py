@@ -18,7 +18,7 @@ from fasttext_app.tasks.nodes import path_of
 from fasttext_app.tasks.tree import Tree
 
 MIN_FRACTIONS = 5  # Fewer may be classes, as half stars are.
-MIN_SHARES = 2  # The same for fractions from 0 to 1. With 0, 0.5 and 1 there is only one.
+MIN_SHARES = 2  # The same for fractions from 0 to 1. The labels 0, 0.5 and 1 have only one.
 MIN_IDS = 50  # Fewer labels with one row each may be a small list of questions and answers.
 MAX_COMPOUNDS = 2  # This many labels may be made of others by chance, as `Science Fiction` is.
 
@@ -61,7 +61,10 @@ class Doubt(NamedTuple):
 
 
 def first_doubt(tally: Tally) -> Doubt | None:
-    """The likeliest cause comes first, since one mistake can meet several rules."""
+    """The first sign that the labels were misread, if there is one.
+
+    The likeliest cause comes first, since one mistake can meet several rules.
+    """
     return next(filter(None, (rule(tally) for rule in _RULES)), None)
 
 
@@ -76,7 +79,10 @@ def _texts_over_several_lines(tally: Tally) -> Doubt | None:
 
 
 def _spaces_in_inline_labels(tally: Tally) -> Doubt | None:
-    """A tab ends the label on every line, but the same few words stand before some tabs."""
+    """The doubt that labels in fastText's lines were cut at a space.
+
+    A tab ends the label on every line, but the same few words stand before some tabs.
+    """
     rows = [row for row in tally.sample if "\t" in row.text]
     spaced = [row for row in rows if row.text.partition("\t")[0].strip()]
     wholes = {(*row.labels, row.text.partition("\t")[0]) for row in spaced}
@@ -142,7 +148,10 @@ def _missing_levels(tally: Tally) -> Doubt | None:
 
 
 def _stands_out(name: str, others: list[str]) -> bool:
-    """`NA` is a class beside `IN` and `OP`, but not beside numbers or `billing` and `delivery`."""
+    """Whether a name for a missing value is unlike the other labels.
+
+    `NA` is a class beside `IN` and `OP`, but not beside numbers or `billing` and `delivery`.
+    """
     if len(others) < 2:
         return False
     alone_has_capitals = name != name.lower() and all(other == other.lower() for other in others)
@@ -161,7 +170,10 @@ def _fillers(tally: Tally) -> Doubt | None:
 
 
 def _repeats(tally: Tally) -> Doubt | None:
-    """Columns of votes, or of answers to several questions, are not one list of labels."""
+    """The doubt that a row has one label in several columns.
+
+    Columns of votes, or of answers to several questions, are not one list of labels.
+    """
     if not tally.new or 10 * tally.repeat_count <= tally.rows:
         return None
     return Doubt(
@@ -190,7 +202,10 @@ def _fractions(tally: Tally) -> Doubt | None:
 
 
 def _are_codes(numbers: list[str]) -> bool:
-    """No program writes the number `01.11`. Beside `1.1`, none writes `1.10`."""
+    """Whether labels that look like numbers are codes.
+
+    No program writes the number `01.11`. Beside `1.1`, none writes `1.10`.
+    """
     if any(re.match(r"0\d", number) for number in numbers):
         return True
     padded = {number.rstrip("0") for number in numbers if re.search(r"\.[1-9]0$", number)}
@@ -198,7 +213,10 @@ def _are_codes(numbers: list[str]) -> bool:
 
 
 def _ranges(tally: Tally) -> Doubt | None:
-    """Cells such as `[0, 10]` and `[10, 20]` were read as lists of two labels."""
+    """The doubt that ranges were taken for lists.
+
+    Cells such as `[0, 10]` and `[10, 20]` were read as lists of two labels.
+    """
     if not tally.new or len(tally.pairs) < 2:
         return None
     try:
@@ -325,7 +343,10 @@ def _remedy_for_lists(mark: str, tally: Tally) -> str:
 
 
 def _ids(tally: Tally) -> Doubt | None:
-    """Rows with several labels each may have this many by right, as a library's subjects do."""
+    """The doubt that the labels are ids, since hardly any repeats.
+
+    Rows with several labels each may have this many by right, as a library's subjects do.
+    """
     count = 0 if tally.are_questions else len(tally.new)
     if count < MIN_IDS or count <= 0.9 * tally.uses or tally.uses > 1.1 * tally.rows:
         return None
@@ -352,7 +373,10 @@ def _alike(tally: Tally) -> Doubt | None:
 
 
 def _merged_codes(tally: Tally) -> Doubt | None:
-    """`250` and `250.0` are one number. Beside `250.01`, they may be meant as two codes."""
+    """The doubt that two codes were read as one number.
+
+    `250` and `250.0` are one number. Beside `250.01`, they may be meant as two codes.
+    """
     numbers = [name for name in tally.new if _NUMBER.fullmatch(name)] if tally.has(".") else []
     stems = {name.partition(".")[0] for name in numbers if re.search(r"\.\d[1-9]$", name)}
     codes = [name for name in numbers if name.partition(".")[0] in stems]

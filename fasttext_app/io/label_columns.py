@@ -26,7 +26,9 @@ class LabelColumns:
     """
 
     def __init__(self, cells: LabelReader, names: Sequence[str], export: Export) -> None:
-        self._cells, self._names, self._export = cells, names, export
+        self._cells = cells
+        self._names = names
+        self._export = export
         self._hold_names: bool | None = None  # The first filled rows decide for all the rest.
         self._has_answers = True
 
@@ -55,7 +57,8 @@ class LabelColumns:
         return replace(batch, rejected=words == "reject").select(words != "ignore")
 
     def _read(self, columns: Sequence[Column], batch: Batch) -> RowLabels:
-        origin, lines = batch.origin, batch.lines
+        origin = batch.origin
+        lines = batch.lines
         if self._are_indicators(columns, batch):
             return read_columns(columns, self._names, origin, lines)
         if len(columns) == 1:
@@ -76,7 +79,8 @@ class LabelColumns:
 
     def _split(self, column: Column, origin: str) -> Column:
         """Split the cells as the tool joined them, unless the user names a separator."""
-        separator, reading = self._export.separator, self._cells.reading
+        separator = self._export.separator
+        reading = self._cells.reading
         if not separator or reading.label_separator:
             return column
         self._cells.say(logging.INFO, origin, "splitting labels at #, as doccano's CSV joins them.")

@@ -50,7 +50,8 @@ class LabelEditor:
         is_skipped = np.array([key in self._skipped for key in keys], np.bool_)[codes]
         is_none = np.array([key in self._none for key in keys], np.bool_)[codes]
         rows = np.arange(len(batch)).repeat(batch.label_counts())
-        removed, probabilities = is_skipped | is_none, batch.probabilities
+        removed = is_skipped | is_none
+        probabilities = batch.probabilities
         if probabilities is not None:  # An unlikely label goes, but its row stays.
             is_skipped &= probabilities >= 0.5
             probabilities = probabilities[~removed]
@@ -91,7 +92,10 @@ def _misspelt(name: str, labels: list[str]) -> str | None:
 
 
 def _key(name: str) -> str:
-    """Python, Arrow and JSON spell a NaN in different ways, and the user cannot see which."""
+    """The string by which a label is matched.
+
+    Python, Arrow and JSON spell a NaN in different ways, and the user cannot see which.
+    """
     name = name.strip().removeprefix(LABEL_PREFIX)
     return "nan" if name == "NaN" else match_key(name)
 

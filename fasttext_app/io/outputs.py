@@ -32,7 +32,7 @@ Kept = Mapping[str, Column]
 
 
 def output_format(form: str | None, path: Path | None) -> str:
-    """The one asked for, else the extension's, else TSV."""
+    """The format that was asked for, else the extension's, else TSV."""
     form = form or (format_of(path) if path else "tsv").replace("fasttext", "tsv")
     if form not in _WRITABLE:
         raise UserError(f"Predictions are written as {', '.join(_WRITABLE)}, not as {form}.")
@@ -40,10 +40,11 @@ def output_format(form: str | None, path: Path | None) -> str:
 
 
 class Formatter:
-    """For `Labels`, weighted by their probabilities."""
+    """Formats `Labels`, whose weights are their probabilities."""
 
     def __init__(self, labels: Sequence[str], form: str, k: int) -> None:
-        self._form, self._k = form, len(labels) if k == -1 else min(k, len(labels))
+        self._form = form
+        self._k = len(labels) if k == -1 else min(k, len(labels))
         self._separator = "," if form == "csv" else "\t"
         self._labels = arrow.strings(list(map(to_json, labels)) if form == "jsonl" else labels)
         if form in ("csv", "tsv"):
@@ -91,7 +92,8 @@ class Formatter:
         def joined(items: pa.Array, separator: str) -> pa.Array:
             return pc.binary_join(arrow.lists(items, predictions.offsets), arrow.string(separator))
 
-        numbers, separator = rounded.cast(pa.large_string()), self._separator
+        numbers = rounded.cast(pa.large_string())
+        separator = self._separator
         if self._form == "jsonl":
             return [concat("[", joined(items, ", "), "]") for items in (labels, numbers)]
         cells = joined(concat(labels, separator, numbers), separator)
@@ -118,7 +120,8 @@ class Formatter:
         return f"{self._separator.join(names)}\n".encode()
 
     def _names(self, kept: Iterable[str]) -> list[str]:
-        names, added = list(kept), self._added_names()
+        names = list(kept)
+        added = self._added_names()
         while set(added) & {name.lower() for name in names}:
             added = [f"predicted_{name}" for name in added]
         return names + added
@@ -144,7 +147,7 @@ class PathFormatter(Formatter):
 
 
 class ValueFormatter(Formatter):
-    """For `Values`, with all their digits, since they may be of any scale."""
+    """Formats `Values` with all their digits, since they may be of any scale."""
 
     def __init__(self, columns: Sequence[str], form: str) -> None:
         super().__init__([], form, 1)
@@ -166,7 +169,7 @@ class ValueFormatter(Formatter):
 
 
 def formatter_for(task: Task, names: Sequence[str], form: str, k: int) -> Formatter:
-    """`names` are those of the model's outputs."""
+    """The formatter for a type of target. `names` are those of the model's outputs."""
     if isinstance(task, Tree) and form in ("jsonl", "parquet"):
         return PathFormatter(task, names, form, k)
     makers = {

@@ -46,12 +46,14 @@ def with_partitions(table: Table, file: PurePath, reading: ReadOptions) -> Table
     names += tuple(reading.model_label_columns)
     lacking = set(map(plain, names)) - set(map(plain, table.names))
     added = {column: value for column, value in partitions.items() if plain(column) in lacking}
-    values, width = list(added.values()), len(table.names)
+    values = list(added.values())
+    width = len(table.names)
 
     def read(wanted: list[int]) -> Iterator[Chunk]:
         stored = [at for at in wanted if at < width] or [0]
         for chunk in table.read(stored):
-            cells, rows = dict(zip(stored, chunk.columns, strict=True)), len(chunk.lines)
+            cells = dict(zip(stored, chunk.columns, strict=True))
+            rows = len(chunk.lines)
             cells |= {at: _repeated(values[at - width], rows) for at in wanted if at >= width}
             yield chunk._replace(columns=[cells[at] for at in wanted])
 

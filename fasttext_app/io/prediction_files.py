@@ -28,7 +28,10 @@ def predictions_kind(labels: Collection[str], keep: Sequence[object]) -> Kind:
 
 
 def _holds_predictions(path: Path, labels: Collection[str], kept: int) -> bool:
-    """By content alone, since `--format` and a shell's `>` give any format any name."""
+    """Whether a file holds predictions.
+
+    Only its content counts, since `--format` and a shell's `>` give any format any name.
+    """
     try:
         with path.open("rb") as file, through_compression(file, path, "rb") as stream:
             if stream.peek(4).startswith(b"PAR1"):
@@ -50,7 +53,10 @@ def _holds_predictions(path: Path, labels: Collection[str], kept: int) -> bool:
 
 
 def _are_predicted(columns: list[str], kept: int) -> bool:
-    """A data set may end with a column named `value` too, so the columns before it are counted."""
+    """Whether these are the columns of predictions.
+
+    A data set may end with a column named `value` too, so the columns before it are counted.
+    """
     if columns and _VALUE_COLUMN.fullmatch(columns[-1]):
         return len(columns) <= kept + 1 or columns[-1] != "value"
     if columns and _PATH_COLUMN.fullmatch(columns[-1]):

@@ -25,10 +25,14 @@ def write(model: Classifier, path: Path) -> None:
 
 
 def _graph_of(model: Classifier) -> Graph:
-    """A loop makes each text's vector, so that no text pays for another's length."""
+    """The graph from texts to their outputs.
+
+    A loop makes each text's vector, so that no text pays for another's length.
+    """
     if fault := _fault(model):
         raise UserError(f"The model cannot be an ONNX file: {fault}")
-    graph, encoder = Graph(), _with_cleaners(model.encoder)
+    graph = Graph()
+    encoder = _with_cleaners(model.encoder)
     tables, head = (model.tables, model.head) if model.product_codes else model.layers()
     inputs = Inputs(graph, encoder)
 
@@ -83,7 +87,8 @@ def _with_cleaners(encoder: Encoder) -> Encoder:
 
 def _fault(model: Classifier) -> str | None:
     """Why no graph can compute what the model does, and the remedy."""
-    settings, cleaners = model.encoder.settings, model.encoder.cleaners
+    settings = model.encoder.settings
+    cleaners = model.encoder.cleaners
     if not model.labels:
         return "it is unsupervised, so it has no labels. Write its word vectors as .vec."
     if settings.tokenizer == "sentencepiece":

@@ -12,7 +12,7 @@ from fasttext_app.tasks.nodes import Nodes
 
 
 def probabilities(head: Head, hidden: Value) -> Value:
-    """Texts × labels."""
+    """The labels' probabilities, with the shape (texts, labels)."""
     graph = hidden.graph
     scores = hidden @ graph.weights(head.weight.T) if head.weight.size else hidden
     scores += graph.weights(head.bias)
@@ -64,7 +64,8 @@ def _shortlisted(shortlist: Shortlist, hidden: Value, scores: Value) -> Value:
     """As in the model, a label outside a text's best clusters has the score of its centre."""
     graph = hidden.graph
     centres = hidden @ graph.weights(shortlist.centres.T) + graph.weights(shortlist.centre_bias)
-    ranks, clusters = centres + graph.weights(shortlist.floor), graph.weights(shortlist.clusters)
+    ranks = centres + graph.weights(shortlist.floor)
+    clusters = graph.weights(shortlist.clusters)
     least = graph.ops("TopK", 2, ranks, [PROBES + 1])[0].op("Gather", [PROBES], axis=1)
     left_out = (ranks < least).op("Gather", clusters, axis=1)
     return left_out.where(centres.op("Gather", clusters, axis=1), scores)
@@ -77,16 +78,20 @@ def _with_odds(shares: Value, power: float, factor: float) -> Value:
 
 
 def _sigmoid(scores: Value) -> Value:
-    """onnxruntime's own is an approximation, which cannot rank very unlikely labels."""
+    """An exact sigmoid. onnxruntime's is approximate, and cannot rank very unlikely labels."""
     return (scores.op("Neg").op("Exp") + 1.0).op("Reciprocal")
 
 
 def _descended(branches: Value, children: NDArray[np.int32]) -> Value:
     """Hierarchical softmax. Each round doubles how much of its path a node's product covers."""
-    graph, count = branches.graph, len(children) // 2 + 1
-    root, rows = 2 * count - 2, np.arange(len(children)) // 2
-    parents, columns = np.full(root + 1, root), np.full(root + 1, 2 * count)
-    parents[children], columns[children] = count + rows, rows + count * (np.arange(root) % 2)
+    graph = branches.graph
+    count = len(children) // 2 + 1
+    root = 2 * count - 2
+    rows = np.arange(len(children)) // 2
+    parents = np.full(root + 1, root)
+    columns = np.full(root + 1, 2 * count)
+    parents[children] = count + rows
+    columns[children] = rows + count * (np.arange(root) % 2)
     both = graph.concat(graph.op("Sub", 1.0, branches), branches, axis=1) + NUDGE
     reach = both.op("Pad", [0, 0, 0, 1], 1.0).op("Gather", columns, axis=1)
     ancestors = graph.constant(parents)

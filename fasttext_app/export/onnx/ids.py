@@ -32,7 +32,8 @@ def text_ids(tokenizer: Tokenizer, encoder: Encoder, text: Value) -> list[Value 
         end = keys.equals(end_key).nonzero()[:1]
         keys = keys[: end + 1]
         size = tokens.starts[end]
-        data, pairs = tokens.data[:size], tokens.pairs[:size]
+        data = tokens.data[:size]
+        pairs = tokens.pairs[:size]
         tokens = Tokens(data, tokens.starts[:end], tokens.stops[:end], pairs)
     if settings.char_ngram_bytes:
         tokens = first_bytes(tokens, settings.char_ngram_bytes)

@@ -29,14 +29,15 @@ from fasttext_app.tasks.choice import implied_task
 from fasttext_app.tasks.classification import task_of_data
 from fasttext_app.tasks.losses import loss_named
 
-MOST_WORDS = 30_000_000
+MAX_WORDS = 30_000_000
 
 
 def open_model(path: Readable, verify: bool = True) -> tuple[Classifier, ModelFile]:
     """Map a `.bin` or `.ftz` into memory. It has no checksum, so `verify` checks its weights."""
     try:
         content = content_of(path)
-        stored, mapping = codec.parse(content), mapping_of(content)
+        stored = codec.parse(content)
+        mapping = mapping_of(content)
         model = replace(to_classifier(stored), origin=str(path))
         largest = [largest_cell(table) for table in model.folded]
         if verify:
@@ -65,7 +66,7 @@ def config_of(header: Header, **others: Any) -> Config:
         raise UserError("bucket must be above 0 for word or character n-grams.")
     return Config.load(
         **CLASSIC,
-        max_words=MOST_WORDS,
+        max_words=MAX_WORDS,
         min_word_count=max(header.minCount, 1),
         word_ngrams=max(header.wordNgrams, 1),
         char_ngrams=(shortest, header.maxn) if shortest <= header.maxn else 0,
@@ -83,7 +84,8 @@ def config_of(header: Header, **others: Any) -> Config:
 
 
 def to_classifier(stored: ModelFile) -> Classifier:
-    config, kept = config_of(stored.header), stored.kept_buckets
+    config = config_of(stored.header)
+    kept = stored.kept_buckets
     encoder = Encoder(config.features, Vocabulary.of_distinct(stored.words.names))
     table = codec.dense(stored.input)
     row_ids = np.arange(len(table), dtype=np.int32)
@@ -93,16 +95,19 @@ def to_classifier(stored: ModelFile) -> Classifier:
     codes = None
     if isinstance(matrix := stored.input, codec.Quantized):
         codes = ProductCodes(table, matrix.codes, matrix.centroids, matrix.lengths)
-    no_idf, rare_idf = np.empty(0, np.float32), float(kept is None)  # A pruned id does not count.
+    no_idf = np.empty(0, np.float32)
+    rare_idf = 1.0 if kept is None else 0.0  # A pruned id does not count.
     tfidf = TfidfTransform(config.bags, row_ids, no_idf, rare_idf, encoder, compact)
 
     count = len(stored.labels.names) if stored.header.model == SUPERVISED else 0
     prefix, labels = split_prefix(Vocabulary.of_distinct(stored.labels.names[:count]).words)
-    output, folded = codec.dense(stored.output)[:count].copy(), []
+    output = codec.dense(stored.output)[:count].copy()
+    folded = []
     if folding_pays(count, table.shape[1]):
         rows = np.arange(len(table))
         folded.append(store(table, rows, output.reshape(-1), count, False, thread_count(None)))
-    counts, loss = stored.labels.counts[:count], loss_named(config.training.loss)
+    counts = stored.labels.counts[:count]
+    loss = loss_named(config.training.loss)
     task = implied_task(config.training.loss, False)
     if (end := encoder.vocabulary.place(END_OF_TEXT)) >= 0 and not loss.multi_label:
         lines = int(stored.words.counts[end])
@@ -122,7 +127,10 @@ def to_classifier(stored: ModelFile) -> Classifier:
 
 
 def split_prefix(labels: pa.LargeStringArray) -> tuple[str, list[str]]:
-    """The file does not store its label prefix, so only the default prefix is removed."""
+    """Separate the prefix from the labels' names.
+
+    The file does not store its label prefix, so only the default prefix is removed.
+    """
     names = decoded(labels, "backslashreplace")
     prefix = LABEL_PREFIX if all(name.startswith(LABEL_PREFIX) for name in names) else ""
     return prefix, [name.removeprefix(prefix) for name in names]
@@ -143,7 +151,8 @@ def dictionary_of(model: Classifier) -> tuple[Entries, Entries]:
 
 def header_of(model: Classifier) -> Header:
     """The nearest of fastText's settings. A loss that it lacks is given as softmax."""
-    features, training = model.encoder.settings, model.training
+    features = model.encoder.settings
+    training = model.training
     shortest, longest = features.char_ngrams or (0, 0)
     return Header(
         dim=model.width,
@@ -165,8 +174,10 @@ def header_of(model: Classifier) -> Header:
 def to_file(model: Classifier) -> ModelFile:
     _check_classic(model)
     model = model.widened()
-    header, tfidf = header_of(model), model.tfidf
-    table, height = model.tables[0], model.encoder.first_bucket + header.bucket
+    header = header_of(model)
+    tfidf = model.tfidf
+    table = model.tables[0]
+    height = model.encoder.first_bucket + header.bucket
     if table.dtype != np.float32 or not np.array_equal(tfidf.row_ids[:height], np.arange(height)):
         table = np.zeros((model.encoder.id_count, header.dim), np.float32)
         table[tfidf.row_ids] = model.tables[0]
