@@ -231,7 +231,7 @@ function showCurve() {
   byId("extent").textContent = `${number(state.answered)} answers`;
   const range = element("span", "note", `likely ${percent(latest.low)} to ${percent(latest.high)}`);
   byId("estimate").replaceChildren(percent(latest.accuracy), range);
-  byId("basis").textContent = `How often the first guess was right on the last ${number(latest.checks)} random texts. Stop when it levels off.`;
+  byId("basis").textContent = `How often the first guess was right on the last ${number(latest.checks)} random texts. Stop when it is high enough, or stays level for a few hundred answers.`;
 }
 
 function showCounts() {
