@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fasttext_app.api.arguments import is_path
 from fasttext_app.api.frames import typed_labels
@@ -18,8 +18,12 @@ from fasttext_app.storage.downloads import is_url
 from fasttext_app.storage.files import PathLike
 from fasttext_app.storage.outputs import MODEL
 
+if TYPE_CHECKING:
+    from fasttext_app.training.job import TrainingJob
+
 log = logging.getLogger(__name__)
 
+AGREEMENT = "agreement with the language model"
 _CHOSEN_FOR_A_LOSS = (
     "lr", "output_lr_scale", "margin", "relevance", "optimizer", "batch_size", "solver", "metric",
 )  # fmt: skip
@@ -42,6 +46,22 @@ def with_label_origin(
     are_strings = first.are_strings and typed_labels(model.labels) is not None
     card = replace(model.card, label_columns=columns, labels_are_strings=are_strings)
     return replace(model, card=card)
+
+
+def with_agreement(
+    model: Classifier, job: "TrainingJob", reading: ReadOptions, valid: object
+) -> Classifier:
+    """The model, with its held-out score called agreement if that was on model-labelled rows."""
+    origins = reading.label_origins or []
+    if valid is not None and not isinstance(valid, float):  # It was read last.
+        origins = origins[-1:]
+    is_agreement = job.validates_on_model_labels or any(each.by_model for each in origins)
+    if not (is_agreement and model.card and model.card.held_out):
+        return model
+    metric = model.card.held_out.metric
+    name = AGREEMENT if metric == "accuracy" else f"{AGREEMENT} ({metric})"
+    held_out = replace(model.card.held_out, metric=name)
+    return replace(model, card=replace(model.card, held_out=held_out))
 
 
 def log_held_out(model: Model) -> None:

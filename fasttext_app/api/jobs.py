@@ -11,7 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from fasttext_app.api.arguments import is_path, optional_path, path_of
-from fasttext_app.api.cards import log_held_out, model_in, settings_of, with_label_origin
+from fasttext_app.api.cards import (
+    log_held_out,
+    model_in,
+    settings_of,
+    with_agreement,
+    with_label_origin,
+)
 from fasttext_app.api.inputs import Data, input_paths, source_of, texts_of, validation_or_share
 from fasttext_app.api.keywords import CheckKeywords, PrepareKeywords, TrainKeywords, TuneKeywords
 from fasttext_app.api.llm import LlmArguments
@@ -150,6 +156,7 @@ def train(
         source, validation, job = asking.applied(source, validation, job, reading, teaching)
         classifier = train_model(source, validation, job, report, refit, tree)
         is_main_process = job.group.is_main_process
+    classifier = with_agreement(classifier, job, reading, validation)
     classifier = with_label_origin(classifier, reading, start._classifier if start else None)
     model = Model(replace(classifier, readers=readers))
     log_held_out(model)
@@ -216,6 +223,7 @@ def tune(
     job = TrainingJob(chosen, _observer(progress), readers=readers)
     source, validation, job = teaching.applied(source, validation, job, reading)
     classifier = tune_classifier(source, validation, job, seconds, config_out)
+    classifier = with_agreement(classifier, job, reading, validation)
     classifier = with_label_origin(classifier, reading)
     model = Model(replace(classifier, readers=readers))
     log_held_out(model)

@@ -80,6 +80,7 @@ def _batches(source: Source, reader: TableReader, labels: bool) -> Iterator[Batc
         plain = TableReader(
             ReadOptions(
                 keep=reading.keep,
+                keep_all=reading.keep_all,
                 keep_keyword=reading.keep_keyword,
                 weight_column=reading.weight_column,
             ),

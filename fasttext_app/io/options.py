@@ -44,6 +44,7 @@ class LabelOrigin(NamedTuple):
 
     columns: tuple[str, ...]
     are_strings: bool  # In a format whose cells have types.
+    by_model: bool = False  # A language model gave them.
 
 
 @dataclass(frozen=True)
@@ -163,8 +164,10 @@ class ReadOptions:
         names = self.skip_label or self.none_label or self.labels_as_written
         return bool(columns or names or self.empty_means_none or self.skip_empty)
 
-    def note_labels(self, columns: Sequence[str], are_strings: bool) -> None:
-        origin = LabelOrigin(tuple(columns), are_strings)
+    def note_labels(
+        self, columns: Sequence[str], are_strings: bool, by_model: bool = False
+    ) -> None:
+        origin = LabelOrigin(tuple(columns), are_strings, by_model)
         if self.label_origins is not None and origin not in self.label_origins:
             self.label_origins.append(origin)
 

@@ -98,7 +98,8 @@ class TableReader:
         if targets and reading.model_fields is None:
             others = unused(table, [*chain(*fields.values()), *taken])
         self.say(logging.INFO, table.origin, f"taking {choice}.", others)
-        if targets and questions.MODEL_LABELLED_BY in table.names:
+        by_model = questions.MODEL_LABELLED_BY in table.names
+        if targets and by_model:
             note = "its rows are model-labelled, so a score on them is agreement, not accuracy."
             self.say(logging.INFO, table.origin, note)
         if not all(used) or used[0].isdecimal():  # A position means nothing in another file.
@@ -120,7 +121,8 @@ class TableReader:
             if weight is not None:
                 batch = _weighted(batch, cells[weight])
             if targets:
-                reading.note_labels(names, table.is_typed and holds_strings(cells[targets[0]]))
+                are_strings = table.is_typed and holds_strings(cells[targets[0]])
+                reading.note_labels(names, are_strings, by_model)
                 answers = None if answer is None else cells[answer]
                 with _naming_inner_fields(table, targets, "label_column"):
                     upper = [cells[at] for at in parents]

@@ -5,8 +5,9 @@ import os
 from pathlib import Path
 
 from fasttext_app.errors import UserError, option
+from fasttext_app.io.columns import TEXT_NAMES, is_usual
 from fasttext_app.io.formats import format_of
-from fasttext_app.io.questions import GUESS, LABEL, write_rows
+from fasttext_app.io.questions import GUESS, LABEL, TEXT, write_rows
 from fasttext_app.labelling.rows import has_columns, names_of, read_items
 from fasttext_app.labelling.sample import Item
 from fasttext_app.storage.files import is_stream, replacing
@@ -51,7 +52,11 @@ class AnswerFile:
     def add(self, item: Item) -> None:
         """It takes the place of any earlier row of the same text."""
         others = self._without(item.key)
-        if len(others) < len(self.items) or not item.columns.keys() <= set(self._names):
+        is_new = len(others) == len(self.items)
+        if others and _text_names(others[0]) != _text_names(item):  # They are from two pools.
+            is_new &= TEXT in others[0].columns
+            *others, item = map(_with_text, [*others, item])
+        if not is_new or not item.columns.keys() <= set(self._names):
             self._rewrite([*others, item])
         else:
             self._append(item)
@@ -104,3 +109,11 @@ class AnswerFile:
         except FileNotFoundError:
             return None
         return (status.st_ino, status.st_size, status.st_mtime_ns) if status.st_size else None
+
+
+def _text_names(item: Item) -> set[str]:
+    return {name for name in item.columns if is_usual(name, TEXT_NAMES)}
+
+
+def _with_text(item: Item) -> Item:
+    return item._replace(columns={TEXT: item.text, **item.columns})

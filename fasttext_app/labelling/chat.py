@@ -104,7 +104,8 @@ class ChatServer:
     def _after_status(self, error: Any, tries: int) -> Reply | None:
         """`None` to try again."""
         status = error.status_code
-        said = f"HTTP {status}: {self._quoted(error.message)}"
+        message = error.message.removeprefix(f"Error code: {status} - ")
+        said = f"HTTP {status}: {self._quoted(message)}"
         is_rate_limited = status == 429 and error.code != "insufficient_quota"
         is_passing = status in (408, 409) or status >= 500
         if (is_rate_limited and tries < RATE_LIMITED_TRIES) or (is_passing and tries < TRIES):

@@ -8,6 +8,7 @@ it. So the questions are doubtful, typical of many other texts, and unlike one a
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,8 +35,17 @@ SEARCH_TRIES = 3  # For each such label.
 _MAX_CHARACTERS = 10_000  # The loop reads only the start of a longer text.
 _DRAWN = 1500  # Herding compares all pairs of so many texts,
 _PICKS_PER_DRAW = 100  # and then draws others.
-_DOUBT_POWER = 4  # A text's weight is its rank by doubt, from 0 to 1, to this power.
-_NOVELTY_POWER = 100
+_DOUBT_POWER = 4  # A text's weight has its rank by doubt, from 0 to 1, to this power.
+_NOVELTY_POWER = 100  # The same for exploring, which so keeps to the newest hundredth or two.
+# Quick, and with one thread the same model, and so the same questions, every time.
+_SETTINGS: dict[str, Any] = {
+    "solver": "sgd",
+    "calibrate": False,
+    "buckets": 2**19,
+    "oov_buckets": 2**17,
+    "device": "cpu",
+    "threads": 1,
+}
 
 Answers = Mapping[int, Answer | None]  # By place. `None`: it was asked, and got no answer.
 Places = NDArray[np.int64]
@@ -74,10 +84,7 @@ class Loop:
             require("scipy", option("teacher"), extra="teacher")
         self.names = dict(names or {})
         self._seed = seed
-        # One thread gives the same model, and so the same questions, every time.
-        self._config = Config.load(
-            seed=seed, threads=1, device="cpu", calibrate=False, buckets=2**19, oov_buckets=2**17
-        )
+        self._config = Config.load(seed=seed, **_SETTINGS)
         labelled = Replay(labelled)
         self.examples, _ = sample_of(labelled, SAMPLE_TEXTS, seed)
         keys = [copy_keys(batch) for rows in (labelled, excluded) for batch in rows if len(batch)]
@@ -89,7 +96,7 @@ class Loop:
             reason = "only copies of labelled texts" if rows else "no texts"
             raise UserError(f"The pool has {reason}. Give other texts to label.")
         log.info(f"Choosing among {len(sample):,} distinct texts of the pool's {rows:,}.")
-        self.items = [*asked, *sample]
+        self.items = [*{item.key: item for item in asked}.values(), *sample]
 
         texts = [item.text for item in (*self.items, *self.examples)] + list(self.names.values())
         self._texts = [text[:_MAX_CHARACTERS] for text in texts]

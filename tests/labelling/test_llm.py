@@ -75,10 +75,13 @@ def test_the_command_says_the_cost_and_pays_for_nothing_twice(mock, truth, caplo
         "about 50 texts" in caplog.text and "500 tokens of input and 100 of output" in caplog.text
     )
     assert "50 answers came from the cache. The others used 0 tokens" in caplog.text
-    assert "validation agreement with the language model" in caplog.text
+    assert "Held-out agreement with the language model" in caplog.text
+    assert "accuracy" not in caplog.text and "validation P@1" not in caplog.text
     assert [stat.S_IMODE(path.stat().st_mode) for path in tmp_path.glob("cache/*")] == [0o600]
 
-    fasttext_app.load("model").evaluate("answers.csv")
+    for valid, metric in ((None, "agreement with the language model"), (TEST, "accuracy")):
+        card = fasttext_app.train("answers.csv", valid=valid).info()["card"]
+        assert card["held_out"]["metric"] == metric
     assert (
         "answers.csv: its rows are model-labelled, so a score on them is agreement" in caplog.text
     )

@@ -81,7 +81,7 @@ def test_a_late_answer_corrects_a_row_and_a_late_skip_does_not(start):
 
 
 def test_another_programs_changes_are_kept(start):
-    Path("labels.csv").write_text("label;text;note\nold;from before;keep me")
+    Path("labels.csv").write_text("label;body;note\nold;from before;keep me")
     session, other = start(), start()
     other.state("two")
     texts = [answer(session, ["a"]), answer(session, ["b"]), answer(other, ["c"], "two")]
