@@ -4,13 +4,16 @@ import logging
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fasttext_app.api.arguments import is_path
 from fasttext_app.api.frames import typed_labels
+from fasttext_app.api.inputs import input_paths
 from fasttext_app.api.model import Model, load
 from fasttext_app.errors import UserError, option, printable
+from fasttext_app.io.formats import format_of
 from fasttext_app.io.options import LabelOrigin, ReadOptions
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.file import is_fasttext
@@ -52,10 +55,14 @@ def with_agreement(
     model: Classifier, job: "TrainingJob", reading: ReadOptions, valid: object
 ) -> Classifier:
     """The model, with its held-out score called agreement if that was on model-labelled rows."""
-    origins = reading.label_origins or []
-    if valid is not None and not isinstance(valid, float):  # It was read last.
-        origins = origins[-1:]
-    is_agreement = job.validates_on_model_labels or any(each.by_model for each in origins)
+    by_model = any(origin.by_model for origin in reading.label_origins or ())
+    if by_model and valid is not None and not isinstance(valid, Real):  # Only its rows count.
+        from fasttext_app.io.questions import MODEL_LABELLED_BY
+        from fasttext_app.labelling.rows import has_columns
+
+        paths = map(Path, input_paths(valid, None, {}))
+        by_model = any(has_columns(path, format_of(path), MODEL_LABELLED_BY) for path in paths)
+    is_agreement = by_model or job.validates_on_model_labels
     if not (is_agreement and model.card and model.card.held_out):
         return model
     metric = model.card.held_out.metric

@@ -156,7 +156,7 @@ def train(
         source, validation, job = asking.applied(source, validation, job, reading, teaching)
         classifier = train_model(source, validation, job, report, refit, tree)
         is_main_process = job.group.is_main_process
-    classifier = with_agreement(classifier, job, reading, validation)
+    classifier = with_agreement(classifier, job, reading, valid)
     classifier = with_label_origin(classifier, reading, start._classifier if start else None)
     model = Model(replace(classifier, readers=readers))
     log_held_out(model)
@@ -223,7 +223,7 @@ def tune(
     job = TrainingJob(chosen, _observer(progress), readers=readers)
     source, validation, job = teaching.applied(source, validation, job, reading)
     classifier = tune_classifier(source, validation, job, seconds, config_out)
-    classifier = with_agreement(classifier, job, reading, validation)
+    classifier = with_agreement(classifier, job, reading, valid)
     classifier = with_label_origin(classifier, reading)
     model = Model(replace(classifier, readers=readers))
     log_held_out(model)
