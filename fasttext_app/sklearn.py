@@ -1,7 +1,8 @@
 """scikit-learn estimators whose samples are texts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from fasttext_app import api
 from fasttext_app.api.inputs import Data
 from fasttext_app.api.keywords import Auto, ClassWeights, Lengths
 from fasttext_app.api.teaching import LabelNames
-from fasttext_app.errors import UserError, checked, require
+from fasttext_app.errors import UserError, checked, listed, require
+from fasttext_app.io.fields import CATEGORY, FIELD_KINDS, NUMBER, TEXT
+from fasttext_app.io.memory import is_frame
 from fasttext_app.model.predictor import Predictor
 from fasttext_app.ragged import concatenate, row_numbers
 from fasttext_app.storage.files import PathLike
@@ -27,6 +30,14 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d  # noqa: E402
 
 __all__ = ["FastTextClassifier", "FastTextRegressor"]
 
+ColumnNames = str | int | Sequence[str | int] | None
+
+_LABEL = "fasttext_app.label"
+_WEIGHT = "fasttext_app.weight"
+_NOT_TEXTS = (
+    "X must be one column of raw texts, or a data frame that has one. Put no vectorizer before "
+    "this step."
+)
 _TINY = np.finfo(np.float64).tiny
 
 
@@ -40,6 +51,8 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
         teacher, unlabelled, label_names: As for `fasttext_app.train`. `label_names` is a list of
             classes, or a dictionary of classes and their descriptions.
         config: A TOML file of any settings, or the name of a recipe such as "langid".
+        text_column, category_column, number_column: Which columns of a data frame to read as what.
+            Without `text_column` every column is read, and those not named go by their types.
 
     Attributes:
         classes_: The sorted classes, or the column indices of a multi-label `y`.
@@ -52,7 +65,9 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
         ['delivery']
     """
 
-    teacher = unlabelled = label_names = calibrate = None  # For those pickled by earlier releases.
+    # For those pickled by earlier releases.
+    teacher = unlabelled = label_names = calibrate = None
+    text_column = category_column = number_column = None
 
     def __init__(
         self,
@@ -74,18 +89,24 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
         unlabelled: Data | None = None,
         label_names: LabelNames | None = None,
         calibrate: bool | Auto = None,
+        text_column: ColumnNames = None,
+        category_column: ColumnNames = None,
+        number_column: ColumnNames = None,
     ) -> None:
         self.dim, self.epochs, self.lr, self.loss, self.margin = dim, epochs, lr, loss, margin
         self.word_ngrams, self.char_ngrams, self.buckets = word_ngrams, char_ngrams, buckets
         self.class_weights, self.valid, self.config = class_weights, valid, config
         self.threads, self.seed, self.calibrate = threads, seed, calibrate
         self.teacher, self.unlabelled, self.label_names = teacher, unlabelled, label_names
+        self.text_column = text_column
+        self.category_column = category_column
+        self.number_column = number_column
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "FastTextClassifier":
         """Train, and return the estimator.
 
         Args:
-            X: The texts, as a list, a series or a table of one column.
+            X: The texts, as a list or a series, or a data frame with a column for each field.
             y: A class for each text, or a matrix of 0 and 1 with a column for each label.
                 Without it, the teacher labels `X`, by `label_names` or by its own labels.
             sample_weight: How much each text counts. By default 1.
@@ -95,7 +116,7 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
         if self.label_names is not None:
             raise UserError("label_names takes the place of y. Give one of the two.")
         check_classification_targets(y)
-        settings, texts = self.get_params(), _texts(X)
+        settings = self.get_params()
         self.multilabel_ = type_of_target(y) == "multilabel-indicator"
         if self.multilabel_:
             matrix = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
@@ -107,7 +128,7 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
             labels = [[f"#{index}"] for index in indices]
         names = getattr(y, "columns", self.classes_) if self.multilabel_ else self.classes_
         settings["labels_as_written"] = True
-        self._keep(_trained(texts, labels, sample_weight, settings), names)
+        self._keep(_trained(X, labels, sample_weight, settings), names)
         return self
 
     def _keep(self, model: api.Model, names: Iterable[Any]) -> None:
@@ -130,8 +151,9 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
     def _fit_unlabelled(self, X: Any) -> "FastTextClassifier":
         if self.unlabelled is not None:
             raise UserError("Without y, X is the unlabelled text. Leave out unlabelled.")
-        pool = pa.table({"text": pa.array(_texts(X), from_pandas=True)})
-        model = api.train(**self.get_params() | {"unlabelled": pool})
+        pool, settings = _as_table(X, self.get_params())
+        settings["unlabelled"] = pool
+        model = api.train(**settings)
         named = (
             {str(name): name for name in self.label_names}
             if isinstance(self.label_names, dict)
@@ -146,7 +168,7 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """A row of probabilities for each text in `X`, in the order of `classes_`."""
         check_is_fitted(self)
-        probabilities = self.model_.probabilities(_texts(X), threads=self.threads)
+        probabilities = self.model_.probabilities(_examples(X), threads=self.threads)
         result = np.zeros((len(probabilities), len(self.classes_)))
         is_class = self._columns >= 0
         result[:, self._columns[is_class]] = probabilities[:, is_class]
@@ -176,7 +198,9 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
             return self.classes_[self._columns[best.values]]
         lacks_thresholds = model.task.has_thresholds and model.thresholds is None
         predictor = Predictor(model, threshold=0.5 if lacks_thresholds else None)
-        given = concatenate(list(self.model_._map(predictor.predict, _texts(X), self.threads, {})))
+        given = concatenate(
+            list(self.model_._map(predictor.predict, _examples(X), self.threads, {}))
+        )
         rows, columns = row_numbers(given), self._columns[given.values]
         result = np.zeros((len(given), len(self.classes_)), int)
         result[rows[columns >= 0], columns[columns >= 0]] = 1
@@ -202,6 +226,8 @@ class FastTextRegressor(RegressorMixin, BaseEstimator):
         True
     """
 
+    text_column = category_column = number_column = None  # For those pickled by earlier releases.
+
     def __init__(
         self,
         *,
@@ -216,16 +242,22 @@ class FastTextRegressor(RegressorMixin, BaseEstimator):
         seed: int | None = None,
         teacher: PathLike | None = None,
         unlabelled: Data | None = None,
+        text_column: ColumnNames = None,
+        category_column: ColumnNames = None,
+        number_column: ColumnNames = None,
     ) -> None:
         self.epochs, self.lr, self.valid, self.config = epochs, lr, valid, config
         self.word_ngrams, self.char_ngrams, self.buckets = word_ngrams, char_ngrams, buckets
         self.threads, self.seed, self.teacher, self.unlabelled = threads, seed, teacher, unlabelled
+        self.text_column = text_column
+        self.category_column = category_column
+        self.number_column = number_column
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "FastTextRegressor":
         """Train on the texts `X` and a number for each, and return the estimator."""
         values = column_or_1d(y, dtype=np.float64, warn=True)
         settings = self.get_params() | {"loss": "regression"}
-        self.model_ = _trained(_texts(X), values, sample_weight, settings)
+        self.model_ = _trained(X, values, sample_weight, settings)
         return self
 
     def predict(self, X: Any) -> NDArray[np.float64]:
@@ -244,22 +276,62 @@ def _answers(model: api.Model, predictor: Predictor, X: Any, threads: int | None
     """scikit-learn needs an answer for every text, so a blank one gets that of no words."""
     encoder = predictor.model.encoder
     parts = model._map(
-        lambda batch: predictor.rank(encoder.encode_batch(batch)), _texts(X), threads, {}
+        lambda batch: predictor.rank(encoder.encode_batch(batch)), _examples(X), threads, {}
     )
     return predictor.model.task.targets.concatenate(list(parts))
 
 
-def _trained(texts: list[str], labels: Any, sample_weight: Any, settings: Any) -> api.Model:
+def _trained(X: Any, labels: Any, sample_weight: Any, settings: dict[str, Any]) -> api.Model:
+    table, settings = _as_table(X, settings)
     weights = np.asarray([1] * len(labels) if sample_weight is None else sample_weight, float)
-    if not len(texts) == len(labels) == len(weights):
+    if {len(labels), len(weights)} != set(map(len, table.values())):
         raise UserError("X, y and sample_weight must have the same length.")
-    table = pa.table({"text": pa.array(texts, from_pandas=True), "label": labels, "w": weights})
-    weight_column = None if sample_weight is None else "w"
-    return api.train(table, weight_column=weight_column, **settings)
+    table |= {_LABEL: pa.array(labels), _WEIGHT: pa.array(weights)}
+    weight_column = None if sample_weight is None else _WEIGHT
+    return api.train(table, label_column=_LABEL, weight_column=weight_column, **settings)
 
 
-def _texts(X: Any) -> list[str]:
-    checked("X", X, Iterable, "a list of texts")
-    if isinstance(X, str | bytes) or np.prod(getattr(X, "shape", ())[1:]) > 1:
-        raise UserError("X must be one column of raw texts. Put no vectorizer before this step.")
+def _as_table(X: Any, settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its columns, and the settings with the role of each."""
+    examples = _examples(X)
+    roles: dict[str, list[str]] = {f"{kind}_column": [] for kind in FIELD_KINDS}
+    if not isinstance(examples, dict):
+        return {"text": examples}, settings | dict.fromkeys(roles)
+    for role, names in roles.items():
+        names += map(_name, listed(role, settings[role], str | Integral, "a column's name"))
+    if not roles["text_column"]:
+        named = [name for names in roles.values() for name in names]
+        for name, column in examples.items():
+            if name not in named:
+                roles[f"{_kind_of(column)}_column"].append(name)
+    if not roles["text_column"]:
+        raise UserError(_NOT_TEXTS)
+    return examples, settings | roles
+
+
+def _examples(X: Any) -> list[str] | dict[str, Any]:
+    """The texts, or the columns of a data frame that has several."""
+    checked("X", X, Iterable | pa.Table, "a list of texts")
+    is_wide = np.prod(getattr(X, "shape", ())[1:]) > 1
+    if is_wide and is_frame(X):
+        names = X.column_names if hasattr(X, "column_names") else X.columns
+        return {_name(name): X[name] for name in names}
+    if is_wide or isinstance(X, str | bytes):
+        raise UserError(_NOT_TEXTS)
     return list(np.asarray(X, object).ravel() if hasattr(X, "shape") else X)
+
+
+def _name(column: Any) -> str:
+    """A number would be taken for a position, which a model does not remember."""
+    return f"x{column}" if str(column).isdecimal() else str(column)
+
+
+def _kind_of(column: Any) -> str:
+    try:
+        kind = pa.chunked_array(column).type
+    except (pa.ArrowException, TypeError):  # Its values are of several types.
+        return TEXT
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return NUMBER
+    is_category = pa.types.is_dictionary(kind) or pa.types.is_boolean(kind)
+    return CATEGORY if is_category or pa.types.is_temporal(kind) else TEXT

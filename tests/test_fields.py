@@ -306,3 +306,27 @@ def test_a_long_text_takes_character_ngrams_from_its_start():
     assert [trained.predict(word, k=1).label for word in ("refunded", "delivery")] == labels[:2]
     late = [trained.explain(f"{'x ' * 500}{word}") for word in ("refunded", "delivery")]
     assert [found.tokens[-1].contribution for found in late] == [0, 0]
+
+
+def test_the_estimators_read_a_data_frame_by_its_types_or_by_name():
+    from sklearn.base import clone
+
+    from fasttext_app.sklearn import FastTextClassifier, FastTextRegressor
+
+    train, test = (pa.Table.from_pylist(rows).to_pandas() for rows in (TRAIN, TEST))
+    features = train.drop(columns="label").astype({"country": "category"})
+    by_type = FastTextClassifier(**QUICK).fit(features, train.label)
+    by_name = clone(FastTextClassifier(**COLUMNS, **QUICK)).fit(train, train.label)
+    for estimator in (by_type, by_name):
+        assert [kind for _, kind in fields_of(estimator.model_)] == [
+            *["text"] * 2,
+            "category",
+            "number",
+        ]
+        assert estimator.score(test, test.label) >= 0.95
+        assert len(estimator.predict_proba(["urgent parcel"])) == 1
+    unnamed, new = (frame[["title", "body"]].set_axis([0, 1], axis=1) for frame in (train, test))
+    regressor = FastTextRegressor(threads=1).fit(unnamed, train.label == "top")
+    assert regressor.score(new, test.label == "top") > 0.8
+    with pytest.raises(UserError, match="raw texts"):
+        FastTextClassifier().fit(train[["price"]].assign(more=1), train.label)

@@ -39,7 +39,8 @@ def read_memory(
                 f"A table has its own labels: name their column with {option('label_column')}."
             )
         yield empty_batch(argument)
-        yield from TableReader(reading).batches(_as_table(texts), labels=False)
+        reader = TableReader(reading, quiet=isinstance(texts, list | tuple))  # Rows come often.
+        yield from reader.batches(_as_table(texts), labels=False)
         return
     column = _column(texts, argument, "a list of strings or a table", ordered=labels is not None)
     if _holds_vectors(column):

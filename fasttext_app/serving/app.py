@@ -31,11 +31,18 @@ def create_app(model: Model, pool: Executor, checksum: str | None = None) -> Fas
     """Slow work goes to `pool`, which leaves the event loop free for other requests."""
     handler = Handler(model)
     quotas = Quotas()
-    predicting = Endpoint(PredictRequest, handler.predict, pool, quotas, handler.is_quick)
-    explaining = Endpoint(ExplainRequest, handler.explain, pool, quotas)
+    columns = handler.rows.fields if len(handler.rows.fields) > 1 else []
+    predicting = Endpoint(
+        PredictRequest, handler.predict, pool, quotas, handler.is_quick, has_rows=bool(columns)
+    )
+    explaining = Endpoint(ExplainRequest, handler.explain, pool, quotas, has_rows=bool(columns))
     about = schemas.Info(task=model.info()["task"], labels=model.labels, checksum=checksum)
-    description = about.model_dump_json().encode()
-    html = _page()
+    if columns:
+        about.fields = [
+            schemas.Column(name=it.name, kind=it.kind, optional=it.may_be_absent) for it in columns
+        ]
+    description = about.model_dump_json(exclude_unset=True).encode()
+    html = _page(handler.rows.page_parts())
     page_facts = json.dumps(_page_facts(model._classifier)).encode()
     swagger_ui = _resource("docs.html")
     app = FastAPI(
@@ -85,9 +92,10 @@ def create_app(model: Model, pool: Executor, checksum: str | None = None) -> Fas
     return app
 
 
-def _page() -> str:
+def _page(parts: dict[str, str]) -> str:
     """The page for trying the model, as one document that loads nothing else."""
     return Template(_resource("page.html")).substitute(
+        parts,
         max_labelled=schemas.MAX_TEXT_LENGTH,
         max_explained=schemas.MAX_EXPLAINED_LENGTH,
         style=_resource("page.css"),

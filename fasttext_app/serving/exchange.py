@@ -39,12 +39,14 @@ class Endpoint(Generic[Body]):
         pool: Executor,
         quotas: Quotas,
         is_quick: Callable[[Body], bool] = lambda _: False,
+        has_rows: bool = False,
     ) -> None:
         self._schema = schema
         self._handle = handle
         self._pool = pool
         self._quotas = quotas
         self._is_quick = is_quick
+        self._has_rows = has_rows
 
     async def respond(self, request: Request) -> Response:
         chunks = request.stream()
@@ -103,12 +105,13 @@ class Endpoint(Generic[Body]):
         """
         if content.startswith(codecs.BOM_UTF8):
             del content[: len(codecs.BOM_UTF8)]
-        check_value_count(content)
+        check_value_count(content, self._has_rows)
         try:
             return self._schema.model_validate_json(content)
         except ValidationError as error:
             first = error.errors(include_url=False, include_input=False)[0]
-        field = ".".join(map(str, first["loc"])) or "body"
+        place = [str(step) for step in first["loc"]]
+        field = ".".join([*place[:1], *(step for step in place[1:] if step != "text")]) or "body"
         sample = json.dumps(self._schema.model_json_schema()["examples"][0])
         raise UserError(f"{field:.100}: {first['msg']}. Send UTF-8 JSON such as {sample}.")
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields
+from functools import partial
 from types import GenericAlias
 from typing import Any
 
@@ -11,7 +12,8 @@ from pydantic import TypeAdapter
 from fasttext_app.api import Model, Prediction
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.explain import Explanation
-from fasttext_app.serving.schemas import MAX_LABELS, ExplainRequest, PredictRequest
+from fasttext_app.serving.rows import RowReader, size_of
+from fasttext_app.serving.schemas import MAX_LABELS, Example, ExplainRequest, PredictRequest
 from fasttext_app.tasks.choice import TASKS
 
 _SCORES_PER_BATCH = 2**17
@@ -25,6 +27,7 @@ _EXPLANATION = TypeAdapter(Explanation)
 class Handler:
     def __init__(self, model: Model) -> None:
         self._model = model
+        self.rows = RowReader(model._classifier)
         task = TASKS[model.info()["task"]]
         list_type: Any = GenericAlias(list, task.prediction)
         self._predictions = TypeAdapter(list_type)
@@ -41,7 +44,7 @@ class Handler:
     def is_quick(self, request: PredictRequest) -> bool:
         """Whether the request is too small to be worth sending to a worker thread."""
         few = len(request.texts) <= min(_QUICK_TEXTS, self._batch_size)
-        return few and sum(map(len, request.texts)) <= _QUICK_CHARACTERS
+        return few and sum(map(size_of, request.texts)) <= _QUICK_CHARACTERS
 
     def predict(self, request: PredictRequest) -> list[bytes]:
         """A part for each batch, so that only one batch is held as Python objects."""
@@ -61,19 +64,30 @@ class Handler:
         return parts if len(parts) > 3 else [b"".join(parts)]
 
     def explain(self, request: ExplainRequest) -> list[bytes]:
-        return [_EXPLANATION.dump_json(self._model.explain(request.text, request.label))]
+        example = request.text if isinstance(request.text, str) else self.rows.whole(request.text)
+        return [_EXPLANATION.dump_json(self._model.explain(example, request.label))]
 
-    def _batches(self, texts: list[str]) -> Iterator[list[str]]:
+    def _batches(self, texts: list[Example]) -> Iterator[list[Example]]:
         start = characters = 0
         for stop, text in enumerate(texts, 1):
-            characters += len(text)
+            characters += size_of(text)
             is_full = stop - start == self._batch_size or characters >= _CHARACTERS_PER_BATCH
             if is_full or stop == len(texts):
                 yield texts[start:stop]
                 start, characters = stop, 0
 
-    def _predict_batch(self, texts: list[str], request: PredictRequest) -> list[Prediction]:
-        predict, k, threshold = self._model.predict, request.k, request.threshold
-        if len(texts) == 1:  # A string has a quicker path than a list.
-            return [predict(texts[0], k, threshold, precision=request.precision)]
-        return predict(texts, k, threshold, precision=request.precision, threads=1)
+    def _predict_batch(self, examples: list[Example], request: PredictRequest) -> list[Prediction]:
+        predict: Any = partial(
+            self._model.predict,
+            k=request.k,
+            threshold=request.threshold,
+            precision=request.precision,
+        )
+        texts = [each for each in examples if isinstance(each, str)]
+        if len(texts) == len(examples):
+            # A string has a quicker path than a list.
+            return [predict(texts[0])] if len(texts) == 1 else predict(texts, threads=1)
+        rows = [self.rows.whole(each) for each in examples if not isinstance(each, str)]
+        of_rows = iter(predict(rows, threads=1))
+        of_texts = iter(predict(texts, threads=1))
+        return [next(of_texts if isinstance(each, str) else of_rows) for each in examples]

@@ -18,7 +18,7 @@ RETRY_SECONDS = 1
 READING_SECONDS = 3.0  # How long work waits, once unread answers have reached their limit.
 MAX_FIELDS = 100  # In a body, known or not.
 _MAX_VALUES = MAX_TEXTS + MAX_FIELDS
-_MAX_QUOTES = 2 * (_MAX_VALUES + MAX_FIELDS)
+_MAX_QUOTES = 4 * (_MAX_VALUES + MAX_FIELDS)
 
 
 def check_size(size: int) -> None:
@@ -26,18 +26,20 @@ def check_size(size: int) -> None:
         raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes. Send less at a time.")
 
 
-def check_value_count(body: bytearray) -> None:
+def check_value_count(body: bytearray, has_rows: bool) -> None:
     """Refuse JSON with far more values than any request has, by counting its punctuation.
 
     The parser would hold the GIL, and take up to a kilobyte for each, before it refused them.
+    Only a model that reads several columns `has_rows`, whose cells count as values.
     """
     unescaped = bytes(body).replace(b"\\\\", b"").replace(b'\\"', b"")
     pieces = unescaped.split(b'"', _MAX_QUOTES)
     outside_strings = b"".join(pieces[::2])
-    if outside_strings.count(b":") > MAX_FIELDS:
+    if not has_rows and outside_strings.count(b":") > MAX_FIELDS:
         raise UserError(f"body: It has over {MAX_FIELDS} fields. Send only the documented ones.")
     if sum(map(outside_strings.count, b",[{")) > _MAX_VALUES:
-        raise UserError(f"body: It has too many values. Send at most {MAX_TEXTS} texts at a time.")
+        unit = "rows and cells" if has_rows else "texts"
+        raise UserError(f"body: It has too many values. Send at most {MAX_TEXTS} {unit} at a time.")
 
 
 class Quota:

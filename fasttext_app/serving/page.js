@@ -2,6 +2,7 @@ const [text, status, answer, remark, legend, labels, why, subject, words, more, 
   document.querySelectorAll(
     "#text, #status, #answer, #remark, legend, #labels, #why, #subject, #words, #more, #strongest, #sum",
   );
+const fields = [...document.querySelectorAll(".field input")]; // The columns besides the text.
 const PAUSE_MS = 150, SLOW_MS = 1000, RETRY_MS = 1000, TIMEOUT_MS = 30_000;
 const OTHER_LABELS = 4, STRONGEST_WORDS = 8;
 const TOKENS_AT_ONCE = 1000; // A browser takes a minute to lay out 100,000 marks.
@@ -75,13 +76,19 @@ async function ask(route, fields, signal) {
   }
 }
 
+// A row, or a plain string if only the text is filled in.
+function example() {
+  if (!fields.some((box) => box.value.trim())) return text.value.toWellFormed();
+  return Object.fromEntries([...fields, text].map((box) => [box.name, box.value.toWellFormed()]));
+}
+
 function update(chosen) {
   for (const part of [answer, remark, labels, words]) part.replaceChildren();
   begin(async (signal) => {
     await sleep(PAUSE_MS);
     signal.throwIfAborted();
-    const typed = text.value.toWellFormed();
-    if (!typed.trim()) return;
+    const typed = example();
+    if (typeof typed === "string" && !typed.trim()) return;
     checkLength(typed, text.dataset.maxLabelled, "The server takes texts of");
     model = await ask("page.json", null, signal);
     const predict = async (k) => (await ask("predict", { texts: [typed], k }, signal)).predictions[0];
@@ -240,6 +247,6 @@ function signed(number) {
   });
 }
 
-text.addEventListener("input", () => update());
+for (const box of [text, ...fields]) box.addEventListener("input", () => update());
 // After Back, the browser puts the text in the box again with no input event.
 addEventListener("pageshow", () => update(history.state));

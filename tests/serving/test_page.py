@@ -9,6 +9,7 @@ import fasttext_app
 from fasttext_app.api import Model
 from tests.browsers import CHARACTERS, DESKTOP, FITS, PHONE, chromium, resize
 from tests.helpers import FIXTURES
+from tests.test_fields import rows_of
 
 MARKUP = "<img src=x><b>&amp;"
 expect.set_options(timeout=30_000)
@@ -243,3 +244,17 @@ def test_characters_stay_whole_and_a_word_has_one_entry(page, client_for):
     answered(page, f"Card card {family} {flag}")
     assert page.locator("#words mark").all_text_contents() == ["Card", "card", family, flag]
     assert sorted(page.locator("#strongest bdi").all_text_contents()) == ["Card", flag, family]
+
+
+def test_each_field_has_a_box(tab, start, tmp_path):
+    rows = [row | {MARKUP: row["country"]} for row in rows_of(200)]
+    model = fasttext_app.train(rows, category_column=MARKUP, calibrate=False)
+    model.save(tmp_path / "model.safetensors")
+    tab.goto(start(tmp_path / "model.safetensors")[1])
+    tab.get_by_label("body").fill("the parcel")
+    expect(tab.locator("#words")).to_have_text("the parcel")
+    tab.get_by_label("title").fill("order")
+    tab.get_by_label(MARKUP).fill("Peru")
+    expect(tab.locator("#words")).to_have_text("order the parcel Peru")
+    expect(tab.locator("#answer")).to_contain_text("abroad")
+    assert tab.locator("img, b").count() == 0

@@ -12,6 +12,7 @@ import fasttext_app
 from fasttext_app.io.memory import read_memory
 from fasttext_app.serving.schemas import MAX_EXPLAINED_LENGTH, MAX_TEXT_LENGTH, MAX_TEXTS
 from tests.helpers import FIXTURES, TEST, TRAIN, examples_of, shared
+from tests.test_fields import COLUMNS, rows_of
 
 TEXTS = ["", " \n", "😀 Café\x00", *examples_of(TEST)[0]]
 STORED = ["calibrated-v2", "compressed-v3", "imported-ova-v2", "pruned-hs-v2"]
@@ -193,3 +194,24 @@ def test_the_documented_examples_work(client):
     for route in ("/predict", "/explain"):
         schema = paths[route]["post"]["requestBody"]["content"]["application/json"]["schema"]
         assert client.post(route, json=schema["examples"][0]).status_code == 200
+
+
+def test_a_model_with_fields_takes_rows_and_strings(client_for):
+    model = fasttext_app.train(rows_of(200), **COLUMNS, calibrate=False)
+    client = client_for(model)
+    rows = rows_of(60, seed=1)
+    examples = [rows[0], "urgent parcel", {"Title": "urgent", "body": None}, *rows]
+    found = client.post("/predict", json={"texts": examples}).json()["predictions"]
+    for row, example in zip(found, examples, strict=True):
+        assert row["probabilities"] == pytest.approx(model.predict(example).probabilities, abs=1e-6)
+    assert client.post("/explain", json={"text": rows[0]}).json() == asdict(model.explain(rows[0]))
+    assert client.get("/info").json()["fields"] == model.info()["fields"]
+    for row, message in (
+        ({"body": "a"}, "no 'title'"),
+        ({"title": "a", "body": "a", "contry": "uk", "price": 1}, "no 'country'"),
+        ({"title": "a", "body": ["a"]}, "texts.0.row.body"),
+        (rows[0] | {"price": "cheap"}, "not a number"),
+        (rows[0] | {"title": "a" * MAX_TEXT_LENGTH}, f"at most {MAX_TEXT_LENGTH}"),
+    ):
+        answer = client.post("/predict", json={"texts": [row]})
+        assert answer.status_code == 422 and message in answer.json()["detail"]

@@ -200,6 +200,7 @@ def _check_classic(model: Classifier) -> None:
     characters = set("".join(model.labels))
     faults = {
         "it is unsupervised, and only its word vectors were kept": not model.labels,
+        "fastText has no trees of labels": model.nodes,
         "it was pruned, which only a .ftz can express": not model.tfidf.rare_idf,
         "a label holds a null character or a line break": characters & {"\0", "\n"},
     }
