@@ -101,7 +101,11 @@ class Problem:
         return in_training(self._classifier(weights, settings), self.collate, device)
 
     def finalized(self, models: list[Classifier]) -> list[Classifier]:
-        """Each solver's model as it would be stored. They all keep the same rows."""
+        """Each solver's model as it would be stored. They all keep the same rows.
+
+        It frees `loader` first, so no solver can run afterwards.
+        """
+        del self.loader
         initializer = self._job.initializer
         frequencies = initializer.frequencies(self.dataset)
         if self._vectors:  # A word that only the teacher knows counts as a rare one.
