@@ -41,6 +41,9 @@ def test_no_modules_import_each_other_in_a_circle():
     graph = {}
     for module, path in paths.items():
         imported = {name if name in paths else name.rpartition(".")[0] for name in imports_of(path)}
+        packages = {name.rsplit(".", up)[0] for name in imported for up in (1, 2)}
+        # Importing a module runs its packages too, unless the importer is inside them already.
+        imported |= {name for name in packages if not module.startswith(f"{name}.")}
         graph[module] = imported - {module}
     graphlib.TopologicalSorter(graph).prepare()  # It raises an error that names any circle.
 
