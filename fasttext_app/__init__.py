@@ -4,7 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fasttext_app.api import Compression, Model, Prediction, check, load, prepare, train, tune
+    from fasttext_app.api import Compression, Model, Prediction, load
+    from fasttext_app.api.jobs import check, prepare, train, tune
     from fasttext_app.api.labelling import suggest
     from fasttext_app.api.lookup import lookup
     from fasttext_app.api.score import score
@@ -53,12 +54,16 @@ _HOMES = {
     "Ragged": "ragged",
     "ScoreCounts": "scoring.counts",
     "UserError": "errors",
+    "check": "api.jobs",
     "compile_kernels": "native.ahead",
     "label": "serving.label",
     "lookup": "api.lookup",
+    "prepare": "api.jobs",
     "score": "api.score",
     "serve": "serving",
     "suggest": "api.labelling",
+    "train": "api.jobs",
+    "tune": "api.jobs",
 }
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fasttext_app import api
 from fasttext_app.api.inputs import Data
+from fasttext_app.api.jobs import train
 from fasttext_app.api.keywords import Auto, ClassWeights, Lengths
 from fasttext_app.api.teaching import LabelNames
 from fasttext_app.errors import UserError, checked, listed, require
@@ -153,7 +154,7 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
             raise UserError("Without y, X is the unlabelled text. Leave out unlabelled.")
         pool, settings = _as_table(X, self.get_params())
         settings["unlabelled"] = pool
-        model = api.train(**settings)
+        model = train(**settings)
         named = (
             {str(name): name for name in self.label_names}
             if isinstance(self.label_names, dict)
@@ -288,7 +289,7 @@ def _trained(X: Any, labels: Any, sample_weight: Any, settings: dict[str, Any]) 
         raise UserError("X, y and sample_weight must have the same length.")
     table |= {_LABEL: pa.array(labels), _WEIGHT: pa.array(weights)}
     weight_column = None if sample_weight is None else _WEIGHT
-    return api.train(table, label_column=_LABEL, weight_column=weight_column, **settings)
+    return train(table, label_column=_LABEL, weight_column=weight_column, **settings)
 
 
 def _as_table(X: Any, settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

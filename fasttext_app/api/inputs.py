@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from fasttext_app.api.arguments import is_path
 from fasttext_app.errors import UserError, listed, option, wrong_type
 from fasttext_app.io.batch import Batch
-from fasttext_app.io.examples import labelled, lacks_labels
 from fasttext_app.io.formats import FORMATS, format_of
 from fasttext_app.io.memory import is_table, read_labelled_frame, read_memory
 from fasttext_app.io.options import ReadOptions
@@ -44,6 +43,7 @@ def input_paths(data: Data, labels: Any, keywords: Mapping[str, Any], *others: A
 def source_of(data: Any, labels: Any, reading: ReadOptions, argument: str = "data") -> "DataSource":
     """Labelled examples: paths, a table, or texts with their `labels`."""
     from fasttext_app.data.sources import open_source
+    from fasttext_app.io.examples import labelled
 
     if isinstance(data, dict) and not is_table(data):
         raise wrong_type(argument, "a table or one split of a data set", data)
@@ -70,6 +70,7 @@ def examples_or_texts(data: Data, reading: ReadOptions) -> "tuple[DataSource, bo
     The first rows decide, so that standard input is read only once.
     """
     from fasttext_app.data.prepared import is_prepared
+    from fasttext_app.io.examples import labelled, lacks_labels
     from fasttext_app.io.inputs import read_rows
 
     optional = replace(reading, labels_optional=True)

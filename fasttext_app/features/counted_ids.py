@@ -113,8 +113,9 @@ def _stretches(
 
 
 def spans(marked: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
-    places = np.flatnonzero(marked)
-    return pairwise(np.unique(np.concatenate([[0, len(marked)], places, places + 1])).tolist())
+    is_edge = np.ones(len(marked) + 1, np.bool_)
+    is_edge[1:-1] = marked[:-1] | marked[1:]
+    return pairwise(np.flatnonzero(is_edge).tolist())
 
 
 def merged(text: Ragged, runs: range, id_count: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:

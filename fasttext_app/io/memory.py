@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,9 @@ from fasttext_app.io.table import (
     joined_text,
     numbered,
 )
-from fasttext_app.io.table_reader import TableReader
+
+if TYPE_CHECKING:
+    from fasttext_app.io.table_reader import TableReader
 
 _PLAIN = ReadOptions()
 _TABLE = "the table"  # What messages call a data frame.
@@ -39,7 +41,7 @@ def read_memory(
                 f"A table has its own labels: name their column with {option('label_column')}."
             )
         yield empty_batch(argument)
-        reader = TableReader(reading, quiet=isinstance(texts, list | tuple))  # Rows come often.
+        reader = _reader(reading, quiet=isinstance(texts, list | tuple))  # Rows come often.
         yield from reader.batches(_as_table(texts), labels=False)
         return
     column = _column(texts, argument, "a list of strings or a table", ordered=labels is not None)
@@ -52,9 +54,16 @@ def read_memory(
         if len(cells) != len(lines):
             raise UserError(f"There are {len(lines):,} texts but {len(cells):,} labels.")
         reading.note_labels((), holds_strings(cells))
-        reader = TableReader(reading).labels
+        reader = _reader(reading).labels
         batch = batch.with_labels(reader.read(cells, "labels", lines, spelled_lists=False))
     yield from sized(batch)
+
+
+def _reader(reading: ReadOptions, quiet: bool = False) -> "TableReader":
+    """Imported late, since plain texts need none and it slows start-up."""
+    from fasttext_app.io.table_reader import TableReader
+
+    return TableReader(reading, quiet=quiet)
 
 
 def _column(values: Any, argument: str, wanted: str, ordered: bool) -> Column:
@@ -77,7 +86,7 @@ def _holds_vectors(column: Column) -> bool:
 
 def read_labelled_frame(frame: Any, reading: ReadOptions) -> Iterator[Batch]:
     yield empty_batch(_TABLE)
-    yield from TableReader(reading).batches(_as_table(frame), labels=True)
+    yield from _reader(reading).batches(_as_table(frame), labels=True)
 
 
 def is_frame(data: Any) -> bool:

@@ -51,6 +51,7 @@ class Found(NamedTuple):
     kept: Sums
     missing: Spellings
     firsts: NDArray[np.int64]  # The first token of each missing word.
+    repeats: NDArray[np.bool_]  # Whether it has another.
 
 
 class WordCache:
@@ -69,8 +70,9 @@ class WordCache:
         absent = np.empty(len(tokens.keys), np.int64)
         count = _find(tokens, spellings, numbers, absent)
         missing = Spellings.empty(count, _no_slots(count))
-        size = _number_missing(tokens, absent[:count], missing, numbers)
-        return Found(numbers, sums, missing._replace(size=size), absent[:size])
+        repeats = np.zeros(count, np.bool_)
+        size = _number_missing(tokens, absent[:count], missing, numbers, repeats)
+        return Found(numbers, sums, missing._replace(size=size), absent[:size], repeats[:size])
 
     def add_up(
         self, tokens: Tokens, found: Found, vectors: np.ndarray, counts: np.ndarray
@@ -89,7 +91,7 @@ class WordCache:
         # No thread waits for the lock, so a child process that inherits it locked cannot hang.
         if found.missing.size and self._writing.acquire(blocking=False):
             try:
-                self._keep(found.missing, fresh)
+                self._keep(found, fresh)
             except BaseException:  # After a Ctrl-C, slots may be taken that `size` does not count.
                 self._clear()
                 raise
@@ -97,15 +99,17 @@ class WordCache:
                 self._writing.release()
         return sums[:, : self._width], totals
 
-    def _keep(self, words: Spellings, fresh: Sums) -> None:
-        words = words._replace(size=min(words.size, self._capacity))
-        if self._content[0].size + words.size > self._capacity:
+    def _keep(self, found: Found, fresh: Sums) -> None:
+        """The second half of the cache is for words that came twice in one call."""
+        is_roomy = 2 * self._content[0].size < self._capacity
+        chosen = np.flatnonzero(found.repeats | is_roomy)[: self._capacity]
+        if self._content[0].size + len(chosen) > self._capacity:
             self._clear()
         spellings, sums = self._content
-        if _SLOTS_PER_WORD * (spellings.size + words.size) > len(spellings.slots):
-            spellings = spellings._replace(slots=_no_slots(spellings.size + words.size))
+        if _SLOTS_PER_WORD * (spellings.size + len(chosen)) > len(spellings.slots):
+            spellings = spellings._replace(slots=_no_slots(spellings.size + len(chosen)))
             _fill_slots(spellings)
-        size = _append(words, fresh, self._padded_width, spellings, sums)
+        size = _append(found.missing, chosen, fresh, self._padded_width, spellings, sums)
         self._content = spellings._replace(size=size), sums
 
     def _clear(self) -> None:
@@ -201,7 +205,11 @@ def _find(tokens: Tokens, table: Spellings, numbers: Out[np.int32], absent: Out[
 
 @kernel
 def _number_missing(
-    tokens: Tokens, absent: Out[np.int64], table: Spellings, numbers: Out[np.int32]
+    tokens: Tokens,
+    absent: Out[np.int64],
+    table: Spellings,
+    numbers: Out[np.int32],
+    repeats: Out[np.bool_],
 ) -> int:
     """Put the absent tokens' words in an empty table, and return how many they are.
 
@@ -223,6 +231,8 @@ def _number_missing(
             word = size
             absent[size] = i
             size += 1
+        else:
+            repeats[word] = True
         numbers[i] = ~word
     return size
 
@@ -235,10 +245,12 @@ def _fill_slots(table: Spellings) -> None:
 
 
 @kernel
-def _append(words: Spellings, fresh: Sums, width: int, table: Spellings, sums: Sums) -> int:
-    """Add the words that the table still lacks, and return its new size."""
+def _append(
+    words: Spellings, chosen: In[np.int64], fresh: Sums, width: int, table: Spellings, sums: Sums
+) -> int:
+    """Add the chosen words that the table still lacks, and return its new size."""
     size = table.size
-    for word in range(words.size):
+    for word in chosen:
         if not words.cells[_CELLS * word]:
             continue
         spelling = _spelling_of(words.cells, word)

@@ -23,6 +23,7 @@ from fasttext_app.model.head import Floats, Head
 from fasttext_app.model.lookup import sum_rows
 from fasttext_app.model.word_cache import WordCache
 from fasttext_app.native import arrow
+from fasttext_app.native.linear import aligned_zeros
 from fasttext_app.ragged import Ragged, concatenate, take
 
 LONGEST_TEXT = 2**15  # In bytes. A longer text's repeats are counted, which rounds less.
@@ -74,7 +75,8 @@ class WordSums:
                 continue
             for part in self._parts(run):
                 sums, counts = self._summed(tokenize(part, "fasttext"))
-                means = sums / counts.clip(1).astype(np.float32)[:, None]
+                means = aligned_zeros(*sums.shape)
+                np.divide(sums, counts.clip(1).astype(np.float32)[:, None], out=means)
                 check_finite(means, self._limit)
                 yield means
 

@@ -3,6 +3,7 @@
 Machine code takes its arguments as one *frame* of bytes: 8 for each number, and 16 for each array.
 """
 
+import functools
 import operator
 import struct
 from collections.abc import Callable
@@ -48,6 +49,7 @@ class Group:
         return f"{self.named.__name__}({dict(zip(self.named._fields, self.kinds, strict=True))})"
 
 
+@functools.cache
 def kind_of(hint: Any) -> Any:
     if hint in _CELLS:
         return hint

@@ -62,7 +62,7 @@ def test_validation_data_is_repeatable_but_a_share_is_not(tmp_path, monkeypatch)
         given.append(valid)
         raise UserError
 
-    monkeypatch.setattr("fasttext_app.api.train", train)
+    monkeypatch.setattr("fasttext_app.api.jobs.train", train)
 
     def with_valid(*values):
         flags = [f"--valid={value}" for value in values]

@@ -104,9 +104,12 @@ def test_words_with_one_hash_keep_their_own_sums():
         assert keep(cache, tokens._replace(keys=np.zeros_like(tokens.keys)))[1] == sums
 
 
-def test_a_full_cache_forgets(monkeypatch):
+def test_a_crowded_cache_keeps_only_words_that_repeat_and_a_full_one_forgets(monkeypatch):
     monkeypatch.setattr(word_cache, "MAX_BYTES", 10_000)
     cache = word_cache.WordCache(1)
     for number in range(200):
         keep(cache, tokens_of(f"word{number}"))
-    assert keep(cache, tokens_of("word0 word199"))[0] == ["word0"]
+    assert keep(cache, tokens_of("word0 word199"))[0] == ["word199"]
+    for number in range(200):
+        keep(cache, tokens_of(f"twice{number} twice{number}"))
+    assert keep(cache, tokens_of("word0 twice199"))[0] == ["word0"]

@@ -252,7 +252,7 @@ def _entry_bytes(entries: Entries, are_labels: bool) -> bytes:
 def _read_kept_buckets(cursor: _Cursor, count: int, bucket_count: int) -> NDArray[np.int32]:
     buckets, rows = cursor.array("<i4", count, 2).T
     order = np.argsort(rows)
-    inside = ((buckets >= 0) & (buckets < bucket_count)).all() and len(np.unique(buckets)) == count
+    inside = ((buckets >= 0) & (buckets < bucket_count)).all() and np.diff(np.sort(buckets)).all()
     _require(inside and (rows[order] == np.arange(count)).all(), "its pruned rows are misnumbered")
     return buckets[order]
 

@@ -22,6 +22,7 @@ from fasttext_app.model.head import Head
 from fasttext_app.model.tables import folding_pays, is_sparse, largest_cell, store
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX
+from fasttext_app.native.linear import aligned_zeros
 from fasttext_app.native.memory import content_of, mapping_of
 from fasttext_app.native.threads import thread_count
 from fasttext_app.storage.files import Readable
@@ -101,7 +102,8 @@ def to_classifier(stored: ModelFile) -> Classifier:
 
     count = len(stored.labels.names) if stored.header.model == SUPERVISED else 0
     prefix, labels = split_prefix(Vocabulary.of_distinct(stored.labels.names[:count]).words)
-    output = codec.dense(stored.output)[:count].copy()
+    output = aligned_zeros(count, table.shape[1])
+    output[:] = codec.dense(stored.output)[:count]
     folded = []
     if folding_pays(count, table.shape[1]):
         rows = np.arange(len(table))
