@@ -290,7 +290,7 @@ class Runtime(_Checked):
     """The time between checkpoints."""
     calibrate: bool | None = _choice(None, True, False)
     """Fit the probabilities to predictions on held-out rows. Auto is true, except for fastText's
-    recipe."""
+    recipe. A regression only takes its score from such rows."""
     shortlist: bool = _choice(True, True, False)
     """With the `sampled` loss and over 5,000 labels, the model scores only a shortlist of them for
     each text. With false it scores them all, which is slower."""

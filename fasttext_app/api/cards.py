@@ -43,9 +43,7 @@ def with_label_origin(
     if earlier and earlier.card:
         origin = LabelOrigin(tuple(earlier.card.label_columns), earlier.card.labels_are_strings)
     first = reading.label_origins[0] if reading.label_origins else origin
-    # A position means nothing in another file.
-    are_named = all(name and not name.isdecimal() for name in first.columns)
-    columns = (first.columns if are_named else ()) or origin.columns
+    columns = first.names or origin.columns
     are_strings = first.are_strings and typed_labels(model.labels) is not None
     card = replace(model.card, label_columns=columns, labels_are_strings=are_strings)
     return replace(model, card=card)

@@ -284,7 +284,7 @@ def prepare(
         names = list(earlier.labels) if reading.task.targets is earlier.task.targets else []
     source = source_of(data, labels, reading)
     readers = readers_of(input_paths(data, labels, settings)) & earlier.readers
-    prepare_folder(source, folder, earlier.encoder, names, shards, chosen, reading.task, readers)
+    prepare_folder(source, folder, earlier.encoder, names, shards, chosen, reading, readers)
 
 
 def check(
@@ -334,11 +334,13 @@ class _Precedent:
     text_columns: Sequence[str] = ()
     task: Task = SINGLE_LABEL
     readers: Readers = EVERYONE
+    label_columns: Sequence[str] = ()
 
     @classmethod
     def of_model(cls, model: Classifier) -> "_Precedent":
         parts = model.encoder, model.labels, model.text_columns
-        return cls(model.origin, *parts, model.task, model.readers)
+        label_columns = model.card.label_columns if model.card else ()
+        return cls(model.origin, *parts, model.task, model.readers, label_columns)
 
     @classmethod
     def of_folder(cls, path: Path) -> "_Precedent":
@@ -346,7 +348,8 @@ class _Precedent:
 
         folder = read_manifest(path)
         parts = folder.encoder, folder.label_names, folder.text_columns
-        return cls(str(path), *parts, folder.task, readers_of([path]))
+        label_columns = folder.label_origins[0].names if folder.label_origins else ()
+        return cls(str(path), *parts, folder.task, readers_of([path]), label_columns)
 
     @classmethod
     def of_data(cls, data: Data, labels: Any) -> "_Precedent":
@@ -379,6 +382,7 @@ class _Precedent:
             model_fields=self.encoder.fields if self.encoder else None,
             finds_title=is_open and chosen.features.separates_fields,
             model_labels=frozenset(self.labels),
+            model_label_columns=self.label_columns,
             task=with_tree(task, reading.tree_separator, reading.parent_column),
         )
         return reading, chosen

@@ -23,11 +23,11 @@ from fasttext_app.data.shuffle import RUN_BYTES
 from fasttext_app.data.sources import DataSource
 from fasttext_app.errors import UserError
 from fasttext_app.features.encoder import Encoder
+from fasttext_app.io.options import ReadOptions
 from fasttext_app.native.memory import room_for_data
 from fasttext_app.ragged import Ragged, row_range
 from fasttext_app.storage.files import check_writable, replacing
 from fasttext_app.storage.permissions import EVERYONE, Readers
-from fasttext_app.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def prepare_folder(
     label_names: list[str] | None,
     shards: int | None,
     config: Config,
-    task: Task,
+    reading: ReadOptions,
     readers: Readers = EVERYONE,
 ) -> None:
     """Encode examples, and write them as a prepared folder.
@@ -60,7 +60,7 @@ def prepare_folder(
             builder.reuse(data, encoder, label_names)
         else:
             builder.fit(data, encoder)
-        dataset, count = _write(draft, builder, shards, task, encoder)
+        dataset, count = _write(draft, builder, shards, reading, encoder)
         if label_names is None:
             dataset.stats.targets.check_trainable(builder.origin, dataset.label_names)
     log.info(
@@ -89,13 +89,14 @@ def _write(
     folder: Path,
     builder: DatasetBuilder,
     count: int | None,
-    task: Task,
+    reading: ReadOptions,
     earlier: Encoder | None,
 ) -> tuple[EncodedDataset, int]:
     """Write `count` shards, or as many as suit the size, then the manifest. Say how many."""
     writer = DatasetWriter(builder.encoder)
     examples = builder.examples
-    schema = tfrecord.Schema.for_encoder(builder.encoder, len(builder.label_names), task.targets)
+    targets = reading.task.targets
+    schema = tfrecord.Schema.for_encoder(builder.encoder, len(builder.label_names), targets)
 
     def serialized(batch: EncodedBatch) -> tuple[Ragged, np.ndarray]:
         writer.count(batch, 0)
@@ -124,5 +125,5 @@ def _write(
         shards[name] = ShardInfo(wanted, fingerprint % 2**32)
     dataset = writer.dataset([], builder.label_names)
     dataset = replace(dataset, text_columns=builder.text_columns)
-    write_manifest(folder, dataset, shards, task, earlier)
+    write_manifest(folder, dataset, shards, reading.task, reading.label_origins or (), earlier)
     return dataset, count

@@ -5,7 +5,7 @@ The manifest is written last: a folder that has one is whole. See `docs/formats.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, astuple, dataclass, replace
 from functools import cached_property, partial
@@ -37,6 +37,7 @@ from fasttext_app.features.vocabulary import (
 )
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.fields import stored_fields
+from fasttext_app.io.options import LabelOrigin
 from fasttext_app.io.tfrecord import Records, read_framed
 from fasttext_app.native import arrow
 from fasttext_app.native.crc import crc32c
@@ -94,6 +95,7 @@ class PreparedFolder:
     prepared_for: int | None = None  # The checksum of the words of its `--init` model.
     read_as: Encoder | None = None  # One with other words, whose ids `open` gives instead.
     tree: Task | None = None  # If its labels are paths.
+    label_origins: Sequence[LabelOrigin] = ()
 
     @property
     def task(self) -> Task:
@@ -309,6 +311,7 @@ def write_manifest(
     dataset: EncodedDataset,
     shards: dict[str, ShardInfo],
     task: Task,
+    label_origins: Sequence[LabelOrigin],
     earlier: Encoder | None,
 ) -> None:
     """Write the files that describe a folder's shards.
@@ -342,6 +345,7 @@ def write_manifest(
         **task.stored(),
         "prepared_for": _checksum_of_words(earlier) if earlier else None,
         "text_columns": dataset.text_columns,
+        "label_origins": [origin._asdict() for origin in label_origins],
         "shards": {name: asdict(shard) for name, shard in shards.items()},
         "checksums": {name: _checksum(content) for name, content in files.items()},
     }
@@ -372,6 +376,7 @@ def read_manifest(folder: Path) -> PreparedFolder:
             raise ValueError("its list of shards is wrong")
         fields = stored_fields(description.get("fields", []))
         columns = tuple(map(str, description["text_columns"]))
+        origins = list(map(_label_origin, description.get("label_origins", [])))
         targets = _TYPES_OF_TARGET[bool(description["numeric"])]
         prepared_for = description["prepared_for"]
         tree = TREE.restored(description) if "tree" in description else None
@@ -412,7 +417,13 @@ def read_manifest(folder: Path) -> PreparedFolder:
         targets,
         prepared_for=prepared_for,
         tree=tree,
+        label_origins=origins,
     )
+
+
+def _label_origin(stored: dict[str, Any]) -> LabelOrigin:
+    columns = tuple(map(str, stored["columns"]))
+    return LabelOrigin(columns, bool(stored["are_strings"]), bool(stored["by_model"]))
 
 
 def _stats(

@@ -76,6 +76,8 @@ def open_source(paths: Sequence[PathLike], reading: ReadOptions) -> DataSource:
         raise UserError(
             f"{folders[0]} holds no parents. Prepare it again, with {option('parent_column')}."
         )
+    for origin in folder.label_origins:
+        reading.note_labels(*origin)
     return folder.for_task(reading.task)
 
 

@@ -141,7 +141,7 @@ def measure_drift(model: Classifier, batches: Iterable[Batch], threads: int) -> 
     assert before
 
     def measured(batch: Batch) -> tuple[np.ndarray, Floats, Floats]:
-        ids = model.encoder.encode(batch.select(~batch.blank()).texts)
+        ids = model.encoder.encode_batch(batch.select(~batch.blank()))
         best = model.rank(ids, 1, -np.inf)
         return best.values, weights_of(best), known_shares(model, ids)
 

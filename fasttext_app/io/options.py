@@ -46,6 +46,12 @@ class LabelOrigin(NamedTuple):
     are_strings: bool  # In a format whose cells have types.
     by_model: bool = False  # A language model gave them.
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns, unless they are positions, which mean nothing in another file."""
+        are_named = all(name and not name.isdecimal() for name in self.columns)
+        return self.columns if are_named else ()
+
 
 @dataclass(frozen=True)
 class ReadOptions:

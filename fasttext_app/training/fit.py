@@ -19,6 +19,7 @@ from fasttext_app.training.calibration.held_out import (
     Score,
     inherits_calibration,
     should_calibrate,
+    should_score_folds,
 )
 from fasttext_app.training.job import TrainingJob
 from fasttext_app.training.problem import Problem
@@ -56,7 +57,7 @@ def fit(
         job: The settings, and whatever else the run is given.
         valid: What to score and calibrate the model on. Other data or a share also chooses the
             best epoch. Folds leave the model every row to learn from. By default the model is
-            calibrated on folds, and not scored.
+            calibrated on folds, and only its card has their score.
     """
     # Read.
     dataset = data if isinstance(data, EncodedDataset) else job.read(data)
@@ -75,7 +76,9 @@ def fit(
     is_doubtful = isinstance(valid, float) and inherits_calibration(dataset, job)
     calibrates = should_calibrate(dataset, job, has_validation and not is_doubtful)
     job = with_solver(dataset, job, has_held_out=calibrates)
-    if calibrates and not has_validation and not folds and not job.teacher_labelled:
+    scores_folds = validation is None and should_score_folds(dataset, job)
+    needs_folds = scores_folds or (calibrates and not has_validation)
+    if needs_folds and not folds and not job.teacher_labelled:
         folds = plan_folds(dataset, job)
     card = card_of(dataset, job.teacher_name)
 
@@ -102,7 +105,7 @@ def fit(
     del problem, solutions
 
     # Score each solver on examples that it has not seen.
-    assessor = Assessor(solved[0], job, calibrates, scores=valid is not None)
+    assessor = Assessor(solved[0], job, calibrates, scores=valid is not None or scores_folds)
     held_out = []
     if folds:
         held_out = job.group.broadcast(lambda: _cross_validate(folds, solution, job, assessor))
@@ -122,7 +125,9 @@ def fit(
     if folds and calibration:
         calibration = calibration.after_training_on(folds.trained_share)
     if validation and score and not (calibrates or is_doubtful):
-        card = with_score(card, model, score.value, validation.dataset.stats)
+        card = with_score(card, model, *score, validation.dataset.stats)
+    elif folds and score and scores_folds:
+        card = with_score(card, model, *score, folds.sample.stats, folds.trained_share)
     model = replace(model, card=card)
     return Fitted(
         calibration.applied_to(model) if calibration else model,

@@ -64,6 +64,7 @@ def train_model(
     log.info("Training again on all the data.")
     validation = fitted.validation
     calibration = fitted.calibration
+    first_card = fitted.model.card
     job = replace(_refit_job(job, fitted.epochs), dual_share=fitted.dual_share)
     del fitted
     if not is_share and validation:
@@ -75,6 +76,8 @@ def train_model(
         inherits_calibration(dataset, job) or should_calibrate(dataset, job, has_validation=False)
     ):
         return calibration.applied_to(model)
+    if model.card and first_card and not calibration:
+        return replace(model, card=replace(model.card, held_out=first_card.held_out))
     return model
 
 

@@ -75,6 +75,25 @@ def test_a_regression_records_its_validation_error():
     assert held_out(model)["baseline"] == pytest.approx(np.std(truth), rel=0.01)
 
 
+def test_a_regression_is_scored_on_folds_and_learns_the_same():
+    noise = np.random.default_rng(0).normal(size=len(TEXTS))
+    model = fasttext_app.train(TEXTS, noise, loss="regression", threads=1)
+    found = held_out(model)
+    assert (found["metric"], found["examples"], found["trained_share"]) == ("RMSE", 256, 0.8)
+    assert model.evaluate(TEXTS, noise).rmse < found["baseline"] < found["value"] + found["margin"]
+    plain = fasttext_app.train(TEXTS, noise, loss="regression", threads=1, calibrate=False)
+    assert held_out(plain) is None and plain.predict(NEW) == model.predict(NEW)
+    assert held_out(fasttext_app.train(TEXTS, noise, init=model)) is None  # It has seen the rows.
+
+
+def test_a_refitted_regression_keeps_its_score():
+    data = TEXTS, list(map(len, TEXTS))
+    first, refitted = (
+        fasttext_app.train(*data, loss="regression", valid=0.2, refit=it) for it in (False, True)
+    )
+    assert held_out(first) and held_out(refitted) == held_out(first)
+
+
 def test_a_refitted_model_keeps_the_score_and_counts_all_its_rows():
     first, refitted = (fasttext_app.train(TRAIN, valid=TEST, refit=it) for it in (False, True))
     assert held_out(refitted) == held_out(first)
@@ -142,6 +161,19 @@ def test_evaluate_finds_the_label_column_of_training(tmp_path):
     assert "label column Queue" in shown and "trained on 256 examples" in shown
 
 
+def test_a_prepared_folder_and_further_training_keep_the_label_column(tmp_path):
+    codes = pd.Series(LABELS).astype("category").cat.codes.astype(str)
+    frame = pd.DataFrame({"text": TEXTS, "label": ["a", "b"] * 128, "queue": codes})
+    fasttext_app.prepare(frame, label_column="queue", out=tmp_path / "train")
+    model = fasttext_app.train(tmp_path / "train")
+    assert model.info()["card"]["label_columns"] == ["queue"]
+    assert (model.predict_table(frame).label == frame.queue).mean() > 0.95
+    assert set(fasttext_app.train(frame, init=model).labels) == set(codes)
+    for like in (model, tmp_path / "train"):
+        fasttext_app.prepare(frame, like=like, out=tmp_path / "test")
+        assert model.evaluate(tmp_path / "test").precision_at_k > 0.95
+
+
 def test_a_models_settings_train_the_same_model(tmp_path):
     first = fasttext_app.train(TRAIN, epochs=3, word_ngrams=3, threads=1, out=tmp_path / "a")
     printed("train", TRAIN, "--config", tmp_path / "a", "--threads", 1, "--out", tmp_path / "b")
@@ -194,6 +226,16 @@ def test_texts_like_those_of_training_show_no_drift(trained):
     assert not trained.evaluate(FOREIGN[:5]).drifted
     with pytest.raises(AttributeError, match="had no labels"):
         found.precision_at_k  # noqa: B018
+
+
+def test_drift_reads_each_field_as_training_did():
+    def table(texts):
+        return pd.DataFrame({"title": texts, "body": [it[::-1] for it in texts]})
+
+    model = fasttext_app.train(table(TEXTS).assign(label=LABELS), text_column=["title", "body"])
+    found = model.evaluate(table(NEW))
+    sureness = model.predict_table(table(NEW), k=1).probability.mean()
+    assert not found.drifted and found.sureness.now == pytest.approx(sureness, abs=1e-4)
 
 
 def test_another_language_or_another_mix_has_drifted(trained):

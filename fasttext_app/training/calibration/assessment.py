@@ -39,15 +39,20 @@ def _public_name(teacher: str) -> str:
     return Path(teacher).name if os.path.lexists(teacher) else teacher
 
 
-def with_score(card: Card, model: Classifier, score: float, validation: DatasetStats) -> Card:
-    """For a model that is not calibrated, and so has only the validation score of its metric."""
-    count = validation.examples
+def with_score(
+    card: Card, model: Classifier, score: float, count: int, data: DatasetStats, share: float = 1.0
+) -> Card:
+    """For a model that is not calibrated, and so has only the score of its metric.
+
+    The score is on `count` examples of `data`, after training on this `share` of the rows.
+    """
     if count < MIN_EXAMPLES:
         return card
     metric = model.task.metric(model.training)
     margin = _Z_95 * metric.standard_error(score, count)
-    baseline = validation.targets.baseline()
-    return replace(card, held_out=Assessment(metric.name, abs(score), margin, count, baseline))
+    baseline = data.targets.baseline()
+    held_out = Assessment(metric.name, abs(score), margin, count, baseline, round(share, 2))
+    return replace(card, held_out=held_out)
 
 
 def assess(

@@ -57,6 +57,14 @@ def should_calibrate(dataset: EncodedDataset, job: TrainingJob, has_validation: 
     return not obstacle
 
 
+def should_score_folds(dataset: EncodedDataset, job: TrainingJob) -> bool:
+    """A task that has nothing to calibrate still trains folds, for its held-out score."""
+    settings = job.initializer.settings(job.settings, dataset)
+    if task_of_loss(settings.loss).calibrates or job.config.runtime.calibrate is False:
+        return False
+    return not job.initializer.calibration_obstacle(dataset)
+
+
 def inherits_calibration(dataset: EncodedDataset, job: TrainingJob) -> bool:
     """Whether the run continues a model whose calibration can be kept."""
     settings = job.initializer.settings(job.settings, dataset)
