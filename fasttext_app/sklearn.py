@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fasttext_app import api
 from fasttext_app.api.inputs import Data
 from fasttext_app.api.jobs import train
-from fasttext_app.api.keywords import Auto, ClassWeights, Lengths
+from fasttext_app.api.keywords import Auto, ClassWeights, Lengths, Solver
 from fasttext_app.api.teaching import LabelNames
 from fasttext_app.errors import UserError, checked, listed, require
 from fasttext_app.io.fields import CATEGORY, FIELD_KINDS, NUMBER, TEXT
@@ -47,7 +47,7 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         dim, epochs, lr, loss, margin, word_ngrams, char_ngrams, buckets, class_weights, threads,
-            seed, calibrate: The settings of `fasttext_app.train`. `None` is the default.
+            seed, calibrate, solver: The settings of `fasttext_app.train`. `None` is the default.
         valid: The share of the texts to hold out for early stopping and calibration, such as 0.1.
         teacher, unlabelled, label_names: As for `fasttext_app.train`. `label_names` is a list of
             classes, or a dictionary of classes and their descriptions.
@@ -67,7 +67,7 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
     """
 
     # For those pickled by earlier releases.
-    teacher = unlabelled = label_names = calibrate = None
+    teacher = unlabelled = label_names = calibrate = solver = None
     text_column = category_column = number_column = None
 
     def __init__(
@@ -90,6 +90,7 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
         unlabelled: Data | None = None,
         label_names: LabelNames | None = None,
         calibrate: bool | Auto = None,
+        solver: Solver = None,
         text_column: ColumnNames = None,
         category_column: ColumnNames = None,
         number_column: ColumnNames = None,
@@ -98,6 +99,7 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
         self.word_ngrams, self.char_ngrams, self.buckets = word_ngrams, char_ngrams, buckets
         self.class_weights, self.valid, self.config = class_weights, valid, config
         self.threads, self.seed, self.calibrate = threads, seed, calibrate
+        self.solver = solver
         self.teacher, self.unlabelled, self.label_names = teacher, unlabelled, label_names
         self.text_column = text_column
         self.category_column = category_column

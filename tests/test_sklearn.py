@@ -21,7 +21,7 @@ TEXTS, LABELS = examples_of(TRAIN)
 def test_pipelines_searches_and_cross_validation():
     assert cross_val_score(FastTextClassifier(), TEXTS, LABELS, cv=3).mean() > 0.5
     frame = pd.DataFrame({"message": TEXTS})
-    pipeline = make_pipeline(FunctionTransformer(), FastTextClassifier())
+    pipeline = make_pipeline(FunctionTransformer(), FastTextClassifier(solver="sgd"))
     grid = {"fasttextclassifier__lr": np.array([1e-6, 1.0])}
     best = GridSearchCV(pipeline, grid, cv=2, scoring="neg_log_loss").fit(frame, LABELS)
     assert best.best_params_ == {"fasttextclassifier__lr": 1.0}

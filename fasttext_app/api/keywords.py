@@ -11,6 +11,7 @@ from fasttext_app.storage.files import PathLike
 Auto = Literal["auto"] | None
 Combiner = Literal["sum", "mean", "sqrtn"] | None
 ClassWeights = Literal["none", "balanced"] | None
+Solver = Literal["sgd", "dual", "blend"] | Auto
 Lengths = str | int | tuple[int, int] | list[int] | None
 
 
@@ -73,7 +74,7 @@ class _ModelKeywords(PrepareKeywords, total=False):
     ngram_dim: int | None
     ngram_combiner: Combiner
     dim: int | Auto
-    solver: Literal["sgd", "dual", "blend"] | Auto
+    solver: Solver
     negatives: int | None
     margin: bool | Auto
     relevance: bool | Auto

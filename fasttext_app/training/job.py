@@ -115,6 +115,10 @@ class TrainingJob:
         runtime = replace(self.config.runtime, calibrate=False)
         return replace(self, config=replace(self.config, runtime=runtime))
 
+    def solved_by(self, solver: str) -> "TrainingJob":
+        training = replace(self.config.training, solver=solver)
+        return replace(self, config=replace(self.config, training=training))
+
     def read(self, data: DataSource) -> EncodedDataset:
         if self.teaching:  # A checkpoint holds the student's features, not these rows'.
             return self.initializer.read(data, self.config, self.budget // 3)

@@ -66,6 +66,8 @@ def train_model(
     calibration = fitted.calibration
     first_card = fitted.model.card
     job = replace(_refit_job(job, fitted.epochs), dual_share=fitted.dual_share)
+    if fitted.model.training.solver == "dual":  # The calibration suits only that solver's scores.
+        job = job.solved_by("dual")
     del fitted
     if not is_share and validation:
         dataset = joined(dataset, validation, job)

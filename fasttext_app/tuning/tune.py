@@ -117,7 +117,8 @@ class _Tuner:
         found = {name: value for name, value in pairs if value != getattr(config.features, name)}
         self._config = config.changed(**found)
         features = dataset.encoder.settings
-        training = defaults.for_data(config, features, dataset.stats)
+        usual = with_solver(dataset, job, has_held_out=False).config
+        training = defaults.for_data(usual, features, dataset.stats)
         self.metric = job.initializer.task(dataset.stats, training).metric(training)
         has_true_labels = valid is not None or not job.teacher_labelled
         self.calibrates = has_true_labels and should_calibrate(dataset, job, has_validation=False)

@@ -98,3 +98,20 @@ def test_a_finished_checkpoint_gives_the_same_blend(tmp_path):
     first, again = trained(), trained()
     assert again.training.solver == "blend"
     np.testing.assert_array_equal(first.tables[0], again.tables[0])
+
+
+@pytest.mark.parametrize(
+    ("count", "settings", "solver"),
+    [
+        (600, {}, "dual"),
+        (600, {"calibrate": False}, "dual"),
+        (600, {"calibrate": False, "epochs": 1}, "sgd"),
+        (1500, {"calibrate": False}, "sgd"),
+        (1200, {"valid": 0.3, "refit": True}, "dual"),
+    ],
+)
+def test_hundreds_of_rare_labels_get_the_dual_solver_alone(count, settings, solver):
+    texts, own = made_up(count, 300)
+    labels = [f"l{label}" for label in own]
+    model = fasttext_app.train(texts, labels, word_ngrams=1, char_ngrams=0, **settings)
+    assert model.info()["settings"]["solver"] == solver

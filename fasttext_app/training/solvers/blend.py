@@ -17,8 +17,14 @@ from fasttext_app.training.checkpoint import BLEND
 from fasttext_app.training.job import TrainingJob
 from fasttext_app.training.solvers import dual
 
-MAX_PASS_WORK = 1.5e9  # The multiplications in one of the dual solver's passes.
+# The multiplications in one of the dual solver's passes: if it runs alone, and beside SGD.
+MAX_DUAL_WORK = 5e9
+MAX_BLEND_WORK = 1.5e9
 MAX_EXAMPLES = 20_000  # On more, SGD alone is as accurate.
+# With more labels, and fewer examples of each, SGD would double the time and add nothing.
+LONG_TAIL_LABELS = 256
+LONG_TAIL_EXAMPLES = 4
+_SGD_SETTINGS = "epochs", "lr", "output_lr_scale", "margin", "optimizer", "batch_size"
 EVEN_SHARE = 0.5
 _SHARES = np.linspace(0, 1, 11)
 _SOFTNESS = 0.2  # A lead of this share of the average one counts as 73% of a right answer.
@@ -28,21 +34,30 @@ _ROWS_AT_ONCE = 2**12
 
 
 def with_solver(dataset: EncodedDataset, job: TrainingJob, has_held_out: bool) -> TrainingJob:
-    """The job with the `blend` solver, if that setting is open and a blend suits the data."""
+    """The job with the solver that suits the data, if that setting is open."""
     if job.config.training.solver or job.teaching or job.teacher_name or job.lacks(BLEND):
         return job
-    if job.dual_share is None and not (has_held_out and _is_worthwhile(dataset)):
+    solver = _solver_for(dataset, job, has_held_out)
+    if solver == "sgd":
         return job
-    training = replace(job.config.training, solver="blend")
-    blending = replace(job, config=replace(job.config, training=training))
-    settings = job.initializer.settings(blending.settings, dataset)
-    return job if dual.obstacle(dataset, settings, job) else blending
+    chosen = job.solved_by(solver)
+    settings = job.initializer.settings(chosen.settings, dataset)
+    return job if dual.obstacle(dataset, settings, job) else chosen
 
 
-def _is_worthwhile(dataset: EncodedDataset) -> bool:
-    """Only cross-entropy reproduces the probabilities of soft targets."""
-    work = dataset.stats.ids * (len(dataset.label_names) + _ROW_OVERHEAD)
-    return len(dataset) <= MAX_EXAMPLES and work <= MAX_PASS_WORK and not dataset.stats.soft
+def _solver_for(dataset: EncodedDataset, job: TrainingJob, has_held_out: bool) -> str:
+    if job.dual_share is not None:
+        return "blend" if job.dual_share else "sgd"
+    stats = dataset.stats
+    labels = len(dataset.label_names)
+    work = stats.ids * (labels + _ROW_OVERHEAD)
+    # Only cross-entropy reproduces the probabilities of soft targets.
+    if len(dataset) > MAX_EXAMPLES or work > MAX_DUAL_WORK or stats.soft:
+        return "sgd"
+    is_long_tail = labels > LONG_TAIL_LABELS and stats.label_counts.mean() < LONG_TAIL_EXAMPLES
+    if is_long_tail and all(getattr(job.config.training, name) is None for name in _SGD_SETTINGS):
+        return "dual"
+    return "blend" if has_held_out and work <= MAX_BLEND_WORK else "sgd"
 
 
 def best_share(parts: Sequence[Sequence[HeldOutScores]], model: Classifier) -> float:
