@@ -33,6 +33,7 @@ from benchmarks.small_sets import accuracy_small
 from benchmarks.speed import speed, startup
 from benchmarks.tables import rewrite
 from benchmarks.teaching import teaching
+from benchmarks.trees import trees
 
 DOCS = Path(__file__).parents[1] / "docs"
 PARTS = {
@@ -42,7 +43,7 @@ PARTS = {
         (engines, fasttext_nltk),
         (speed, scoring_speed, many_labels, large, kernels, growth, scale),
         (teaching, formats, pieces, scoring, serving, crowd),
-        (moderation, regression, probabilities),
+        (moderation, regression, probabilities, trees),
         (calibration, wrong_labels, compression, tuning, tuning_nltk),
         (same_scores, classic, imported_speed, shared_memory),
         (limits, large_report, onnx_agreement, onnx_speed, shipping),

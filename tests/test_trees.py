@@ -318,6 +318,12 @@ def test_what_cannot_be_a_tree_is_refused(data, options, message):
         fasttext_app.train(data, **options, **QUICK)
 
 
+def test_a_tree_is_not_written_as_one_of_fasttexts_files(tmp_path):
+    model = fasttext_app.train(TRAIN, **LEVELS, config="fasttext", **QUICK)
+    with pytest.raises(UserError, match="fastText has no trees"):
+        model.export(tmp_path / "tree.bin")
+
+
 def test_what_a_tree_cannot_do_is_refused(model):
     with pytest.raises(UserError, match="not the model's parent 'queue'"):
         model.evaluate(TEST.filter(TEST["topic"].to_numpy() != "").drop_columns("queue"))

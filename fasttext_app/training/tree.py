@@ -153,7 +153,7 @@ def _summed(held_out: _HeldOut, groups: np.ndarray, weights: np.ndarray) -> Held
 
 
 def _weights(parts: Sequence[_HeldOut], nodes: Nodes, levels: list[int]) -> np.ndarray:
-    """Each upper level's weight is 1, or lower if it would then be surer than it is right.
+    """Each upper level's weight is 1, or lower if it would then be clearly surer than it is right.
 
     With many examples, the labels' model has learned most of what the level's own would add.
     """
@@ -174,7 +174,8 @@ def _weights(parts: Sequence[_HeldOut], nodes: Nodes, levels: list[int]) -> np.n
         powers = np.exp(gaps * fit_temperature(scores, truth).scale)
         sums = nodes.sums(powers / powers.sum(axis=1, keepdims=True))[level]
         best = np.arange(len(sums)), sums.argmax(axis=1)
-        return bool(sums[best].sum() > true_groups[level][best].sum())
+        excess = sums[best] - true_groups[level][best]
+        return bool(excess.sum() > np.linalg.norm(excess))  # By over a standard error.
 
     for place, level in enumerate(levels):
         if is_too_sure(level):
