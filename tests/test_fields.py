@@ -122,7 +122,12 @@ def test_a_plain_string_fills_every_text_field(model):
     text = "urgent parcel"
     row = {"title": text, "body": text}
     np.testing.assert_array_equal(model.probabilities(text), model.probabilities(row))
-    assert model.predict(text) == model.predict(row) == model.predict([text])[0]
+    assert model.predict(row) == model.predict([text])[0]
+    texts = [text, "жщъ", "urgnet", "?", *(row["body"] for row in TEST[:9])]
+    for each, expected in zip(texts, model.predict(texts, threshold=0), strict=True):
+        alone = model.predict(each, threshold=0)  # One string has a path of its own.
+        assert alone.labels == expected.labels
+        assert alone.probabilities == pytest.approx(expected.probabilities, abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -260,6 +265,12 @@ def test_an_explanation_divides_the_score_by_field(model):
         assert each.bias + shares == pytest.approx(each.score, abs=1e-2)
 
 
+def test_the_report_highlights_a_mistakes_fields(model, tmp_path):
+    row = {"title": "order", "body": "cable", "country": "Peru", "price": 7, "label": "top"}
+    model.evaluate([*TEST, row], report=tmp_path / "report.html")
+    assert re.search(r'<mark class="for[^>]*>Peru</mark>', (tmp_path / "report.html").read_text())
+
+
 def test_a_text_is_known_if_any_of_its_fields_is(model):
     foreign = "жщъ ыэю"
     assert model.predict({"title": foreign, "body": foreign, "country": "uk"}).label is None
@@ -330,3 +341,31 @@ def test_the_estimators_read_a_data_frame_by_its_types_or_by_name():
     assert regressor.score(new, test.label == "top") > 0.8
     with pytest.raises(UserError, match="raw texts"):
         FastTextClassifier().fit(train[["price"]].assign(more=1), train.label)
+
+
+def test_a_teachers_pool_has_the_fields_too(tmp_path):
+    vectors = np.random.default_rng(0).normal(size=(len(WORDS) + 1, 4))
+    lines = [
+        f"{word} {' '.join(map(str, row))}"
+        for word, row in zip([*WORDS, "urgent"], vectors, strict=True)
+    ]
+    (tmp_path / "words.vec").write_text("\n".join([f"{len(lines)} 4", *lines, ""]))
+    pool = [without(row, "label", "price") for row in rows_of(60, seed=3)]
+    taught = {"teacher": tmp_path / "words.vec", "unlabelled": pool, "threads": 1}
+    student = fasttext_app.train(TRAIN, **COLUMNS, **taught)
+    assert len(fields_of(student)) == 4
+    assert student.evaluate(TEST).headline()["P@1"] >= 0.9
+    named = fasttext_app.train(label_names=["parcel", "invoice"], **taught)
+    assert fields_of(named) == [("title", "text"), ("body", "text")]
+
+
+def test_tune_check_and_tables_of_predictions_use_the_fields(model):
+    assert (
+        fasttext_app.tune(TRAIN, seconds=0.01, **COLUMNS, threads=1)
+        .evaluate(TEST)
+        .headline()["P@1"]
+        >= 0.95
+    )
+    assert fasttext_app.check(TRAIN[:200], test=TRAIN[:3], **COLUMNS, threads=1).overlap_count == 3
+    labels = model.predict_table(pa.Table.from_pylist(TEST).drop_columns("label"))["label"]
+    assert labels.to_pylist() == [each.label for each in model.predict(TEST)]

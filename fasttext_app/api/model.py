@@ -508,6 +508,7 @@ class Model:
     ) -> Iterator[Any]:
         reading = reading_of(keywords, self._classifier)
         batches = list(read_memory([texts] if is_one_example(texts) else texts, None, reading))
+        batches = list(filter(len, batches)) or batches  # One batch needs no threads.
         return ordered_map(function, batches, min(thread_count(threads), len(batches)))
 
     def __getstate__(self) -> tuple[Any, ...]:

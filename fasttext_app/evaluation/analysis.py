@@ -13,12 +13,18 @@ from fasttext_app.evaluation.metrics import (
     ReliabilityBin,
     ValueEvaluation,
 )
+from fasttext_app.io.batch import Batch
 from fasttext_app.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
 MAX_MISTAKES = 25
 LONGEST_MISTAKE = 20_000  # Characters. A longer text is truncated.
+
+
+def row_with_fields(batch: Batch, row: int) -> Batch | None:
+    """A copy, for a mistake to keep."""
+    return batch.select(np.arange(len(batch)) == row) if batch.fields else None
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class Mistake:
     probability: float
     origin: str
     line: int
+    row: Batch | None = None  # It alone, if it has several fields.
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class ValueMistake:
     predicted: float
     origin: str
     line: int
+    row: Batch | None = None  # It alone, if it has several fields.
 
 
 @dataclass(frozen=True)

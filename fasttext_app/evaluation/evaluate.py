@@ -19,6 +19,7 @@ from fasttext_app.evaluation.analysis import (
     Analysis,
     LabelAnalysis,
     Mistake,
+    row_with_fields,
 )
 from fasttext_app.evaluation.details import DetailCounts
 from fasttext_app.evaluation.levels import LevelCounts
@@ -217,6 +218,7 @@ class LabelEvaluator:
             text = batch.texts[row].as_py()[:LONGEST_MISTAKE]
             labels = [names[n] for n in true.values[true.offsets[row] : true.offsets[row + 1]]]
             given = names[best.values[row]], float(probabilities[row])
-            mistakes.append(Mistake(text, labels, *given, batch.origin, int(batch.lines[row])))
+            place = batch.origin, int(batch.lines[row])
+            mistakes.append(Mistake(text, labels, *given, *place, row_with_fields(batch, row)))
         mistakes.sort(key=lambda mistake: -mistake.probability)
         del mistakes[MAX_MISTAKES:]

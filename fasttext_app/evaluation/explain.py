@@ -15,6 +15,7 @@ from fasttext_app.features.encoder import Encoder, encoded_cells
 from fasttext_app.features.labels import find_label
 from fasttext_app.features.normalization import normalize, original_spans
 from fasttext_app.features.tokens import END_OF_TEXT, END_OF_TEXT_HASH, Tokens, as_tokens, tokenize
+from fasttext_app.io.batch import Batch
 from fasttext_app.io.fields import TEXT, Field
 from fasttext_app.io.memory import read_memory
 from fasttext_app.io.options import ReadOptions
@@ -132,7 +133,7 @@ def _parts(model: Classifier, example: Any) -> list[_Part]:
     """In the order of the example's runs of ids."""
     encoder = model.encoder
     reading = ReadOptions(model_columns=model.text_columns, model_fields=encoder.fields)
-    *_, batch = read_memory([example], reading=reading)
+    *_, batch = [example] if isinstance(example, Batch) else read_memory([example], reading=reading)
     batch = replace(batch, texts=encoder.clean(batch.texts))
     if not len(batch) or batch.blank()[0]:
         raise UserError("The text is blank, so there is nothing to explain.")

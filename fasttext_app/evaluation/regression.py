@@ -10,6 +10,7 @@ from fasttext_app.evaluation.analysis import (
     MAX_MISTAKES,
     ValueAnalysis,
     ValueMistake,
+    row_with_fields,
 )
 from fasttext_app.evaluation.metrics import ValueEvaluation
 from fasttext_app.io.batch import Batch
@@ -42,8 +43,9 @@ class ValueEvaluator:
             for row in np.argsort(-errors, kind="stable")[:MAX_MISTAKES].tolist():
                 text = batch.texts[row].as_py()[:LONGEST_MISTAKE]
                 values = float(true[row]), float(predicted[row])
+                place = batch.origin, int(batch.lines[row])
                 self._mistakes.append(
-                    ValueMistake(text, *values, batch.origin, int(batch.lines[row]))
+                    ValueMistake(text, *values, *place, row_with_fields(batch, row))
                 )
             self._mistakes.sort(key=lambda mistake: -abs(mistake.predicted - mistake.true))
             del self._mistakes[MAX_MISTAKES:]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fasttext_app.config import COMBINERS, Bags
+from fasttext_app.config import COMBINERS, Bags, Features
 from fasttext_app.features.counted_ids import CHARS, KINDS, NGRAMS, WORDS
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.io.fields import TEXT
@@ -58,7 +58,7 @@ def bags_of(settings: Bags, encoder: Encoder) -> list[Bag]:
             start = first + NGRAMS
             bags.append(Bag(range(first + WORDS, start), 0, settings.combiner, field.weight))
         if field.kind == TEXT and settings.separate_chars:
-            words, chars = _shares(encoder.settings.char_ngram_bytes if field.main else 0)
+            words, chars = _shares(encoder.settings) if field.main else (1.0, 1.0)
             bags.append(Bag(range(start, first + CHARS), table, combiner, words * field.weight))
             bags.append(Bag(range(first + CHARS, stop), table, combiner, chars * field.weight))
         else:
@@ -66,12 +66,13 @@ def bags_of(settings: Bags, encoder: Encoder) -> list[Bag]:
     return bags
 
 
-def _shares(char_bytes: int | None) -> tuple[float, float]:
+def _shares(settings: Features) -> tuple[float, float]:
     """The weights of a text's words and of its characters. Their squares add up to 2.
 
     The characters of a short start would otherwise count as much as all the words.
     """
-    if not char_bytes or char_bytes >= FULL_CHAR_BYTES:
+    char_bytes = settings.char_ngram_bytes
+    if not char_bytes or char_bytes >= FULL_CHAR_BYTES or not any(settings.char_ngrams or ()):
         return 1.0, 1.0
     ratio = char_bytes / FULL_CHAR_BYTES
     words = math.sqrt(2 / (1 + ratio**2))

@@ -14,6 +14,7 @@ from fasttext_app.features.normalization import normalize_one
 from fasttext_app.features.tfidf import RowIndex, Tally, TfidfTransform, write_weights
 from fasttext_app.features.tokens import END_OF_TEXT, Tokens, split_at_spaces, write_tokens
 from fasttext_app.features.vocabulary import find_keys
+from fasttext_app.io.fields import TEXT
 from fasttext_app.model.familiarity import NO_EVIDENCE, Evidence, Familiarity, mark_known
 from fasttext_app.model.head import Head, classify, complete, insert_best
 from fasttext_app.native.characters import character_classes
@@ -43,6 +44,13 @@ class _Words(NamedTuple):
     classes: In[np.uint8]
     slots: In[np.int32]
     keys: In[np.int64]
+
+
+class _OtherFields(NamedTuple):
+    """The fields after the main one. The text fills each text field, and leaves the rest empty."""
+
+    hashing: Hashing  # All the text fields have the same.
+    first_ids: In[np.int64]  # -1 for a field that is not text.
 
 
 class _Table(NamedTuple):
@@ -77,11 +85,15 @@ class SingleText:
         classic = encoder.settings.tokenizer == "fasttext"
         self._encoder = encoder
         self._ending = f" {END_OF_TEXT}" if classic else ""
-        self._ids_a_byte = encoder.most_ids(1, 1)
+        texts = [block for block in encoder.blocks if block.field.kind == TEXT]
+        first_ids = [block.first_id if block.field.kind == TEXT else -1 for block in encoder.blocks]
+        hashing = (texts[0].encoder if texts else encoder).hashing
+        self._splits_alike = not texts or encoder.settings.tokenizer == "unicode"
+        self._ids_a_byte = encoder.most_ids(1, 1) * (1 + len(texts))
         folded = not head.weight.size
         width = len(head.bias) if folded else head.weight.shape[1]
         self._fixed_cells = width + 5 * len(head.bias) + _FIXED_CHAR_CELLS + WIDTH + 256
-
+        self._fixed_cells += 2 * encoder.stride
         self._can_abstain = familiarity is not None
 
         parts = []
@@ -99,6 +111,7 @@ class SingleText:
             _predict,
             _Words(tokenizer == "unicode", classic, classes, index.slots, index.keys),
             encoder.hashing,
+            _OtherFields(hashing, np.array(first_ids, np.int64)),
             familiarity.fields[0] if familiarity else NO_EVIDENCE,
             tfidf.index,
             first,
@@ -113,7 +126,7 @@ class SingleText:
         encoder = self._encoder
         if len(text) > _LONGEST_TEXT or k > _LARGEST_K:
             return None
-        if encoder.pieces or encoder.cleaners or encoder.fields:
+        if encoder.pieces or encoder.cleaners or not self._splits_alike:
             return None
         if not text or text.isspace():
             return [], []
@@ -138,6 +151,31 @@ def _carve(scratch: Out[np.int32], cells: int) -> tuple[Out[np.int32], Out[np.in
     return scratch[:cells], scratch[cells + cells % 2 :]
 
 
+@inline
+def _write_other_ids(
+    tokens: Tokens,
+    word_ids: Out[np.int32],
+    others: _OtherFields,
+    scratch: Out[np.uint32],
+    ids: Out[np.int32],
+    offsets: Out[np.int64],
+) -> None:
+    """Append them to the main field's. They have no vocabulary, so this clears `word_ids`."""
+    for number, first_id in enumerate(others.first_ids):
+        own = offsets[KINDS * (number + 1) :]
+        start = own[0]
+        for kind in range(KINDS):
+            own[kind + 1] = 0
+        if first_id >= 0:
+            for i in range(tokens.offsets[1]):
+                word_ids[i] = -1
+            _write_ids(tokens, word_ids, others.hashing, scratch, ids[start:], own)
+            for i in range(start, start + own[KINDS]):
+                ids[i] += first_id
+        for kind in range(KINDS):
+            own[kind + 1] += start
+
+
 @kernel
 def _predict(
     data: In[np.uint8],
@@ -149,6 +187,7 @@ def _predict(
     scratch: Out[np.int32],
     words: _Words,
     hashing: Hashing,
+    others: _OtherFields,
     evidence: Evidence,
     index: RowIndex,
     first_table: _Table,
@@ -157,11 +196,13 @@ def _predict(
 ) -> int:
     """Return the number of labels, which start `scratch`. Their probabilities start at `k`.
 
-    Return -1 if the scores are not numbers, which the bulk path reports.
+    Return -1 to leave the text to the bulk path: if the scores are not numbers, or if only another
+    field could know it.
     """
     width, bias, activation = head.width, head.bias, head.activation
     answer, scratch = _carve(scratch, 2 * k)
-    cells, scratch = _carve(scratch, 2 * (KINDS + 5))
+    stride = first_table.plan.stride
+    cells, scratch = _carve(scratch, 2 * (stride + 5))
     bounds = cells.view(np.int64)
     text_ends, ends, id_offsets = bounds[:2], bounds[2:4], bounds[4:]
     text_ends[0], text_ends[1], ends[0], id_offsets[0] = 0, len(data), 0, 0
@@ -182,8 +223,10 @@ def _predict(
     _find_keys(words.slots, words.keys, keys[: ends[1]], word_ids)
     tokens = Tokens(data, starts, stops, keys, joined, ends)
     _write_ids(tokens, word_ids, hashing, characters.view(np.uint32), ids, id_offsets)
+    _write_other_ids(tokens, word_ids, others, characters.view(np.uint32), ids, id_offsets)
 
-    count, slot_count = id_offsets[KINDS], 16
+    count = id_offsets[stride]
+    slot_count = 16
     while slot_count < 4 * count:
         slot_count *= 2
     slots, scratch = _carve(scratch, slot_count)
@@ -192,7 +235,7 @@ def _predict(
         known[0] = False
         _mark_known(ids, id_offsets, evidence, index, slots, known)
         if not known[0]:
-            return 0
+            return -1 if len(others.first_ids) else 0
     distinct, scratch = _carve(scratch, count)
     counts, scratch = _carve(scratch, count)
     rows, scratch = _carve(scratch, count)

@@ -31,7 +31,8 @@ def _example(max_length: int) -> Any:
 
 
 if TYPE_CHECKING:
-    Example = Explained = str | Row
+    Example = str | Row
+    Explained = str | Row
 else:
     Example = _example(MAX_TEXT_LENGTH)
     Explained = _example(MAX_EXPLAINED_LENGTH)
@@ -80,7 +81,9 @@ class Info(BaseModel):
     )
     labels: list[str]
     checksum: str | None = Field(description="The SHA-256 of the model's file when it was loaded.")
-    fields: list[Column] = Field([], description="What a row holds, if the model reads several.")
+    fields: list[Column] = Field(
+        default=[], description="What a row holds, if the model reads several."
+    )
 
 
 class Health(BaseModel):

@@ -50,7 +50,7 @@ def _item(
     model: Classifier, mistake: Mistake | ValueMistake, label: str | None, verdict: str
 ) -> str:
     return (
-        f'<li><p class="text" dir="auto">{_highlighted(model, mistake.text, label)}</p>'
+        f'<li><p class="text" dir="auto">{_highlighted(model, mistake, label)}</p>'
         f'<p class="note">{verdict} · '
         f"<bdi>{safe(Path(mistake.origin).name)}, line {mistake.line}</bdi></p></li>\n"
     )
@@ -67,12 +67,13 @@ def _verdict(mistake: Mistake, places: Places) -> str:
     return f"{taken}, but labelled {true}" if true else f"{taken}, but it has no label"
 
 
-def _highlighted(model: Classifier, text: str, label: str | None) -> str:
+def _highlighted(model: Classifier, mistake: Mistake | ValueMistake, label: str | None) -> str:
+    text = mistake.text
     if len(text) == LONGEST_MISTAKE:  # The start alone would not explain the score.
         return safe(text) + "…"
     if not can_explain(model) or not text.strip():
         return safe(text)
-    parts = list(explain(model, text, label).stretches())
+    parts = list(explain(model, mistake.row or text, label).stretches())
     strongest = sorted(range(len(parts)), key=lambda at: -abs(parts[at][1]))[:_MOST_MARKS]
     marks = {at: _mark(*parts[at]) for at in strongest if all(parts[at])}
     return "".join(marks.get(at) or safe(part) for at, (part, _) in enumerate(parts))
