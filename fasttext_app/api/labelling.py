@@ -104,6 +104,7 @@ class LoopArguments:
         self, progress: "Observer | None", questions: int = 0, asked: "Sequence[Item]" = ()
     ) -> "Loop":
         from fasttext_app.labelling.loop import Loop
+        from fasttext_app.labelling.rows import for_our_files
 
         checked("progress", progress, Callable | None, "a function")
         task = task_of_loss(self.config.training.loss)
@@ -113,7 +114,7 @@ class LoopArguments:
         pool = self.teaching.pool_reading(reading, has_others)
         return Loop(
             texts_of(self.teaching.unlabelled, replace(pool, keep_all=True), "pool"),
-            self._examples(_for_our_files(reading) if has_ours else reading),
+            self._examples(for_our_files(reading) if has_ours else reading),
             self.teaching.descriptions(reading.encoding),
             self.teaching.opened(self.config.runtime),
             questions=questions,
@@ -145,17 +146,3 @@ class LoopArguments:
 
         paths = [Path(name) for name in input_paths(self.labelled, None, {})]
         return bool(paths) and all(has_columns(path, format_of(path), GUESS) for path in paths)
-
-
-def _for_our_files(reading: ReadOptions) -> ReadOptions:
-    """The options that describe the pool's layout do not describe a file that `suggest` wrote."""
-    layout = (
-        "input_format",
-        "text_column",
-        "no_header",
-        "delimiter",
-        "quote",
-        "escape",
-        "encoding",
-    )
-    return replace(reading, **{name: getattr(ReadOptions, name) for name in layout})

@@ -2,11 +2,13 @@
 
 import io
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from fasttext_app.errors import UserError, option
 from fasttext_app.io.columns import TEXT_NAMES, is_usual
 from fasttext_app.io.formats import format_of
+from fasttext_app.io.options import ColumnName
 from fasttext_app.io.questions import GUESS, LABEL, TEXT, write_rows
 from fasttext_app.labelling.rows import has_columns, names_of, read_items
 from fasttext_app.labelling.sample import Item
@@ -23,7 +25,9 @@ class AnswerFile:
     If another program changes the file, it is read again before the next write.
     """
 
-    def __init__(self, path: Path, readers: Readers) -> None:
+    def __init__(
+        self, path: Path, readers: Readers, text_column: Sequence[ColumnName] = ()
+    ) -> None:
         if path.suffix.lower() not in _FORMATS or is_stream(path):
             raise UserError(
                 f"Answers cannot be added to {path} one at a time. Give {option('out')} a file "
@@ -33,6 +37,7 @@ class AnswerFile:
         self.items: list[Item] = []
         self._form = format_of(path)
         self._readers = readers
+        self._text_column = text_column
         self._version: tuple[int, ...] | None = None  # Of the file, as `items` has it.
         self._names: list[str] = []  # Its columns, if it is as this object wrote it.
         Kind("a file of labelled texts", self._holds_answers).check(path)
@@ -44,7 +49,7 @@ class AnswerFile:
         if version == self._version:
             return False
         if version:
-            self.items = read_items(self.path, self._form)
+            self.items = read_items(self.path, self._form, self._text_column)
         self._version = version
         self._names = []
         return True

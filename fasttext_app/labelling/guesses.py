@@ -40,6 +40,11 @@ class Guesses:
         return (first - second) / (first + second + 1e-12)
 
 
+def classes_of(labels: Labels) -> list[Labels]:
+    """A class for each label, or else the one for "none"."""
+    return [(label,) for label in labels] if labels else [labels]
+
+
 def guess(
     texts: list[str],
     embeddings: Floats | None,
@@ -52,9 +57,7 @@ def guess(
     There are no guesses until the answers have two classes, nor for values.
     """
     rows = {
-        place: [(label,) for label in answer] or [()]
-        for place, answer in answers.items()
-        if isinstance(answer, tuple)
+        place: classes_of(answer) for place, answer in answers.items() if isinstance(answer, tuple)
     }
     classes = sorted({each for own in rows.values() for each in own})
     if len(classes) < 2:
@@ -71,7 +74,8 @@ def guess(
         ranked.append(order.astype(np.int32))
         probabilities.append(np.take_along_axis(found, order, axis=1))
     by_code = dict(zip(codes.values(), classes, strict=True))
-    return Guesses([by_code[name] for name in names], *map(np.concatenate, (ranked, probabilities)))
+    learned = [by_code[name] for name in names]
+    return Guesses(learned, np.concatenate(ranked), np.concatenate(probabilities))
 
 
 def _learned(

@@ -15,8 +15,8 @@ from fasttext_app.io.batch import Batch
 from fasttext_app.io.columns import is_usual
 from fasttext_app.io.formats import FORMATS
 from fasttext_app.io.inputs import read_table
-from fasttext_app.io.options import ReadOptions
-from fasttext_app.io.questions import CHOSEN_BY, GUESS, LABEL, MODEL_LABELLED_BY, Row, cell_of
+from fasttext_app.io.options import ColumnName, ReadOptions
+from fasttext_app.io.questions import CHOSEN_BY, GUESS, LABEL, MODEL_LABELLED_BY, TEXT, Row, cell_of
 from fasttext_app.io.table import Table
 from fasttext_app.io.table_reader import TableReader
 from fasttext_app.labelling.loop import Loop
@@ -97,9 +97,19 @@ def names_of(rows: Sequence[Row]) -> list[str]:
     return [name for name in names if name not in _OURS] + [name for name in _OURS if name in names]
 
 
-def read_items(path: Path, form: str) -> list[Item]:
+def for_our_files(reading: ReadOptions) -> ReadOptions:
+    """The options that describe the pool's layout do not describe a file that was made from it."""
+    layout = ["input_format", "no_header", "delimiter", "quote", "escape", "encoding"]
+    if TEXT not in reading.text_column:  # The file then has the whole text in one column.
+        layout.append("text_column")
+    return replace(reading, **{name: getattr(ReadOptions, name) for name in layout})
+
+
+def read_items(path: Path, form: str, text_column: Sequence[ColumnName] = ()) -> list[Item]:
     """Every row of a file that has a text and a label column, with all of its columns."""
-    reader = TableReader(ReadOptions(keep_all=True), quiet=True)
+    reader = TableReader(
+        for_our_files(ReadOptions(text_column=text_column, keep_all=True)), quiet=True
+    )
     with _table_in(path, form) as table:
         return list(items_of(reader.batches(table, labels=True)))
 

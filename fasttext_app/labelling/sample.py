@@ -98,7 +98,12 @@ def _items(batch: Batch, keys: Keys, places: np.ndarray) -> Iterator[Item]:
 
 
 def _is_plainly_the_text(batch: Batch) -> bool:
-    """Whether a reader would find the text among the kept columns without being told."""
+    """Whether a reader would find the text among the kept columns without being told.
+
+    If `text` is one of several, it stays as it is, and the reader must be told of the others.
+    """
+    if TEXT in batch.text_columns and TEXT in batch.kept:
+        return True
     likeliest = [name for name in batch.kept if is_usual(name, [TEXT])]
     usual = likeliest or [name for name in batch.kept if is_usual(name, TEXT_NAMES)]
     return len(usual) == 1 and usual == list(batch.text_columns)

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fasttext_app.errors import UserError, printable
+from fasttext_app.io.columns import is_usual
+from fasttext_app.io.field_columns import TITLE_NAMES
 from fasttext_app.io.outputs import to_json
 from fasttext_app.io.questions import CHOSEN_BY, GUESS, cell_of
 from fasttext_app.io.spellings import folded
 from fasttext_app.labelling.answer_file import AnswerFile
-from fasttext_app.labelling.guesses import Guesses, Labels
+from fasttext_app.labelling.guesses import Guesses, Labels, classes_of
 from fasttext_app.labelling.loop import ROUND, Loop
 from fasttext_app.labelling.rows import row_of
 from fasttext_app.labelling.sample import Answer, Item
@@ -23,6 +25,7 @@ MIN_CHECKS = 5  # Of those, before there is an estimate.
 MAX_SHOWN = 50_000  # Characters of a text.
 _CHANCE_TURN = 2  # Not 0, which is also the turn of the loop's exploring questions.
 _MIN_WINDOW = 20  # An estimate uses the later half of the checks, or so many if that is more.
+_MAX_TITLE = 500
 _MAX_TABS = 100
 _CURVE_POINTS = 200
 
@@ -200,6 +203,7 @@ class Session:
             item = self._loop.items[question.place]
             shown = {
                 "id": f"{item.key:016x}",
+                "title": _title_of(item)[:_MAX_TITLE],
                 "text": item.text[:MAX_SHOWN],
                 "isCut": len(item.text) > MAX_SHOWN,
                 "likeliest": question.likeliest,
@@ -229,7 +233,7 @@ def accuracy_curve(items: list[Item]) -> list[dict[str, float]]:
     for number, item in enumerate((item for item in items if item.answer is not None), 1):
         if item.columns.get(CHOSEN_BY) == "chance" and item.columns.get(GUESS) not in (None, ""):
             assert isinstance(item.answer, tuple)
-            right = [(label,) for label in item.answer] or [()]
+            right = classes_of(item.answer)
             totals.append(totals[-1] + any(_is_guess(each, item) for each in right))
             answers.append(number)
     curve = []
@@ -242,6 +246,12 @@ def accuracy_curve(items: list[Item]) -> list[dict[str, float]]:
         point = {"answers": answers[checks - 1], "checks": window, "accuracy": share}
         curve.append(point | {"low": middle - reach, "high": middle + reach})
     return curve
+
+
+def _title_of(item: Item) -> str:
+    """A title that the text lacks. Training reads it too, so the person must see it."""
+    titles = (cell for name, cell in item.columns.items() if is_usual(name, TITLE_NAMES))
+    return next((each for each in titles if isinstance(each, str) and each not in item.text), "")
 
 
 def _is_guess(labels: Labels, item: Item) -> bool:

@@ -24,14 +24,15 @@ def page():
 
 @pytest.fixture
 def start():
-    Path("pool.txt").write_text("".join(f"{MARKUP} {word}\n" for word in "abcdefghijkl"))
+    rows = [f"On <b>{word},{MARKUP} {word}\n" for word in "abcdefghijkl"]
+    Path("pool.csv").write_text("".join(["subject,text\n", *rows]))
     names = [f"topic_{one}{other}" for one in "abcdefghijklmno" for other in "abcdefghijklmnopqrst"]
     Path("names.txt").write_text("\n".join(["billing: refunds and invoices", *names]))
     with ExitStack() as stack:
 
         def started(port=0):
             flags = ["--out", "labels.csv", "--label-names", "names.txt", "--port", str(port)]
-            process = subprocess.Popen([*APP, "label", "pool.txt", *flags], stdout=subprocess.PIPE)
+            process = subprocess.Popen([*APP, "label", "pool.csv", *flags], stdout=subprocess.PIPE)
             stack.enter_context(process)
             stack.callback(process.kill)
             return process, process.stdout.readline().decode().split()[-1]
@@ -79,6 +80,7 @@ def test_it_works_by_keyboard_and_outlives_a_kill(page, start):
     assert keys("ArrowRight") == ""
     assert keys("ArrowLeft") is None and skipped not in saved()
     page.reload()
+    expect(page.locator("#title")).to_have_text(f"On <b>{skipped[-1]}")
     expect(page.locator("#text")).to_have_text(skipped)
     assert httpx.get(url, headers={"host": "other.example"}).status_code == 400
 

@@ -73,6 +73,15 @@ def test_a_text_that_training_would_not_find_gets_a_column():
     assert (row["text"], row["pool_text"]) == ("short", "long")
 
 
+def test_several_text_columns_stay_apart():
+    pool = pd.DataFrame({"title": ["late", "crash", "fee"], "text": ["parcel", "app", "charge"]})
+    rows = suggest(pool, text_column=["title", "text"], out="next.csv")
+    assert list(rows[0]) == ["title", "text", "model_guess", "label"]
+    filled_in("next.csv", {"parcel": "a", "app": "b", "charge": "c"}, 2)
+    (left,) = suggest(pool, labelled="next.csv", text_column=["title", "text"])
+    assert left["text"] == rows[2]["text"]
+
+
 def test_the_first_rows_are_varied():
     pool = about("food", 300) + about("sport", 40) + about("music", 30) + about("money", 20)
     assert set(topics_of(suggest(pool, count=10))) == set(TOPICS)
@@ -124,7 +133,9 @@ def test_none_several_labels_and_values_are_learned_from():
 
 def test_a_sample_is_even_and_takes_bounded_memory():
     def sampled(count):
-        parts = ([f"part{part} n{row} {'x' * 1000}" for row in range(1000)] for part in range(count))
+        parts = (
+            [f"part{part} n{row} {'x' * 1000}" for row in range(1000)] for part in range(count)
+        )
         tracemalloc.start()
         items, rows = sample_of((batch for part in parts for batch in read_memory(part)), 400, 0)
         peak = tracemalloc.get_traced_memory()[1]

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Unpack
 
 from fasttext_app.api.arguments import path_of
-from fasttext_app.api.inputs import Data
+from fasttext_app.api.inputs import Data, reading_of
 from fasttext_app.api.keywords import ExampleKeywords
 from fasttext_app.api.labelling import LoopArguments
 from fasttext_app.api.teaching import LabelNames, TeacherArguments
@@ -57,7 +57,7 @@ def label(
     config = Config.load(seed=seed, threads=threads, device=device)
     given = LoopArguments(TeacherArguments(teacher, pool, label_names), labelled, reading, config)
     check_outputs([path], given.paths())
-    file = AnswerFile(path, readers_of(given.paths()))
+    file = AnswerFile(path, readers_of(given.paths()), reading_of(reading).text_column)
     with server.listen(host, port) as listener:  # A port that is taken is refused before any work.
         loop = given.loop(progress, asked=list(map(without_ours, file.items)))
         with Session(loop, file, config.training.seed) as session, ThreadPoolExecutor(1) as thread:

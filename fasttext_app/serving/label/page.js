@@ -72,6 +72,7 @@ function show() {
   const said = last && (last.labels ? last.labels.join(", ") || "no label" : "skipped");
   byId("last").replaceChildren(...(last ? ["Last answer: ", element("bdi", "", said)] : []));
   if (question) {
+    byId("title").textContent = question.title;
     byId("text").textContent = question.text;
     byId("text").classList.toggle("long", question.text.length > LONG_TEXT);
     byId("text").scrollTop = 0;
