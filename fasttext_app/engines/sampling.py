@@ -77,7 +77,8 @@ class CandidateSampler:
         """
         random = np.random.default_rng([self._seed, *rate.as_integer_ratio(), *labels[:1]])
         points = np.arange(self.drawn) + random.random()  # Systematic sampling.
-        candidates = np.union1d(labels, np.searchsorted(self._edges, points))
+        listed = np.sort(np.append(labels, np.searchsorted(self._edges, points).astype(np.int32)))
+        candidates = listed[np.append(True, listed[1:] != listed[:-1])]  # `np.unique` is slower.
         missed = self._undrawn[candidates] * self._others_share[candidates] ** len(labels)
         return candidates.astype(np.int32), -np.log1p(-missed).astype(np.float32)
 

@@ -65,6 +65,17 @@ def test_a_sound_engine_passes_and_leaves_the_model_alone(caplog):
     assert np.array_equal(state.output, state_with(60, [17, 8]).output) and not caplog.text
 
 
+def test_a_runs_folds_do_not_repeat_its_self_test(monkeypatch):
+    runtime, settings = Runtime(DEVICE, "triton", 1), settings_with(optimizer="sgd")
+    assert self_tested(runtime, settings, state_with(60, [5])) == runtime
+    monkeypatch.setattr(engine, "capture", raising(RuntimeError("captured again")))
+    assert (
+        self_tested(runtime, settings_with(optimizer="sgd", epochs=3), state_with(40, [5]))
+        == runtime
+    )
+    assert self_tested(runtime, settings, state_with(60, [6])).engine == "torch"
+
+
 def test_a_faulty_lookup_is_not_used(monkeypatch, caplog):
     works = _kernels_work.__wrapped__
     with torch.inference_mode():

@@ -72,11 +72,15 @@ def step_rows(
     row: tl.tensor,
     mask: tl.tensor,
     gradient: tl.tensor,
+    squared_lengths: tl.tensor,
     WIDTH: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Adagrad's step for the rows in `mask`. They are distinct, and no other program has them."""
-    total = tl.load(squares + row, mask, 0.0) + tl.sum(gradient * gradient, axis=1)
+    """Adagrad's step for the rows in `mask`. They are distinct, and no other program has them.
+
+    `squared_lengths` are those of the rows of `gradient`.
+    """
+    total = tl.load(squares + row, mask, 0.0) + squared_lengths
     cells, inside = cells_of(matrix, row, mask, WIDTH, COLUMNS)
     moved = tl.load(cells, inside, 0.0) - (tl.load(rate) * tl.rsqrt(1 + total))[:, None] * gradient
     # Several warps may each load a copy of one value. None may write before all have read, and
@@ -138,6 +142,8 @@ def _step_or_pool(
 ) -> None:
     bag, start, stop = own_lane(starts, stops, bags)
     bag_gradient = read_vector(gradients + bag * stride, WIDTH, COLUMNS)
+    # An id's gradient is a multiple of its bag's, so no tile need sum across its columns.
+    bag_square = tl.sum(bag_gradient * bag_gradient)
     for at in range(start, stop, ROWS):
         row, weight, real = read_ids(rows, weights, at, stop, ROWS)
         gradient = weight[:, None] * bag_gradient
@@ -148,7 +154,8 @@ def _step_or_pool(
         # Many programs add to one place, atomically. Only the next kernel reads it.
         tl.atomic_add(cells, gradient, inside, sem="relaxed")
         # No other id of the batch leads to a row with one use, or to its count.
-        step_rows(table, squares, rate, row, alone, gradient, WIDTH, COLUMNS)
+        squared_lengths = weight * weight * bag_square
+        step_rows(table, squares, rate, row, alone, gradient, squared_lengths, WIDTH, COLUMNS)
         tl.store(uses + row, 0, alone)
 
 
@@ -171,7 +178,9 @@ def _step_pooled(
         real = place < count
         row = tl.load(pooled_rows + place, real, 0)
         cells, inside = cells_of(pool, place, real, WIDTH, COLUMNS)
+        gradient = tl.load(cells, inside, 0.0)
+        squared_lengths = tl.sum(gradient * gradient, axis=1)
         # A row has one place, and a place has one program.
-        step_rows(table, squares, rate, row, real, tl.load(cells, inside, 0.0), WIDTH, COLUMNS)
+        step_rows(table, squares, rate, row, real, gradient, squared_lengths, WIDTH, COLUMNS)
         tl.store(cells, 0.0, inside)
         tl.store(uses + row, 0, real)

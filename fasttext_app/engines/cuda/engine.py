@@ -35,6 +35,7 @@ from fasttext_app.engines.interface import (
 )
 from fasttext_app.engines.pytorch import TorchEngine
 from fasttext_app.engines.sampling import CandidateSampler
+from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import take
 from fasttext_app.tasks.losses import loss_named
 
@@ -92,13 +93,18 @@ class FusedEngine:
         rates = np.pad(exact_rates.astype(np.float32), (0, -len(starts) % len(self._rates)))
         rates = rates.reshape(-1, len(self._rates))
         steps = zip(np.split(order, starts[1:]), exact_rates.tolist(), strict=True)
+        graphs = (list(islice(steps, len(self._rates))) for _ in rates)
+        # Other threads draw ahead, so that this one only launches.
+        draws = ordered_map(partial(self._draw, examples), graphs, max(2, self._threads))
         self._losses.zero_()
         blocks = self._loader.blocks(order)
         for texts, block_rates in zip(blocks, send(rates, self._device), strict=True):
             self._texts.view(-1).copy_(texts)
             self._rates.copy_(block_rates)
             if self._sampler:
-                self._send_candidates(examples, islice(steps, len(self._rates)))
+                candidates, corrections = next(draws)
+                self._candidates.copy_(send(candidates, self._device))
+                self._corrections.copy_(send(corrections, self._device))
             self._replay()
         return Readout(self._losses.sum())
 
@@ -173,10 +179,10 @@ class FusedEngine:
         self._loader = loader
         self._replay = capture(take_steps, self._device)
 
-    def _send_candidates(
+    def _draw(
         self, examples: Examples, steps: Iterable[tuple[NDArray[np.int64], float]]
-    ) -> None:
-        """Draw the candidate labels for the next graph's batches, while the last graph runs."""
+    ) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+        """The candidate labels of one graph's batches, and their corrections."""
         assert self._sampler
         candidates = np.full(self._candidates.shape, -1, np.int64)
         corrections = np.full(candidates.shape, _UNUSED_CORRECTION, np.float32)
@@ -184,8 +190,7 @@ class FusedEngine:
             drawn, own = self._sampler.draw(take(examples.labels, batch).values, rate)
             candidates[number, : len(drawn)] = drawn
             corrections[number, : len(drawn)] = own
-        self._candidates.copy_(send(candidates, self._device))
-        self._corrections.copy_(send(corrections, self._device))
+        return candidates, corrections
 
     def _step(
         self, bags: list[Lanes], labels: DeviceBags, probabilities: Tensor | None, number: int

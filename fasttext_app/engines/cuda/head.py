@@ -197,4 +197,5 @@ def _dense_step(
         cells, inside = cells_of(matrix, row, real, WIDTH, COLUMNS)
         tl.atomic_add(cells, -tl.load(rate) * gradient, inside, sem="relaxed")
     else:
-        step_rows(matrix, squares, rate, row, real, gradient, WIDTH, COLUMNS)
+        squared_lengths = tl.sum(gradient * gradient, axis=1)
+        step_rows(matrix, squares, rate, row, real, gradient, squared_lengths, WIDTH, COLUMNS)

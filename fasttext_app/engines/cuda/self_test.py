@@ -22,6 +22,8 @@ ROWS = 256  # Few enough that some rows are shared, and enough that some are not
 TOLERANCE = 5e-3  # Of an array's largest value. A caller may have allowed TF32 products.
 _LENGTHS = (0, 1, 150, 9, 60, 20)
 
+_passed: set[str] = set()  # What `check_engine` has found to work.
+
 _Lookup = Callable[[Tensor, Ragged], Tensor]
 
 
@@ -38,7 +40,19 @@ def tiny_bags(random: np.random.Generator) -> Ragged:
 
 
 def check_engine(like: State, settings: Training, device: str) -> None:
-    """Compare the fused engine with the PyTorch engine, at this model's widths and settings."""
+    """Compare the fused engine with the PyTorch engine, at this model's widths and settings.
+
+    What has passed is not checked again, so a run's folds capture no further graphs for it.
+    """
+    # Two steps, the second of them short. They take their own rates.
+    settings = replace(settings, batch_size=4, epochs=None, lr=None)
+    case = repr(([table.shape[1] for table in like.tables], like.output.shape, settings, device))
+    if case not in _passed:
+        _compare_engines(like, settings, device)
+        _passed.add(case)
+
+
+def _compare_engines(like: State, settings: Training, device: str) -> None:
     from fasttext_app.engines.cuda.engine import FusedEngine
 
     random = np.random.default_rng(0)
@@ -54,7 +68,6 @@ def check_engine(like: State, settings: Training, device: str) -> None:
         like.bias.shape,
     ]
     start = [random.normal(0, 0.1, shape).astype(np.float32) for shape in shapes]
-    settings = replace(settings, batch_size=4)  # Two steps, the second of them short.
     batched = loss_named(settings.loss).batched
     sampler = CandidateSampler(np.ones(len(like.bias), np.int64), 0) if batched else None
 
