@@ -17,6 +17,7 @@ from benchmarks.compression import compression
 from benchmarks.formats import formats, pieces
 from benchmarks.growth import growth
 from benchmarks.harness import Bench
+from benchmarks.headline import headline
 from benchmarks.improving import calibration, tuning, tuning_nltk, wrong_labels
 from benchmarks.kernels import kernels
 from benchmarks.large import large
@@ -41,7 +42,7 @@ PARTS = {
     for group in (
         (startup, accuracy, accuracy_nltk, accuracy_few, accuracy_unseen, accuracy_small),
         (engines, fasttext_nltk),
-        (speed, scoring_speed, many_labels, large, kernels, growth, scale),
+        (headline, speed, scoring_speed, many_labels, large, kernels, growth, scale),
         (teaching, formats, pieces, scoring, serving, crowd),
         (moderation, regression, probabilities, trees),
         (calibration, wrong_labels, compression, tuning, tuning_nltk),

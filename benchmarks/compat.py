@@ -24,11 +24,12 @@ def workers(bench):
     return [[python, WORKER, library] for python, library in zip(pythons, LIBRARIES, strict=True)]
 
 
-def best_figures(bench, *job):
-    rounds = [
-        [float(run(*own, *job).output) for own in workers(bench)] for _ in range(bench.repeats)
+def best_figures(bench, *job, rounds=None):
+    figures = [
+        [float(run(*own, *job).output) for own in workers(bench)]
+        for _ in range(rounds or bench.repeats)
     ]
-    return map(min, zip(*rounds, strict=True))
+    return map(min, zip(*figures, strict=True))
 
 
 def every(step, source, target):

@@ -33,13 +33,14 @@ def probabilities(library, path, *models):
         np.save(Path(path).with_name(f"{library.__name__}-{number}.npy"), matrix)
 
 
-def bulk(library, model, path):
+def bulk(library, model, path, clock="perf_counter"):
     """Print the seconds that a list of texts takes."""
     model, texts = library.load_model(model), texts_of(path)
-    model.predict(texts[:10])
-    start = time.perf_counter()
+    now = getattr(time, clock)
+    model.predict(texts[:100])
+    start = now()
     model.predict(texts)
-    print(time.perf_counter() - start)
+    print(now() - start)
 
 
 def single(library, model, path):

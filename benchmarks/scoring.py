@@ -30,34 +30,31 @@ def scoring(bench):
     bench.check("imdb ×10 over imdb", runs[1].peak_mb / runs[0].peak_mb, at_most=1.2, note=note)
 
 
-def scoring_speed(bench):
+def scoring_speed(bench, peer_shards=SHARDS):
     """`score` on 1 GB of JSON Lines, beside a loop around fastText in two processes"""
     corpus, size = write_corpus(bench)
-    two_labels, workload = bench.scratch / "B.bin", WORKLOADS["B"]
-    train = bench.split(workload.data, "train")
-    run(*bench.peer("train", train, two_labels, workload.fasttext_settings()))
+    two_labels = peer_model(bench, "B")
     lid, checks = bench.data / "models/lid.176.ftz", []
-    for name, model, target in (("lid.176.ftz", lid, 6), ("B's .bin", two_labels, 3)):
+    for name, model, target in (("lid.176.ftz", lid, 10), ("B's .bin", two_labels, 5)):
         command = *OURS, "score", model, corpus, "--threads", 2, "--out"
         ours, our_labels = best_run(bench, command, 1 + bench.repeats)  # The first may compile.
-        theirs, their_labels = best_run(bench, (bench.peer_python, LOOP, model, corpus), 1)
+        theirs, their_labels = peer_loop(bench, model, corpus, peer_shards)
         others = differences(our_labels, their_labels)
-        times = theirs.seconds / ours.seconds
-        note = f"{ours.seconds:.1f} s against {theirs.seconds:.1f} s for {size / 1e6:,.0f} MB"
+        times = theirs / ours.seconds
+        note = f"{ours.seconds:.1f} s against {theirs:.1f} s for {size / 1e6:,.0f} MB"
+        note += scaled(peer_shards)
         checks.append(bench.check(f"{name}: times as fast", times, at_least=target, note=note))
         checks.append(bench.check(f"{name}: other labels in a shard", others, at_most=0))
     busy = ours.cpu_seconds / ours.seconds
     checks.append(bench.check(f"{name}: cores busy", busy, at_least=1.85))
-    checks += recipe_speed(bench, corpus, lid, two_labels)
+    checks += recipe_speed(bench, corpus, lid, two_labels, peer_shards)
     shutil.rmtree(corpus)
     return verdicts(checks)
 
 
-def recipe_speed(bench, corpus, lid, two_labels):
+def recipe_speed(bench, corpus, lid, two_labels, peer_shards):
     """Keep the English rows, then the positive ones, and give each a topic."""
-    topics, workload = bench.scratch / "C.bin", WORKLOADS["C"]
-    train = bench.split(workload.data, "train")
-    run(*bench.peer("train", train, topics, workload.fasttext_settings()))
+    topics = peer_model(bench, "C")
     steps = [
         {"model": str(lid.resolve()), "prefix": "lang_", "label": "en", "keep_above": 0.65},
         {"model": str(two_labels.resolve()), "prefix": "tone_", "label": "pos", "keep_above": 0.5},
@@ -68,15 +65,45 @@ def recipe_speed(bench, corpus, lid, two_labels):
     recipe.write_text("".join("[[step]]\n" + "".join(table) for table in tables))
     command = *OURS, "score", "--recipe", recipe, corpus, "--threads", 2, "--out"
     ours, our_labels = best_run(bench, command, bench.repeats)
-    theirs, their_labels = best_run(bench, (bench.peer_python, LOOP, recipe, corpus), 1)
+    theirs, their_labels = peer_loop(bench, recipe, corpus, peer_shards)
     others = differences(our_labels, their_labels)
-    note = f"{ours.seconds:.1f} s against {theirs.seconds:.1f} s"
-    times = theirs.seconds / ours.seconds
+    note = f"{ours.seconds:.1f} s against {theirs:.1f} s{scaled(peer_shards)}"
+    times = theirs / ours.seconds
     kept = f"{len(our_labels):,} rows kept"
     return [
         bench.check("three models: times as fast", times, at_least=8, note=note),
         bench.check("three models: other rows or labels in a shard", others, at_most=0, note=kept),
     ]
+
+
+def peer_model(bench, name):
+    """fastText's model of a workload, unless an earlier part has left it."""
+    model, workload = bench.scratch / f"{name}.bin", WORKLOADS[name]
+    if not model.exists():
+        train = bench.split(workload.data, "train")
+        run(*bench.peer("train", train, model, workload.fasttext_settings()))
+    return model
+
+
+def peer_loop(bench, model, corpus, shards):
+    """The loop's seconds for the whole corpus, and its first shard's labels.
+
+    It reads only so many shards. Their time is scaled up, but not the time that it takes to start.
+    """
+    command = bench.peer_python, LOOP, model
+    some = bench.scratch / "some"
+    some.mkdir()
+    start = run(*command, some, bench.scratch / "none").seconds
+    (bench.scratch / "none").rmdir()
+    for shard in range(shards):
+        (some / f"{shard}.jsonl").symlink_to(corpus / f"{shard}.jsonl")
+    timed, labels = best_run(bench, (*command, some), 1)
+    shutil.rmtree(some)
+    return start + (timed.seconds - start) * SHARDS / shards, labels
+
+
+def scaled(shards):
+    return "" if shards == SHARDS else f" (scaled from {shards} of {SHARDS} shards)"
 
 
 def write_corpus(bench):

@@ -10,7 +10,7 @@ from benchmarks.tables import table, verdicts
 from benchmarks.texts import precision
 
 BUCKETS = 2_000_000
-BARE_SCRIPT = "import numba\n\n@numba.njit(cache=True)\ndef add(x):\n    return x + 1\n\nadd(1)\n"
+TRAINING_TARGETS = {"mean": 10, "each": 6}  # Times as fast as fastText.
 
 
 class Workload(NamedTuple):
@@ -102,9 +102,9 @@ def speed(bench):
         return bench.check(what, summary([*map(figures.get, counted)]), at_least=target, note=note)
 
     checks = [
-        check("train: times as fast as fastText", geometric_mean, base, 8),
+        check("train: times as fast as fastText", geometric_mean, base, TRAINING_TARGETS["mean"]),
         check("train: the same, on the median workload", median, base, 5),
-        check("train: the same, at worst", min, base, 5),
+        check("train: the same, at worst", min, base, TRAINING_TARGETS["each"]),
         check("train: times as fast as the fastest fork", geometric_mean, fork, 3),
         check("predict: fastText, on the median workload", median, predict, 1),
         check("predict A, D: fastText in one process", geometric_mean, alone, 5.1, PREDICTED),
@@ -115,7 +115,7 @@ def speed(bench):
 
 def startup(bench):
     """Start-up"""
-    model, bare = bench.scratch / "small.safetensors", bench.scratch / "bare.py"
+    model = bench.scratch / "small.safetensors"
     training = [*OURS, "train", bench.split("banking77", "train"), "--out", model]
     predicting = [*OURS, "predict", model, "--text", "where is my card?"]
     empty_cache = ["env", f"NUMBA_CACHE_DIR={bench.scratch / 'cache'}"]
@@ -124,9 +124,18 @@ def startup(bench):
         for _ in range(2)
     )
     bench.check("compiling to train and predict, seconds", cold - warm, at_most=30)
+    first_answer(bench)
 
-    bare.write_text(BARE_SCRIPT)
-    times = [bench.race(predicting, [sys.executable, bare]) for _ in range(5)]
+
+def first_answer(bench):
+    model = bench.scratch / "first.safetensors"
+    run(*OURS, "train", bench.split("banking77", "train"), "--out", model)
+    predicting = [*OURS, "predict", model, "--text", "where is my card?"]
+    bare = [sys.executable, "-c", "import numpy, pyarrow"]
+    times = [bench.race(predicting, bare) for _ in range(5)]
     ours, floor = map(min, zip(*times, strict=True))
-    note = f"{ours:.2f} s against {floor:.2f} s"
-    bench.check("predict --text over a bare Numba script", ours / floor, at_most=1.6, note=note)
+    what, note = (
+        "predict --text over importing NumPy, pyarrow",
+        f"{ours:.2f} s against {floor:.2f} s",
+    )
+    return bench.check(what, ours / floor, at_most=1.6, note=note)

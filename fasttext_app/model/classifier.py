@@ -198,7 +198,7 @@ class Classifier:
         abstains: bool = False,
     ) -> Ragged:
         """`rank` for texts that have been through the encoder's `clean`, blank or not."""
-        if len(batch) and self._word_sums:  # Such a model never abstains.
+        if len(batch) and not batch.fields and self._word_sums:  # Such a model never abstains.
             rule = self._limit(k), threshold, among, keeps_best
             return self._finite(self._word_sums.top_k, batch.texts, *rule)
         ids = self.encoder.encode_cleaned(batch.texts, batch.fields)

@@ -133,6 +133,10 @@ class _Callee:
         self.function = function
         self._forceinline = forceinline
 
+    @functools.cached_property
+    def dependencies(self) -> list[Any]:
+        return list(_dependencies(self.function.__code__, self.function.__globals__))
+
     @property
     def _numba_type_(self) -> Any:
         """What Numba asks of an object that a function refers to."""
@@ -148,7 +152,7 @@ def _dependencies(code: CodeType, names: dict[str, Any]) -> Iterator[Any]:
         if isinstance(value, CodeType):
             yield from _dependencies(value, names)
         elif isinstance(value, _Callee):
-            yield from _dependencies(value.function.__code__, value.function.__globals__)
+            yield from value.dependencies
         elif is_group(value):
             yield cast(Any, value)._fields
         elif isinstance(value, np.ndarray):
