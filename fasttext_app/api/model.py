@@ -321,7 +321,8 @@ class Model:
         if page:
             from fasttext_app.evaluation.report.page import write_report
 
-            write_report(page, model, analysis, readers_of(input_paths(data, labels, reading)))
+            readers = readers_of(input_paths(data, labels, reading))
+            write_report(page, model, analysis, readers, old)
         scores = replace(analysis.evaluation, groups=groups.evaluations() or None)
         return cast("Evaluation", scores)
 

@@ -1,6 +1,7 @@
 """What an evaluation finds besides its scores, and the notices about it."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,7 +35,7 @@ class Mistake:
     predicted: str
     probability: float
     origin: str
-    line: int
+    line: int | None
     row: Batch | None = None  # It alone, if it has several fields.
 
 
@@ -44,7 +45,7 @@ class ValueMistake:
     true: float
     predicted: float
     origin: str
-    line: int
+    line: int | None
     row: Batch | None = None  # It alone, if it has several fields.
 
 
@@ -55,6 +56,7 @@ class ValueAnalysis:
     evaluation: ValueEvaluation
     points: np.ndarray  # Each text's true and predicted value.
     mistakes: list[ValueMistake]  # The largest first. Encoded data has no texts, and so none.
+    origins: Sequence[str] = ()  # The inputs that the texts came from.
 
     def log_notices(self) -> None:
         log_warnings(self.evaluation)
@@ -70,6 +72,7 @@ class LabelAnalysis:
     correct: dict[str, int]  # How often each label was the best one, and right.
     mistakes: list[Mistake]  # The surest first. Encoded data has no texts, and so none.
     details: Details | None = None  # If a report was asked for.
+    origins: Sequence[str] = ()  # The inputs that the texts came from.
 
     def log_notices(self) -> None:
         scores = self.evaluation

@@ -1,6 +1,7 @@
 """What only the report needs of a classifier. It takes time, so it is counted on request."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,15 @@ from fasttext_app.evaluation.metrics import Curve, Reliability, is_correct
 from fasttext_app.ragged import Ragged, weights_of
 
 
+class Outcome(NamedTuple):
+    """What one way of predicting gives, as counts."""
+
+    answered: float  # The texts that get any label.
+    answers: float
+    correct: float
+    flagged: float  # The texts that have no label and get one.
+
+
 @dataclass(frozen=True)
 class Details:
     errors: LabelErrors
@@ -17,14 +27,21 @@ class Details:
     ranked: Curve  # of as many labels as the model may give,
     label_free: Curve  # and of the best label of the texts that have none.
     true_labels: int
-    answered: int  # The texts that `predict` gives any label.
+    has_several: bool  # Whether the data is multi-label.
+    by_default: Outcome  # Of `predict` with no flags.
+
+    def outcome(self, curve: Curve, threshold: float) -> Outcome:
+        """Of the labels of `best` or `ranked` that reach the threshold."""
+        answered, flagged = self.best.at(threshold)[0], self.label_free.at(threshold)[0]
+        return Outcome(answered, *curve.at(threshold), flagged)
 
 
 class DetailCounts:
     def __init__(self) -> None:
         self.errors = ErrorCounts()
         self._curves = Reliability(), Reliability(), Reliability()
-        self._true_labels = self._answered = 0
+        self._true_labels = 0
+        self._by_default = np.zeros(len(Outcome._fields), np.int64)
 
     def add(
         self,
@@ -40,9 +57,13 @@ class DetailCounts:
         none_right = np.zeros(label_free.sum(), np.bool_)
         self._curves[2].add(weights_of(best)[label_free], none_right, known[label_free])
         self._true_labels += len(true.values)
-        self._answered += int((by_default.lengths() > 0).sum())
+        answered = by_default.lengths() > 0
+        correct = is_correct(by_default, true)
+        flagged = answered & label_free
+        self._by_default += [answered.sum(), len(correct), correct.sum(), flagged.sum()]
 
-    def details(self, names: list[str]) -> Details:
+    def details(self, names: list[str], has_several: bool) -> Details:
         best, ranked, label_free = (each.curve() for each in self._curves)
         errors = self.errors.errors(names)
-        return Details(errors, best, ranked, label_free, self._true_labels, self._answered)
+        by_default = Outcome(*self._by_default.tolist())
+        return Details(errors, best, ranked, label_free, self._true_labels, has_several, by_default)

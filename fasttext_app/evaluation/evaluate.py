@@ -21,10 +21,10 @@ from fasttext_app.evaluation.analysis import (
     Mistake,
     row_with_fields,
 )
+from fasttext_app.evaluation.changes import ChangeCounts, Judged
 from fasttext_app.evaluation.details import DetailCounts
 from fasttext_app.evaluation.levels import LevelCounts
 from fasttext_app.evaluation.metrics import (
-    Comparison,
     ConfusionMatrix,
     LabelCounts,
     PredictedScores,
@@ -75,17 +75,25 @@ def evaluate(
         return [(batch, evaluator.predict(batch)) for evaluator, batch in own]
 
     fixed = broken = 0
+    changes = ChangeCounts()
+    origins: dict[str, None] = {}
     streams = [source.batches() if is_encoded else source for source in sources]
     for predicted in ordered_map(predict, zip(*streams, strict=True), threads):
         merits = [each.add(*pair) for each, pair in zip(evaluators, predicted, strict=True)]
         fixed += int((merits[0] > merits[-1]).sum())
         broken += int((merits[0] < merits[-1]).sum())
+        batch = predicted[0][0]
+        if not is_encoded:
+            origins[batch.origin] = None
+        if against and isinstance(evaluators[0], LabelEvaluator):
+            judged = [each.judged(*pair) for each, pair in zip(evaluators, predicted, strict=True)]
+            changes.add(batch, *judged)
 
-    analysis = evaluators[0].analysis()
+    analysis = replace(evaluators[0].analysis(), origins=list(origins))
     if against is None:
         return analysis
     new, old = analysis.evaluation, evaluators[1].analysis().evaluation
-    compared = replace(new, against=Comparison.of(old, new, fixed, broken))
+    compared = replace(new, against=changes.comparison(old, new, fixed, broken))
     return replace(analysis, evaluation=compared)
 
 
@@ -154,10 +162,7 @@ class LabelEvaluator:
 
     def add(self, batch: Batch | EncodedBatch, predictions: _Predictions) -> NDArray[np.bool_]:
         """Count the predictions, and say for each text whether the best answer is right."""
-        if isinstance(batch, Batch):
-            targets = self._index.encode(batch.labels, batch.probabilities)
-        else:
-            targets = batch.labels.renumbered(self._numbers)
+        targets = self._targets(batch)
         true = true_labels(targets)
         at_k, best, by_default, ranked, known, paths = predictions
         if self._levels and paths is not None:
@@ -174,12 +179,15 @@ class LabelEvaluator:
         self._reliability.add(weights_of(best), correct, known)
         self._confusions.add(best.values, true, correct)
         if self._details:
-            is_default = self._predictor.k == 1 and not self._predictor.threshold
-            self._details.errors.add(batch, by_default if is_default else at_k, true)
+            self._details.errors.add(batch, self._leading(predictions), true)
             self._details.add(best, ranked, by_default, true, known)
         if isinstance(batch, Batch):
             self._keep_mistakes(batch, best, true, correct | (label_free & ~flagged))
         return np.where(label_free, ~flagged, correct & flagged)
+
+    def judged(self, batch: Batch | EncodedBatch, predictions: _Predictions) -> Judged:
+        true = true_labels(self._targets(batch))
+        return Judged(self._leading(predictions), true, self._index.names)
 
     def analysis(self) -> LabelAnalysis:
         names, known = self._index.names, len(self._model.labels)
@@ -205,8 +213,18 @@ class LabelEvaluator:
         )
         correct = {cell.true: cell.count for cell in cells if cell.true == cell.predicted}
         bins = self._reliability.bins()
-        details = self._details.details(names) if self._details else None
+        details = self._details.details(names, task.max_labels > 1) if self._details else None
         return LabelAnalysis(evaluation, task, bins, correct, self._mistakes, details=details)
+
+    def _targets(self, batch: Batch | EncodedBatch) -> Labels:
+        if isinstance(batch, Batch):
+            return self._index.encode(batch.labels, batch.probabilities)
+        return batch.labels.renumbered(self._numbers)
+
+    def _leading(self, predictions: _Predictions) -> Ragged:
+        """With no `k` or threshold, what `predict` gives."""
+        is_default = self._predictor.k == 1 and not self._predictor.threshold
+        return predictions.by_default if is_default else predictions.at_k
 
     def _keep_mistakes(
         self, batch: Batch, best: Ragged, true: Ragged, correct: NDArray[np.bool_]
@@ -218,7 +236,7 @@ class LabelEvaluator:
             text = batch.texts[row].as_py()[:LONGEST_MISTAKE]
             labels = [names[n] for n in true.values[true.offsets[row] : true.offsets[row + 1]]]
             given = names[best.values[row]], float(probabilities[row])
-            place = batch.origin, int(batch.lines[row])
+            place = batch.place_of(row)
             mistakes.append(Mistake(text, labels, *given, *place, row_with_fields(batch, row)))
         mistakes.sort(key=lambda mistake: -mistake.probability)
         del mistakes[MAX_MISTAKES:]

@@ -36,7 +36,7 @@ class Example(NamedTuple):
     given: list[int]
     probabilities: list[float]
     origin: str
-    line: int
+    line: int | None
 
 
 class Pair(NamedTuple):
@@ -162,6 +162,5 @@ def _example(batch: Batch, given: Ragged, true: Ragged, row: int) -> Example:
         listed(true.values, true.offsets),
         listed(given.values, given.offsets),
         listed(weights_of(given), given.offsets),
-        batch.origin,
-        int(batch.lines[row]),
+        *batch.place_of(row),
     )

@@ -109,22 +109,32 @@ class Change:
 
 
 @dataclass(frozen=True)
+class BrokenText:
+    """A text on which the new model errs about a label, where the old one did not."""
+
+    text: str
+    labels: list[str]  # The true ones.
+    old: list[str]
+    new: list[str]
+    file: str
+    line: int | None  # A file that is one text has none.
+
+
+@dataclass(frozen=True)
+class LabelChange(Change):
+    support: int
+    fixed: int  # The texts on which only the old model misses this label, or gives it wrongly,
+    broken: int  # and those on which only the new one does.
+    broken_texts: list[BrokenText]  # The first of those.
+
+
+@dataclass(frozen=True)
 class Comparison:
     old: "Evaluation"
     fixed: int  # The texts whose best label was wrong and is now right,
     broken: int  # and the reverse.
-    better: list[Change]  # The largest change first.
-    worse: list[Change]
-
-    @classmethod
-    def of(cls, old: "Evaluation", new: "Evaluation", fixed: int, broken: int) -> "Comparison":
-        before, after = old.leading_labels(), new.leading_labels()
-        shared = [name for name in after if name in before]  # The rest have an F1 of 0.
-        changes = [Change(name, before[name].f1, after[name].f1) for name in shared]
-        changes.sort(key=lambda change: -abs(change.new - change.old))
-        better = [change for change in changes if change.new > change.old]
-        worse = [change for change in changes if change.new < change.old]
-        return cls(old, fixed, broken, better, worse)
+    better: list[LabelChange]  # The largest change first.
+    worse: list[LabelChange]
 
 
 class BaseEvaluation(ABC):

@@ -43,7 +43,7 @@ class ValueEvaluator:
             for row in np.argsort(-errors, kind="stable")[:MAX_MISTAKES].tolist():
                 text = batch.texts[row].as_py()[:LONGEST_MISTAKE]
                 values = float(true[row]), float(predicted[row])
-                place = batch.origin, int(batch.lines[row])
+                place = batch.place_of(row)
                 self._mistakes.append(
                     ValueMistake(text, *values, *place, row_with_fields(batch, row))
                 )

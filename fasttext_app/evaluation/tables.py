@@ -9,8 +9,8 @@ from fasttext_app.config import show
 from fasttext_app.evaluation.drift import DriftEvaluation
 from fasttext_app.evaluation.metrics import (
     BaseEvaluation,
-    Change,
     Evaluation,
+    LabelChange,
     ValueEvaluation,
 )
 from fasttext_app.evaluation.text_table import TextTable, figure
@@ -106,21 +106,26 @@ def _beside_held_out(evaluation: DriftEvaluation, most: int) -> list[TextTable]:
     return found
 
 
-def comparison(evaluation: BaseEvaluation, most: int) -> list[TextTable]:
+def comparison(evaluation: BaseEvaluation, most: int | None = None) -> list[TextTable]:
     if not (against := evaluation.against):
         return []
 
-    def table(title: str, subject: str, changes: list[Change]) -> TextTable:
-        rows = [(each.label, each.old, each.new, each.new - each.old) for each in changes[:most]]
-        return TextTable(title, [subject, "old", "new", "change"], rows)
+    def by_label(how: str, changes: list[LabelChange]) -> TextTable:
+        header = ["label", "old", "new", "change", "texts", "fixed", "broken"]
+        rows = [
+            (it.label, it.old, it.new, it.new - it.old, it.support, it.fixed, it.broken)
+            for it in changes[:most]
+        ]
+        return TextTable(f"Labels with a {how} F1: {len(changes):,}", header, rows)
 
     old, new = against.old.headline(), evaluation.headline()
     counts = evaluation.CHANGES
     title = f"Against the old model: {against.fixed:,} {counts[0]}, {against.broken:,} {counts[1]}"
+    overall = [(name, old[name], new[name], new[name] - old[name]) for name in new if name in old]
     return [
-        table(title, "metric", [Change(name, old[name], new[name]) for name in new if name in old]),
-        table(f"Labels with a better F1: {len(against.better):,}", "label", against.better),
-        table(f"Labels with a worse F1: {len(against.worse):,}", "label", against.worse),
+        TextTable(title, ["metric", "old", "new", "change"], overall[:most]),
+        by_label("better", against.better),
+        by_label("worse", against.worse),
     ]
 
 

@@ -1,6 +1,6 @@
 """The batch of texts that every source yields."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -41,6 +41,7 @@ class Batch:
     are_questions: bool = False  # The loop chose these rows, so a blank label is only unanswered.
     labels_picked: bool = False  # They were picked from a list, and so cannot be misread.
     fields: Cells = field(default_factory=dict)  # Each one alone, if the rows have several.
+    documents: Sequence[str] = ()  # If each text is a file: the files that `lines` numbers.
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -49,6 +50,11 @@ class Batch:
     def inline_labels(self) -> bool:
         """Whether the labels were words of the text, and not a cell or a folder's name."""
         return self.from_lines and self.has_labels
+
+    def place_of(self, row: int) -> tuple[str, int | None]:
+        """The row's file and its line. A file that is one text has no line."""
+        line = int(self.lines[row])
+        return (self.documents[line - 1], None) if self.documents else (self.origin, line)
 
     def blank(self) -> NDArray[np.bool_]:
         return are_blank(self.texts)

@@ -86,7 +86,9 @@ def _batches(source: Source, reader: TableReader, labels: bool) -> Iterator[Batc
             ),
             quiet=True,
         )
-        yield from plain.batches(read_documents(source, reading.encoding), labels=False)
+        files = [file.origin for file in source.files]
+        for batch in plain.batches(read_documents(source, reading.encoding), labels=False):
+            yield replace(batch, documents=files)
         return
     for file in source.files:
         path = file.path

@@ -69,7 +69,8 @@ class _Rows:
         text, labels = batch.texts[row].as_py(), batch.labels[row].as_py()
         probabilities = batch.probabilities_of(slice(row, row + 1))
         true = true_labels(Ragged(np.arange(len(labels)), [0, len(labels)], probabilities))
-        return Row(batch.origin, int(batch.lines[row]), text, [labels[n] for n in true.values])
+        file, line = batch.place_of(row)
+        return Row(file, line or 1, text, [labels[n] for n in true.values])
 
 
 def check_data(

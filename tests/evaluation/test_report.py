@@ -1,3 +1,5 @@
+import json
+import random
 import re
 from collections import Counter
 from itertools import pairwise
@@ -59,7 +61,7 @@ def chosen(page):
 
 def test_texts_and_labels_stay_text(page):
     assert page.title() == "Evaluation report" and page.requested == [page.url]
-    assert page.locator("img, b").count() == 0 and page.locator("script").count() == 2
+    assert page.locator("img, b").count() == 0 and page.locator("script").count() == 3
     parts = ".mistakes .text", ".mistakes a", ".chooser bdi", ".chosen .text", ".chosen a"
     for shown in (*parts, "td.name", ".matrix bdi"):
         assert page.locator(shown).first.text_content().endswith(MARKUP)
@@ -81,7 +83,7 @@ def test_the_table_has_the_evaluations_scores(page, marked_up):
     shown = page.locator(".chooser tbody td").all_text_contents()
     scores = [score for _, score in marked_up[1].weakest()[:200]]
     wanted = [n for each in scores for n in (each.f1, each.precision, each.recall, each.support)]
-    assert list(map(float, shown)) == pytest.approx(wanted, abs=6e-4)
+    assert shown == [f"{n:.1%}" if isinstance(n, float) else str(n) for n in wanted]
 
 
 def test_any_label_shows_its_errors_both_ways_by_keyboard(page):
@@ -189,7 +191,7 @@ def test_a_model_that_may_give_no_label_is_shown_as_predict_answers(tab, tmp_pat
         ["has a label", "3 (75.0%)", "1 (25.0%)"],
         ["has none", "1 (50.0%)", "1 (50.0%)"],
     ]
-    assert page.locator(".chooser td:nth-child(2)").all_text_contents() == ["0.667", "1.000"]
+    assert page.locator(".chooser td:nth-child(2)").all_text_contents() == ["66.7%", "100.0%"]
     errors = page.locator(".chosen summary").all_text_contents()
     assert errors == ["1 text given no label", "1 text with no label"]
     assert "at the model's fitted thresholds" in page.content() and page.evaluate(FITS)
@@ -224,3 +226,108 @@ def test_reports_that_cannot_highlight_say_why(model, prepared, tmp_path):
 def test_training_reports_on_its_held_out_share(tmp_path):
     fasttext_app.train(TRAIN, valid=0.25, report=tmp_path / "r.html")
     assert "train.txt, line" in (tmp_path / "r.html").read_text()
+
+
+def test_every_tap_on_a_found_label_shows_its_own_errors(tab, marked_up):
+    size = {"width": PHONE, "height": 800}
+    with tab.context.browser.new_context(viewport=size, has_touch=True, is_mobile=True) as phone:
+        page = phone.new_page()
+        page.goto(marked_up[0].as_uri())
+        # A real finger's click follows its lifting by some time, and nothing may move until then.
+        name = page.locator(".chooser tbody label").first
+        name.scroll_into_view_if_needed()
+        before = page.evaluate("scrollY")
+        name.dispatch_event("pointerup")
+        assert page.evaluate("new Promise((done) => setTimeout(() => done(scrollY), 20))") == before
+        for number in range(100, 250, 19):
+            page.locator("#search").fill(str(number))
+            name.tap()
+            page.wait_for_function(
+                "() => document.querySelector('.chosen').getBoundingClientRect().y < 50"
+            )
+            assert chosen(page) == str(number)
+
+
+def test_choosing_another_label_shows_the_top_of_its_errors(tab, marked_up):
+    page = opened(tab, marked_up[0])
+    page.locator(".chosen").evaluate("(panel) => panel.lastChild.style.height = '3000px'")
+    page.locator(".chosen").evaluate(
+        "(panel) => scrollBy(0, panel.getBoundingClientRect().y + 1500)"
+    )
+    page.locator(".chooser tbody label").nth(2).click()
+    assert 0 <= page.locator(".chosen h3").bounding_box()["y"] < 100
+
+
+def test_against_an_old_model_every_worse_label_shows_the_texts_that_broke(tab, tmp_path):
+    texts, labels = [f"word{n}" for n in range(24)], [f"{n}{MARKUP}" for n in range(24)]
+    for name, taught in (("old", labels), ("new", labels[1:20] + labels[:1] + labels[20:])):
+        fasttext_app.train(texts * 3, taught * 3, out=tmp_path / f"{name}.safetensors")
+    new, old = fasttext_app.load(tmp_path / "new.safetensors"), tmp_path / "old.safetensors"
+    scores = new.evaluate(texts, labels, against=old, report=tmp_path / "r.html")
+    change = next(it for it in scores.to_dict()["against"]["worse"] if it["label"] == labels[3])
+    broke = [(it["text"], it["old"], it["new"], it["line"]) for it in change["broken_texts"]]
+    assert broke == [("word2", [labels[2]], [labels[3]], 3), ("word3", [labels[3]], [labels[4]], 4)]
+
+    page = opened(tab, tmp_path / "r.html", PHONE)
+    subject = page.inner_text(".subject")
+    assert "Model: new.safetensors" in subject and "Old model: old.safetensors" in subject
+    worse = rows_of(page, "Labels with a worse F1: 20")
+    assert len(worse) == 20 and worse[0][1:] == ["100.0%", "0.0%", "-100.0%", "1", "0", "2"]
+    page.locator(".changes").get_by_role("link", name=labels[3], exact=True).click()
+    page.wait_for_selector(".chosen:focus")
+    assert page.inner_text(".since h4") == "Its F1 was 100.0% with the old model: 0 fixed, 2 broken"
+    assert page.locator(".since .text").all_text_contents() == ["word2", "word3"]
+    assert (
+        f"was given {labels[3]} · now {labels[4]}"
+        in page.locator(".since .note").last.text_content()
+    )
+    assert page.locator("img, b").count() == 0 and page.evaluate(FITS)
+
+
+def test_any_precision_can_be_typed_and_no_advice_is_worse_than_no_flag(tab, tmp_path):
+    def rows(seed):
+        chance = random.Random(seed)
+        labels = chance.choices("abcde", k=500)
+        cues = ([*own * chance.randrange(6), *chance.choices("abcde", k=2)] for own in labels)
+        return [" ".join(f"{cue}{chance.randrange(9)}" for cue in own) for own in cues], labels
+
+    taught, names = rows(0)
+    texts, labels = rows(1)
+    model = fasttext_app.train(taught, [["a", "b"], *([name] for name in names[1:])], loss="ova")
+    plain = model.evaluate(texts, labels, report=tmp_path / "r.html").predicted.precision
+    page = opened(tab, tmp_path / "r.html", PHONE)
+    for _, flag, coverage, precision, *_ in rows_of(page, "With a threshold"):
+        assert flag == "none needed" or not coverage or float(precision[:-1]) > 100 * plain
+
+    page.get_by_label("Find the flag for a precision of").fill("97")
+    for title in ("With a threshold", "With the model's calibration"):
+        aim, flag, coverage, precision, *_ = rows_of(page, title)[0]
+        flags = {name: json.loads(value) for name, value in re.findall(r"--(\w+) (\S+)", flag)}
+        answers = [each.label for each in model.predict(texts, **flags)]
+        right = [given == true for given, true in zip(answers, labels, strict=True) if given]
+        assert (aim, coverage) == ("97%", f"{len(right) / 500:.1%}")
+        assert precision == f"{sum(right) / len(right):.1%}"
+        assert flags == {"precision": 0.97} or sum(right) / len(right) >= 0.97
+    assert page.evaluate(FITS)
+
+
+@pytest.mark.parametrize(
+    ("files", "inputs", "places"),
+    [
+        (["bug/37.txt", "bug/38.txt"], ["bug={}/bug"], ["bug/37.txt", "bug/38.txt"]),
+        (
+            ["a/x.txt", "b/x.txt"],
+            ["bug={}/a/x.txt", "bug={}/b/x.txt"],
+            ["a/x.txt, line 1", "b/x.txt, line 1"],
+        ),
+    ],
+)
+def test_each_example_names_its_file(tab, model, tmp_path, files, inputs, places):
+    for name in files:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("my parcel is late\n")
+    model.evaluate([each.format(tmp_path) for each in inputs], report=tmp_path / "r.html")
+    page = opened(tab, tmp_path / "r.html")
+    for part in (".mistakes", ".chosen li"):
+        assert page.locator(f"{part} .note > bdi").all_text_contents() == places
+    assert tmp_path.name not in page.content()

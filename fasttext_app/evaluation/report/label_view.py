@@ -1,8 +1,5 @@
 """The data from which the page's script draws the table of labels, and each label's errors."""
 
-import json
-from pathlib import Path
-
 from fasttext_app.errors import printable
 from fasttext_app.evaluation.label_errors import (
     LONGEST_EXAMPLE,
@@ -12,17 +9,21 @@ from fasttext_app.evaluation.label_errors import (
     RIGHT_LABELS,
     LabelErrors,
 )
-from fasttext_app.evaluation.metrics import Evaluation
-from fasttext_app.evaluation.report.markup import Places
+from fasttext_app.evaluation.metrics import BrokenText, Evaluation
+from fasttext_app.evaluation.report.markup import FileNames, Places, script_data
 from fasttext_app.model.classifier import Classifier
 
 MAX_CHARACTERS = 3_000_000  # Of all the examples together.
 
 
 def label_data(
-    model: Classifier, evaluation: Evaluation, errors: LabelErrors, places: Places
+    model: Classifier,
+    evaluation: Evaluation,
+    errors: LabelErrors,
+    places: Places,
+    file_names: FileNames,
 ) -> str:
-    """JSON that is safe inside a script element. It has rows of values, which keeps it small."""
+    """JSON for a script element. It has rows of values, which keeps it small."""
     scores = evaluation.leading_labels()
     numbers = {name: number for number, name in enumerate(errors.names)}
     place_of = {numbers[name]: place for name, place in places.items()}
@@ -41,6 +42,12 @@ def label_data(
             return [printable(name), *counts, int(is_known)]
         return [printable(name), *counts, 1, round(float(thresholds[number]), 6)]
 
+    def broken(each: BrokenText) -> list[object]:
+        answers = (list(map(printable, names)) for names in (each.labels, each.old, each.new))
+        return [printable(each.text), *answers, printable(file_names.of(each.file, each.line))]
+
+    against = evaluation.against
+    changes = [*against.better, *against.worse] if against else []
     data = {
         "labels": list(map(label, places)),
         "pairs": [
@@ -58,9 +65,13 @@ def label_data(
             ]
             for each in errors.examples.values()
         ],
-        "files": [printable(Path(origin).name) for origin in files],
+        "changes": [
+            [places[it.label], it.old, it.fixed, it.broken, list(map(broken, it.broken_texts))]
+            for it in changes
+        ],
+        "files": [printable(file_names.of(origin)) for origin in files],
         "noLabel": NO_LABEL,
         "maxPartners": MAX_PARTNERS,
         "maxListed": MAX_LISTED,
     }
-    return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+    return script_data(data)

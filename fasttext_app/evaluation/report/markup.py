@@ -1,20 +1,56 @@
 """Parts of the report as HTML. All users' text goes through `safe`."""
 
 import html
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import takewhile
 
 from fasttext_app.errors import printable
 from fasttext_app.evaluation import tables
 from fasttext_app.evaluation.text_table import Cell, TextTable, written
 
 _LABEL_COLUMNS = "label", "true label", "taken for"
+_SEPARATOR = re.compile(r"[/\\]")
 
 Places = Mapping[str, int]  # Each label's place in the page's list of labels.
 
 
 def safe(text: str) -> str:
     return html.escape(printable(text))
+
+
+def script_data(data: object) -> str:
+    """JSON that is safe inside a script element."""
+    return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def percent(share: float) -> str:
+    """How the page writes every share and score of a classifier."""
+    return f"{share:.1%}"
+
+
+def in_percent(table: TextTable) -> TextTable:
+    def cell(heading: str, value: Cell) -> Cell:
+        if not isinstance(value, float):
+            return value
+        return f"{value:+.1%}" if heading == "change" else percent(value)
+
+    return table._replace(rows=[list(map(cell, table.header, row)) for row in table.rows])
+
+
+class FileNames:
+    """Names files without the folders that all the inputs share, which may be private."""
+
+    def __init__(self, origins: Iterable[str]) -> None:
+        folders = [_SEPARATOR.split(origin)[:-1] for origin in origins]
+        levels = zip(*folders, strict=False)
+        self._shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+
+    def of(self, origin: str, line: int | None = None) -> str:
+        parts = _SEPARATOR.split(origin)
+        name = "/".join(parts[self._shared :] or parts[-1:])
+        return name if line is None else f"{name}, line {line}"
 
 
 def label_name(name: str) -> str:

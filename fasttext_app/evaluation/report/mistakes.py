@@ -1,7 +1,5 @@
 """The report's list of the worst mistakes, with their words highlighted."""
 
-from pathlib import Path
-
 import numpy as np
 
 from fasttext_app.evaluation.analysis import (
@@ -12,7 +10,7 @@ from fasttext_app.evaluation.analysis import (
     ValueMistake,
 )
 from fasttext_app.evaluation.explain import can_explain, explain
-from fasttext_app.evaluation.report.markup import Places, label_link, safe
+from fasttext_app.evaluation.report.markup import FileNames, Places, label_link, percent, safe
 from fasttext_app.evaluation.report.plots import value_format
 from fasttext_app.model.classifier import Classifier
 
@@ -23,14 +21,17 @@ _FAINT = 0.1  # A word with less of the largest effect is not underlined.
 def mistake_list(model: Classifier, analysis: LabelAnalysis, places: Places) -> str:
     if not analysis.mistakes and not analysis.evaluation.confusions:
         return "<p>There are none.</p>"
+    files = FileNames(analysis.origins)
     items = [
-        _item(model, each, each.predicted, _verdict(each, places)) for each in analysis.mistakes
+        _item(model, each, each.predicted, _verdict(each, places), files)
+        for each in analysis.mistakes
     ]
     return _listed(model, items, "the wrong label's score")
 
 
 def value_mistake_list(model: Classifier, analysis: ValueAnalysis) -> str:
-    items = [_item(model, each, None, _value_verdict(each)) for each in analysis.mistakes]
+    files = FileNames(analysis.origins)
+    items = [_item(model, each, None, _value_verdict(each), files) for each in analysis.mistakes]
     return _listed(model, items, "the value")
 
 
@@ -47,12 +48,16 @@ def _listed(model: Classifier, items: list[str], subject: str) -> str:
 
 
 def _item(
-    model: Classifier, mistake: Mistake | ValueMistake, label: str | None, verdict: str
+    model: Classifier,
+    mistake: Mistake | ValueMistake,
+    label: str | None,
+    verdict: str,
+    files: FileNames,
 ) -> str:
     return (
         f'<li><p class="text" dir="auto">{_highlighted(model, mistake, label)}</p>'
         f'<p class="note">{verdict} · '
-        f"<bdi>{safe(Path(mistake.origin).name)}, line {mistake.line}</bdi></p></li>\n"
+        f"<bdi>{safe(files.of(mistake.origin, mistake.line))}</bdi></p></li>\n"
     )
 
 
@@ -63,7 +68,7 @@ def _value_verdict(mistake: ValueMistake) -> str:
 
 def _verdict(mistake: Mistake, places: Places) -> str:
     true = ", ".join(label_link(name, places) for name in mistake.true)
-    taken = f"Taken for {label_link(mistake.predicted, places)} at {mistake.probability:.1%}"
+    taken = f"Taken for {label_link(mistake.predicted, places)} at {percent(mistake.probability)}"
     return f"{taken}, but labelled {true}" if true else f"{taken}, but it has no label"
 
 

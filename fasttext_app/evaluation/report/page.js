@@ -40,6 +40,9 @@ function readLabels(data) {
     labels[due]?.takenFor.push({ place: given, size, examples });
     labels[given]?.givenTo.push({ place: due, size, examples });
   }
+  for (const [place, oldF1, fixed, broken, examples] of data.changes) {
+    labels[place].change = { oldF1, fixed, broken, examples };
+  }
   return labels;
 }
 
@@ -62,8 +65,27 @@ function errorsOf(label, labels, data) {
       "li",
       {},
       element("p", { className: "text", dir: "auto" }, text),
-      note(...verdict, " · ", element("bdi", {}, `${data.files[file]}, line ${line}`)),
+      note(...verdict, " · ", element("bdi", {}, data.files[file] + (line === null ? "" : `, line ${line}`))),
     );
+  }
+
+  function brokenText([text, due, before, now, place]) {
+    const names = (own) => listed(own.map((name) => nameOf({ name })));
+    return element(
+      "li",
+      {},
+      element("p", { className: "text", dir: "auto" }, text),
+      note("Has ", ...names(due), " · was given ", ...names(before), " · now ", ...names(now), " · ", element("bdi", {}, place)),
+    );
+  }
+
+  function sinceOldModel({ oldF1, fixed, broken, examples }) {
+    const items = examples.map(brokenText);
+    if (items.length < broken) items.push(element("li", {}, note(`The report keeps ${count(items.length)} of them.`)));
+    const summary = element("summary", {}, `${texts(broken)} broke`);
+    const details = element("details", { open: label.f1 < oldF1 }, summary, element("ul", {}, ...items));
+    const title = `Its F1 was ${percent(oldF1)} with the old model: ${count(fixed)} fixed, ${count(broken)} broken`;
+    return element("div", { className: "since" }, element("h4", {}, title), broken ? details : "");
   }
 
   function direction(title, total, pairs, [verb, withNone, withRight]) {
@@ -86,14 +108,15 @@ function errorsOf(label, labels, data) {
   const facts = [];
   if (!label.isKnown) facts.push("The model never saw this label. Add examples of it, and train again.");
   else if (support && support < FEW_TEXTS) facts.push("With so few texts, its scores are rough.");
-  if (threshold !== undefined) facts.push(`Its threshold is ${threshold}.`);
+  if (threshold !== undefined) facts.push(`Its threshold is ${percent(threshold)}.`);
   let misses = support ? "Never missed" : "No text has this label";
   if (missed) misses = `Missed in ${count(missed)} of its ${texts(support)}`;
   let mistakes = right ? "Never given wrongly" : "Never given";
   if (wrong) mistakes = `Wrong in ${count(wrong)} of the ${texts(right + wrong)} given it`;
   return [
     element("h3", {}, nameOf(label)),
-    note(`F1 ${label.f1.toFixed(3)}, on ${texts(support)}. ${facts.join(" ")}`),
+    note(`F1 ${percent(label.f1)}, on ${texts(support)}. ${facts.join(" ")}`),
+    label.change ? sinceOldModel(label.change) : "",
     direction(misses, missed, label.takenFor, MISSED_AS),
     direction(mistakes, wrong, label.givenTo, WRONG_FOR),
   ];
@@ -112,25 +135,30 @@ function explore(root, data) {
     for (const radio of body.querySelectorAll("input")) radio.checked = +radio.value === label.place;
   }
 
-  // On a narrow screen the errors are below the table.
-  function revealErrors() {
-    if (panel.getBoundingClientRect().top > root.getBoundingClientRect().top + 50) panel.scrollIntoView();
+  // On a narrow screen the errors are below the table. On a wide one they are beside it.
+  function revealErrors(mayLeaveTable = true) {
+    const { top, left } = panel.getBoundingClientRect();
+    const isBeside = left > root.getBoundingClientRect().left + 1;
+    if (isBeside ? top < 0 : mayLeaveTable) panel.scrollIntoView();
   }
 
   function row(label) {
     const onchange = () => {
       choose(label);
       history.replaceState(null, "", `#${panel.id}`);
+      revealErrors(false);
     };
     const radio = element("input", {
       type: "radio", name: "label", value: label.place, checked: label === chosen, onchange,
     });
-    const onpointerup = () => setTimeout(revealErrors); // The arrow keys must not scroll.
-    const figures = [label.f1, label.precision, label.recall].map((value) => value.toFixed(3));
+    // A tap's click comes well after the finger lifts, and would land on whatever had scrolled there.
+    // The arrow keys click too, with no `detail`.
+    const onclick = ({ detail }) => void (detail && setTimeout(revealErrors));
+    const figures = [label.f1, label.precision, label.recall].map(percent);
     return element(
       "tr",
       {},
-      element("th", { scope: "row", className: "name" }, element("label", { onpointerup }, radio, nameOf(label))),
+      element("th", { scope: "row", className: "name" }, element("label", { onclick }, radio, nameOf(label))),
       ...[...figures, count(label.support)].map((text) => element("td", { className: "number" }, text)),
     );
   }
@@ -194,6 +222,30 @@ function explore(root, data) {
   followLink();
 }
 
+// Each table of flags gets a first row for the typed precision. A row serves every aim up to its own.
+function findFlags(input, tables) {
+  const bodies = document.querySelectorAll("#advice tbody");
+  input.oninput = () => {
+    const aim = input.valueAsNumber;
+    for (const [n, body] of bodies.entries()) {
+      body.querySelector(".typed")?.remove();
+      if (!(aim > 0 && aim <= 100)) continue;
+      const [, flag, ...figures] = tables[n].find(([own]) => parseFloat(own) >= aim) ?? tables[n].at(-1);
+      const typed = flag.startsWith("--precision") ? `--precision ${Math.ceil(aim * 10 - 1e-6) / 1000}` : flag;
+      body.prepend(element(
+        "tr",
+        { className: "typed" },
+        element("th", { scope: "row", className: "number" }, `${aim}%`),
+        element("td", { className: "name" }, typed.startsWith("--") ? element("code", {}, typed) : typed),
+        ...figures.map((text) => element("td", { className: "number" }, text)),
+      ));
+    }
+  };
+  input.parentNode.hidden = false;
+}
+
+const aims = document.getElementById("every-aim");
+if (aims) findFlags(document.getElementById("aim"), JSON.parse(aims.textContent));
 const source = document.getElementById("label-data");
 const data = source && JSON.parse(source.textContent);
 if (data?.labels.length) explore(document.querySelector(".explorer"), data);

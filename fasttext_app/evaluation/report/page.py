@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
 from functools import singledispatch
 from importlib import resources
@@ -13,10 +14,18 @@ import numpy as np
 from fasttext_app.evaluation import tables
 from fasttext_app.evaluation.analysis import Analysis, LabelAnalysis, ValueAnalysis
 from fasttext_app.evaluation.details import Details
-from fasttext_app.evaluation.metrics import BaseEvaluation, Evaluation
+from fasttext_app.evaluation.metrics import Evaluation
 from fasttext_app.evaluation.report import plots, thresholds
 from fasttext_app.evaluation.report.label_view import label_data
-from fasttext_app.evaluation.report.markup import Places, section
+from fasttext_app.evaluation.report.markup import (
+    FileNames,
+    Places,
+    in_percent,
+    percent,
+    safe,
+    script_data,
+    section,
+)
 from fasttext_app.evaluation.report.matrix import confusion_matrix
 from fasttext_app.evaluation.report.mistakes import mistake_list, value_mistake_list
 from fasttext_app.evaluation.text_table import TextTable, written
@@ -24,7 +33,9 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.files import replacing
 from fasttext_app.storage.permissions import EVERYONE, Readers
 
-_ROWS, _ROWS_WITHOUT_SCRIPT = 15, 100
+_ROWS = 15
+_ROWS_WITHOUT_SCRIPT = 100
+_FILES_NAMED = 5
 _BEST_ONLY = "<p>These count each text's best label alone, whatever its probability.</p>"
 _ONE_OF_SEVERAL = (
     " So a text's other labels count as missed. To score every label above a threshold, evaluate "
@@ -42,18 +53,43 @@ _MEANINGS = {  # By the start of a figure's name.
 
 
 def write_report(
-    path: Path, classifier: Classifier, analysis: Analysis, readers: Readers = EVERYONE
+    path: Path,
+    classifier: Classifier,
+    analysis: Analysis,
+    readers: Readers = EVERYONE,
+    against: Classifier | None = None,
 ) -> None:
-    """`analysis` must come from `evaluate` with `for_report`."""
+    """`analysis` must come from `evaluate` with `for_report`, and with the same `against`."""
     page, style, script = (_resource(f"page.{kind}") for kind in ("html", "css", "js"))
     content = Template(page).substitute(
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        subject=_subject(classifier, against, analysis.origins),
         body=_body(analysis, classifier),
     )
     with replacing(path, readers=readers) as draft:
         draft.write_text(content, "utf-8", errors="backslashreplace", newline="\n")
+
+
+def _subject(model: Classifier, against: Classifier | None, origins: Sequence[str]) -> str:
+    """Which models and which data the page is about."""
+    models = {"Model": model, "Old model": against} if against else {"Model": model}
+    names = FileNames(each.origin for each in models.values() if each.origin != Classifier.origin)
+    rows = {}
+    for role, each in models.items():
+        rows[role] = (
+            "not from a file" if each.origin == Classifier.origin else names.of(each.origin)
+        )
+        if card := each.card:
+            rows[role] += (
+                f", trained on {card.examples:,} examples (fingerprint {card.fingerprint})"
+            )
+    files = FileNames(origins)
+    rows["Data"] = ", ".join(map(files.of, origins[:_FILES_NAMED])) or "a prepared folder"
+    if len(origins) > _FILES_NAMED:
+        rows["Data"] += f" and {len(origins) - _FILES_NAMED:,} more"
+    return "<br>".join(f"{role}: <bdi>{safe(text)}</bdi>" for role, text in rows.items())
 
 
 @singledispatch
@@ -65,21 +101,27 @@ def _body(analysis: Analysis, model: Classifier) -> str:
 def _of_labels(analysis: LabelAnalysis, model: Classifier) -> str:
     evaluation, details = analysis.evaluation, analysis.details
     assert details is not None
-    labels = tables.labels(evaluation)
+    labels = in_percent(tables.labels(evaluation))
     places = {str(row[0]): place for place, row in enumerate(labels.rows)}
     weakest = labels._replace(title="Weakest labels", rows=labels.rows[:_ROWS_WITHOUT_SCRIPT])
     gives_one = evaluation.k == 1 and not (evaluation.threshold or evaluation.fitted_thresholds)
     bins = [astuple(each) for each in analysis.reliability]
+    advice = thresholds.by_threshold, thresholds.by_calibration
+    every_aim = [table(model, details, thresholds.ALL_PRECISIONS).rows for table in advice]
     return Template(_resource("labels.html")).substitute(
         headline=_headline(evaluation),
-        overall=("" if gives_one else section(tables.fitted(evaluation)))
-        + section(tables.levels(evaluation), "The rest of this page counts only whole paths.")
+        overall=("" if gives_one else section(in_percent(tables.fitted(evaluation))))
+        + section(
+            in_percent(tables.levels(evaluation)), "The rest of this page counts only whole paths."
+        )
         + section(_flagged(evaluation, details), "By <code>predict</code> with no flags."),
-        comparison=_comparison(evaluation, places),
+        comparison=_comparison(map(in_percent, tables.comparison(evaluation)), places),
         rule=_rule(evaluation),
         advice=_ONE_OF_SEVERAL if gives_one and analysis.task.max_labels > 1 else "",
         labels=section(weakest, "Turn on JavaScript to see every label and its errors."),
-        label_data=label_data(model, evaluation, details.errors, places),
+        label_data=label_data(
+            model, evaluation, details.errors, places, FileNames(analysis.origins)
+        ),
         best_only="" if gives_one and analysis.task.max_labels == 1 else _BEST_ONLY,
         confusions=section(tables.confusions(evaluation, _ROWS), places=places),
         matrix=confusion_matrix(evaluation, analysis.correct, places),
@@ -93,10 +135,13 @@ def _of_labels(analysis: LabelAnalysis, model: Classifier) -> str:
             "The model chose these thresholds in training, for the best label alone. "
             "The figures are what they give on these texts.",
         ),
+        every_aim=script_data(every_aim),
         coverage_plot=plots.coverage_plot(evaluation.precision_coverage),
-        coverage=section(tables.coverage(evaluation)),
+        coverage=section(in_percent(tables.coverage(evaluation))),
         calibration_plot=plots.reliability_plot(analysis.reliability),
-        bins=section(TextTable("Bins of probability", ["probability", "right", "texts"], bins)),
+        bins=section(
+            in_percent(TextTable("Bins of probability", ["probability", "right", "texts"], bins))
+        ),
         mistakes=mistake_list(model, analysis, places),
     )
 
@@ -108,8 +153,10 @@ def _of_values(analysis: ValueAnalysis, model: Classifier) -> str:
     scores = analysis.evaluation
     meanings = {metric.name: metric.meaning for metric in scores.figures}
     return Template(_resource("values.html")).substitute(
-        headline=_cards(f"Measured on {scores.examples:,} texts", scores.headline(), meanings),
-        comparison=_comparison(analysis.evaluation, {}),
+        headline=_cards(
+            f"Measured on {scores.examples:,} texts", scores.headline(), meanings, written
+        ),
+        comparison=_comparison(tables.comparison(scores), {}),
         constant_mae=written(float(abs(true - true.mean()).mean())),
         constant_rmse=written(float(true.std())),
         mean=plots.value_format(points)(true.mean()),
@@ -137,21 +184,23 @@ def _headline(scores: Evaluation) -> str:
         about += f", of which the model never saw {len(scores.unseen_labels):,}"
     if scores.threshold:
         about += f", with a threshold of {scores.threshold:g}"
-    return _cards(about, figures, _MEANINGS)
+    return _cards(about, figures, _MEANINGS, percent)
 
 
-def _cards(about: str, figures: dict[str, float], meanings: dict[str, str]) -> str:
+def _cards(
+    about: str, figures: dict[str, float], meanings: dict[str, str], write: Callable[[float], str]
+) -> str:
     cards = []
     for name, value in figures.items():
         meaning = next(text for start, text in meanings.items() if name.startswith(start))
-        content = f"{written(value)}<small>{meaning}</small>"
+        content = f"{write(value)}<small>{meaning}</small>"
         cards.append(f"<div><dt>{name}</dt><dd>{content}</dd></div>")
     return f"<p>{about}.</p><dl>{''.join(cards)}</dl>"
 
 
-def _comparison(evaluation: BaseEvaluation, places: Places) -> str:
-    parts = "".join(section(each, places=places) for each in tables.comparison(evaluation, _ROWS))
-    return parts and f'<h2>What changed</h2><div class="columns">{parts}</div>'
+def _comparison(changes: Iterable[TextTable], places: Places) -> str:
+    parts = "".join(section(each, places=places) for each in changes)
+    return parts and f'<h2>What changed</h2><div class="columns changes">{parts}</div>'
 
 
 def _rule(evaluation: Evaluation) -> str:
@@ -169,11 +218,12 @@ def _rule(evaluation: Evaluation) -> str:
 def _flagged(evaluation: Evaluation, details: Details) -> TextTable:
     """It has rows only if some texts have no label, or are given none."""
     rows, scores = [], evaluation.predicted
-    if scores and (scores.label_free or details.answered < evaluation.examples):
+    answered = int(details.by_default.answered)
+    if scores and (scores.label_free or answered < evaluation.examples):
         flagged = round(scores.flagged * scores.label_free)
         labelled = evaluation.examples - scores.label_free
         for kind, texts, given in (
-            ("has a label", labelled, details.answered - flagged),
+            ("has a label", labelled, answered - flagged),
             ("has none", scores.label_free, flagged),
         ):
             if texts:
