@@ -10,7 +10,6 @@ import json
 import numbers
 import os
 import re
-import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -398,6 +397,8 @@ def _build(values: Mapping[str, Any]) -> Config:
 
 
 def _read(config: PathLike) -> dict[str, Any]:
+    import tomllib
+
     if not isinstance(config, str | os.PathLike):
         raise ArgumentTypeError(f"config must be a path or a recipe's name, not {config!r}.")
     path = Path(config)

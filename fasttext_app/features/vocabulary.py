@@ -298,13 +298,16 @@ def _hash_texts(keys: In[np.int64], offsets: In[np.int64], hashes: Out[np.int32]
 
 @inline
 def _witness(witnesses: Out[np.int32], word: int, text: int) -> None:
-    """Note that this text has the word, unless it or enough others are noted already."""
-    first = MIN_TEXTS * np.int64(word)
-    if witnesses[np.uint64(first + MIN_TEXTS - 1)]:
-        return
-    while witnesses[np.uint64(first)] != 0 and witnesses[np.uint64(first)] != text:
-        first += 1
-    witnesses[np.uint64(first)] = text
+    """Note that this text has the word, unless it or enough others are noted already.
+
+    Whether they are is unpredictable, so nothing branches. A text of 0 changes nothing.
+    """
+    unnoted = np.int64(text)
+    for place in range(MIN_TEXTS):
+        cell = np.uint64(MIN_TEXTS * np.int64(word) + place)
+        noted = simd.choose(witnesses[cell] == 0, unnoted, witnesses[cell])
+        witnesses[cell] = noted
+        unnoted = simd.choose(noted == unnoted, 0, unnoted)
 
 
 @kernel
@@ -320,5 +323,4 @@ def add_witnesses(
 @kernel
 def _merge_witnesses(words: In[np.int32], added: In[np.int32], witnesses: Out[np.int32]) -> None:
     for i in range(len(added)):
-        if added[i]:
-            _witness(witnesses, words[i // MIN_TEXTS], added[i])
+        _witness(witnesses, words[i // MIN_TEXTS], added[i])

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError, require
-from fasttext_app.io.jsonl import object_table
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.table import Rows, Table
 from fasttext_app.native import simd
@@ -73,6 +72,8 @@ def read_tfrecord(stream: io.BufferedReader, origin: str, reading: ReadOptions) 
 
     TensorFlow's gzipped files often have no `.gz`, and a plain one can start as they do.
     """
+    from fasttext_app.io.jsonl import object_table  # Training needs only this module's framing.
+
     start = stream.peek(HEADER)[:HEADER]
     valid, _ = _find_records(np.frombuffer(start, np.uint8), np.empty(1, np.int64))
     gzipped = start.startswith(_GZIP_START) and not valid

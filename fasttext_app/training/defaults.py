@@ -152,7 +152,7 @@ def for_engine(settings: Training, engine: str | None, example_count: int) -> Tr
 
 def ids_with_rows(frequencies: NDArray[np.int64], width: int, prune: bool) -> NDArray[np.int32]:
     """In rising order."""
-    ids = np.flatnonzero(frequencies)
+    ids = np.flatnonzero(frequencies > 0)  # NumPy is several times faster on booleans.
     if prune and 4 * width * len(ids) > ALL_IDS_BYTES:
         shared = ids[frequencies[ids] > 1]
         ids = shared if len(shared) else ids
