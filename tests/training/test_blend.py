@@ -7,10 +7,12 @@ import fasttext_app
 from fasttext_app.config import Config
 from fasttext_app.training import pruning
 from fasttext_app.training.calibration.fit import HeldOutScores
+from fasttext_app.training.calibration.folds import plan_folds
 from fasttext_app.training.fit import fit
 from fasttext_app.training.job import TrainingJob
 from fasttext_app.training.solvers import blend
 from fasttext_app.training.train import train_model
+from tests.helpers import dataset_of
 from tests.training.test_dual import made_up, problem_of, source_of_kind
 
 UNTRAINED = {"lr": 1e-9, "margin": False, "output_lr_scale": 0}  # SGD then learns nothing.
@@ -115,3 +117,12 @@ def test_hundreds_of_rare_labels_get_the_dual_solver_alone(count, settings, solv
     labels = [f"l{label}" for label in own]
     model = fasttext_app.train(texts, labels, word_ngrams=1, char_ngrams=0, **settings)
     assert model.info()["settings"]["solver"] == solver
+
+
+@pytest.mark.parametrize(("repeats", "holds_lone_examples"), [(500, True), (20, False)])
+def test_folds_of_a_long_tail_have_labels_that_were_never_seen(repeats, holds_lone_examples):
+    labels = [f"l{n}" for n in range(300)] + ["common"] * repeats
+    dataset = dataset_of([f"w{n}" for n in range(len(labels))], labels)
+    held = next(plan_folds(dataset, TrainingJob(Config.load())).hold_outs(seed=0))
+    training, _ = dataset.split(held.marks, threads=1)
+    assert (training.stats.label_counts == 0).any() == holds_lone_examples

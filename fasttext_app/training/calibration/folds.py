@@ -15,6 +15,7 @@ from fasttext_app.data.splits import FOLDS, HoldOut, folds, hold_out
 from fasttext_app.training.defaults import MANY_LABELS
 from fasttext_app.training.job import TrainingJob
 from fasttext_app.training.solvers import Solution
+from fasttext_app.training.solvers.blend import LONG_TAIL_LABELS
 from fasttext_app.training.solvers.sgd import example_work, run_work
 
 WORK_SHARE = 0.3  # Of the run's own work, that calibrating may add.
@@ -38,8 +39,11 @@ class Folds:
     trained_share: float  # Of all the data, that each fold learns from.
 
     def hold_outs(self, seed: int) -> Iterator[HoldOut]:
-        # Among very many labels a new text often has an unseen one, so held-out texts must too.
-        keeps_labels = len(self.sample.label_names) <= MANY_LABELS
+        # Among many labels a new text often has an unseen one, so held-out texts must too.
+        # If most examples are their label's only one, they are taken for a list of all the labels.
+        counts = self.sample.stats.label_counts
+        is_list = 2 * np.count_nonzero(counts == 1) > len(self.sample)
+        keeps_labels = len(counts) <= (MANY_LABELS if is_list else LONG_TAIL_LABELS)
         return folds(self.sample, seed, self.count, self.held_share, keeps_labels)
 
     def job_like(self, job: TrainingJob, solution: Solution) -> TrainingJob:
