@@ -63,7 +63,8 @@ def option(name: str = "", /, **values: object) -> str:
 def naming_flags(wanted: bool = True) -> Iterator[None]:
     """Inside this block, messages name flags instead of keywords."""
     global _names_flags
-    before, _names_flags = _names_flags, wanted
+    before = _names_flags
+    _names_flags = wanted
     try:
         yield
     finally:

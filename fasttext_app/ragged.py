@@ -26,7 +26,8 @@ class Ragged:
         self.values: Any = _ids(values) if isinstance(values, list | tuple) else values
         self.offsets: NDArray[np.int64] = np.ascontiguousarray(_ids(offsets), np.int64)
         self.weights = None if weights is None else np.ascontiguousarray(weights, np.float32)
-        count, bounds = len(self.values), self.offsets
+        count = len(self.values)
+        bounds = self.offsets
         ends_fit = bounds.ndim == 1 and len(bounds) and bounds[0] == 0 and bounds[-1] == count
         if not ends_fit or (bounds[1:] < bounds[:-1]).any():
             raise UserError(f"The offsets must rise from 0 to {count}, the number of values.")
@@ -113,7 +114,8 @@ class RaggedBuilder:
     """Joins weighted bags of int32 ids one at a time. Unused capacity takes no memory."""
 
     def __init__(self, capacity: int) -> None:
-        self._values, self._weights = np.empty(capacity, np.int32), np.empty(capacity, np.float32)
+        self._values = np.empty(capacity, np.int32)
+        self._weights = np.empty(capacity, np.float32)
         self._lengths: list[NDArray[np.int64]] = []
         self._used = 0
 
@@ -124,7 +126,8 @@ class RaggedBuilder:
         self._lengths.append(bags.lengths())
 
         def fill() -> None:
-            self._values[span], self._weights[span] = bags.values, bags.weights
+            self._values[span] = bags.values
+            self._weights[span] = bags.weights
 
         return fill
 

@@ -95,12 +95,24 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
         category_column: ColumnNames = None,
         number_column: ColumnNames = None,
     ) -> None:
-        self.dim, self.epochs, self.lr, self.loss, self.margin = dim, epochs, lr, loss, margin
-        self.word_ngrams, self.char_ngrams, self.buckets = word_ngrams, char_ngrams, buckets
-        self.class_weights, self.valid, self.config = class_weights, valid, config
-        self.threads, self.seed, self.calibrate = threads, seed, calibrate
+        self.dim = dim
+        self.epochs = epochs
+        self.lr = lr
+        self.loss = loss
+        self.margin = margin
+        self.word_ngrams = word_ngrams
+        self.char_ngrams = char_ngrams
+        self.buckets = buckets
+        self.class_weights = class_weights
+        self.valid = valid
+        self.config = config
+        self.threads = threads
+        self.seed = seed
+        self.calibrate = calibrate
         self.solver = solver
-        self.teacher, self.unlabelled, self.label_names = teacher, unlabelled, label_names
+        self.teacher = teacher
+        self.unlabelled = unlabelled
+        self.label_names = label_names
         self.text_column = text_column
         self.category_column = category_column
         self.number_column = number_column
@@ -204,14 +216,16 @@ class FastTextClassifier(ClassifierMixin, BaseEstimator):
         given = concatenate(
             list(self.model_._map(predictor.predict, _examples(X), self.threads, {}))
         )
-        rows, columns = row_numbers(given), self._columns[given.values]
+        rows = row_numbers(given)
+        columns = self._columns[given.values]
         result = np.zeros((len(given), len(self.classes_)), int)
         result[rows[columns >= 0], columns[columns >= 0]] = 1
         return result
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.input_tags.string = True
+        tags.input_tags.two_d_array = False
         tags.classifier_tags.multi_label = True
         return tags
 
@@ -249,9 +263,17 @@ class FastTextRegressor(RegressorMixin, BaseEstimator):
         category_column: ColumnNames = None,
         number_column: ColumnNames = None,
     ) -> None:
-        self.epochs, self.lr, self.valid, self.config = epochs, lr, valid, config
-        self.word_ngrams, self.char_ngrams, self.buckets = word_ngrams, char_ngrams, buckets
-        self.threads, self.seed, self.teacher, self.unlabelled = threads, seed, teacher, unlabelled
+        self.epochs = epochs
+        self.lr = lr
+        self.valid = valid
+        self.config = config
+        self.word_ngrams = word_ngrams
+        self.char_ngrams = char_ngrams
+        self.buckets = buckets
+        self.threads = threads
+        self.seed = seed
+        self.teacher = teacher
+        self.unlabelled = unlabelled
         self.text_column = text_column
         self.category_column = category_column
         self.number_column = number_column
@@ -271,7 +293,8 @@ class FastTextRegressor(RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.input_tags.string = True
+        tags.input_tags.two_d_array = False
         return tags
 
 

@@ -38,6 +38,11 @@ def examples_of(path):
     return [text for _, text in rows], [label.removeprefix("__label__") for label, _ in rows]
 
 
+def classifier_of(model):
+    """The `Classifier` of a `Model`, for tests of the layers under the public interface."""
+    return model._classifier
+
+
 def dataset_of(texts, labels, **settings):
     return training_dataset(read_memory(texts, labels), Config.load(**settings))
 

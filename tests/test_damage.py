@@ -16,7 +16,7 @@ from fasttext_app import UserError, compat
 from fasttext_app.cli import app
 from fasttext_app.model import container, file
 from fasttext_app.model.tables import largest_cell
-from tests.helpers import FIXTURES, TEST, TRAIN
+from tests.helpers import FIXTURES, TEST, TRAIN, classifier_of
 
 READING = [
     ["predict", "MODEL", TEST],
@@ -103,7 +103,7 @@ def test_fasttexts_weights_are_checked(classic, cells, tmp_path):
 
 def test_a_score_that_is_not_finite_is_an_error_on_every_path(classic, tmp_path):
     """The first release gave such a table a sound checksum when it exported it."""
-    sound, path = fasttext_app.load(classic[0])._classifier, tmp_path / "bad.safetensors"
+    sound, path = classifier_of(fasttext_app.load(classic[0])), tmp_path / "bad.safetensors"
     file.save(replace(sound, tables=(np.full_like(sound.tables[0], np.nan),)), path)
     (tmp_path / "in.jsonl").write_text('{"text": "late parcel"}\n')
     model, theirs = fasttext_app.load(path), compat.load_model(path)

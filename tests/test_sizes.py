@@ -17,7 +17,7 @@ from fasttext_app.model import file
 from fasttext_app.model.fasttext import codec
 from fasttext_app.model.fasttext.convert import open_model
 from fasttext_app.native import arrow
-from tests.helpers import FIXTURES, TEST, TRAIN, examples_of
+from tests.helpers import FIXTURES, TEST, TRAIN, classifier_of, examples_of
 
 TEXTS = examples_of(TEST)[0]
 
@@ -56,7 +56,7 @@ def test_a_long_text_trains_and_scores_as_it_would_with_its_ids_listed(tmp_path,
         return [model.probabilities(texts[:6]) for model in (first, prepared, continued)]
 
     expected, counted = answers(), Mock(wraps=counted_ids.merged)
-    monkeypatch.setattr("fasttext_app.features.encoder.MOST_LISTED", 50_000)
+    monkeypatch.setattr("fasttext_app.features.encoder.MAX_LISTED_IDS", 50_000)
     monkeypatch.setattr(counted_ids.counted, "__defaults__", (50_000,))
     monkeypatch.setattr("fasttext_app.features.tfidf.merged", counted)
     np.testing.assert_allclose(answers(), expected, atol=2e-3)
@@ -67,7 +67,7 @@ def test_a_long_line_scores_the_same_in_fasttexts_interface(monkeypatch):
     model = compat.train_supervised(TRAIN, dim=4, bucket=500, wordNgrams=2, maxn=3, verbose=0)
     text, counted = long_text(20_000), Mock(wraps=counted_ids.merged)
     expected = model.get_sentence_vector(text)
-    monkeypatch.setattr("fasttext_app.features.tfidf.MOST_LISTED", 1000)
+    monkeypatch.setattr("fasttext_app.features.tfidf.MAX_LISTED_IDS", 1000)
     monkeypatch.setattr("fasttext_app.features.tfidf.merged", counted)
     np.testing.assert_allclose(model.get_sentence_vector(text), expected, atol=1e-6)
     assert counted.called
@@ -107,7 +107,7 @@ def test_a_run_of_combining_marks_never_reaches_pythons_normalisation(model, mon
 
 
 def test_a_models_memory_follows_its_rows(model, tmp_path):
-    description, arrays = file.pack(model._classifier)
+    description, arrays = file.pack(classifier_of(model))
     description["features"]["buckets"] = 100_000_000
     file.save(file.unpack(description, arrays), tmp_path / "model")
     model.predict(TEXTS)
@@ -128,12 +128,12 @@ def test_a_pruned_fasttext_models_memory_follows_its_rows(tmp_path):
 def test_a_searched_index_gives_the_same_scores(name, monkeypatch):
     """With the rows of each table reversed, since fastText does not keep its own in order."""
     model = fasttext_app.load(FIXTURES / f"{name}.safetensors")
-    description, arrays = file.pack(model._classifier)
+    description, arrays = file.pack(classifier_of(model))
     order = np.concatenate(
         [
             rows[::-1]
             for rows in np.split(
-                np.arange(len(arrays["row_ids"])), model._classifier.tfidf.row_bounds[1:-1]
+                np.arange(len(arrays["row_ids"])), classifier_of(model).tfidf.row_bounds[1:-1]
             )
         ]
     )
@@ -144,7 +144,7 @@ def test_a_searched_index_gives_the_same_scores(name, monkeypatch):
             arrays[key] = array[::-1].copy()
     monkeypatch.setattr(file, "is_sparse", lambda *_: True)
     searched = fasttext_app.Model(file.unpack(description, arrays))
-    assert searched._classifier.tfidf.index.shift
+    assert classifier_of(searched).tfidf.index.shift
     np.testing.assert_array_equal(searched.probabilities(TEXTS), model.probabilities(TEXTS))
     np.testing.assert_array_equal(searched.embed(TEXTS), model.embed(TEXTS))
 
@@ -152,7 +152,9 @@ def test_a_searched_index_gives_the_same_scores(name, monkeypatch):
 def test_a_searched_index_gives_fasttexts_pruned_model_the_same_scores(tmp_path, monkeypatch):
     model = compat.train_supervised(TRAIN, dim=4, bucket=500, wordNgrams=2, verbose=0)
     model.quantize(cutoff=400)
-    stored = replace(model._stored, kept_buckets=model._stored.kept_buckets[::-1])
+    model.save_model(str(tmp_path / "sorted.ftz"))
+    stored = codec.parse((tmp_path / "sorted.ftz").read_bytes())
+    stored = replace(stored, kept_buckets=stored.kept_buckets[::-1])
     codec.write(stored, tmp_path / "model.ftz")
     answers = []
     for searched in (False, True):

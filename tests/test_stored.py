@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fasttext_app
-from tests.helpers import FIXTURES, change_defaults
+from tests.helpers import FIXTURES, change_defaults, classifier_of
 
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text("utf-8"))
 IMPORTED = json.loads((FIXTURES / "imported.json").read_text("utf-8"))
@@ -173,7 +173,7 @@ def test_a_stored_model_keeps_its_columns_task_width_and_invisible_characters():
     np.testing.assert_allclose(found, expected["probabilities"], atol=1e-5)
     np.testing.assert_array_equal(found[0], model.probabilities("My parcel is late"))
     assert model.info()["text_columns"] == ["subject", "body"] and model.embed("x").shape == (100,)
-    assert model._classifier.task.name == "multi_label"
+    assert classifier_of(model).task.name == "multi_label"
     assert model.evaluate(folder / "train.csv") == model.evaluate(folder / "prepared-v2")
 
 

@@ -125,7 +125,7 @@ def build() -> dict[str, np.ndarray]:
             row[layout.START], row[layout.LENGTH] = len(decompositions), len(parts)
             decompositions += [classes.get(p, 0) << layout.POINT_BITS | ord(p) for p in parts]
         # The kernel's scratch space is sized by these two limits.
-        assert len(parts) <= (len(c.encode()) if row[layout.ATTACHES] else layout.MOST_PARTS)
+        assert len(parts) <= (len(c.encode()) if row[layout.ATTACHES] else layout.MAX_PARTS)
     for bit, (invisible, kept_after) in enumerate(INVISIBLE):
         for column, ranges in (layout.INVISIBLE, invisible), (layout.KEEPS, kept_after):
             for start, stop in parse_ranges(ranges):

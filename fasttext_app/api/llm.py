@@ -36,10 +36,11 @@ class LlmArguments:
     def check(self, teaching: TeacherArguments, reports_on_share: bool) -> None:
         """Refuse what is missing, before any text is read."""
         if self.llm is None:
-            for name in (name for name, value in vars(self).items() if value is not None):
+            given = [name for name, value in vars(self).items() if value is not None]
+            if given:
                 raise UserError(
-                    f"{option(name)} needs {option('llm')}, the address of a chat server, such as "
-                    "http://localhost:8080/v1."
+                    f"{option(given[0])} needs {option('llm')}, the address of a chat server, such "
+                    "as http://localhost:8080/v1."
                 )
             return
         for name in ("llm", "llm_model", "llm_key_env"):

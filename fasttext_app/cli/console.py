@@ -93,10 +93,13 @@ class _ProgressBar:
         now = time.monotonic()
         if done < self._done:  # Another run has begun.
             self.close()
-            self._first, self._started_at, self._printed_at = done, now, now
+            self._first = done
+            self._started_at = now
+            self._printed_at = now
             self._is_finished = False
         self._done = done
-        was_finished, self._is_finished = self._is_finished, done >= total
+        was_finished = self._is_finished
+        self._is_finished = done >= total
         if self._is_finished:
             self.close()
             if not was_finished:

@@ -16,9 +16,14 @@ if TYPE_CHECKING:
     from fasttext_app import Compression, DataCheck, Evaluation, Explanation
 
 _ROWS = 5
-_LABELS_SHOWN, _COPIES_SHOWN, _TEXT_SHOWN = 5, 4, 80
-_MAX_TOKENS = 1000  # Of a longer text, the table has the strongest. `--json` has them all.
-_FOR, _AGAINST = (194, 157, 120, 46), (224, 217, 210, 203)  # Of 256 colours, from pale to strong.
+_LABELS_SHOWN = 5
+_COPIES_SHOWN = 4
+_TEXT_SHOWN = 80
+# For a longer text, the table shows the strongest tokens. `--json` has them all.
+_MAX_TOKENS = 1000
+# Numbers of the terminal's 256 colours, from pale to strong.
+_FOR = 194, 157, 120, 46
+_AGAINST = 224, 217, 210, 203
 
 
 def print_evaluation(evaluation: "Evaluation") -> None:
@@ -70,7 +75,8 @@ def print_compression(change: "Compression") -> None:
     sizes = f"{change.bytes_before:,}", f"{change.bytes_after:,}"
     rows: list[tuple[str, ...]] = [("", "before", "after"), ("bytes", *sizes)]
     if change.before and change.after:
-        old, new = change.before.headline(), change.after.headline()
+        old = change.before.headline()
+        new = change.after.headline()
         rows += [(name, *map(written, (old[name], new[name]))) for name in old if name in new]
     console.print_table(rows, "left", "right", "right")
 
@@ -97,7 +103,8 @@ def print_check(found: "DataCheck") -> None:
 
 
 def _place(row: Any) -> str:
-    place, labels = f"{row.file}:{row.line}", printable(", ".join(row.labels))
+    place = f"{row.file}:{row.line}"
+    labels = printable(", ".join(row.labels))
     return f"{place} ({labels})" if labels else place
 
 

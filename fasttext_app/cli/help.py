@@ -167,10 +167,8 @@ def _value_name(parameter: Any) -> str:
 def _row(parameter: Any) -> tuple[str, str]:
     if parameter.param_type_name == "argument":
         return _value_name(parameter), parameter.help
-    term, text = (
-        ", ".join(sorted(parameter.opts + parameter.secondary_opts, key=len)),
-        parameter.help,
-    )
+    term = ", ".join(sorted(parameter.opts + parameter.secondary_opts, key=len))
+    text = parameter.help
     if parameter.is_flag:
         return term, text
     if parameter.show_default and parameter.default not in (None, ""):

@@ -72,7 +72,8 @@ def setting(help: str, metavar: str, panel: str, **others: Any) -> Any:
 def option_for(name: str, panel: str) -> Any:
     """The option for a setting, from its description in `config.py`."""
     described = SETTINGS[name]
-    help, default = described.help, described.default
+    help = described.help
+    default = described.default
     if described.choices:
         help += f" One of {', '.join(described.choices)}."
     if default is not None:

@@ -33,13 +33,13 @@ from fasttext_app.features.vocabulary import (
 from fasttext_app.io.batch import Batch, empty_batch
 from fasttext_app.io.fields import Field
 from fasttext_app.native import arrow
-from fasttext_app.native.heap import release_memory
+from fasttext_app.native.memory import release_memory
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import weights_of
 from fasttext_app.tasks.statistics import padded_sum
 
 SHORT_TEXT_BYTES = 400  # If the median text is longer, character n-grams come from its start.
-_ALL_CHAR_BYTES = 2_000_000  # Of all the long texts together. More would add over a second.
+_ALL_CHAR_BYTES = 2_000_000  # The limit for all long texts together. More would add over a second.
 _FEWEST_CHAR_BYTES = 250  # A shorter start gains nothing.
 TEXT_SHARE = 4  # If the texts take over budget / this, their ids would not fit in memory.
 # If the texts take under budget / this, their tokens are kept for the second pass.

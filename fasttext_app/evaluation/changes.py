@@ -42,7 +42,8 @@ class ChangeCounts:
         self._kept = 0
 
     def add(self, batch: Batch | EncodedBatch, new: Judged, old: Judged) -> None:
-        errors, earlier = self._errors(0, new), self._errors(1, old)
+        errors = self._errors(0, new)
+        earlier = self._errors(1, old)
         self._fixed.update((np.setdiff1d(earlier, errors) % 2**32).tolist())
         rows, labels = np.divmod(np.setdiff1d(errors, earlier), 2**32)
         self._broken.update(labels.tolist())

@@ -23,16 +23,17 @@ class Outcome(NamedTuple):
 @dataclass(frozen=True)
 class Details:
     errors: LabelErrors
-    best: Curve  # Of each text's best label,
-    ranked: Curve  # of as many labels as the model may give,
-    label_free: Curve  # and of the best label of the texts that have none.
+    best: Curve  # Of each text's best label.
+    ranked: Curve  # Of as many labels as the model may give.
+    label_free: Curve  # Of the best label of the texts that have none.
     true_labels: int
     has_several: bool  # Whether the data is multi-label.
     by_default: Outcome  # Of `predict` with no flags.
 
     def outcome(self, curve: Curve, threshold: float) -> Outcome:
         """Of the labels of `best` or `ranked` that reach the threshold."""
-        answered, flagged = self.best.at(threshold)[0], self.label_free.at(threshold)[0]
+        answered = self.best.at(threshold)[0]
+        flagged = self.label_free.at(threshold)[0]
         return Outcome(answered, *curve.at(threshold), flagged)
 
 

@@ -23,8 +23,8 @@ from fasttext_app.ragged import Ragged, row_numbers, select, weights_of
 from fasttext_app.tasks.task import Task
 
 STANDARD_ERRORS = 3  # A smaller difference may be chance.
-LEAST_FALL = 0.05  # In mean sureness, or in the mean share of known words.
-LEAST_MOVED = 0.1  # The share of answers that went to other labels, beyond what chance moves.
+MIN_FALL = 0.05  # In mean sureness, or in the mean share of known words.
+MIN_MOVED = 0.1  # The share of answers that went to other labels, beyond what chance moves.
 NO_LABEL = "(no label)"
 _LABELS_LISTED = 20
 _CHANCE_DRAWS = 100
@@ -162,7 +162,7 @@ def measure_drift(model: Classifier, batches: Iterable[Batch], threads: int) -> 
 
 def _fall(before: Spread, now: Spread, sizes: tuple[int, int]) -> Shift:
     error = math.sqrt(before.deviation**2 / sizes[0] + now.deviation**2 / sizes[1])
-    has_fallen = before.mean - now.mean > max(LEAST_FALL, STANDARD_ERRORS * error)
+    has_fallen = before.mean - now.mean > max(MIN_FALL, STANDARD_ERRORS * error)
     return Shift(before.mean, now.mean, has_fallen and sizes[1] >= MIN_EXAMPLES)
 
 
@@ -176,10 +176,11 @@ def _mix(before: Profile, now: Profile, names: list[str]) -> Mix:
         return random.multinomial(texts, pooled) / texts
 
     chance = [_moved(sample(before.texts), sample(now.texts)) for _ in range(_CHANCE_DRAWS)]
-    old, new = old / before.texts, new / now.texts
+    old = old / before.texts
+    new = new / now.texts
     moved = _moved(old, new)
     by_chance = float(np.mean(chance))
-    has_moved = moved - by_chance > max(LEAST_MOVED, STANDARD_ERRORS * float(np.std(chance)))
+    has_moved = moved - by_chance > max(MIN_MOVED, STANDARD_ERRORS * float(np.std(chance)))
     order = np.argsort(-abs(new - old), kind="stable")[:_LABELS_LISTED].tolist()
     changes = [Change(names[at], float(old[at]), float(new[at])) for at in order if pooled[at]]
     return Mix(moved, by_chance, has_moved and now.texts >= MIN_EXAMPLES, changes)

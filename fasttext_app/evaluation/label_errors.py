@@ -16,11 +16,11 @@ from fasttext_app.tasks.classification import MULTI_LABEL
 from fasttext_app.tasks.statistics import padded_sum
 
 # The other side of a pair, for a text that has only one kind of error:
-NO_LABEL = -1  # it has no label, or is given none;
-RIGHT_LABELS = -2  # the labels on that side are all right.
-MAX_PARTNERS = 10  # Of one label, in each direction.
+NO_LABEL = -1  # It has no label, or is given none.
+RIGHT_LABELS = -2  # The labels on that side are all right.
+MAX_PARTNERS = 10  # The labels listed as confused with one label, in each direction.
 MAX_PAIRS = 80_000
-MAX_EXAMPLES = 5  # Of one pair.
+MAX_EXAMPLES = 5  # The texts kept for one pair of labels.
 MAX_TEXTS = 20_000
 LONGEST_EXAMPLE = 600  # Characters.
 MAX_LISTED = 10  # Labels of an example.
@@ -62,8 +62,12 @@ class ErrorCounts:
 
     def __init__(self) -> None:
         none = np.zeros(0, np.int64)
-        self._rows, self._missed, self._wrong = 0, none, none
-        self._keys, self._counts = none, none  # Every pair so far, in order of key.
+        self._rows = 0
+        self._missed = none
+        self._wrong = none
+        # Every pair so far, in order of key.
+        self._keys = none
+        self._counts = none
         # The examples that are kept: each one's pair, row and probability.
         self._kept: list[np.ndarray] = [none, none, np.zeros(0, np.float32)]
         self._examples: dict[int, Example] = {}
@@ -113,7 +117,8 @@ class ErrorCounts:
 
     def _keep(self, keys: Numbers, rows: Numbers, probabilities: np.ndarray) -> None:
         pairs = np.searchsorted(self._keys, keys)
-        of_pair, in_pair = self._ranks()[pairs], _ranks_within(keys, probabilities)
+        of_pair = self._ranks()[pairs]
+        in_pair = _ranks_within(keys, probabilities)
         order = np.lexsort((-self._counts[pairs], of_pair + in_pair))
         order = order[((of_pair < MAX_PARTNERS) & (in_pair < MAX_EXAMPLES))[order]]
         order = order[: 2 * MAX_PAIRS]
@@ -127,7 +132,8 @@ def _pairs(
 ) -> tuple[Numbers, Numbers, np.ndarray]:
     """Each missed label with each wrong one: the pair's key, its row and the probability."""
     # With `--k -1` nearly every label is wrong, so only the likeliest are paired.
-    misses, wrongs = missed.lengths(), np.minimum(wrong.lengths(), MULTI_LABEL.max_labels)
+    misses = missed.lengths()
+    wrongs = np.minimum(wrong.lengths(), MULTI_LABEL.max_labels)
     sizes = misses.clip(1) * wrongs.clip(1) * (misses + wrongs > 0)
     rows = np.repeat(np.arange(len(sizes)), sizes)
     miss, mistake = np.divmod(np.arange(len(rows)) - offsets_of(sizes)[rows], wrongs.clip(1)[rows])
@@ -148,7 +154,8 @@ def _labels_of(keys: Numbers) -> tuple[Numbers, Numbers]:
 
 def _ranks_within(groups: Numbers, values: np.ndarray) -> Numbers:
     """Each value's place in its group, from 0 for the largest. Of equals the earlier is first."""
-    order, ranks = np.lexsort((-values, groups)), np.empty(len(groups), np.int64)
+    order = np.lexsort((-values, groups))
+    ranks = np.empty(len(groups), np.int64)
     ranks[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
     return ranks
 

@@ -244,7 +244,8 @@ class Evaluation(BaseEvaluation):
 
     @property
     def micro_f1(self) -> float:
-        precision, recall = self.precision_at_k, self.recall_at_k
+        precision = self.precision_at_k
+        recall = self.recall_at_k
         return share(2 * precision * recall, precision + recall)
 
     def headline(self) -> dict[str, float]:
@@ -345,7 +346,8 @@ class LabelCounts:
     """Each label's true positives, predictions and support."""
 
     def __init__(self) -> None:
-        self._examples, self._counts = 0, [np.zeros(0, np.int64)] * 3
+        self._examples = 0
+        self._counts = [np.zeros(0, np.int64)] * 3
 
     def add(self, predicted: Ragged, true: Ragged) -> None:
         self._examples += len(true)

@@ -118,7 +118,8 @@ def comparison(evaluation: BaseEvaluation, most: int | None = None) -> list[Text
         ]
         return TextTable(f"Labels with a {how} F1: {len(changes):,}", header, rows)
 
-    old, new = against.old.headline(), evaluation.headline()
+    old = against.old.headline()
+    new = evaluation.headline()
     counts = evaluation.CHANGES
     title = f"Against the old model: {against.fixed:,} {counts[0]}, {against.broken:,} {counts[1]}"
     overall = [(name, old[name], new[name], new[name] - old[name]) for name in new if name in old]
@@ -158,7 +159,8 @@ def held_out_rows(info: Mapping[str, Any]) -> dict[str, str]:
     held_out = info["card"] and info["card"]["held_out"]
     if not held_out:
         return {}
-    value, margin = figure(held_out["value"]), figure(held_out["margin"])
+    value = figure(held_out["value"])
+    margin = figure(held_out["margin"])
     score = f"{value} ± {margin} on {held_out['examples']:,} examples"
     if held_out["trained_share"] < 1:
         score += f", after training on {held_out['trained_share']:.0%} of the rows"

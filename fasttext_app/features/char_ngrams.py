@@ -18,8 +18,10 @@ from fasttext_app.native.jit import In, Out, inline
 _INSIDE, _OPENS, _CLOSES = range(3)  # A character's kind: of a word, or the `<` or `>` around it.
 _KIND_BITS = 2
 _NO_NGRAM = 2**32 - 1
-_COPIED = 4 * simd.LANES  # The bytes of a word that are copied at once.
-_PADDING = 2 * WIDTH + MAX_CHAR_NGRAM + _COPIED  # Vectors reach so far past the last character.
+_BYTES_PER_COPY = 4 * simd.LANES  # The bytes of a word that are copied at once.
+_PADDING = (
+    2 * WIDTH + MAX_CHAR_NGRAM + _BYTES_PER_COPY
+)  # Vectors reach so far past the last character.
 _FOUND_CELLS = WIDTH * MAX_CHAR_NGRAM
 # For each number of lengths, the order of the ids: from rows by length, to rows by first character.
 _ORDERS = np.array(
@@ -32,7 +34,7 @@ _ORDERS = np.array(
 
 
 def scratch_cells(size: int, words: int) -> int:
-    """What `write_char_ngrams` needs for a text of so many bytes and words."""
+    """The size of the scratch that `write_char_ngrams` needs for a text of this size."""
     return _FOUND_CELLS + 3 * (size + 2 * words + _PADDING)
 
 
@@ -50,17 +52,25 @@ def _mark_words(
     for last in range(len(starts)):
         if last + 1 < len(starts) and joined[last + 1]:
             continue
-        at, stop, first = np.int64(starts[np.uint64(first)]), stops[last], last + 1
-        marked[np.uint64(size)], kinds[np.uint64(size)], size = ord("<"), _OPENS, size + 1
+        at = np.int64(starts[np.uint64(first)])
+        stop = stops[last]
+        first = last + 1
+        marked[np.uint64(size)] = ord("<")
+        kinds[np.uint64(size)] = _OPENS
+        size += 1
         while at < stop:
-            if at + _COPIED <= len(data):
+            if at + _BYTES_PER_COPY <= len(data):
                 simd.store(marked, size, simd.load(data, at))
-                step = min(stop - at, _COPIED)
+                step = min(stop - at, _BYTES_PER_COPY)
             else:
-                marked[size], step = data[at], 1
+                marked[size] = data[at]
+                step = 1
             simd.store(kinds, size, simd.splat(_INSIDE))
-            at, size = at + step, size + step
-        marked[np.uint64(size)], kinds[np.uint64(size)], size = ord(">"), _CLOSES, size + 1
+            at = at + step
+            size = size + step
+        marked[np.uint64(size)] = ord(">")
+        kinds[np.uint64(size)] = _CLOSES
+        size += 1
     return size
 
 
@@ -103,7 +113,8 @@ def _hashed_rest(states: Any, heads: Any, starts: Any, sizes: Any, marked: In[np
     place = 4
     while sizes > place:
         found = integers.gather(marked, starts + integers.smaller(sizes, place))
-        states, place = integers.select(sizes > place, _hashed(states, found), states), place + 1
+        states = integers.select(sizes > place, _hashed(states, found), states)
+        place += 1
     return states
 
 
@@ -137,17 +148,18 @@ def write_char_ngrams(
     marked = scratch[2 * room :].view(np.uint8)
     size = _mark_words(data, starts, stops, joined, marked, marked[room:])
     count = _list_characters(marked, marked[room:], size, edges, heads)
-    inverse, lengths = 0xFFFFFFFF // buckets, longest - shortest + 1
+    inverse = 0xFFFFFFFF // buckets
+    lengths = longest - shortest + 1
     for first in range(0, count, WIDTH):
-        states, closed = integers.splat(FNV_START), integers.splat(0)
+        states = integers.splat(FNV_START)
+        closed = integers.splat(0)
         for last in range(longest):
-            cells, head = integers.load(edges, first + last), integers.load(heads, first + last)
+            cells = integers.load(edges, first + last)
+            head = integers.load(heads, first + last)
             states = _hashed(states, head)
             if count < size:
-                at, after = (
-                    cells >> _KIND_BITS,
-                    integers.load(edges, first + last + 1) >> _KIND_BITS,
-                )
+                at = cells >> _KIND_BITS
+                after = integers.load(edges, first + last + 1) >> _KIND_BITS
                 states = _hashed_rest(states, head, at, after - at, marked)
             if last + 1 >= shortest:
                 barred = closed if last else cells & (_OPENS | _CLOSES)  # A lone `<` or `>` too.

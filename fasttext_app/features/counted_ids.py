@@ -19,7 +19,7 @@ from fasttext_app.native.jit import In, Out, kernel
 from fasttext_app.ragged import Ragged, concatenate, row_range, weights_of
 
 WORDS, NGRAMS, CHARS, KINDS = range(4)
-MOST_LISTED = 2**22  # A text that may have more ids has them counted.
+MAX_LISTED_IDS = 2**22  # A text that may have more ids has them counted, not listed.
 
 
 class IdCounter:
@@ -38,7 +38,7 @@ class IdCounter:
         return Ragged(np.concatenate(ids), offsets_of([len(run) for run in ids]), counts)
 
 
-def counted(ids: Ragged, stride: int, id_count: int, longer_than: int = MOST_LISTED) -> Ragged:
+def counted(ids: Ragged, stride: int, id_count: int, longer_than: int = MAX_LISTED_IDS) -> Ragged:
     """Listed ids, with those of each text that has more than `longer_than` counted."""
     if not (long := np.diff(ids.offsets[::stride]) > longer_than).any():
         return ids
@@ -78,7 +78,7 @@ def padded(ids: Ragged, stride: int) -> Ragged:
 
 
 def listed(ids: Ragged) -> Ragged:
-    """With each id repeated as often as it was counted."""
+    """The ids, with each repeated as often as it was counted."""
     if ids.weights is None:
         return ids
     counts = ids.weights.astype(np.int64)
@@ -90,7 +90,7 @@ def counted_texts(ids: Ragged, stride: int) -> list[Ragged]:
 
 
 def by_form(ids: Ragged, stride: int) -> Iterator[tuple[Ragged, bool]]:
-    """Each counted text alone, marked true, and the listed texts between them together."""
+    """Split a batch into single counted texts, marked true, and runs of listed texts."""
     if ids.weights is None:
         return iter([(ids, False)])
     return _stretches(ids, stride, _has_counts(ids, stride))
@@ -101,7 +101,7 @@ def _has_counts(ids: Ragged, stride: int) -> NDArray[np.bool_]:
     bounds = ids.offsets[::stride]
     found = np.diff(bounds) > 0
     found[found] = np.maximum.reduceat(weights_of(ids), bounds[:-1][found]) > 1
-    return found | (np.diff(bounds) > MOST_LISTED)
+    return found | (np.diff(bounds) > MAX_LISTED_IDS)
 
 
 def _stretches(

@@ -21,7 +21,7 @@ from fasttext_app.features.cleaning import clean
 from fasttext_app.features.counted_ids import (
     CHARS,
     KINDS,
-    MOST_LISTED,
+    MAX_LISTED_IDS,
     NGRAMS,
     WORDS,
     interleaved,
@@ -41,8 +41,8 @@ from fasttext_app.ragged import Ragged, concatenate
 
 _NO_TOKENS = Tokens(*(np.empty(0, kind) for kind in ("u1", "i4", "i4", "i8", "?", "i8")))
 WHOLE_TEXT = Field("", main=True)  # The one field of a model that has no others.
-_WORD_BUCKETS = 2**20  # The other text fields share these,
-_CATEGORY_BUCKETS = 2**21  # and the categories share these.
+_WORD_BUCKETS = 2**20  # Shared by the text fields other than the main one.
+_CATEGORY_BUCKETS = 2**21  # Shared by the category fields.
 
 
 class Hashing(NamedTuple):
@@ -86,7 +86,7 @@ class Encoder:
 
     @cached_property
     def encoded_fields(self) -> list[Field]:
-        """In the order of an example's runs of ids. The main one is first."""
+        """The fields in the order of an example's runs of ids. The main one is first."""
         return in_encoded_order(self.fields)
 
     @property
@@ -153,7 +153,7 @@ class Encoder:
 
     def are_long(self, texts: pa.LargeStringArray) -> NDArray[np.bool_]:
         """For each text, whether it may have too many ids to list."""
-        return np.diff(arrow.to_bytes(texts)[1]) > MOST_LISTED // self.most_ids(1, 1)
+        return np.diff(arrow.to_bytes(texts)[1]) > MAX_LISTED_IDS // self.most_ids(1, 1)
 
     def encode(self, texts: pa.LargeStringArray, given: Cells | None = None) -> Ragged:
         """The ids of examples. Plain `texts`, with no fields `given`, fill every text field."""
@@ -266,9 +266,11 @@ def _write_word_ngrams(
     ids: Out[np.int32],
     count: int,
 ) -> int:
-    """Return the new count."""
+    """Append the ids of a text's word n-grams, and return the new count of ids."""
     for i in range(len(keys) - 1):
-        state, last, stop = np.uint64(np.int64(np.int32(keys[i]))), i, min(i + longest, len(keys))
+        state = np.uint64(np.int64(np.int32(keys[i])))
+        last = i
+        stop = min(i + longest, len(keys))
         while True:  # The compiler would unroll a `for`, which is slower for the usual one round.
             last += 1
             following = np.uint64(np.int64(np.int32(keys[np.uint64(last)])))

@@ -78,7 +78,8 @@ def find_label(names: Sequence[str], wanted: str, prefix: str) -> int:
         >>> find_label(["0", "1"], "__label__1.0", "__label__")
         1
     """
-    index, wanted = LabelIndex(names), str(wanted)
+    index = LabelIndex(names)
+    wanted = str(wanted)
     for name in (wanted, wanted.removeprefix(prefix)):
         if (number := index.find(name)) is not None:
             return number

@@ -20,7 +20,8 @@ from fasttext_app.ragged import Ragged
 
 PART_BYTES = 2**17
 LONGEST_TOKEN = 2**12  # The character n-grams of a longer one are counted in parts too.
-LONGEST_TOKENIZED = 2**21  # In one go, since a token takes 17 bytes, and may be 1 byte of text.
+# The most bytes tokenized at once. A token takes 17 bytes of memory, and may be 1 byte of text.
+LONGEST_TOKENIZED = 2**21
 _CONTEXT = MAX_CHAR_NGRAM + 2  # No n-gram spans so many tokens or characters.
 _CHARACTER_BYTES = 4
 
@@ -71,11 +72,18 @@ def _parts(data: Bytes, tokenizer: str) -> Iterator[Tokens]:
 
 
 def _split(data: Bytes, tokenizer: str) -> Iterator[Tokens]:
-    """A part's last token may be cut short, so the next part starts with it."""
-    at, size, joined, prefix = 0, PART_BYTES, False, LABEL_PREFIX.encode()
+    """Tokenize a long text in parts.
+
+    A part's last token may be cut short, so the next part starts with it.
+    """
+    at = 0
+    size = PART_BYTES
+    joined = False
+    prefix = LABEL_PREFIX.encode()
     while at < len(data):
         tokens = tokenize(_text(data[at : at + size]), tokenizer)
-        count, following = len(tokens.keys), len(data)
+        count = len(tokens.keys)
+        following = len(data)
         if at + size < len(data):
             sure, usual = np.searchsorted(tokens.starts, [size - len(prefix), PART_BYTES])
             count = min(sure - 1, usual + 2)
@@ -90,7 +98,8 @@ def _split(data: Bytes, tokenizer: str) -> Iterator[Tokens]:
         joined = bool(tokens.joined[count : count + 1].any())
         tokens = tokens.only(np.arange(count))
         yield tokens._replace(data=data, starts=tokens.starts + at, stops=tokens.stops + at)
-        at, size = following, PART_BYTES
+        at = following
+        size = PART_BYTES
 
 
 def count_ids(data: Bytes, settings: Features, encode: Encode, id_count: int) -> Ragged:
@@ -131,7 +140,9 @@ def _first_tokens(data: Bytes, tokenizer: str, size: int) -> Tokens | None:
 def _trimmed(tokens: Tokens) -> Tokens:
     """Without the text before and after them, for which the encoder would reserve room."""
     start, stop = (tokens.starts[0], tokens.stops[-1]) if len(tokens.keys) else (0, 0)
-    data, starts, stops = tokens.data[start:stop], tokens.starts - start, tokens.stops - start
+    data = tokens.data[start:stop]
+    starts = tokens.starts - start
+    stops = tokens.stops - start
     return tokens._replace(data=data, starts=starts, stops=stops)
 
 

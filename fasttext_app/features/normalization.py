@@ -13,19 +13,20 @@ from numpy.typing import ArrayLike, NDArray
 
 from fasttext_app.config import Features
 from fasttext_app.native import arrow, simd
-from fasttext_app.native.characters import POINT_BITS, TABLES, code_point_at
+from fasttext_app.native.characters import POINT_BITS, TABLES, code_point_at, write_utf8
 from fasttext_app.native.jit import In, Out, ending_with, inline, kernel, nested
 
 # A code point's properties:
 PROPERTY_COUNT = 7
-START, LENGTH = 0, 1  # Where its decomposition is. Each part is `combining class, code point`.
+START = 0  # Where its decomposition starts. Each part is `combining class, code point`.
+LENGTH = 1  # The number of parts in its decomposition.
 TO_LOWER = 2  # What to add to it for lower case.
 ATTACHES = 3  # Whether it may be composed or reordered with what precedes it.
 INVISIBLE = 4  # If it is invisible, a bit for its kind.
 KEEPS = 5  # The kinds of invisible character that are kept after it.
 UNSTABLE = 6  # Whether it attaches, is invisible, or is changed by NFKC.
-MOST_PARTS = 18  # U+FDFA decomposes into so many characters,
-_MOST_GROWTH = 11  # which take this many times its bytes.
+MAX_PARTS = 18  # The longest decomposition, that of U+FDFA, in characters.
+_MAX_GROWTH = 11  # The most that normalising multiplies a text's bytes by, also for U+FDFA.
 
 _POINT_MASK = 2**POINT_BITS - 1
 _NO_CLASS = 255
@@ -39,8 +40,9 @@ def normalize(texts: pa.LargeStringArray, settings: Features) -> pa.LargeStringA
     if not any(steps := _steps(settings)):
         return texts
     data, offsets = arrow.to_bytes(texts)
-    scratch, new_offsets = _scratch(np.diff(offsets).max(initial=0)), np.zeros_like(offsets)
-    for growth in (2, _MOST_GROWTH):
+    scratch = _scratch(np.diff(offsets).max(initial=0))
+    new_offsets = np.zeros_like(offsets)
+    for growth in (2, _MAX_GROWTH):
         out = np.empty(growth * len(data) + 4, np.uint8)
         if _normalize_all(
             data, offsets, out, new_offsets, scratch, _NO_ORIGINS, *steps, *_tables()
@@ -57,7 +59,7 @@ def normalize_one(text: str, settings: Features) -> str:
     if not any(steps := _steps(settings)):
         return text
     data = np.frombuffer(text.encode(), np.uint8)
-    out = np.empty(_MOST_GROWTH * len(data) + 4, np.uint8)
+    out = np.empty(_MAX_GROWTH * len(data) + 4, np.uint8)
     size = _text_kernel(steps)(data, out, _scratch(len(data)))
     return out[:size].tobytes().decode()
 
@@ -69,7 +71,7 @@ def original_spans(text: str, settings: Features, spans: ArrayLike) -> NDArray[n
     end becomes empty.
     """
     data = np.frombuffer(text.encode(), np.uint8)
-    out = np.empty(_MOST_GROWTH * len(data) + 4, np.uint8)
+    out = np.empty(_MAX_GROWTH * len(data) + 4, np.uint8)
     origins = np.empty(len(out), np.int64)
     size = _normalize_text(data, out, _scratch(len(data)), origins, *_steps(settings), *_tables())
     character_starts = np.flatnonzero(data & 0xC0 != 0x80)
@@ -86,7 +88,7 @@ def _steps(settings: Features) -> tuple[bool, bool, bool]:
 
 def _scratch(text_bytes: int) -> NDArray[np.int32]:
     """Room for a text's longest possible segment, both decomposed and composed."""
-    return np.empty(2 * (text_bytes + MOST_PARTS), np.int32)
+    return np.empty(2 * (text_bytes + MAX_PARTS), np.int32)
 
 
 @functools.cache
@@ -116,7 +118,9 @@ def _normalize_text(
     decompositions: In[np.int32],
     compositions: In[np.int64],
 ) -> int:
-    """Return how many bytes were written, or -1 if `out` is too small.
+    """Write one normalised text to `out`.
+
+    Return how many bytes were written, or -1 if `out` is too small.
 
     Unless `origins` is empty, it gets the offset in `data` of each written byte's segment.
     """
@@ -125,7 +129,8 @@ def _normalize_text(
     while at < len(data):
         if not len(origins):
             at, size = _copy_stable(data, at, out, size, lowercase, rows, properties)
-        start, count = at, 0
+        start = at
+        count = 0
         while at < len(data):
             point, stop = code_point_at(data, at)
             row = properties[PROPERTY_COUNT * rows[point] :]
@@ -138,7 +143,8 @@ def _normalize_text(
                         parts[count + i] = decompositions[row[START] + i]
                     count += row[LENGTH]
                 else:
-                    parts[count], count = point, count + 1
+                    parts[count] = point
+                    count += 1
             at = stop
 
         segment = parts[:count]
@@ -150,7 +156,7 @@ def _normalize_text(
                 point += properties[PROPERTY_COUNT * rows[point] + TO_LOWER]
             if size + 4 > len(out):
                 return -1
-            stop = _write_utf8(out, size, point)
+            stop = write_utf8(out, size, point)
             if len(origins):
                 for i in range(size, stop):
                     origins[i] = start
@@ -177,10 +183,14 @@ def _normalize_all(
     decompositions: In[np.int32],
     compositions: In[np.int64],
 ) -> bool:
-    """Return whether `out` was large enough."""
+    """Write each normalised text to `out`.
+
+    Return whether `out` was large enough.
+    """
     settings = nfkc, lowercase, strip_invisible, rows, properties, decompositions, compositions
     for i in range(len(offsets) - 1):
-        text, room = data[offsets[i] : offsets[i + 1]], out[new_offsets[i] :]
+        text = data[offsets[i] : offsets[i + 1]]
+        room = out[new_offsets[i] :]
         size = _nested_normalize_text(text, room, scratch, origins, *settings)
         if size < 0:
             return False
@@ -211,7 +221,8 @@ def _copy_stable(
             for i in range(length):
                 byte = data[np.uint64(at + i)]
                 out[np.uint64(size + i)] = byte + 32 * (lowercase & (np.uint8(byte - _A) < 26))
-            at, size = at + length, size + length
+            at = at + length
+            size = size + length
             last = at - 1, size - 1
             continue
         point, stop = code_point_at(data, at)
@@ -219,7 +230,8 @@ def _copy_stable(
         if properties[row + UNSTABLE] or size + 4 > len(out):
             return last
         last = at, size
-        at, size = stop, _write_utf8(out, size, point + lowercase * properties[row + TO_LOWER])
+        at = stop
+        size = write_utf8(out, size, point + lowercase * properties[row + TO_LOWER])
     return at, size
 
 
@@ -239,7 +251,9 @@ def _compose(parts: In[np.int32], compositions: In[np.int64], out: Out[np.int32]
 
     A run of marks is read once for each combining class in it, so the time is linear.
     """
-    count, starter, start = 0, -1, 0
+    count = 0
+    starter = -1
+    start = 0
     while start < len(parts):
         stop = start + 1
         while stop < len(parts) and parts[stop] >> POINT_BITS:
@@ -261,18 +275,8 @@ def _compose(parts: In[np.int32], compositions: In[np.int64], out: Out[np.int32]
                         out[starter] = compositions[found] & _POINT_MASK
                         continue
                 starter = starter if current else count
-                out[count], count = part, count + 1
+                out[count] = part
+                count += 1
             current = following
         start = stop
     return count
-
-
-@inline
-def _write_utf8(out: Out[np.uint8], at: int, point: int) -> int:
-    """Return where the character stops."""
-    size = 1 if point < 0x80 else 2 if point < 0x800 else 3 if point < 0x10000 else 4
-    for i in range(3, 0, -1):  # Fixed bounds let the compiler unroll it.
-        if i < size:
-            out[np.uint64(at + i)], point = 0x80 | point & 0x3F, point >> 6
-    out[np.uint64(at)] = point if size == 1 else 0xF00 >> size | point
-    return at + size

@@ -21,13 +21,17 @@ from fasttext_app.native.characters import LABEL_PREFIX, character_start
 log = logging.getLogger(__name__)
 
 SAMPLE_BYTES = 2**22  # About how much text a tokenizer is trained on.
-PART_BYTES = 2**20  # A longer text is split in parts. The library takes 100 bytes for each of its.
-_SAMPLE_CHARACTERS = 1000  # Of each text: SentencePiece would skip one of over 4,192 bytes.
+# A longer text is split in parts, since the library needs 100 bytes of memory for each byte.
+PART_BYTES = 2**20
+_SAMPLE_CHARACTERS = 1000  # Texts are cut to this, as SentencePiece skips any over 4,192 bytes.
 _BYTE_PIECES = 256  # Spell any character that has no piece.
 
 
 class SentencePieceTokenizer:
-    """Raises `ValueError` if `model` is not the content of a SentencePiece model file."""
+    """Splits texts into pieces.
+
+    Raises `ValueError` if `model` is not the content of a SentencePiece model file.
+    """
 
     def __init__(self, model: bytes) -> None:
         library = require("sentencepiece", "The sentencepiece tokenizer")
@@ -80,7 +84,10 @@ class SentencePieceTokenizer:
         return pieces._without_rare_pieces(sample) if settings.hides_rare_words else pieces
 
     def _without_rare_pieces(self, sample: list[str]) -> "SentencePieceTokenizer":
-        """A piece can be a whole password. Shorter pieces, or bytes, stand in for those removed."""
+        """Remove the rare pieces from a SentencePiece model.
+
+        A piece can be a whole password. Shorter pieces, or bytes, stand in for those removed.
+        """
         try:
             from sentencepiece.sentencepiece_model_pb2 import ModelProto
         except ImportError as error:
@@ -104,7 +111,8 @@ class SentencePieceTokenizer:
         lines = _one_line(texts)
         if np.diff(arrow.to_bytes(lines)[1]).max(initial=0) <= PART_BYTES:
             return self._split(lines)
-        data, offsets = bytearray(), [0]
+        data = bytearray()
+        offsets = [0]
         for row in range(len(lines)):
             for number, part in enumerate(_parts(arrow.to_bytes(lines[row : row + 1])[0])):
                 data += b" " if number else b""

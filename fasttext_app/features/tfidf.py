@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.config import COMBINERS, Bags
 from fasttext_app.features.bags import Bag, Plan, bags_of
-from fasttext_app.features.counted_ids import MOST_LISTED, by_form, counted, merged
+from fasttext_app.features.counted_ids import MAX_LISTED_IDS, by_form, counted, merged
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.native import integers, simd
 from fasttext_app.native.integers import WIDTH
@@ -17,13 +17,14 @@ from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.ragged import Ragged, concatenate
 
 MAX_FREQUENCY = 2**30  # Every id has a frequency, so they are kept in 32 bits.
-_MEAN, _SQRTN = COMBINERS.index("mean"), COMBINERS.index("sqrtn")
+_MEAN = COMBINERS.index("mean")
+_SQRTN = COMBINERS.index("sqrtn")
 _LOG_COUNTS = 1 + np.log(np.arange(256, dtype=np.float32).clip(1))
 _MAX_COUNTING_THREADS = 4  # Each needs its own counter for every id.
 _TEXT_BITS = 16  # Small counters stay in the cache. They are emptied before they would overflow.
 _MOST_TEXTS = 2**_TEXT_BITS - 1
 _SUMMED_AT_ONCE = 1024  # A longer sum of weights would lose accuracy in 32 bits.
-_AHEAD = 192  # In ids, for prefetching.
+_PREFETCH_DISTANCE = 192  # How many ids ahead to prefetch.
 
 
 class RowIndex(NamedTuple):
@@ -107,7 +108,8 @@ class TfidfTransform:
 
     def rows_of(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
         """Each id's row, or -1."""
-        entries, order = self.index.entries, self.index.order
+        entries = self.index.entries
+        order = self.index.order
         if not self.index.shift:
             return entries[::2][ids] - 1
         listed = entries[entries[0] :][: len(self.row_ids)]
@@ -127,8 +129,8 @@ class TfidfTransform:
     def transform(self, ids: Ragged) -> tuple[Ragged, ...]:
         """For each table, each example's weighted rows: those of all its bags."""
         longest = int(np.diff(ids.offsets[:: self.stride]).max(initial=1))
-        if ids.weights is None and longest > MOST_LISTED:
-            ids = counted(ids, self.stride, self.id_count, MOST_LISTED)
+        if ids.weights is None and longest > MAX_LISTED_IDS:
+            ids = counted(ids, self.stride, self.id_count, MAX_LISTED_IDS)
         if ids.weights is not None:
             parts = [
                 self._transform_counted(part)
@@ -182,7 +184,8 @@ class FrequencyCounter:
             try:
                 counters, texts = self._idle.pop()
             except IndexError:
-                counters, texts = np.zeros(len(self._total), np.uint32), 0
+                counters = np.zeros(len(self._total), np.uint32)
+                texts = 0
             for start in range(0, len(ids), stride * _MOST_TEXTS):
                 offsets = ids.offsets[start : start + stride * _MOST_TEXTS + 1]
                 if texts + len(offsets) // stride > _MOST_TEXTS:
@@ -194,7 +197,7 @@ class FrequencyCounter:
             self._idle.append((counters, texts))
 
     def total(self) -> np.ndarray:
-        """Call it once, when all is added: it frees the counters."""
+        """Each id's frequency. It frees the counters, so call it once, at the end."""
         while self._idle:
             _move_counts(self._idle.pop()[0], self._total)
         return self._total
@@ -227,11 +230,14 @@ def _count_documents(
     earlier_texts: int,
     counters: Out[np.uint32],
 ) -> None:
-    """An id's counter has two halves: the latest text that had it, from 1, and how many did."""
+    """Count the texts that have each id.
+
+    An id's counter has two halves: the latest text that had it, from 1, and how many did.
+    """
     for text in range(len(offsets) // stride):
         number = earlier_texts + text + 1
         for i in range(offsets[stride * text], offsets[stride * text + stride]):
-            simd.prefetch_far(counters, ids[np.uint64(min(i + _AHEAD, len(ids) - 1))])
+            simd.prefetch_far(counters, ids[np.uint64(min(i + _PREFETCH_DISTANCE, len(ids) - 1))])
             at = np.uint64(ids[np.uint64(i)])
             cell = np.int64(counters[at])
             count = (cell & _MOST_TEXTS) + (cell >> _TEXT_BITS != number)
@@ -254,7 +260,8 @@ def _fill_entries(row_ids: In[np.int32], idf: In[np.int32], entries: Out[np.int3
 
 @inline
 def _keep_marked(ids: In[np.int32], marks: In[np.uint32], kept: Out[np.int32]) -> int:
-    count, whole = 0, len(ids) - len(ids) % WIDTH
+    count = 0
+    whole = len(ids) - len(ids) % WIDTH
     for at in range(0, whole, WIDTH):
         some = integers.load(ids, at)
         bits = integers.gather(marks, some >> 5 & len(marks) - 1) >> (some & 31)
@@ -287,7 +294,8 @@ def _count_repeats(
         if len(entries):
             simd.prefetch_far(entries, 2 * identity)
         slot = identity * 2654435761 >> 16
-        distinct[found], counts[found] = identity, 0
+        distinct[found] = identity
+        counts[found] = 0
         while True:  # Whether an id is new is unpredictable, so only a collision branches.
             cell = np.uint64(slot & (size - 1))
             place = np.uint64(simd.choose(slots[cell] < 0, np.int64(found), slots[cell]))
@@ -306,7 +314,8 @@ def find_row(index: RowIndex, identity: int) -> tuple[int, int]:
     entries = index.entries
     if not index.shift:
         return entries[np.uint64(2 * identity)] - 1, 2 * identity + 1
-    first, run = entries[0], identity >> index.shift
+    first = entries[0]
+    run = identity >> index.shift
     low, high = entries[run], entries[run + 1]
     while low < high:
         middle = (low + high) >> 1
@@ -357,14 +366,16 @@ def _weigh(
     for i in range(len(distinct)):
         row, idf_at = find_row(index, distinct[i])
         count = counts[i]
-        weight, idf = np.float32(count), np.float32(1)
+        weight = np.float32(count)
+        idf = np.float32(1)
         if index.uses_idf:
             weight = _LOG_COUNTS[count] if count < 256 else np.float32(1 + math.log(count))
             idf = simd.read_float(index.entries, idf_at)
         weight *= idf if row >= 0 else index.rare_idf
         total += weight
         squares += weight * weight
-        rows[np.uint64(used)], weights[np.uint64(used)] = row - first_row, weight
+        rows[np.uint64(used)] = row - first_row
+        weights[np.uint64(used)] = weight
         used += row >= 0  # A branch here would often be mispredicted.
     return used, total, squares
 
@@ -389,7 +400,7 @@ def _write_counted_bag(
     rows: Out[np.int32],
     weights: Out[np.float32],
 ) -> int:
-    """Return the number of rows."""
+    """Write a counted bag's rows and weights, and return the number of rows."""
     used = 0
     total = squares = 0.0
     for at in range(0, len(distinct), _SUMMED_AT_ONCE):
@@ -431,9 +442,12 @@ def write_weights(
                 found = _count_repeats(ids[start:stop], fetched, slots, distinct, counts)
             if index.ids_are_rows:
                 for i in range(found):
-                    weight, cell = np.float32(counts[i]), np.uint64(used + i)
-                    rows[cell], weights[cell] = distinct[i], weight
-                    total, squares = total + weight, squares + weight * weight
+                    weight = np.float32(counts[i])
+                    cell = np.uint64(used + i)
+                    rows[cell] = distinct[i]
+                    weights[cell] = weight
+                    total = total + weight
+                    squares = squares + weight * weight
                 used += found
             else:
                 used, total, squares = _weigh(

@@ -20,7 +20,8 @@ from fasttext_app.native.characters import (
 from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import In, Out, inline, kernel
 
-FNV_START, FNV_PRIME = 2166136261, 16777619
+FNV_START = 2166136261
+FNV_PRIME = 16777619
 END_OF_TEXT = "</s>"  # The word that fastText puts after every text.
 END_OF_TEXT_HASH = 3617362777
 
@@ -45,7 +46,9 @@ class Tokens(NamedTuple):
 
     def only(self, which: NDArray[np.int64]) -> "Tokens":
         """The same texts with just the chosen tokens, which must be in rising order."""
-        starts, stops, keys = self.starts[which], self.stops[which], self.keys[which]
+        starts = self.starts[which]
+        stops = self.stops[which]
+        keys = self.keys[which]
         offsets = np.searchsorted(which, self.offsets)
         return Tokens(self.data, starts, stops, keys, self.joined[which], offsets)
 
@@ -61,7 +64,8 @@ def tokenize(texts: pa.LargeStringArray, tokenizer: str, keep_labels: bool = Fal
         texts = pc.binary_join_element_wise(texts, arrow.string(END_OF_TEXT), arrow.string(" "))
     data, text_offsets = arrow.to_bytes(texts)
     starts, stops = np.empty((2, len(data)), np.int32)
-    keys, joined = np.empty(len(data), np.int64), np.empty(len(data), np.bool_)
+    keys = np.empty(len(data), np.int64)
+    joined = np.empty(len(data), np.bool_)
     offsets = np.zeros(len(text_offsets), np.int64)
     outputs = starts, stops, keys, joined, offsets
     if tokenizer == "unicode":
@@ -75,7 +79,8 @@ def tokenize(texts: pa.LargeStringArray, tokenizer: str, keep_labels: bool = Fal
 def as_tokens(words: pa.LargeStringArray) -> Tokens:
     """Each word as a text of one token, whatever it holds."""
     data, offsets = arrow.to_bytes(words)
-    edges, joined = offsets.astype(np.int32), np.zeros(len(words), np.bool_)
+    edges = offsets.astype(np.int32)
+    joined = np.zeros(len(words), np.bool_)
     return Tokens(data, edges[:-1], edges[1:], keys_of(words), joined, np.arange(len(offsets)))
 
 
@@ -137,7 +142,9 @@ def _split_plain(
 
     Return -1 unless the text is ASCII with no `_`, which might start a label.
     """
-    stopped, last_letter, last_symbol = count, 0, 0
+    stopped = count
+    last_letter = 0
+    last_symbol = 0
     for at in range(start, end + 1, 64):
         if at + 64 > len(data):
             return -1
@@ -150,8 +157,10 @@ def _split_plain(
         letters |= simd.bytes_between(data, at, ord("A"), ord("Z"))
         letters = (letters | simd.bytes_between(data, at, ord("0"), ord("9"))) & inside
         symbols = visible & ~letters
-        after_letters, last_letter = letters << 1 | last_letter, letters >> 63 & 1
-        after_symbols, last_symbol = symbols << 1 | last_symbol, symbols >> 63 & 1
+        after_letters = letters << 1 | last_letter
+        last_letter = letters >> 63 & 1
+        after_symbols = symbols << 1 | last_symbol
+        last_symbol = symbols >> 63 & 1
         count = _append_places(starts, count, at, symbols | letters & ~after_letters)
         stopped = _append_places(stops, stopped, at, after_symbols | after_letters & ~letters)
     return count
@@ -170,11 +179,15 @@ def _split_any(
     joined: Out[np.bool_],
     first: int,
 ) -> int:
-    """Return the new count. Word ends are unpredictable, so the loop is branchless there.
+    """Find the tokens of a text in any script.
+
+    Return the new count. Word ends are unpredictable, so the loop is branchless there.
 
     Every character writes its token's entries. A space writes the next token's, to be overwritten.
     """
-    count, previous, key = np.uint64(first), SPACE, FNV_START
+    count = np.uint64(first)
+    previous = SPACE
+    key = FNV_START
     while at < end:
         if is_label(data, at, end) and previous == SPACE and not keep_labels:
             at = next_space(data, at, end, classes)
@@ -182,18 +195,23 @@ def _split_any(
         kind, stop = character_at(data, at, classes)
         while True:  # This character, and then those that need neither of the steps above.
             continues = (kind | previous) == LETTER
-            starts[count], joined[count] = at, (kind & previous) == UNSPACED
+            starts[count] = at
+            joined[count] = (kind & previous) == UNSPACED
             key = fnv_step(simd.choose(continues, key, FNV_START), data[np.uint64(at)])
             at += 1
             while at < stop:
-                key, at = fnv_step(key, data[np.uint64(at)]), at + 1
+                key = fnv_step(key, data[np.uint64(at)])
+                at += 1
             token = count - np.uint64(continues)
-            stops[token], keys[token] = stop, key
-            count, previous = token + np.uint64(kind != SPACE), kind
+            stops[token] = stop
+            keys[token] = key
+            count = token + np.uint64(kind != SPACE)
+            previous = kind
             byte = data[np.uint64(at)] if at < end else np.uint8(0x80)
             if byte >= 0x80 or byte == ord("_"):
                 break
-            kind, stop = classes[byte], at + 1
+            kind = classes[byte]
+            stop = at + 1
     return int(np.int64(count))
 
 
@@ -220,7 +238,8 @@ def _append_places(places: Out[np.int32], count: int, at: int, mask: int) -> int
     bits = np.uint64(mask)
     while bits:
         places[np.uint64(count)] = at + simd.trailing_zeros(bits)
-        count, bits = count + 1, bits & (bits - np.uint64(1))
+        count += 1
+        bits = bits & (bits - np.uint64(1))
     return count
 
 
@@ -232,12 +251,14 @@ def _hash_tokens(
     done = 0
     while done + WIDTH <= len(keys) and stops[done + WIDTH - 1] + 4 <= len(data):
         at = integers.load(starts, done)
-        sizes, place = integers.load(stops, done) - at, 0
+        sizes = integers.load(stops, done) - at
+        place = 0
         low, high = integers.splat(FNV_START), integers.splat(0)
         while sizes > place:
             found = integers.gather(data, at + integers.smaller(sizes, place))
             for byte in range(4):
-                mixed, within = low ^ integers.signed_byte(found >> 8 * byte), sizes > place + byte
+                mixed = low ^ integers.signed_byte(found >> 8 * byte)
+                within = sizes > place + byte
                 carried = integers.high_product(mixed, FNV_PRIME) + mixed * _HIGH_MULTIPLIER
                 low = integers.select(within, mixed * FNV_PRIME, low)
                 high = integers.select(within, high * FNV_PRIME + carried, high)
@@ -271,10 +292,15 @@ def split_at_spaces(
     """Fill the arrays of `Tokens`, finding the edges of 64 bytes' tokens at a time."""
     count = 0
     for text in range(len(text_offsets) - 1):
-        end, started, stopped, follows_space, plain = text_offsets[text + 1], count, count, 1, True
+        end = text_offsets[text + 1]
+        started = count
+        stopped = count
+        follows_space = 1
+        plain = True
         for at in range(text_offsets[text], end + 1, 64):
             spaces, signs = _classify_bytes(data, at, end)
-            after_spaces, follows_space = spaces << 1 | follows_space, spaces >> 63 & 1
+            after_spaces = spaces << 1 | follows_space
+            follows_space = spaces >> 63 & 1
             started = _append_places(starts, started, at, after_spaces & ~spaces)
             stopped = _append_places(stops, stopped, at, spaces & ~after_spaces)
             plain &= not signs & after_spaces & ~spaces
@@ -283,7 +309,9 @@ def split_at_spaces(
         for i in range(count, stopped):  # One of these may be a label or `</s>`.
             start, stop = starts[np.uint64(i)], stops[np.uint64(i)]
             if keep_labels or not is_label(data, start, stop):
-                starts[np.uint64(count)], stops[np.uint64(count)], count = start, stop, count + 1
+                starts[np.uint64(count)] = start
+                stops[np.uint64(count)] = stop
+                count += 1
                 word = simd.read_uint32(data, min(start, len(data) - 4)) if classic else 0
                 if word == _END_OF_TEXT and stop - start == 4:
                     break

@@ -16,8 +16,8 @@ from fasttext_app.native.jit import In, Out, inline, kernel
 MIN_TEXTS = 3  # Under `hide_rare_words`, the distinct texts that a word needs to be spelled.
 FEWEST_REMEMBERED = 900_000
 _WORD_BYTES = 32  # Generous for the average word.
-_CACHED_SLOTS = 2**17  # So many stay in the cache, and spare a small index most collisions.
-_AHEAD = 48  # In keys, for prefetching.
+_CACHED_SLOTS = 2**17  # This many slots fit in the cache, and spare a small index most collisions.
+_PREFETCH_DISTANCE = 48  # How many keys ahead to prefetch.
 _ONCE = np.empty(0, np.int64)
 
 # Words × `MIN_TEXTS`: the hashes of the first distinct texts that had each word, then zeros.
@@ -35,12 +35,15 @@ class KeyIndex:
     def add(self, keys: NDArray[np.int64]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """Return each key's number, and the places in `keys` at which a new key first appears."""
         if self.size + len(keys) > len(self.keys):
-            known, capacity = self.keys[: self.size], 1 << (self.size + len(keys)).bit_length()
+            known = self.keys[: self.size]
+            capacity = 1 << (self.size + len(keys)).bit_length()
             slots = max(2 * capacity, min(8 * capacity, _CACHED_SLOTS))
-            self.keys, self.slots = np.empty(capacity, np.int64), np.full(slots, -1, np.int32)
+            self.keys = np.empty(capacity, np.int64)
+            self.slots = np.full(slots, -1, np.int32)
             self.size = 0
             self.add(known)
-        numbers, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)
+        numbers = np.empty(len(keys), np.int32)
+        firsts = np.empty(len(keys), np.int64)
         added = _add(self.slots, self.keys, self.size, keys, numbers, firsts)
         self.size += added
         return numbers, firsts[:added]
@@ -61,7 +64,8 @@ class NumberedTokens(NamedTuple):
 
     def found(self, index: KeyIndex) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
         """Each token's key, and its number in `index`."""
-        keys, ids = np.empty(len(self.numbers), np.int64), np.empty_like(self.numbers)
+        keys = np.empty(len(self.numbers), np.int64)
+        ids = np.empty_like(self.numbers)
         _expand(self.numbers, self.keys, index.find(self.keys), keys, ids)
         return keys, ids
 
@@ -139,7 +143,8 @@ class TokenCounter:
     def vocabulary(self, settings: Features, known: Sequence["Vocabulary"] = ()) -> "Vocabulary":
         """The words that the settings allow, and any `known` word that occurs, commonest first."""
         size = self._index.size
-        keys, counts = self._index.keys[:size], self._counts[:size]
+        keys = self._index.keys[:size]
+        counts = self._counts[:size]
         allowed = counts >= settings.min_word_count
         is_known = np.zeros(size, np.bool_)
         for vocabulary in known:
@@ -158,7 +163,9 @@ class TokenCounter:
 
     def _forget(self) -> None:
         order = _falling_order(self._counts[: self._index.size])[: self._wanted]
-        words, counts, witnesses = self._spelled(order), self._counts[order], self._witnesses[order]
+        words = self._spelled(order)
+        counts = self._counts[order]
+        witnesses = self._witnesses[order]
         kept = np.searchsorted(arrow.to_bytes(words)[1][1:], _WORD_BYTES * self._wanted, "right")
         self._clear()
         self.add(as_tokens(words[: int(kept)]), counts[:kept], witnesses[:kept])
@@ -186,7 +193,10 @@ class Vocabulary:
 
     @classmethod
     def of_distinct(cls, words: pa.LargeStringArray) -> "Vocabulary":
-        """Raises `ValueError` if a word is repeated."""
+        """A vocabulary of these words.
+
+        Raises `ValueError` if a word is repeated.
+        """
         vocabulary = cls(words)
         if vocabulary.index.size != len(words):
             raise ValueError("a word is listed twice")
@@ -216,7 +226,10 @@ class Vocabulary:
 
 
 def _falling_order(counts: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Stable. NumPy sorts 16-bit numbers many times faster, and few counts need more."""
+    """A stable argsort of the counts, from the largest.
+
+    NumPy sorts 16-bit numbers many times faster, and few counts need more.
+    """
     order = np.argsort(~counts.clip(max=0xFFFF).astype(np.uint16), kind="stable")
     large = order[: np.count_nonzero(counts >= 0xFFFF)]
     large[:] = large[np.argsort(-counts[large], kind="stable")]
@@ -227,9 +240,11 @@ def _falling_order(counts: NDArray[np.int64]) -> NDArray[np.int64]:
 def _slot_of(slots: In[np.int32], known: In[np.int64], keys: In[np.int64], i: int) -> int:
     """The slot that holds `keys[i]`, or the empty one where it belongs."""
     mask = len(slots) - 1
-    if i + 2 * _AHEAD < len(keys):
-        simd.prefetch_far(slots, (keys[np.uint64(i + 2 * _AHEAD)] >> 32) & mask)
-        simd.prefetch_far(known, slots[np.uint64((keys[np.uint64(i + _AHEAD)] >> 32) & mask)])
+    if i + 2 * _PREFETCH_DISTANCE < len(keys):
+        simd.prefetch_far(slots, (keys[np.uint64(i + 2 * _PREFETCH_DISTANCE)] >> 32) & mask)
+        simd.prefetch_far(
+            known, slots[np.uint64((keys[np.uint64(i + _PREFETCH_DISTANCE)] >> 32) & mask)]
+        )
     slot = (keys[i] >> 32) & mask
     while True:  # Whether a key is known is unpredictable, so only a collision branches.
         number = np.int64(slots[np.uint64(slot)])
@@ -281,7 +296,7 @@ def _expand(
 
 @kernel
 def _count(numbers: In[np.int32], times: In[np.int64], counts: Out[np.int64]) -> None:
-    """NumPy would hold the GIL for this."""
+    """Count the numbers. NumPy would hold the GIL for this."""
     for i in range(len(numbers)):
         counts[numbers[i]] += times[i] if len(times) else 1
 
@@ -314,7 +329,10 @@ def _witness(witnesses: Out[np.int32], word: int, text: int) -> None:
 def add_witnesses(
     words: In[np.int32], offsets: In[np.int64], texts: In[np.int32], witnesses: Out[np.int32]
 ) -> None:
-    """`texts` has each text's hash, and `offsets` says which of the numbered `words` it has."""
+    """Note the first few distinct texts that have each word.
+
+    `texts` has each text's hash, and `offsets` says which of the numbered `words` it has.
+    """
     for text in range(len(texts)):
         for i in range(np.uint64(offsets[text]), np.uint64(offsets[text + 1])):
             _witness(witnesses, words[i], texts[text])

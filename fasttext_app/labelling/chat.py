@@ -149,7 +149,10 @@ class ChatServer:
         )
 
     def without_key(self, text: str) -> str:
-        """A server may repeat the key in what it says."""
+        """The text with the API key hidden.
+
+        A server may repeat the key in what it says.
+        """
         return text.replace(self._key, "[key]") if self._key else text
 
     def _quoted(self, message: object) -> str:
@@ -157,7 +160,10 @@ class ChatServer:
 
 
 def _checked_url(url: str) -> str:
-    """The message leaves the address out, as it may hold a password."""
+    """Check the server's address.
+
+    The message leaves the address out, as it may hold a password.
+    """
     with suppress(ValueError):
         parts = urlsplit(url)
         is_plain = parts.username is None and not (parts.query or parts.fragment)
@@ -171,7 +177,10 @@ def _checked_url(url: str) -> str:
 
 
 def _key_in(variable: str | None) -> str:
-    """The message leaves the name out, as it may be a key that was given by mistake."""
+    """Read the API key from an environment variable.
+
+    The message leaves the name out, as it may be a key that was given by mistake.
+    """
     if variable is None:
         return ""
     key = os.environ.get(variable, "").strip()
@@ -184,7 +193,10 @@ def _key_in(variable: str | None) -> str:
 
 
 def _seconds_in(retry_after: str | None) -> float | None:
-    """The header is a number of seconds, or a date."""
+    """The wait that a `Retry-After` header asks for.
+
+    The header is a number of seconds, or a date.
+    """
     if retry_after is None:
         return None
     with suppress(ValueError):

@@ -66,7 +66,8 @@ def guess(
     targets = [[codes[each] for each in own] for own in rows.values()]
     names, probabilities_of = _learned(texts, embeddings, list(rows), targets, config)
 
-    ranked, probabilities = [], []
+    ranked = []
+    probabilities = []
     step = max(1, _CELLS_AT_ONCE // len(names))
     for start in range(0, count, step):
         found = probabilities_of(slice(start, min(start + step, count)))

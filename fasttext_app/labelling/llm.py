@@ -21,8 +21,8 @@ REQUESTS_AT_ONCE = 8
 EXAMPLES = 16  # The nearest labelled rows that are shown with each text.
 MAX_TEXT_CHARACTERS = 50_000
 MAX_EXAMPLE_CHARACTERS = 1000
-MAX_FAILED_SHARE = 0.25  # A run stops when more of its answers have failed,
-MIN_FAILURES = 10  # and at least so many.
+MAX_FAILED_SHARE = 0.25  # A run stops when more than this share of its answers have failed.
+MIN_FAILURES = 10  # It never stops for fewer failures than this.
 
 
 class Prompt:

@@ -31,10 +31,10 @@ ROUND = 40  # Questions between two trainings. Later rounds are a tenth of the a
 MIN_ANSWERS = 20  # With fewer, the model's doubts mean little, and every text counts alike.
 EXPLORE_EVERY = 10  # One question in so many goes to the texts that are least like any answered.
 SEARCH_EVERY = 4  # One in so many goes to a named label that has no rows, while there is one.
-SEARCH_TRIES = 3  # For each such label.
+SEARCH_TRIES = 3  # The most questions spent on each named label that has no rows.
 _MAX_CHARACTERS = 10_000  # The loop reads only the start of a longer text.
-_DRAWN = 1500  # Herding compares all pairs of so many texts,
-_PICKS_PER_DRAW = 100  # and then draws others.
+_DRAWN = 1500  # The size of a random draw of texts, in which herding compares all pairs.
+_PICKS_PER_DRAW = 100  # Herding makes a new draw after this many picks.
 _DOUBT_POWER = 4  # A text's weight has its rank by doubt, from 0 to 1, to this power.
 _NOVELTY_POWER = 100  # The same for exploring, which so keeps to the newest hundredth or two.
 # Quick, and with one thread the same model, and so the same questions, every time.

@@ -21,7 +21,7 @@ from fasttext_app.labelling.sample import Answer, Item
 from fasttext_app.native.characters import LABEL_PREFIX
 
 CHANCE_EVERY = 5  # One question in so many is a random text, which measures the model.
-MIN_CHECKS = 5  # Of those, before there is an estimate.
+MIN_CHECKS = 5  # The random questions needed before accuracy is estimated.
 MAX_SHOWN = 50_000  # Characters of a text.
 _CHANCE_TURN = 2  # Not 0, which is also the turn of the loop's exploring questions.
 _MIN_WINDOW = 20  # An estimate uses the later half of the checks, or so many if that is more.

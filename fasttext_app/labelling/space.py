@@ -16,7 +16,7 @@ from fasttext_app.model.vectors import unit
 from fasttext_app.ragged import Ragged, concatenate
 from fasttext_app.teaching.teachers import Floats
 
-_WIDTH = 256  # Of a random projection. It errs by about 1/16 in a cosine.
+_WIDTH = 256  # The width of the random projection. A cosine is then off by about 1/16.
 _DIRECTIONS = 2**14  # Ids share so many random vectors, by hash.
 _COPY_SIMILARITY = 0.85  # Such texts differ by little more than a number or a name.
 _ROWS_AT_ONCE = 1024

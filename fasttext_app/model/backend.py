@@ -46,7 +46,9 @@ BackendFactory = Callable[[TfidfTransform, Tables, Head], Backend]
 
 class CpuBackend:
     def __init__(self, tfidf: Weighting, tables: Tables, head: Head) -> None:
-        self._tfidf, self._tables, self._head = tfidf, tables, head
+        self._tfidf = tfidf
+        self._tables = tables
+        self._head = head
         self._limit = hidden_limit(head)
 
     def scores(self, ids: Ragged) -> Floats:
@@ -58,7 +60,8 @@ class CpuBackend:
     def top_k(
         self, ids: Ragged, k: int, threshold: float, among: np.ndarray | None, keeps_best: bool
     ) -> Ragged:
-        head, scored = self._head, 0
+        head = self._head
+        scored = 0
         if head.shortlist and head.shortlist.holds_best(k, among):
             scored = head.shortlist.usual_length
         rule = k, threshold, among, keeps_best

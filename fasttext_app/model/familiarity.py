@@ -26,13 +26,14 @@ from fasttext_app.native import arrow, simd
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.ragged import Ragged
 
-BAR = 100.0  # For a text with few ids it is lower: 1 + n².
+# The product of ratios that a known text must pass. For a text with few ids it is 1 + n².
+BAR = 100.0
 # A model of many scripts spreads its n-grams thinly, so a word that it knows gives weak evidence.
 THIN_BAR = 3.0
 _WEAK_RATIO = 10
-_THIN_SHARE = 1 / 3  # Of the n-grams in training, those with a weak ratio.
+_THIN_SHARE = 1 / 3  # The share of the training n-grams that have a weak ratio in such a model.
 # So does a model of Korean. Hangul has thousands of syllables, so most of a word's n-grams are new.
-_HANGUL_SHARE = 0.01  # Of the commonest words.
+_HANGUL_SHARE = 0.01  # The share of the commonest words that are Hangul in such a model.
 _COMMONEST_WORDS = 10_000
 _HANGUL_FIRST_BYTES = 0xEA, 0xED  # In UTF-8.
 
@@ -45,7 +46,10 @@ _PUNCTUATION = [
 
 
 class Evidence(NamedTuple):
-    """What one text field's ids say. A ratio is `exp(-idf)` times the scale of the id's kind."""
+    """What shows whether the model knows a text field.
+
+    What one text field's ids say. A ratio is `exp(-idf)` times the scale of the id's kind.
+    """
 
     stride: int
     first_run: int
@@ -71,7 +75,7 @@ class Familiarity:
                 self.fields.append(_evidence(block.encoder, tfidf, *place, has_hangul))
 
     def knows(self, ids: Ragged) -> NDArray[np.bool_]:
-        """For each example."""
+        """For each example, whether the model knows enough of it to answer."""
         stride = self._tfidf.stride
         known = np.zeros(len(ids) // stride, np.bool_)
         longest = int(np.diff(ids.offsets[::stride]).max(initial=1))
@@ -85,7 +89,8 @@ def _evidence(
     encoder: Encoder, tfidf: TfidfTransform, first_run: int, first_id: int, has_hangul: bool
 ) -> Evidence:
     """For the field whose ids are those of `encoder`'s main one, plus `first_id`."""
-    settings, ids = encoder.settings, tfidf.row_ids - np.int32(first_id)
+    settings = encoder.settings
+    ids = tfidf.row_ids - np.int32(first_id)
     frequencies = np.exp(-tfidf.idf) if len(tfidf.idf) else np.ones(len(ids), np.float32)
     is_word = ids < encoder.first_bucket
     words = frequencies[is_word & (ids >= len(encoder.vocabulary))]

@@ -16,7 +16,7 @@ from fasttext_app.model import container, packing
 from fasttext_app.model.card import Card
 from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.container import Arrays, Description
-from fasttext_app.model.head import MOST_ODDS, Head
+from fasttext_app.model.head import MAX_ODDS, Head
 from fasttext_app.model.migrations import VERSION, fingerprinted, migrated
 from fasttext_app.model.tables import is_sparse
 from fasttext_app.storage.files import Readable, replacing
@@ -34,7 +34,9 @@ _ARRAYS = (
 
 
 def pack(classifier: Classifier) -> tuple[Description, Arrays]:
-    tfidf, head, calibration = classifier.tfidf, classifier.head, classifier.calibration
+    tfidf = classifier.tfidf
+    head = classifier.head
+    calibration = classifier.calibration
     width = head.weight.shape[1]
     description = {
         "version": VERSION,
@@ -151,7 +153,7 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         raise ValueError("its calibration is inconsistent")
     if (odds := description["odds"]) is not None:
         power, factor = odds = tuple(map(float, odds))
-        if not (loss.batched and 0 < power <= MOST_ODDS[0] and 0 < factor <= MOST_ODDS[1]):
+        if not (loss.batched and 0 < power <= MAX_ODDS[0] and 0 < factor <= MAX_ODDS[1]):
             raise ValueError("its calibration is inconsistent")
     counted = "label_counts" in arrays or loss.activation == TREE
     head = Head(

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 NUDGE = 1e-5  # fastText adds this to a probability before taking its logarithm.
 ODDS_CEILING = 1.001  # A share's odds are share / (this - share), so rounding near 1 is harmless.
-MOST_ODDS = 8, 1e9  # The largest power and factor. They keep odds within 32 bits.
+MAX_ODDS = 8, 1e9  # The largest power and factor. They keep odds within 32 bits.
 _STEPS = (1 / (1 + np.exp(-np.linspace(-8, 8, 513)))).astype(np.float32)
 _LARGEST_INSERTION_K = 32  # Beyond this, sorting every label is the quicker way to rank them.
 
@@ -167,7 +167,8 @@ def _top_k(
         kept = values >= np.float32(threshold)
         kept[:, 0] |= keeps_best
         return Ragged(labels[kept], offsets_of(kept.sum(axis=1)), values[kept])
-    labels, values = np.empty(texts * k, np.int32), np.empty(texts * k, np.float32)
+    labels = np.empty(texts * k, np.int32)
+    values = np.empty(texts * k, np.float32)
     offsets = np.zeros(texts + 1, np.int64)
     rule = k, threshold, keeps_best, last_wins
     insert_best(probabilities.reshape(-1), count, *rule, labels, values, offsets)
@@ -176,7 +177,8 @@ def _top_k(
 
 def _top_of_each(labels: Ragged, k: int, threshold: float, keeps_best: bool) -> Ragged:
     """`_top_k` for texts that each have their own labels, weighted by probability."""
-    best, values = np.empty(len(labels) * k, np.int32), np.empty(len(labels) * k, np.float32)
+    best = np.empty(len(labels) * k, np.int32)
+    values = np.empty(len(labels) * k, np.float32)
     offsets = np.zeros(len(labels) + 1, np.int64)
     given = labels.values, weights_of(labels), labels.offsets
     _insert_best_of_each(*given, k, threshold, keeps_best, best, values, offsets)
@@ -196,7 +198,8 @@ def _stepped_sigmoid(scores: Out[np.float32]) -> None:
 @inline
 def _descend(scores: Out[np.float32], children: In[np.int32], reach: Out[np.float32]) -> None:
     """Hierarchical softmax: multiply the branch probabilities from the root down to each label."""
-    count, nudge = len(scores), np.float32(NUDGE)
+    count = len(scores)
+    nudge = np.float32(NUDGE)
     reach[2 * count - 2] = 1
     for row in range(count - 2, -1, -1):
         no = np.float32(1) - scores[row]
@@ -216,7 +219,9 @@ def classify(
     slope: float,
     probabilities: Out[np.float32],
 ) -> None:
-    """With no `output`, the hidden vectors are scores already.
+    """Turn hidden vectors into the labels' probabilities.
+
+    With no `output`, the hidden vectors are scores already.
 
     `STEPPED_SIGMOID` and `TREE` need `complete` next. It is apart so that others never compile it.
     """
@@ -225,8 +230,9 @@ def classify(
         multiply(probabilities, output, hidden, bias)
     for text in range(len(probabilities) // count):
         scores = probabilities[text * count : (text + 1) * count]
-        for label in range(0 if len(output) else count):
-            scores[label] = hidden[text * count + label] + bias[label]
+        if not len(output):
+            for label in range(count):
+                scores[label] = hidden[text * count + label] + bias[label]
         if slope and activation == SIGMOID:
             for label in range(count):
                 gap = min(scores[label] - np.float32(knee), np.float32(0))
@@ -273,13 +279,15 @@ def insert_best(
                 while at > first and value > values[at - 1]:
                     labels[at], values[at] = labels[at - 1], values[at - 1]
                     at -= 1
-                labels[at], values[at] = label, value
+                labels[at] = label
+                values[at] = value
         if keeps_best and end == first:
             for turn in range(count):
                 label = count - 1 - turn if last_wins else turn
                 value = probabilities[text * count + label]
                 if value >= 0 and (end == first or value > values[first]):
-                    labels[first], values[first] = label, value
+                    labels[first] = label
+                    values[first] = value
                     end = first + 1
         offsets[text + 1] = end
 

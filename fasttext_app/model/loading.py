@@ -23,7 +23,7 @@ class SourceFile:
 
 
 def load_classifier(source: PathLike | InMemory, verify: bool = True) -> Classifier:
-    """`source` may be a URL."""
+    """Open a model from a path, a URL or bytes in memory."""
     return load_with_source(source, verify)[0]
 
 

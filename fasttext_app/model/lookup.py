@@ -12,7 +12,8 @@ def sum_rows(table: np.ndarray, bags: Ragged) -> NDArray[np.float32]:
     """The unchecked core: a contiguous float16 or float32 table, and int32 ids inside it."""
     width = table.shape[1]
     sums = np.zeros((len(bags), width), np.float32)
-    data, half = table.reshape(-1).view(np.uint8), table.dtype == np.float16
+    data = table.reshape(-1).view(np.uint8)
+    half = table.dtype == np.float16
     _sum_rows(data, half, width, bags.values, weights_of(bags), bags.offsets, sums.reshape(-1))
     return sums
 
@@ -36,7 +37,8 @@ def combined_weights(bags: Ragged, combiner: str) -> NDArray[np.float32]:
     weights = weights_of(bags)
     if combiner == "sum":
         return weights
-    rows, power = row_numbers(bags), 1 if combiner == "mean" else 2
+    rows = row_numbers(bags)
+    power = 1 if combiner == "mean" else 2
     divisors = np.bincount(rows, weights.astype(np.float64) ** power)[rows] ** (1 / power)
     return np.divide(weights, divisors, out=np.zeros_like(weights), where=divisors != 0)
 

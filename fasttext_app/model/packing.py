@@ -38,7 +38,10 @@ def packed(arrays: Arrays, bits: int) -> Arrays:
 
 
 def unpacked(arrays: Arrays, bits: int, widths: list[int]) -> Arrays:
-    """Raises `ValueError` or `LookupError` if they do not fit together. The ids always rise."""
+    """Decode the packed arrays of a compressed model.
+
+    Raises `ValueError` or `LookupError` if they do not fit together. The ids always rise.
+    """
     gaps, numbers = arrays["id_gaps"], arrays["idf_codes"]
     if not isinstance(bits, int) or not 2 <= bits <= 8:
         raise ValueError("its codes have an impossible size")
@@ -65,7 +68,8 @@ def _code_bytes(width: int, bits: int) -> int:
 
 def codes_of(table: np.ndarray, bits: int) -> tuple[NDArray[np.uint8], NDArray[np.float16]]:
     """Each cell's step, and each row's scale."""
-    cells, middle = table.astype(np.float32), (2**bits - 1) / 2
+    cells = table.astype(np.float32)
+    middle = (2**bits - 1) / 2
     scales = np.abs(cells).max(axis=1)
     shares = cells / np.where(scales > 0, scales, 1)[:, None]
     return np.rint((shares + 1) * middle).astype(np.uint8), scales.astype(np.float16)
@@ -82,7 +86,8 @@ def _table(data: np.ndarray, scales: np.ndarray, bits: int, width: int) -> NDArr
         raise ValueError("its codes have the wrong type or shape")
     if not np.isfinite(scales).all():
         raise ValueError("a weight is not a number")
-    table, powers = np.empty((len(data), width), np.float16), 1 << np.arange(bits, dtype=np.uint8)
+    table = np.empty((len(data), width), np.float16)
+    powers = 1 << np.arange(bits, dtype=np.uint8)
     for start in range(0, len(data), _ROWS_AT_ONCE):
         span = slice(start, start + _ROWS_AT_ONCE)
         digits = np.unpackbits(data[span], axis=1, count=width * bits, bitorder="little")

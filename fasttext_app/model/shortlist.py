@@ -21,10 +21,14 @@ from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, weights_of
 
 PROBES = 32
-_CLUSTERS, _COMMON = 3, 16  # Clusters, and the fewest labels of cluster 0, over the root of all.
-_MOST_COMMON = 1 / 3  # Of the labels. With more in cluster 0, a shortlist would save little.
-_MOST_MISSED = 0.03  # Of the training texts' best labels. New texts get fewer rare ones.
-_ROUNDS = 3  # Of k-means.
+_CLUSTERS = 3  # The number of clusters is this times sqrt(labels).
+_COMMON = 16  # Cluster 0 has at least this times sqrt(labels).
+# The share of the labels in cluster 0. With more, a shortlist would save little.
+_MAX_COMMON_SHARE = 1 / 3
+# The share of training texts whose best label a shortlist may miss. New texts get fewer rare
+# labels.
+_MAX_MISSED_SHARE = 0.03
+_ROUNDS = 3  # The iterations of k-means.
 _ROWS_AT_ONCE = 128
 
 Floats = NDArray[np.float32]
@@ -37,19 +41,21 @@ def clusters_of(
 
     Cluster 0 takes in more labels until few enough of those are missed.
     """
-    order, root = np.argsort(-label_counts, kind="stable").astype(np.int32), math.isqrt(len(bias))
-    clusters, rare = np.zeros(len(bias), np.int32), order[min(_COMMON * root, len(bias) // 4) :]
+    order = np.argsort(-label_counts, kind="stable").astype(np.int32)
+    root = math.isqrt(len(bias))
+    clusters = np.zeros(len(bias), np.int32)
+    rare = order[min(_COMMON * root, len(bias) // 4) :]
     clusters[rare] = 1 + _k_means(weight, rare, _CLUSTERS * root, threads)
     if not are_usable(clusters):
         return None
     best = _best_rows(hidden, weight, bias, threads)
     chosen = Shortlist(weight, bias, clusters).choose(hidden)[1]
     missed = best[(chosen != clusters[best, None]).all(axis=1)]
-    places = np.sort(np.argsort(order)[missed])[::-1][int(_MOST_MISSED * len(hidden)) :]
+    places = np.sort(np.argsort(order)[missed])[::-1][int(_MAX_MISSED_SHARE * len(hidden)) :]
     common = places.max(initial=0) + 1
     clusters[order[:common]] = 0
     clusters = np.unique(clusters, return_inverse=True)[1].astype(np.int32)
-    return clusters if common <= _MOST_COMMON * len(bias) and are_usable(clusters) else None
+    return clusters if common <= _MAX_COMMON_SHARE * len(bias) and are_usable(clusters) else None
 
 
 def _k_means(weight: Floats, rows: NDArray[np.int32], count: int, threads: int) -> np.ndarray:
@@ -86,7 +92,9 @@ class _Scored(NamedTuple):
 
 class Shortlist:
     def __init__(self, weight: Floats, bias: Floats, clusters: NDArray[np.int32]) -> None:
-        self._weight, self._bias, self.clusters = weight, bias, clusters
+        self._weight = weight
+        self._bias = bias
+        self.clusters = clusters
         self._members = members = _members(clusters)
         self._lengths = members.lengths()
         self._sizes = self._lengths.astype(np.float32)
@@ -128,9 +136,12 @@ class Shortlist:
 
     def _scored(self, hidden: Floats) -> _Scored:
         centres, chosen = self.choose(hidden)
-        members, probes = self._members, chosen.reshape(-1)
-        starts, by_cluster = offsets_of(self._lengths[probes]), _members(probes)
-        labels, scores = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
+        members = self._members
+        probes = chosen.reshape(-1)
+        starts = offsets_of(self._lengths[probes])
+        by_cluster = _members(probes)
+        labels = np.empty(starts[-1], np.int32)
+        scores = np.empty(starts[-1], np.float32)
         _score_clusters(
             *(self._weight.reshape(-1), self._bias, members.values, members.offsets),
             *(_aligned(hidden).reshape(-1), by_cluster.values, by_cluster.offsets),
@@ -207,7 +218,8 @@ def _score_clusters(
         for first in range(0, len(labels), LANES):
             rows = labels[first : first + LANES]
             for probe in probes[probe_offsets[cluster] : probe_offsets[cluster + 1]]:
-                text, at = probe // (PROBES + 1), starts[probe] + first
+                text = probe // (PROBES + 1)
+                at = starts[probe] + first
                 vector = hidden[text * width : (text + 1) * width]
                 done = width - width % LANES if len(rows) == LANES else 0
                 if done:
@@ -216,7 +228,8 @@ def _score_clusters(
                     score = bias[row] + scores[at + n] if done else bias[row]
                     if done < width:
                         score += dot(weight, row * width + done, vector[done:], width - done)
-                    scored[at + n], scores[at + n] = row, score
+                    scored[at + n] = row
+                    scores[at + n] = score
 
 
 @kernel
@@ -235,7 +248,8 @@ def _normalize(
 ) -> None:
     """A softmax of each text's scores, beside its row of `rest`."""
     for text in range(len(offsets) - 1):
-        own, others = scores[offsets[text] : offsets[text + 1]], len(rest) // (len(offsets) - 1)
+        own = scores[offsets[text] : offsets[text + 1]]
+        others = len(rest) // (len(offsets) - 1)
         for i in range(len(own)):
             scratch[i] = own[i]
         for i in range(others):

@@ -26,13 +26,19 @@ from fasttext_app.tasks.losses import STEPPED_SIGMOID
 _LONGEST_TEXT = 2**14  # Characters. Beside a longer text, a batch's overhead is small.
 _LARGEST_K = 256  # Beyond this, ranking by insertion costs more than a batch does.
 _TOKEN_CELLS = 6  # For each byte: starts, stops, word ids, joins and two for keys.
-_FIXED_CHAR_CELLS, _CHAR_CELLS = scratch_cells(0, 0), scratch_cells(1, 1) - scratch_cells(0, 0)
+_FIXED_CHAR_CELLS = scratch_cells(0, 0)
+_CHAR_CELLS = scratch_cells(1, 1) - scratch_cells(0, 0)
 _CELLS_A_BYTE = _TOKEN_CELLS + _CHAR_CELLS
-_CELLS_AN_ID = 13  # For its ids, rows, weights, distinct ids and counts, and up to eight slots.
+_CELLS_PER_ID = 13  # For its ids, rows, weights, distinct ids and counts, and up to eight slots.
 
-_tokenize, _find_keys, _write_ids = nested(write_tokens), nested(find_keys), nested(write_ids)
-_split_at_spaces, _write_weights = nested(split_at_spaces), nested(write_weights)
-_classify, _complete, _insert_best = nested(classify), nested(complete), nested(insert_best)
+_tokenize = nested(write_tokens)
+_find_keys = nested(find_keys)
+_write_ids = nested(write_ids)
+_split_at_spaces = nested(split_at_spaces)
+_write_weights = nested(write_weights)
+_classify = nested(classify)
+_complete = nested(complete)
+_insert_best = nested(insert_best)
 _mark_known = nested(mark_known)
 
 
@@ -104,7 +110,8 @@ class SingleText:
             column += 0 if folded else table.shape[1]
         # A kernel cannot take a list, so a lone table is paired with one of no width.
         first, second = parts if len(parts) > 1 else (parts[0], parts[0]._replace(width=0))
-        tokenizer, index = encoder.settings.tokenizer, encoder.vocabulary.index
+        tokenizer = encoder.settings.tokenizer
+        index = encoder.vocabulary.index
         classes = character_classes(tokenizer)
         weight = head.weight.reshape(-1)
         self._predict = ending_with(
@@ -135,7 +142,7 @@ class SingleText:
         except UnicodeEncodeError:
             return None
         most_ids = self._ids_a_byte * len(data)
-        cells = self._fixed_cells + _CELLS_A_BYTE * len(data) + _CELLS_AN_ID * most_ids
+        cells = self._fixed_cells + _CELLS_A_BYTE * len(data) + _CELLS_PER_ID * most_ids
         scratch = np.empty(cells, np.int32)
         text_bytes = np.frombuffer(data, np.uint8)
         abstains = abstains and self._can_abstain
@@ -147,7 +154,7 @@ class SingleText:
 
 @inline
 def _carve(scratch: Out[np.int32], cells: int) -> tuple[Out[np.int32], Out[np.int32]]:
-    """So many cells, and the rest, which stays aligned for 64-bit numbers."""
+    """Split the scratch into its first cells and the rest, which stays 64-bit aligned."""
     return scratch[:cells], scratch[cells + cells % 2 :]
 
 
@@ -199,13 +206,17 @@ def _predict(
     Return -1 to leave the text to the bulk path: if the scores are not numbers, or if only another
     field could know it.
     """
-    width, bias, activation = head.width, head.bias, head.activation
+    width = head.width
+    bias = head.bias
+    activation = head.activation
     answer, scratch = _carve(scratch, 2 * k)
     stride = first_table.plan.stride
     cells, scratch = _carve(scratch, 2 * (stride + 5))
     bounds = cells.view(np.int64)
     text_ends, ends, id_offsets = bounds[:2], bounds[2:4], bounds[4:]
-    text_ends[0], text_ends[1], ends[0], id_offsets[0] = 0, len(data), 0, 0
+    text_ends[0], text_ends[1] = 0, len(data)
+    ends[0] = 0
+    id_offsets[0] = 0
 
     starts, scratch = _carve(scratch, len(data))
     stops, scratch = _carve(scratch, len(data))
@@ -214,7 +225,8 @@ def _predict(
     cells, scratch = _carve(scratch, 2 * len(data))
     ids, scratch = _carve(scratch, most_ids + WIDTH)
     characters, scratch = _carve(scratch, _FIXED_CHAR_CELLS + _CHAR_CELLS * len(data))
-    keys, joined = cells.view(np.int64), joins.view(np.bool_)
+    keys = cells.view(np.int64)
+    joined = joins.view(np.bool_)
     outputs = starts, stops, keys, joined, ends
     if words.unicode:
         _tokenize(data, text_ends, words.classes, False, *outputs)
@@ -262,7 +274,8 @@ def _predict(
     probabilities, reach = floats[: len(bias)], floats[len(bias) : 3 * len(bias)]
     _classify(hidden, head.output, bias, activation, head.knee, head.slope, probabilities)
     _complete(activation, head.children, reach, probabilities)
-    labels, values = answer[:k], answer[k:].view(np.float32)
+    labels = answer[:k]
+    values = answer[k:].view(np.float32)
     last_wins = activation == STEPPED_SIGMOID
     _insert_best(
         probabilities, len(bias), k, threshold, keeps_best, last_wins, labels, values, ends

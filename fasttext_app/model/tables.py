@@ -12,7 +12,8 @@ from fasttext_app.native.linear import dot
 from fasttext_app.native.memory import read_once
 from fasttext_app.native.threads import ordered_map
 
-AS_THEY_ARE = np.empty(0, np.float32)  # For an output: do not fold.
+# Given in place of an output, so that the rows are not folded.
+NO_FOLDING = np.empty(0, np.float32)
 _ROWS_AT_ONCE = 2**15
 _FEW_IDS = 2**23  # Their entries take 67 MB.
 _IDS_A_ROW = 4
@@ -33,7 +34,10 @@ def is_sparse(rows: int, id_count: int, few_ids: int = _FEW_IDS) -> bool:
 
 
 def largest_cell(table: np.ndarray, mapping: mmap.mmap | None = None) -> float:
-    """Without its sign. It is NaN if any cell is. `mapping` is the file that it lies in, if any."""
+    """The largest absolute value in a table, or NaN if any cell is NaN.
+
+    `mapping` is the file that the table lies in, if any.
+    """
     half = table.dtype == np.float16
     bits = max((_largest_bits(part, half) for part in read_once(table, mapping)), default=0)
     return float(np.array(bits, f"u{table.itemsize}").view(table.dtype))
@@ -47,7 +51,7 @@ def row_lengths(table: NDArray[np.float32], threads: int = 1) -> NDArray[np.floa
 
 
 def scaled(table: np.ndarray, scale: float) -> np.ndarray:
-    """In the table's own type, if that still holds it."""
+    """The table times a scale, in its own type if that can still hold it."""
     cells = table.astype(np.float32) * np.float32(scale)
     fits = np.abs(cells).max(initial=0) < np.finfo(table.dtype).max
     return cells.astype(table.dtype) if fits else cells
@@ -99,10 +103,12 @@ def _store_rows(
 ) -> None:
     for n, row in enumerate(rows):
         vector = table[row * width : (row + 1) * width]
-        at, j = n * (len(result) // len(rows)), 0
+        at = n * (len(result) // len(rows))
+        j = 0
         while half and not len(output) and j + simd.LANES <= width:
             simd.store_halves(result, at, simd.load(vector, j))
-            at, j = at + 2 * simd.LANES, j + simd.LANES
+            at = at + 2 * simd.LANES
+            j = j + simd.LANES
         for column in range(j, len(output) // width or width):
             cell = dot(output, column * width, vector, width) if len(output) else vector[column]
             if half:

@@ -12,8 +12,10 @@ from fasttext_app.ragged import Ragged
 
 def children_of(label_counts: NDArray[np.int64]) -> NDArray[np.int32]:
     """For each inner node in turn, its child for a target of 0, then its child for 1."""
-    sizes, children = label_counts.tolist(), []
-    leaf, inner = len(sizes) - 1, len(sizes)
+    sizes = label_counts.tolist()
+    children = []
+    leaf = len(sizes) - 1
+    inner = len(sizes)
     for _ in range(len(label_counts) - 1):
         for _ in range(2):
             if leaf >= 0 and (inner == len(sizes) or sizes[leaf] < sizes[inner]):
@@ -40,7 +42,8 @@ def with_rarer_labels(label_counts: NDArray[np.int64], added: int) -> NDArray[np
 
 def paths_of(label_counts: NDArray[np.int64]) -> Ragged:
     """For each label, the output rows from it up to the root, weighted by their targets, 0 or 1."""
-    count, children = len(label_counts), children_of(label_counts).tolist()
+    count = len(label_counts)
+    children = children_of(label_counts).tolist()
     places: list[list[int]] = [[] for _ in range(2 * count - 1)]
     for place in reversed(range(len(children))):
         places[children[place]] = [place, *places[count + place // 2]]

@@ -1,4 +1,4 @@
-"""How much memory there is, how much of it data may take, and mapping a file into it."""
+"""How much memory there is and how much data may take, mapping files, and releasing memory."""
 
 import ctypes
 import mmap
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
@@ -17,6 +18,8 @@ Content = mmap.mmap | bytes
 
 _BASE_BYTES = 500_000_000  # For Python, the libraries, the vocabulary and the id counts.
 _BYTES_AT_ONCE = 2**22
+
+_MIN_IDS_TO_RELEASE = 2**24  # Releasing takes about 10 ms, which a job with fewer ids would notice.
 
 
 def machine_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -80,3 +83,15 @@ def usual_budget() -> int:
 def room_for_data(budget: int | None) -> int:
     budget = budget or usual_budget()
     return max(budget - _BASE_BYTES, budget // 8, 1)
+
+
+def release_memory(ids: int) -> None:
+    """Give freed memory back to the system, in a job with this many ids.
+
+    Allocators keep the small blocks that batches free, and a large array cannot reuse them.
+    """
+    if ids < _MIN_IDS_TO_RELEASE:
+        return
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -104,7 +104,10 @@ class RayCluster:
 
 
 def _check_listening(address: str) -> None:
-    """Ray itself would try a mistyped address for more than ten minutes."""
+    """Refuse an address at which nothing listens.
+
+    Ray itself would try a mistyped address for more than ten minutes.
+    """
     try:
         head = urlsplit(f"//{address}")
         socket.create_connection((head.hostname, head.port or 0), timeout=10).close()
@@ -118,7 +121,8 @@ def _remedy() -> str:
 
 def _task(row: dict[str, int], reference: Any, flags: bool) -> dict[str, bytes]:
     work, shards, shared = _fetch(reference)
-    shard, notices = shards[row["id"]], BufferingHandler(capacity=1000)
+    shard = shards[row["id"]]
+    notices = BufferingHandler(capacity=1000)
     logging.getLogger("fasttext_app").handlers = [notices]
     try:
         with naming_flags(flags):
@@ -139,7 +143,10 @@ def _fetch(reference: Any) -> Any:
 
 
 def _check_shared(places: Sequence[Place]) -> None:
-    """A worker that cannot see the output folder would write to a disk of its own."""
+    """Refuse a worker that cannot see the output folder.
+
+    It would write to a disk of its own.
+    """
     for place in places:
         if not place.exists():
             raise UserError(

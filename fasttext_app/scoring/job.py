@@ -118,7 +118,7 @@ class ScoringJob:
         return [kept, Output(~kept.written, {**kept.columns, DROPPED_BY: dropped_by}, {})]
 
     def _no_rows(self) -> Outcome:
-        """It shows the new columns and their types."""
+        """An output with no rows, which shows the new columns and their types."""
         columns: dict[str, Any] = {}
         for stage in self.stages:
             columns |= stage.scorer.columns()

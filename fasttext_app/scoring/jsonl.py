@@ -121,7 +121,8 @@ class JsonLinesCodec(ShardCodec):
         lines = block.data.split(b"\n")
         is_good = np.ones(len(block.numbers), np.bool_)
         fields = self._texts + self._optional
-        texts, faults = [], []
+        texts = []
+        faults = []
         kept: list[list[str]] = [[] for _ in self._kept]
         first_lines: dict[str, int] = {}  # Of each key that is written.
         for at, number in enumerate(block.numbers.tolist()):

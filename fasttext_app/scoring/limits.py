@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from fasttext_app.scoring.rows import Groups, Rows
 
 NO_CAP = 2**63 - 1  # No key is greater.
-_EXCESS = 1.1  # Ties are all kept, unless that gives more than this many times the share.
+_MAX_TIE_EXCESS = 1.1  # Ties are all kept, unless that gives more than this many times the share.
 
 
 class Cutoff(NamedTuple):
@@ -34,7 +34,7 @@ class Limits(NamedTuple):
 
 
 def cutoff_for(values: np.ndarray, share: float) -> Cutoff:
-    """The one that keeps this share of the scores."""
+    """The cutoff that keeps this share of the scores."""
     wanted = max(1, round(len(values) * share))
     values = values[np.isfinite(values)]  # A text with no answer counts, but is never kept.
     if not len(values):
@@ -43,7 +43,7 @@ def cutoff_for(values: np.ndarray, share: float) -> Cutoff:
     threshold = float(np.sort(values)[-wanted])
     above = int((values > threshold).sum())
     tied = int((values == threshold).sum())
-    if above + tied <= _EXCESS * wanted + 1:
+    if above + tied <= _MAX_TIE_EXCESS * wanted + 1:
         return Cutoff(threshold)
     return Cutoff(threshold, (wanted - above) / tied)
 

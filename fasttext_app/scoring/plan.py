@@ -16,7 +16,9 @@ from fasttext_app.storage.input_file import InputFile
 from fasttext_app.storage.listing import list_input
 from fasttext_app.storage.places import Place
 
-RECORD, REJECTED = ".score", "_rejected"  # Folders of the output that are not shards.
+# Folders of the output that are not shards.
+RECORD = ".score"
+REJECTED = "_rejected"
 DROPPED_BY = "dropped_by"  # The field of a dropped row that names the step.
 _FORMATS = ("jsonl", "parquet", "csv", "tsv")
 
@@ -144,7 +146,8 @@ def plan_shards(inputs: Sequence[Place], out: Place, dropped: Place | None) -> l
 
 def _check_apart(out: Place, dropped: Place) -> None:
     """Whatever reads a folder of shards reads its subfolders too."""
-    kept, others = out.identity(), dropped.identity()
+    kept = out.identity()
+    others = dropped.identity()
     if kept.is_relative_to(others) or others.is_relative_to(kept):
         raise UserError(
             f"The rows in {out} and in {dropped} would be read as one corpus. Give "

@@ -52,7 +52,8 @@ class Step:
         for name in ("keep_above", "keep_below"):
             if getattr(self, name) is not None and self.keep_top is not None:
                 raise UserError(f"Give {option(name)} or {option('keep_top')}, not both.")
-        above, below = self.keep_above, self.keep_below
+        above = self.keep_above
+        below = self.keep_below
         if isinstance(above, Real) and isinstance(below, Real) and below <= above:
             raise UserError(
                 f"No score is at least {above} and under {below}. Make {option('keep_below')} "

@@ -94,7 +94,10 @@ class JobRecord:
         return [folder / shard.name for folder in (self.out, self._dropped) if folder]
 
     def counts_of(self, shard: InputShard) -> ScoreCounts | None:
-        """`None` if the shard is not complete, or if its output has changed since."""
+        """A finished shard's counts.
+
+        `None` if the shard is not complete, or if its output has changed since.
+        """
         outputs = self.outputs(shard)
         if not all(map(self._has, [self._done(shard), *outputs])):
             return None
@@ -154,7 +157,7 @@ class JobRecord:
         self._write(self._done(shard), done)
 
     def count_finished(self) -> int:
-        """By every part, as of now."""
+        """Count the shards that all parts of the job have finished so far."""
         self._listings.clear()
         return sum(self._has(self._done(shard)) for shard in self._shards)
 

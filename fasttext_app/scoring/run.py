@@ -44,7 +44,10 @@ def score_corpus(
     cluster: RayCluster | None,
     verify: bool,
 ) -> ScoreCounts:
-    """`progress` is told the bytes that are done, and their total. A part counts only its share."""
+    """Score every shard that is not yet complete.
+
+    `progress` is told the bytes that are done, and their total. A part counts only its share.
+    """
     cores = thread_count(threads)
     folder = Place.of(out)
     shards = plan_shards([Place.of(name) for name in inputs], folder, options.dropped)
@@ -70,7 +73,7 @@ def score_corpus(
 
         @cache
         def connected() -> RayCluster:
-            """Not before there is work for it, and then once for all the passes."""
+            """Connect to the cluster at its first use, and stay connected for all the passes."""
             assert cluster
             stack.enter_context(cluster.connected())
             return cluster

@@ -13,9 +13,8 @@ from fasttext_app.io.batch import Batch
 from fasttext_app.native import arrow
 from fasttext_app.scoring.counts import GroupCounts, ScoreCounts, StepCounts
 from fasttext_app.scoring.limits import NO_CAP, Limits, in_top, random_keys, tie_draws
-from fasttext_app.scoring.lines import Lines
 from fasttext_app.scoring.recipe import Step
-from fasttext_app.scoring.rows import Groups, Output, Rows
+from fasttext_app.scoring.rows import Groups, Lines, Output, Rows
 from fasttext_app.scoring.scorer import ROWS_AT_ONCE, BatchScorer, Scores
 
 

@@ -18,15 +18,14 @@ from fasttext_app.errors import option, printable
 from fasttext_app.scoring.counts import check_group_count
 from fasttext_app.scoring.job import open_shard
 from fasttext_app.scoring.limits import NO_CAP, Limits, cutoff_for
-from fasttext_app.scoring.lines import Lines
 from fasttext_app.scoring.plan import InputShard, ScoreOptions
-from fasttext_app.scoring.rows import NO_GROUP, Groups
+from fasttext_app.scoring.rows import NO_GROUP, Groups, Lines
 from fasttext_app.scoring.shards import ShardBatch
 from fasttext_app.scoring.stages import Stage
 
 log = logging.getLogger(__name__)
 
-SAMPLE_SHARDS = 32  # With no groups, so many are enough, once the sample is full.
+SAMPLE_SHARDS = 32  # With no groups, reading stops after this many shards if the sample is full.
 SAMPLE_ROWS = 50_000  # For each group.
 
 # Calls a function for each shard on a cluster, and gives each shard with its result.
@@ -124,7 +123,7 @@ def find_limits(
     threads: int,
     distribute: Distribute | None,
 ) -> list[Limits]:
-    """Those of each step, which depend on those of the steps before it."""
+    """Find each step's limits in turn, since they depend on the steps before it."""
 
     def of_some_shards(survey: Survey) -> Sample:
         sample = Sample(survey.size)

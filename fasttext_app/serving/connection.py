@@ -13,14 +13,14 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 MAX_CONNECTIONS = 2000
 CLIENT_SECONDS = 20.0
-CLIENT_BYTES_A_SECOND = 100_000
+CLIENT_BYTES_PER_SECOND = 100_000
 _CHUNK_BYTES = 2**16
 _LARGEST_READ = 2**21
 _CHECKS_PER_TIMEOUT = 20
 
 
 class Connection(H11Protocol, asyncio.BufferedProtocol):
-    """Cuts off a client that stalls, or that stays under `CLIENT_BYTES_A_SECOND`.
+    """Cuts off a client that stalls, or that stays under `CLIENT_BYTES_PER_SECOND`.
 
     A client has `CLIENT_SECONDS` of credit. Time that the server spends waiting for it uses the
     credit up, and each byte that it sends or reads earns some back.
@@ -28,7 +28,8 @@ class Connection(H11Protocol, asyncio.BufferedProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self._app, self.app = self.app, self._run
+        self._app = self.app
+        self.app = self._run
         self._received = 0  # Of the current body.
         self._seconds_left = CLIENT_SECONDS
         self._timer = self.loop.call_later(CLIENT_SECONDS / _CHECKS_PER_TIMEOUT, self._check)
@@ -57,7 +58,8 @@ class Connection(H11Protocol, asyncio.BufferedProtocol):
     async def _run(self, scope: Any, receive: Any, send: Any) -> None:
         async def send_in_chunks(message: dict[str, Any]) -> None:
             """`send` copies all that it is given, and waits for the client only before that."""
-            body, start = message.get("body", b""), 0
+            body = message.get("body", b"")
+            start = 0
             while len(body) - start > _CHUNK_BYTES:
                 await send(
                     message | {"body": body[start : start + _CHUNK_BYTES], "more_body": True}
@@ -72,7 +74,9 @@ class Connection(H11Protocol, asyncio.BufferedProtocol):
         await self._app(scope, receive, send_in_chunks)
 
     def _earn(self, size: int) -> None:
-        self._seconds_left = min(self._seconds_left + size / CLIENT_BYTES_A_SECOND, CLIENT_SECONDS)
+        self._seconds_left = min(
+            self._seconds_left + size / CLIENT_BYTES_PER_SECOND, CLIENT_SECONDS
+        )
 
     def _check(self) -> None:
         interval = CLIENT_SECONDS / _CHECKS_PER_TIMEOUT

@@ -143,7 +143,8 @@ class _Refusal(JSONResponse):
         self._rest = rest
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        status, headers = self.status_code, self.raw_headers
+        status = self.status_code
+        headers = self.raw_headers
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": self.body, "more_body": True})
         with suppress(ClientDisconnect):

@@ -74,7 +74,8 @@ class Handler:
             is_full = stop - start == self._batch_size or characters >= _CHARACTERS_PER_BATCH
             if is_full or stop == len(texts):
                 yield texts[start:stop]
-                start, characters = stop, 0
+                start = stop
+                characters = 0
 
     def _predict_batch(self, examples: list[Example], request: PredictRequest) -> list[Prediction]:
         predict: Any = partial(

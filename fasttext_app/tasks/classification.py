@@ -17,12 +17,13 @@ from fasttext_app.tasks.targets import Labels, true_labels
 from fasttext_app.tasks.task import Floats, Metric, Prediction, Rule, Task
 
 MULTI_LABEL_SHARE = 0.01  # If fewer examples have several labels, those are taken for mistakes.
-LABEL_FREE_SHARE = 0.01  # So are those with no label, if they are also fewer than a usual label's.
-_FEWEST_LABEL_FREE = 3  # One or two are strays in small data too, unless they are 5% of it.
+# If fewer examples have no label, and fewer than a usual label has, those are taken for mistakes.
+LABEL_FREE_SHARE = 0.01
+_MIN_LABEL_FREE = 3  # One or two are strays in small data too, unless they are 5% of it.
 _MIN_SUPPORT = 20  # Fewer examples than this say little about a label.
 _GRID = np.linspace(0.02, 1, 99)  # The thresholds to choose from.
 FAIR_PROBABILITY = 0.5  # Under `precision`, an answer must be likelier right than wrong.
-MAX_LABELS_A_TEXT = 16  # A text keeps at most this many soft targets.
+MAX_LABELS_PER_TEXT = 16  # A text keeps at most this many soft targets.
 MIN_PROBABILITY = 0.01  # A less likely label is dropped from its targets.
 SHARPENING = 3  # The power that probabilities are raised to, before they are normalised again.
 
@@ -82,7 +83,7 @@ class Classification(Task):
 
     def soft_targets(self, outputs: Floats) -> Labels:
         """Each text's likeliest labels. The first is always kept, and is never quite 0."""
-        labels = np.argsort(-outputs, axis=1, kind="stable")[:, :MAX_LABELS_A_TEXT]
+        labels = np.argsort(-outputs, axis=1, kind="stable")[:, :MAX_LABELS_PER_TEXT]
         values = np.take_along_axis(outputs, labels, axis=1).clip(1e-6, 1)
         if not self.has_thresholds:
             values = values**SHARPENING / (values**SHARPENING).sum(axis=1, keepdims=True)
@@ -241,7 +242,7 @@ def task_of_data(
     labelled = examples - label_free
     several = with_several_labels > 0 and with_several_labels >= MULTI_LABEL_SHARE * labelled
     half_a_label = max(_MIN_SUPPORT, labelled / max(label_count, 1) / 2)
-    few = max(LABEL_FREE_SHARE * examples, min(_FEWEST_LABEL_FREE, examples / _MIN_SUPPORT))
+    few = max(LABEL_FREE_SHARE * examples, min(_MIN_LABEL_FREE, examples / _MIN_SUPPORT))
     are_strays = label_count > 1 and label_free < min(few, half_a_label)
     return _task_with(none=label_free > 0 and not are_strays, several=several)
 

@@ -16,7 +16,9 @@ SOFTMAX, SIGMOID, STEPPED_SIGMOID, TREE, IDENTITY = range(5)
 # Objectives: the gradients that the engines' kernels compute.
 CROSS_ENTROPY, BINARY_CROSS_ENTROPY, MODIFIED_HUBER, SQUARED_ERROR = range(4)
 # Samplers: how a step chooses the few output rows that it scores.
-TREE_PATH, NEGATIVES, CANDIDATES = "tree path", "negatives", "candidates"
+TREE_PATH = "tree path"
+NEGATIVES = "negatives"
+CANDIDATES = "candidates"
 DRAWN_CANDIDATES = 1024  # For each batch, besides its own labels.
 
 

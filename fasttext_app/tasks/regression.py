@@ -153,13 +153,13 @@ def _prediction(number: np.floating) -> Prediction:
 
 
 def _correlation(first: NDArray[np.float64], second: NDArray[np.float64]) -> float:
-    """0 if either is constant."""
+    """Pearson's correlation, or 0 if either side is constant."""
     first, second = first - first.mean(), second - second.mean()
     lengths = np.linalg.norm(first) * np.linalg.norm(second)
     return float(np.clip(first @ second / lengths, -1, 1)) if lengths else 0.0
 
 
 def _ranks(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Equal values share the mean of their ranks."""
+    """The rank of each value. Equal values share the mean of their ranks."""
     _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
     return (sizes.cumsum() - sizes / 2)[groups]

@@ -18,13 +18,13 @@ from fasttext_app.tasks.targets import Values
 
 log = logging.getLogger(__name__)
 
-_WIDE_GAP = 3  # Times the range of the ordinary values.
-_MAX_SHARE = 0.25  # Of the examples. More are not stray, however far away they lie.
+_WIDE_GAP = 3  # A gap is wide if it is this many times the range of the ordinary values.
+_MAX_SHARE = 0.25  # A larger share of the examples is never stray, however far away it lies.
 _MIN_ORDINARY = 15  # Fewer values do not show what is ordinary.
-_HANDFUL = 5  # Examples.
+_HANDFUL = 5  # This many examples count as a handful.
 _HANDFUL_SHARE = 0.002  # In large data, a handful is this share of the examples.
 _MAX_CODES = 3  # Different numbers at one end, such as 997, 998 and 999.
-_MIN_REPEATS = 4  # Of a code.
+_MIN_REPEATS = 4  # A value must occur this often to be taken for a code.
 # The gap before a code, times the range of the ordinary values. It depends on how they are spaced.
 _CODE_GAP_IF_FINE = 0.5  # Ratings from 1.0 to 5.0.
 _CODE_GAP_IF_EVEN = 1  # Grades from 0 to 4.

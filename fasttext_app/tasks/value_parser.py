@@ -74,7 +74,8 @@ class ValueParser:
         if len(self._styles) > 1:
             problem = "could have a decimal comma or be thousands"
             raise cell_error(batch, commas[0], problem, _WRITE_PLAINLY)
-        (pattern, marks), has_decimal_comma = self._styles[0], self._styles == [_DECIMAL_COMMA]
+        (pattern, marks) = self._styles[0]
+        has_decimal_comma = self._styles == [_DECIMAL_COMMA]
         if has_decimal_comma and self._first_point:  # It was read as a decimal point.
             raise self._first_point
         for row in sorted({*commas, *points}) if has_decimal_comma else commas:

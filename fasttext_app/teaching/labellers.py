@@ -22,7 +22,9 @@ from fasttext_app.training.fit import fit, fit_fold
 from fasttext_app.training.job import TrainingJob
 
 INVERSE_PENALTY = 30  # scikit-learn's C, for vectors of unit length.
-NEIGHBOURS, NEIGHBOURS_SHARE, PROPAGATION_ROUNDS = 10, 0.5, 5
+NEIGHBOURS = 10
+NEIGHBOURS_SHARE = 0.5
+PROPAGATION_ROUNDS = 5
 _STACKING_EXAMPLES = 2000  # Folds are added until they have held out so many.
 _NAME_ROUNDS = 3
 _SIMILARITY_SCALE = 50  # Turns cosine similarities into logits.
@@ -30,10 +32,15 @@ _ROWS_AT_ONCE = 1024
 
 
 class Labeller:
-    """A classifier's own probabilities. The subclasses are for teachers that give embeddings."""
+    """Turns a teacher's outputs into labels.
+
+    A classifier's own probabilities. The subclasses are for teachers that give embeddings.
+    """
 
     def __init__(self, labels: list[str], task: Task) -> None:
-        self.labels, self.task, self.multi_label = labels, task, task.has_thresholds
+        self.labels = labels
+        self.task = task
+        self.multi_label = task.has_thresholds
 
     def probabilities(self, texts: list[str], outputs: Floats) -> Floats:
         """Of each text by itself. For a regression, the values."""
@@ -63,12 +70,14 @@ class LinearHead(Labeller):
         super().__init__(dataset.label_names, task)
         # The head learns standardised targets.
         self._scale, self._shift = dataset.stats.targets.scale_and_shift()
-        self._vectors, keys = self._inputs(outputs), dataset_keys(dataset)
+        self._vectors = self._inputs(outputs)
+        keys = dataset_keys(dataset)
         self._targets = np.concatenate([self._dense(batch.targets) for batch in dataset.batches()])
         weights = [batch.weights() for batch in in_copies(dataset).batches()]
         self._weights = np.concatenate(weights)[:, None]
 
-        held_rows, scores = [], []
+        held_rows = []
+        scores = []
         for fold in folds(dataset, config.training.seed):
             held = np.isin(keys, fold.keys)
             model, validation = fit_fold(dataset, fold, job)
@@ -137,7 +146,8 @@ class LinearHead(Labeller):
         self, forward: Callable, backward: Callable, rows: Any, start: Floats, penalty: Any
     ) -> Floats:
         """Minimise the loss by L-BFGS, with an L2 penalty on the distance from `start`."""
-        targets, weights = self._targets[rows], self._weights[rows]
+        targets = self._targets[rows]
+        weights = self._weights[rows]
 
         def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
             change = flat.reshape(start.shape).astype(np.float32)
@@ -187,7 +197,8 @@ class NameMatcher(Labeller):
                 "words, or name another teacher."
             )
         self._names = self._prototypes = unit(outputs.copy())
-        self._bias, self._is_fitted = np.zeros(len(labels), np.float32), False
+        self._bias = np.zeros(len(labels), np.float32)
+        self._is_fitted = False
 
     def probabilities(self, texts: list[str], outputs: Floats) -> Floats:
         similarities = unit(outputs.copy()) @ self._prototypes.T
@@ -196,11 +207,11 @@ class NameMatcher(Labeller):
     def label_pool(self, texts: list[str], outputs: Floats) -> Floats:
         vectors = unit(outputs.copy())
         neighbours = _neighbours(vectors)
-        for _ in range(0 if self._is_fitted else _NAME_ROUNDS):
-            self._balance(texts, vectors)
-            shares = _propagated(self.probabilities(texts, vectors), neighbours, 0.7) ** 2
-            self._prototypes = unit(unit(shares.T @ vectors) + 0.5 * self._names)
         if not self._is_fitted:
+            for _ in range(_NAME_ROUNDS):
+                self._balance(texts, vectors)
+                shares = _propagated(self.probabilities(texts, vectors), neighbours, 0.7) ** 2
+                self._prototypes = unit(unit(shares.T @ vectors) + 0.5 * self._names)
             self._balance(texts, vectors)
         self._is_fitted = True
         return _propagated(self.probabilities(texts, vectors), neighbours, 0.7)
@@ -215,7 +226,9 @@ def _neighbours(vectors: Floats) -> np.ndarray:
     """For each unit vector, the nearest others. A small pool has too few to say anything."""
     count = min(NEIGHBOURS, len(vectors) // 100)
     found = np.empty((len(vectors), count), np.int64)
-    for start in range(0, len(vectors) if count else 0, _ROWS_AT_ONCE):
+    if not count:
+        return found
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
         similarities = vectors[start : start + _ROWS_AT_ONCE] @ vectors.T
         rows = np.arange(len(similarities))
         similarities[rows, start + rows] = -np.inf
@@ -227,7 +240,10 @@ def _neighbours(vectors: Floats) -> np.ndarray:
 
 def _propagated(own: Floats, neighbours: np.ndarray, share: float) -> Floats:
     """Label propagation: mix each text's own probabilities with the mean of its neighbours'."""
-    mixed, count = own, neighbours.shape[1]
-    for _ in range(PROPAGATION_ROUNDS if count else 0):
+    mixed = own
+    count = neighbours.shape[1]
+    if not count:
+        return own.astype(np.float32)
+    for _ in range(PROPAGATION_ROUNDS):
         mixed = (1 - share) * own + share / count * sum(mixed[column] for column in neighbours.T)
     return mixed.astype(np.float32)

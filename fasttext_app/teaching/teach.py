@@ -170,7 +170,7 @@ def kept(data: DataSource | None) -> Replay | None:
 
 
 def _classes(rows: Texts) -> int:
-    """How many the rows have. "No label" counts as one."""
+    """How many classes the rows have. "No label" counts as one."""
     index = LabelIndex()
     parts = (index.targets_of(batch).stats(np.ones(len(batch), np.float32)) for batch in rows)
     return reduce(lambda total, part: total.plus(part), parts).class_count
@@ -251,7 +251,8 @@ def _keys(data: Replay | None) -> np.ndarray:
 
 def _with_usual_margin(job: TrainingJob, labeller: Labeller) -> TrainingJob:
     """A pool's sharpened targets are not worth reproducing, so a margin serves as for hard ones."""
-    settings, task = job.config.training, labeller.task
+    settings = job.config.training
+    task = labeller.task
     suits = loss_named(settings.loss or task.default_loss).suits_margin(len(labeller.labels))
     settings = filled(settings, margin=suits and settings.init == "zeros")
     return replace(job, config=replace(job.config, training=settings))

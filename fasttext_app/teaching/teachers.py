@@ -32,7 +32,7 @@ from fasttext_app.teaching.cache import OutputCache
 
 _MAX_CHARACTERS = 10_000  # Enough for `_MAX_TOKENS`. Tokenizing more is wasted.
 _MAX_TOKENS = 512
-_TOKENS_A_BATCH = {"cpu": 2**11, "cuda": 2**15}
+_TOKENS_PER_BATCH = {"cpu": 2**11, "cuda": 2**15}
 _LOCAL = {"trust_remote_code": False, "local_files_only": True}
 
 Floats = NDArray[np.float32]
@@ -124,7 +124,7 @@ class _Transformer(Teacher):
         torch.set_num_threads(self._runtime.threads or usual)
         try:
             with torch.inference_mode():
-                outputs = self._forward(texts, _TOKENS_A_BATCH[self._device] // tokens)
+                outputs = self._forward(texts, _TOKENS_PER_BATCH[self._device] // tokens)
         except UserError:
             raise
         except Exception as error:  # Each library has its own kinds.
@@ -165,7 +165,10 @@ class _Transformer(Teacher):
         )
 
     def _check_vocabulary(self, tokenizer: Any) -> None:
-        """Without its files, transformers makes a tokenizer that knows no word."""
+        """Refuse a tokenizer whose files are missing.
+
+        Without its files, transformers makes a tokenizer that knows no word.
+        """
         ordinary = tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()
         if not any(map(str.isalpha, ordinary)):
             raise UserError(

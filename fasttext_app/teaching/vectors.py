@@ -10,7 +10,7 @@ from fasttext_app.native import arrow
 from fasttext_app.teaching.teachers import Floats, Teacher
 from fasttext_app.training.callbacks import Observer, teacher_progress
 
-MAX_WORDS = 50_000  # Of the teacher's own, which each add a row to the model.
+MAX_WORDS = 50_000  # The most words taken from the teacher. Each adds a row to the model.
 COMPONENTS = 256
 
 

@@ -51,7 +51,8 @@ class EarlyStopping:
 
     def update(self, epoch: int, score: float) -> None:
         if not self.best_epoch or score > self.best_score:
-            self.last_gain, self.best_score = epoch, score
+            self.last_gain = epoch
+            self.best_score = score
         if score == self.best_score:
             self.best_epoch = epoch
 
@@ -101,7 +102,9 @@ class DeferredSignals:
         self.caught = 0
 
     def __enter__(self) -> "DeferredSignals":
-        for number in (signal.SIGINT, signal.SIGTERM) if self._wanted else ():
+        if not self._wanted:
+            return self
+        for number in (signal.SIGINT, signal.SIGTERM):
             if signal.getsignal(number) not in (signal.SIG_IGN, None):
                 self._handlers[number] = signal.signal(number, self._note)
         return self
@@ -109,7 +112,8 @@ class DeferredSignals:
     def __exit__(self, failure: object, *_: object) -> None:
         while self._handlers:
             signal.signal(*self._handlers.popitem())
-        caught, self.caught = self.caught, 0
+        caught = self.caught
+        self.caught = 0
         if caught and not failure:
             signal.raise_signal(caught)
 

@@ -17,11 +17,14 @@ SAMPLED_VISITS = 200_000  # Examples × epochs. Adagrad's batches learn too litt
 SHORTLIST_LABELS = 5000  # With more, a shortlist is about half of them or less.
 MAX_CLASS_WEIGHT = 50  # A heavier example would undo all that was learned before it.
 MAX_CLASS_WEIGHT_RMS = 1.2  # Class weights that are less even overshoot under cross-entropy.
-FULL_RATE_EXAMPLES = 2500  # With relevance and a margin, the rate falls with the root of more.
+# With relevance and a margin, larger data lowers the rate to sqrt(this / examples), but by half at
+# most.
+FULL_RATE_EXAMPLES = 2500
 MAX_RELEVANCE_WORK = 4e9  # Ids × labels. Beyond it, counting adds a third to a run's time.
 MAX_RELEVANCE_EXAMPLES = 1_000_000  # It takes a pass on one thread, before the first step.
-MIN_BATCH, MAX_BATCH = 256, 4096
-STEPS_AN_EPOCH = 200  # A larger batch is quicker, but with too few steps a model learns less.
+MIN_BATCH = 256
+MAX_BATCH = 4096
+STEPS_PER_EPOCH = 200  # A larger batch is quicker, but with too few steps a model learns less.
 ALL_IDS_BYTES = 2**28  # A table that would be larger drops the ids that only one text has.
 TABLE_BYTES = 2**31  # One that is still larger keeps the commonest ids that fit.
 ONE_TEXT_BYTES = 2**26  # The ids that only one very long text has get no rows if they need more.
@@ -33,7 +36,9 @@ def full_rank_dim(label_count: int) -> int:
 
 
 def loss_for(settings: Training, stats: DatasetStats) -> str:
-    """A sampled softmax is for many labels, unless a setting asks for another way of learning.
+    """The default loss.
+
+    A sampled softmax is for many labels, unless a setting asks for another way of learning.
 
     A softmax cannot learn that a text has no label, or several with a probability each.
     """
@@ -110,7 +115,10 @@ def _at_rates(
 
 
 def _suits_relevance(bags: Bags, settings: Training, stats: DatasetStats) -> bool:
-    """Its counts, which are freed before the table is made, may be twice the size of that."""
+    """Whether `relevance` is worth its time and memory.
+
+    Its counts, which are freed before the table is made, may be twice the size of that.
+    """
     assert settings.dim
     usual_bags = bags.weighting == "tfidf" and bags.combiner == "sqrtn" and not bags.ngram_dim
     small = len(stats.label_counts) <= 2 * settings.dim and stats.examples <= MAX_RELEVANCE_EXAMPLES
@@ -128,7 +136,7 @@ def class_weights(settings: Training, stats: DatasetStats) -> np.ndarray:
 
 
 def scale_and_shift(settings: Training, stats: DatasetStats) -> tuple[float, float]:
-    """From an engine's scores to the model's.
+    """The scale and shift that turn an engine's scores into the model's.
 
     A margin holds scores near ±2, which give fair probabilities once they are stretched. Engines
     train on standardised targets.
@@ -145,13 +153,13 @@ def for_engine(settings: Training, engine: str | None, example_count: int) -> Tr
         return filled(settings, optimizer="adagrad", batch_size=MIN_BATCH)
     settings = filled(settings, optimizer="sgd" if engine == "numba" else "adagrad")
     batch_size = MIN_BATCH
-    while batch_size < MAX_BATCH and example_count >= 2 * batch_size * STEPS_AN_EPOCH:
+    while batch_size < MAX_BATCH and example_count >= 2 * batch_size * STEPS_PER_EPOCH:
         batch_size *= 2
     return filled(settings, batch_size=1 if settings.optimizer == "sgd" else batch_size)
 
 
 def ids_with_rows(frequencies: NDArray[np.int64], width: int, prune: bool) -> NDArray[np.int32]:
-    """In rising order."""
+    """The ids that get a table row, in rising order."""
     ids = np.flatnonzero(frequencies > 0)  # NumPy is several times faster on booleans.
     if prune and 4 * width * len(ids) > ALL_IDS_BYTES:
         shared = ids[frequencies[ids] > 1]

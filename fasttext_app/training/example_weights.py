@@ -4,7 +4,7 @@ One long step is not like many short ones: it overshoots, and undoes what the ot
 So a heavy example is visited several times in an epoch, and each visit is a step of usual length.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +12,14 @@ from numpy.typing import NDArray
 
 from fasttext_app.data.batch import DatasetStats, EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
+from fasttext_app.data.prepared import PreparedFolder
+from fasttext_app.data.sources import DataSource
 from fasttext_app.errors import UserError, option
+from fasttext_app.io.batch import Batch
+from fasttext_app.tasks.task import Task
 
 MAX_VISIT_WEIGHT = 1.5  # A heavier example is visited more than once.
-MAX_MEAN_WEIGHT = 4  # Times the typical weight. It bounds how much longer an epoch becomes.
+MAX_MEAN_WEIGHT = 4  # As a multiple of the typical weight. It bounds the length of an epoch.
 _BISECTIONS = 20
 
 
@@ -56,7 +60,7 @@ def visits_for(weights: NDArray[np.float32]) -> NDArray[np.int64]:
 
 
 def _positive_weights(dataset: EncodedDataset) -> NDArray[np.float32]:
-    """In rising order."""
+    """The examples' weights that are above 0, in rising order."""
     weights = np.concatenate([batch.weights() for batch in dataset.batches()])
     if not weights.any():
         raise UserError(f"Every example has a weight of 0. Check {option('weight_column')}.")
@@ -90,6 +94,43 @@ def _reweighted(
 
 
 def recounted(dataset: EncodedDataset) -> EncodedDataset:
-    """With statistics that are counted again from its examples."""
+    """The data set, with its statistics counted again from its examples."""
     stats = DatasetStats.of_all(dataset.batches(), len(dataset.label_names))
     return replace(dataset, stats=stats)
+
+
+def screened(
+    data: DataSource, read: Callable[[DataSource], EncodedDataset], task: Task
+) -> EncodedDataset:
+    """The data set that `read` makes. An example with a stray target gets a weight of 0."""
+    screen = task.screen()
+    if screen is None:
+        return read(data)
+
+    as_written = False  # Whether the user vouches for the targets.
+
+    def noted(batch: Batch) -> Batch:
+        nonlocal as_written
+        as_written |= batch.as_written
+        screen.note(batch.parsed, batch.weights, batch.origin, batch.lines)
+        return batch
+
+    def corrected(batch: EncodedBatch) -> EncodedBatch:
+        targets, is_believed = screen.corrected(batch.targets)
+        return replace(batch, targets=targets, sample_weight=batch.weights() * is_believed)
+
+    origin = "the data"
+    if isinstance(data, PreparedFolder):
+        origin = str(data.path)
+    elif isinstance(data, Iterator):
+        data = map(noted, data)
+    else:  # `read` keeps data that can be read again, so it must get the data itself.
+        for batch in data:
+            noted(batch)
+    dataset = read(data)
+    if as_written:
+        return dataset
+    counted = [batch.targets.select(batch.weights() > 0) for batch in dataset.batches()]
+    if counted and screen.fit(task.targets.concatenate(counted), origin):
+        return recounted(dataset.map(corrected))
+    return dataset

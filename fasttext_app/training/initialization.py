@@ -23,9 +23,9 @@ from fasttext_app.tasks.losses import loss_named
 from fasttext_app.tasks.task import Task
 from fasttext_app.training import defaults
 from fasttext_app.training.calibration.fit import Fit
-from fasttext_app.training.pruning import trained_ids
+from fasttext_app.training.example_weights import screened
+from fasttext_app.training.finalize import trained_ids
 from fasttext_app.training.relevance import RowScales
-from fasttext_app.training.screening import screened
 
 
 class Initializer:
@@ -88,7 +88,8 @@ class Initializer:
         return np.union1d(ids, inherited) if len(inherited := self.inherited_ids(dataset)) else ids
 
     def tfidf(self, dataset: EncodedDataset, bags: Bags, row_ids: np.ndarray) -> TfidfTransform:
-        idf, rare_idf = np.empty(0, np.float32), 1.0
+        idf = np.empty(0, np.float32)
+        rare_idf = 1.0
         if bags.weighting == "tfidf":
             idf = inverse_frequency(dataset.frequencies[row_ids], len(dataset))
             rare_idf = float(inverse_frequency(np.array(1), len(dataset)))
@@ -122,7 +123,8 @@ class Initializer:
         return None
 
     def weights(self, dataset: EncodedDataset, tfidf: TfidfTransform, settings: Training) -> State:
-        random, counts = np.random.default_rng([settings.seed, 0]), dataset.stats.label_counts
+        random = np.random.default_rng([settings.seed, 0])
+        counts = dataset.stats.label_counts
         widths = self.widths(tfidf.settings, settings, len(counts))
         heights = np.diff(tfidf.row_bounds).tolist()
         check_memory(
@@ -131,7 +133,8 @@ class Initializer:
             f"Lower {option('dim')} or {option('buckets')}.",
         )
         tables = tuple(aligned_zeros(*shape) for shape in zip(heights, widths, strict=True))
-        output, bias = aligned_zeros(len(counts), sum(widths)), np.zeros(len(counts), np.float32)
+        output = aligned_zeros(len(counts), sum(widths))
+        bias = np.zeros(len(counts), np.float32)
         if settings.init == "uniform":
             for table in tables:
                 random.random(out=table, dtype=np.float32)
@@ -149,7 +152,8 @@ class Initializer:
 
 def _without_outsize_texts(dataset: EncodedDataset, width: int) -> NDArray[np.int64]:
     """The frequencies, less a very long text's own ids if they alone would make the table large."""
-    frequencies, most = dataset.frequencies, defaults.ONE_TEXT_BYTES // (4 * width)
+    frequencies = dataset.frequencies
+    most = defaults.ONE_TEXT_BYTES // (4 * width)
     if dataset.on_disk or np.count_nonzero(frequencies == 1) <= most:
         return frequencies
     frequencies = frequencies.copy()

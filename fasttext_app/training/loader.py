@@ -19,7 +19,7 @@ from fasttext_app.data.dataset import EncodedDataset, Segment, read_segments, sl
 from fasttext_app.engines.interface import Examples
 from fasttext_app.errors import UserError
 from fasttext_app.features.tfidf import TfidfTransform
-from fasttext_app.native.heap import release_memory
+from fasttext_app.native.memory import release_memory
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, RaggedBuilder, concatenate, row_range, row_sums, weights_of
 from fasttext_app.storage.spool import Spool
@@ -32,8 +32,9 @@ from fasttext_app.training.word_vectors import VectorFeatures
 
 BUFFER_BYTES = 2**26  # The examples are shuffled already, so a larger buffer would gain nothing.
 _BUFFERS = 5  # One trains, and the next is made from its pieces, while others wait to be freed.
-_LONGEST_STEP = 1.5  # As a multiple of the error. Beyond 2, each step would enlarge it.
-_DISK_SHARE = 0.5  # Of the free space in TMPDIR.
+# The longest step, as a multiple of the error. Beyond 2, each step would enlarge the error.
+_LONGEST_STEP = 1.5
+_DISK_SHARE = 0.5  # The share of the free space in TMPDIR that weighted examples may take.
 
 Item = TypeVar("Item")
 
@@ -98,7 +99,10 @@ class Collator:
         return self.scales.scale(bags) if self.scales else bags
 
     def _capped(self, examples: Examples) -> Examples:
-        """If the gradient has no bound, a heavy or long example must not overshoot."""
+        """Cap the examples' weights.
+
+        If the gradient has no bound, a heavy or long example must not overshoot.
+        """
         if not self._caps_steps:
             return examples
         squares = (Ragged(b.values, b.offsets, weights_of(b) ** 2) for b in examples.bags)
@@ -166,7 +170,8 @@ class StreamingLoader:
         """
         for number in order:
             segment = self._segments[number]
-            at, skipped = segment.start + skipped, max(0, skipped - segment.size)
+            at = segment.start + skipped
+            skipped = max(0, skipped - segment.size)
             while (spool := self._spool) and (kept := self._kept.get((number, at))):
                 yield partial(spool.__getitem__, kept[0])
                 at += kept[1]
@@ -199,7 +204,8 @@ def make_loader(
     each segment can be freed once it is weighted.
     """
     added = collate.added_rows * len(dataset)
-    size, capacity = training_bytes(len(dataset), dataset.stats.ids + added), dataset.stats.ids
+    size = training_bytes(len(dataset), dataset.stats.ids + added)
+    capacity = dataset.stats.ids
     streams = dataset.on_disk and size > budget * group.size
     unfitted = collate.scales if collate.scales and collate.scales.wanted else None
     if unfitted and (streams or group.size > 1):  # The examples are never all here at once.
@@ -215,7 +221,8 @@ def make_loader(
     batches = read_segments(_drained(segments))
     if dataset.on_disk:  # A rank has only its share of the ids, and a file's count may be wrong.
         loaded = list(batches)
-        batches, capacity = _drained(loaded), sum(len(batch.ids.values) for batch in loaded)
+        batches = _drained(loaded)
+        capacity = sum(len(batch.ids.values) for batch in loaded)
     targets: list[Ragged] = []
 
     def noted(batch: EncodedBatch) -> EncodedBatch:
@@ -266,7 +273,7 @@ def _shuffled(examples: Examples, seed: list[int]) -> NDArray[np.int64]:
 
 
 def _spool_for(size: int) -> Spool[Examples] | None:
-    """One only if that leaves most of the disk free, since training can do without."""
+    """A spool for weighted examples, but only if it leaves most of the disk free."""
     with suppress(OSError, UserError):
         if size <= _DISK_SHARE * shutil.disk_usage(tempfile.gettempdir()).free:
             return Spool()
@@ -290,7 +297,8 @@ def _regrouped(pieces: Iterable[Examples], size: int) -> Iterator[Examples]:
     for piece in pieces:
         while len(piece) >= missing:
             group.append(_range(piece, 0, missing))
-            piece, missing = _range(piece, missing, len(piece)), size
+            piece = _range(piece, missing, len(piece))
+            missing = size
             yield emptied()
         group.append(piece)
         missing -= len(piece)
@@ -308,7 +316,9 @@ def _range(examples: Examples, start: int, stop: int) -> Examples:
 def _joined(pieces: Iterable[Examples], capacity: int, threads: int = 1) -> Examples:
     """Copies each piece as it comes. No table has over `capacity` values."""
     builders: list[RaggedBuilder] = []
-    labels, weights, visits = [], [], []
+    labels = []
+    weights = []
+    visits = []
 
     def copies() -> Iterator[Callable[[], None]]:
         for piece in pieces:

@@ -74,7 +74,7 @@ class Problem:
         )
 
     def first_weights(self, settings: Training) -> State:
-        """New ones at each call. They suit `loader`, so get that first."""
+        """New starting weights. They depend on the scales that `loader` fits, so get that first."""
         weights = self._job.initializer.weights(self.dataset, self.tfidf, settings)
         self._scales.divide(weights)
         return self._vectors.extended(weights) if self._vectors else weights

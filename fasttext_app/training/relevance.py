@@ -26,10 +26,10 @@ from fasttext_app.ragged import Ragged, row_numbers, weights_of
 from fasttext_app.training.defaults import class_weights
 
 # A checkpoint's tables are divided by the scales, so a change to these needs a new version of it.
-_PRIOR_TEXTS = 2.0  # Each id is taken to have so many more texts, with the usual mix of labels.
-_LEAST_DIVERGENCE = 1e-4  # No scale may be zero.
+_PRIOR_TEXTS = 2.0  # Smoothing: each id gets this many extra texts, with the overall mix of labels.
+_MIN_DIVERGENCE = 1e-4  # No scale may be zero.
 
-_AHEAD = 192  # In rows, for prefetching.
+_PREFETCH_DISTANCE = 192  # How many rows ahead to prefetch.
 
 
 class RowScales:
@@ -75,7 +75,7 @@ class RowScales:
         self.set_steps(_steps(counts, shares * tfidf.idf**2 if len(tfidf.idf) else shares, threads))
 
     def scale(self, tables_bags: tuple[Ragged, ...], threads: int = 1) -> tuple[Ragged, ...]:
-        """In place."""
+        """Multiply the bags' weights by their rows' scales, in place."""
         for bags, scales in zip(tables_bags, self._scales, strict=False):
             in_parts(partial(_scale, scales), (bags.values, weights_of(bags)), threads)
         return tables_bags
@@ -108,9 +108,10 @@ def _steps(counts: NDArray[np.float32], shares: np.ndarray, threads: int) -> np.
     """
     totals = np.zeros(counts.shape[1])
     _add_rows(counts.ravel(), totals)
-    steps, prior = np.empty(len(counts), np.float32), totals / (totals.sum() or 1)
+    steps = np.empty(len(counts), np.float32)
+    prior = totals / (totals.sum() or 1)
     in_parts(partial(_divergences, prior), (counts, steps), threads)
-    np.sqrt(steps.clip(_LEAST_DIVERGENCE, out=steps), out=steps)
+    np.sqrt(steps.clip(_MIN_DIVERGENCE, out=steps), out=steps)
     total = shares.sum(dtype=np.float64)
     steps /= (steps * shares).sum(dtype=np.float64) / total if total else 1
     return steps
@@ -126,12 +127,16 @@ def _count(
     label_count: int,
     counts: Out[np.float32],
 ) -> None:
-    """Rows beyond `counts` are those of word vectors, and are passed over."""
+    """Add each text's targets to the counts of its rows.
+
+    Rows beyond `counts` are those of word vectors, and are passed over.
+    """
     for text in range(len(label_offsets) - 1):
         for j in range(label_offsets[text], label_offsets[text + 1]):
-            label, weight = labels[j], weights[j]
+            label = labels[j]
+            weight = weights[j]
             for i in range(offsets[text], offsets[text + 1]):
-                later = rows[np.uint64(min(i + _AHEAD, len(rows) - 1))]
+                later = rows[np.uint64(min(i + _PREFETCH_DISTANCE, len(rows) - 1))]
                 simd.prefetch_far(counts, later * label_count + label)
                 cell = rows[np.uint64(i)] * label_count + label
                 if cell < len(counts):
@@ -142,13 +147,13 @@ def _count(
 def _scale(scales: In[np.float32], rows: In[np.int32], weights: Out[np.float32]) -> None:
     """Rows beyond `scales` take the last of them."""
     for i in range(len(rows)):
-        simd.prefetch_far(scales, rows[np.uint64(min(i + _AHEAD, len(rows) - 1))])
+        simd.prefetch_far(scales, rows[np.uint64(min(i + _PREFETCH_DISTANCE, len(rows) - 1))])
         weights[i] *= scales[np.uint64(min(rows[i], len(scales) - 1))]
 
 
 @kernel
 def _scale_rows(scales: In[np.float32], width: int, table: Out[np.float32]) -> None:
-    """NumPy is slow with narrow rows."""
+    """Multiply each row by its scale. NumPy is slow at this for narrow rows."""
     for row, scale in enumerate(scales):
         for cell in range(np.uint64(row * width), np.uint64(row * width + width)):
             table[cell] *= scale
@@ -165,7 +170,9 @@ def _add_rows(counts: In[np.float32], totals: Out[np.float64]) -> None:
 def _divergences(prior: In[np.float64], counts: In[np.float32], out: Out[np.float32]) -> None:
     """Kullback-Leibler, of each row's smoothed shares. Labels with no count share a logarithm."""
     for row in range(len(out)):
-        total, rest, divergence = _PRIOR_TEXTS, _PRIOR_TEXTS, 0.0
+        total = _PRIOR_TEXTS
+        rest = _PRIOR_TEXTS
+        divergence = 0.0
         for label in range(len(prior)):
             count = counts[row * len(prior) + label]
             if count > 0:

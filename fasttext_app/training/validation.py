@@ -31,7 +31,7 @@ class Validation:
         return {**kind, "valid_fingerprint": self.dataset.fingerprint}
 
     def score_epoch(self, model: Classifier, epoch: int, job: TrainingJob) -> float:
-        """By the job's metric. Higher is better."""
+        """Score and log the model after an epoch, by the job's metric. Higher is better."""
         scores = measure(model, self.dataset, job)
         if not job.quiet:
             if epoch == 1:
@@ -73,14 +73,20 @@ def split(
 
 
 def measure(model: Classifier, validation: EncodedDataset, job: TrainingJob) -> BaseEvaluation:
-    """Of a model that is not yet calibrated. One that may give no label gets a threshold first."""
+    """Evaluate a model that is not yet calibrated.
+
+    One that may give no label gets a threshold first.
+    """
     if not model.task.min_labels and job.config.runtime.calibrate is not False:
         model = fit_calibration(model, [held_out_scores(model, validation)]).applied_to(model)
     return evaluate(model, validation, job.threads).evaluation
 
 
 def _check_labels_remain(training: EncodedDataset, whole: EncodedDataset) -> None:
-    """The model could not learn a label if all its texts were kept for validation."""
+    """Refuse validation data that leaves too little to train on.
+
+    The model could not learn a label if all its texts were kept for validation.
+    """
     lost = np.flatnonzero((training.stats.label_counts == 0) & (whole.stats.label_counts > 0))
     if not len(training) or 2 * len(lost) >= len(whole.label_names) > 1:
         raise UserError(

@@ -40,9 +40,9 @@ from fasttext_app.tasks.task import Task
 from fasttext_app.training import defaults
 from fasttext_app.training.calibration.fit import Fit
 from fasttext_app.training.calibration.scaling import Scaling
+from fasttext_app.training.example_weights import screened
 from fasttext_app.training.initialization import Initializer
 from fasttext_app.training.relevance import RowScales
-from fasttext_app.training.screening import screened
 
 log = logging.getLogger(__name__)
 
@@ -56,20 +56,26 @@ _FIXED_OUTPUT_BELOW = 1.5
 _ADDITION_BELOW = 0.75  # Smaller data cannot speak for the earlier texts, so it is weaker evidence.
 _ADDITION_VISITS = 8000  # Examples × epochs. A sure mistake takes many short steps to correct.
 _MAX_EPOCHS = 40
-_ONLY_MISTAKES = 0.2  # Accuracy on such data, as a share of the model's usual accuracy.
-_USUAL_WITH_NONE = 0.6  # A model that may give no label stores no accuracy, so this stands in.
+# Data is taken for the model's mistakes if its accuracy is under this share of the usual one.
+_MISTAKES_ACCURACY_RATIO = 0.2
+# The assumed accuracy of a model that may give no label, since it stores none.
+_ASSUMED_ACCURACY = 0.6
 _FEW_CORRECTIONS = 100  # The mistakes that any model can learn with no other rows.
 _CORRECTIONS_SHARE = 0.05  # A larger model can learn this share of its earlier texts.
 _ONE_SIDED_SHARE = 0.01  # The same, for rows that all have a label or all have none.
-_ABSENT = 0.02  # A kind of row is absent if it has under this part of its earlier share.
+_ABSENT_BELOW_SHARE = (
+    0.02  # A kind of row is absent if it has under this part of its earlier share.
+)
 _MOSTLY_NEW = 0.1  # If the model has seen under this share of as many rows, it cannot know most.
 _FEW_TO_CALIBRATE = 0.25  # As a share of the examples that the model was calibrated on.
-_UNUSUAL = 3  # An accuracy this many standard errors above the model's usual one is no accident.
+_UNUSUAL_STANDARD_ERRORS = (
+    3  # An accuracy this many standard errors above the model's usual one is no accident.
+)
 _SEEN_GAIN = 0.4  # On rows that it has seen, a model avoids at least this share of its errors.
 _MAX_NS_LABELS = 20  # With more, a step's few negatives miss the labels that compete.
 _OTHER_SCALE = 3  # Values are on another scale if a straight line cuts the error by this factor.
 _LARGEST_MISTAKE = 10  # In deviations of the model's values. A few rows within it are corrections.
-_FEWEST_POINTS = 10  # A line through fewer fits them by chance.
+_MIN_LINE_POINTS = 10  # A line through fewer points fits them by chance.
 
 
 class WarmStart(Initializer):
@@ -88,10 +94,12 @@ class WarmStart(Initializer):
 
     def configured(self, config: Config) -> Config:
         """With the model's settings wherever the user has given none."""
-        model, old = self._model, self._model.training
+        model = self._model
+        old = self._model.training
         check_features(config, model.encoder, self._path)
         config.check_fixed(model.tfidf.settings, self._path)
-        loss, dim = config.training.loss, config.training.dim
+        loss = config.training.loss
+        dim = config.training.dim
         if dim and old.dim and dim < old.dim:
             raise UserError(
                 f"{self._path} has dim {old.dim}, which cannot shrink. Leave out {option('dim')}."
@@ -145,7 +153,8 @@ class WarmStart(Initializer):
         dataset = screened(data, read, task)
         compare = {Labels: self._check_labels, Values: self._fit_to_scale}[task.targets]
         compare(dataset, origin)
-        was_softmax, loss = self._model.head.activation == SOFTMAX, config.training.loss
+        was_softmax = self._model.head.activation == SOFTMAX
+        loss = config.training.loss
         if self._known and was_softmax and loss and loss_named(loss).multi_label:
             self._level = self._softmax_level(dataset)
         return dataset
@@ -163,7 +172,7 @@ class WarmStart(Initializer):
         return replace(settings, dim=dim)
 
     def task(self, stats: DatasetStats, settings: Training) -> Task:
-        """The model's own, if that gives more freedom."""
+        """The earlier model's task, if it allows more answers than the new data needs."""
         return super().task(stats, settings).continuing(self._model.task, loss_named(settings.loss))
 
     def engine_settings(self, dataset: EncodedDataset, own: Training) -> Training:
@@ -174,15 +183,19 @@ class WarmStart(Initializer):
         return own
 
     def inherited_ids(self, dataset: EncodedDataset) -> NDArray[np.int32]:
-        """New words move the buckets' ids up."""
-        ids, old = self._model.tfidf.row_ids, self._model.encoder
-        return ids + np.int32(dataset.encoder.id_count - old.id_count) * (
-            ids >= len(old.vocabulary)
-        )
+        """The ids that have a row in the earlier model, as the data set numbers them.
+
+        New words move the buckets' ids up.
+        """
+        ids = self._model.tfidf.row_ids
+        old = self._model.encoder
+        added_words = np.int32(dataset.encoder.id_count - old.id_count)
+        return np.where(ids >= len(old.vocabulary), ids + added_words, ids)
 
     def tfidf(self, dataset: EncodedDataset, bags: Bags, row_ids: np.ndarray) -> TfidfTransform:
         """The model's ids keep their idf, so that it starts with the scores that it had."""
-        old, idf = self._model.tfidf, self._model.tfidf.idf
+        old = self._model.tfidf
+        idf = self._model.tfidf.idf
         if bags.weighting == "tfidf":
             texts = len(dataset) + self._earlier_texts()
             idf = inverse_frequency(dataset.frequencies[row_ids], texts)
@@ -194,19 +207,24 @@ class WarmStart(Initializer):
         return TfidfTransform(bags, row_ids, idf, old.rare_idf, dataset.encoder)
 
     def weights(self, dataset: EncodedDataset, tfidf: TfidfTransform, settings: Training) -> State:
-        model, state = self._model.rescaled(*self._line), super().weights(dataset, tfidf, settings)
+        model = self._model.rescaled(*self._line)
+        state = super().weights(dataset, tfidf, settings)
         outputs = columns_by_table(model.head.weight, model.tables)
 
         # The scores from before calibration, with output rows of the length that the rates assume.
-        count, length = len(state.bias), 1.0
+        count = len(state.bias)
+        length = 1.0
         scale, shift = defaults.scale_and_shift(settings, dataset.stats)
-        scale, shift = scale * model.head.rescaling[0], shift + model.head.rescaling[1]
+        scale = scale * model.head.rescaling[0]
+        shift = shift + model.head.rescaling[1]
         shift += self._level
         if settings.init == "zeros" and model.head.weight.any():
             length = float(np.linalg.norm(model.head.weight, axis=1).mean())
         known = np.arange(self._known) + (count - self._known) * self._keeps_tree
-        state.output[known], state.bias[known] = 0, (model.head.bias - shift) / scale
-        rows, first_column = tfidf.rows_of(self.inherited_ids(dataset)), 0
+        state.output[known] = 0
+        state.bias[known] = (model.head.bias - shift) / scale
+        rows = tfidf.rows_of(self.inherited_ids(dataset))
+        first_column = 0
         for n, (table, old) in enumerate(zip(state.tables, model.tables, strict=True)):
             new_rows = rows[slice(*model.tfidf.row_bounds[n : n + 2])] - tfidf.row_bounds[n]
             width = min(table.shape[1], old.shape[1])
@@ -254,7 +272,8 @@ class WarmStart(Initializer):
         return scales
 
     def label_counts(self, stats: DatasetStats) -> NDArray[np.int64]:
-        old, counts = self._model.head.label_counts, stats.label_counts
+        old = self._model.head.label_counts
+        counts = stats.label_counts
         if old is None:
             return counts
         added = len(counts) - len(old)
@@ -284,7 +303,9 @@ class WarmStart(Initializer):
             return f"{self._path} was calibrated on many more rows"
         usual = calibration.precisions[-1]
         noise = math.sqrt(usual * (1 - usual) * (1 / len(sample) + 1 / calibration.examples))
-        seen = _accuracy(model, sample) > usual + max(_UNUSUAL * noise, _SEEN_GAIN * (1 - usual))
+        seen = _accuracy(model, sample) > usual + max(
+            _UNUSUAL_STANDARD_ERRORS * noise, _SEEN_GAIN * (1 - usual)
+        )
         return f"{self._path} seems to have been trained on these rows" if seen else None
 
     def earlier_calibration(self, settings: Training) -> Fit | None:
@@ -305,7 +326,8 @@ class WarmStart(Initializer):
 
     def _earlier_texts(self) -> int:
         """How many texts the model has learned from."""
-        tfidf, counts = self._model.tfidf, self._model.head.label_counts
+        tfidf = self._model.tfidf
+        counts = self._model.head.label_counts
         if not len(tfidf.idf):
             return 0 if counts is None else int(counts.sum())
         # `rare_idf` is the idf of an id that one text has.
@@ -313,7 +335,8 @@ class WarmStart(Initializer):
 
     def _earlier_frequencies(self, dataset: EncodedDataset) -> NDArray[np.int64]:
         """For each id, how many of the earlier texts had it."""
-        tfidf, texts = self._model.tfidf, self._earlier_texts()
+        tfidf = self._model.tfidf
+        texts = self._earlier_texts()
         if len(tfidf.idf):
             earlier = np.exp(1 - tfidf.idf) * (1 + texts) - 1
         else:  # By Zipf's law, since the commonest words come first.
@@ -325,7 +348,8 @@ class WarmStart(Initializer):
 
     def _sample(self, dataset: EncodedDataset) -> tuple[Classifier, EncodedBatch]:
         """The model with the data set's ids, and some examples whose label it knows."""
-        sample, old = dataset.sample(_SAMPLE), self._model.tfidf
+        sample = dataset.sample(_SAMPLE)
+        old = self._model.tfidf
         targets = sample.targets.strata()
         row_ids = self.inherited_ids(dataset)
         tfidf = TfidfTransform(old.settings, row_ids, old.idf, old.rare_idf, dataset.encoder)
@@ -351,17 +375,20 @@ class WarmStart(Initializer):
 
     def _check_both_sides(self, dataset: EncodedDataset, origin: str) -> None:
         """Many rows that all have a label, or all have none, would move every text their way."""
-        counts, texts = self._model.head.label_counts, self._earlier_texts()
+        counts = self._model.head.label_counts
+        texts = self._earlier_texts()
         if self._model.task.min_labels or counts is None or len(dataset.label_names) > self._known:
             return
         if len(dataset) <= max(_FEW_CORRECTIONS, _ONE_SIDED_SHARE * texts):
             return
         earlier_labelled = min(1.0, counts.sum() / max(texts, 1))
         label_free = dataset.stats.targets.label_free / len(dataset)
-        if 1 - label_free < _ABSENT * earlier_labelled:
-            kind, harm = "no label", "miss labels"
-        elif earlier_labelled < 0.5 and label_free < _ABSENT:
-            kind, harm = "a label", "give too many labels"
+        if 1 - label_free < _ABSENT_BELOW_SHARE * earlier_labelled:
+            kind = "no label"
+            harm = "miss labels"
+        elif earlier_labelled < 0.5 and label_free < _ABSENT_BELOW_SHARE:
+            kind = "a label"
+            harm = "give too many labels"
         else:
             return
         raise UserError(
@@ -382,14 +409,14 @@ class WarmStart(Initializer):
             usual = precisions[-1] if precisions else 1.0
             right = _accuracy(model, sample)
         else:
-            usual = _USUAL_WITH_NONE
+            usual = _ASSUMED_ACCURACY
             right = _accuracy_with_none(model, sample)
         self._are_corrections = right < usual / 2
 
         adds_labels = len(dataset.label_names) > self._known
         old_words = dataset.frequencies[: len(self._model.encoder.vocabulary)].sum()
         has_other_words = 2 * old_words < dataset.frequencies[: dataset.encoder.first_bucket].sum()
-        if right > _ONLY_MISTAKES * usual or adds_labels or has_other_words:
+        if right > _MISTAKES_ACCURACY_RATIO * usual or adds_labels or has_other_words:
             return
         features = self._model.encoder.settings
         has_ngrams = features.word_ngrams > 1 or any(features.char_ngrams or ())
@@ -412,8 +439,9 @@ class WarmStart(Initializer):
         true = cast(Values, sample.targets).numbers
         covariance = np.mean((given - given.mean()) * true)
         slope = float(covariance / given.var()) if covariance and given.var() else 1.0
-        deviation, error = float(true.std(dtype=float)), np.sqrt(np.mean((given - true) ** 2))
-        residual = (true - slope * given).std() if len(true) >= _FEWEST_POINTS else deviation
+        deviation = float(true.std(dtype=float))
+        error = np.sqrt(np.mean((given - true) ** 2))
+        residual = (true - slope * given).std() if len(true) >= _MIN_LINE_POINTS else deviation
         if not deviation or error <= max(deviation, _OTHER_SCALE * residual):
             return
         is_few = len(dataset) <= _CORRECTIONS_SHARE * self._earlier_texts()
@@ -478,7 +506,8 @@ def _accuracy(model: Classifier, examples: EncodedBatch) -> float:
 
 def _accuracy_with_none(model: Classifier, examples: EncodedBatch) -> float:
     """The best label counts only if it passes its threshold. Otherwise the answer is no label."""
-    best, truth = model.rank(examples.ids, 1, 0.0), true_labels(examples.labels)
+    best = model.rank(examples.ids, 1, 0.0)
+    truth = true_labels(examples.labels)
     thresholds = model.calibration.thresholds if model.calibration else []
     passes = weights_of(best) >= (np.take(thresholds, best.values) if thresholds else 0.5)
     return float(np.where(passes, is_correct(best, truth), truth.lengths() == 0).mean())

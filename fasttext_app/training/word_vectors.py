@@ -24,8 +24,10 @@ from fasttext_app.ragged import Ragged, compress, weights_of
 
 # The mean length of a text's summed vectors, where each of its other bags has a length of 1. The
 # vectors count most with 10 examples of each label or fewer, and least with 40 or more.
-SHORTEST, LONGEST, FEW_EXAMPLES = 0.7, 1.4, 10
-MAX_DATA_WORDS = 30_000  # Of the words that only the data has, the commonest get vectors.
+SHORTEST = 0.7
+LONGEST = 1.4
+FEW_EXAMPLES = 10
+MAX_DATA_WORDS = 30_000  # The most words outside the teacher's vocabulary that get vectors.
 _SAMPLE = 2000  # The texts that the length is measured on.
 
 
@@ -42,7 +44,8 @@ def with_words(dataset: EncodedDataset, vectors: WordVectors) -> EncodedDataset:
 
     The data set must have been built with those words as `public`, so that it hashed none of them.
     """
-    old, words = dataset.encoder, _tokens(dataset, vectors)
+    old = dataset.encoder
+    words = _tokens(dataset, vectors)
     new = words.filter(arrow.from_numpy(old.vocabulary.index.find(keys_of(words)) < 0))
     vocabulary = Vocabulary(pa.concat_arrays([old.vocabulary.words, new]))
     first = len(old.vocabulary)
@@ -57,7 +60,7 @@ def with_words(dataset: EncodedDataset, vectors: WordVectors) -> EncodedDataset:
 
 
 def ids_with_vectors(dataset: EncodedDataset, vectors: WordVectors) -> NDArray[np.int32]:
-    """In rising order."""
+    """The ids of the words that get a vector, in rising order."""
     vocabulary = dataset.encoder.vocabulary
     counts = dataset.frequencies[: len(vocabulary)]
     commonest = np.argsort(-counts, kind="stable")[:MAX_DATA_WORDS]
@@ -75,7 +78,8 @@ class VectorFeatures:
         ids = ids[tfidf.rows_of(ids) >= 0]
         words = dataset.encoder.vocabulary.words.take(arrow.from_numpy(ids)).to_pylist()
         self._vectors = vectors([word.removeprefix("▁") for word in words])  # SentencePiece's mark.
-        self._rows, self._height = tfidf.rows_of(ids), tfidf.row_bounds[1]
+        self._rows = tfidf.rows_of(ids)
+        self._height = tfidf.row_bounds[1]
         self._numbers = np.full(self._height, -1, np.int32)
         self._numbers[self._rows] = np.arange(len(ids))
         self.width = self._vectors.shape[1]
@@ -89,10 +93,12 @@ class VectorFeatures:
         """Each bag with its summed vector, as the weights of the rows after the table's own."""
         offsets = bags.offsets + self.width * np.arange(len(bags) + 1)
         added = (offsets[1:, None] + np.arange(-self.width, 0)).ravel()
-        values, weights = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.float32)
+        values = np.empty(offsets[-1], np.int32)
+        weights = np.empty(offsets[-1], np.float32)
         is_old = np.ones(offsets[-1], np.bool_)
         is_old[added] = False
-        values[is_old], weights[is_old] = bags.values, weights_of(bags)
+        values[is_old] = bags.values
+        weights[is_old] = weights_of(bags)
         values[added] = np.tile(self._height + np.arange(self.width), len(bags))
         weights[added] = self._sums(bags).ravel()
         return Ragged(values, offsets, weights)

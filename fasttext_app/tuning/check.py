@@ -61,12 +61,15 @@ class DataCheck:
 
 class _Rows:
     def __init__(self, batches: list[Batch]) -> None:
-        self._batches, self._ends = batches, offsets_of([len(batch) for batch in batches])
+        self._batches = batches
+        self._ends = offsets_of([len(batch) for batch in batches])
 
     def __getitem__(self, number: int) -> Row:
         at = int(np.searchsorted(self._ends, number, "right")) - 1
-        batch, row = self._batches[at], int(number - self._ends[at])
-        text, labels = batch.texts[row].as_py(), batch.labels[row].as_py()
+        batch = self._batches[at]
+        row = int(number - self._ends[at])
+        text = batch.texts[row].as_py()
+        labels = batch.labels[row].as_py()
         probabilities = batch.probabilities_of(slice(row, row + 1))
         true = true_labels(Ragged(np.arange(len(labels)), [0, len(labels)], probabilities))
         file, line = batch.place_of(row)
@@ -79,7 +82,8 @@ def check_data(
     if top < 0:
         raise UserError(f"top must be 0 or more, not {top}.")
     batches = list(data)
-    dataset, rows = training_dataset(iter(batches), config), _Rows(batches)
+    dataset = training_dataset(iter(batches), config)
+    rows = _Rows(batches)
     all_keys = dataset_keys(dataset)
     keys, firsts, groups, sizes = np.unique(
         all_keys, return_index=True, return_inverse=True, return_counts=True
@@ -93,7 +97,8 @@ def check_data(
         early = chosen[np.argsort(firsts[chosen])][:top]
         return [[rows[n] for n in row_range(members, at, at + 1).values] for at in early]
 
-    overlap_count, overlap = None, []
+    overlap_count = None
+    overlap = []
     if test is not None:
         others = list(test)
         encoder = dataset.encoder
@@ -148,14 +153,16 @@ def _cross_validate(
     If the model may give no label, that is one more label, the last, which always scores 0.
     """
     job = TrainingJob(_cautious(config, dataset.stats), quiet=True)
-    margins, suggested = np.zeros(len(dataset)), np.zeros(len(dataset), np.int64)
+    margins = np.zeros(len(dataset))
+    suggested = np.zeros(len(dataset), np.int64)
     step = max(1, _SCORES_AT_ONCE // len(dataset.label_names))
     for held in folds(dataset, config.training.seed):
         model, validation = fit_fold(dataset, held, job)
         rows = np.flatnonzero(np.isin(keys, held.keys))
         for whole in validation.batches():
             for batch in (whole.slice(at, at + step) for at in range(0, len(whole), step)):
-                scores, targets = model.scores(batch.ids), true_labels(batch.labels)
+                scores = model.scores(batch.ids)
+                targets = true_labels(batch.labels)
                 cells = row_numbers(targets), targets.values
                 none = -np.inf if model.task.min_labels else 0
                 given = np.where(targets.lengths(), -np.inf, -none).astype(np.float32)
@@ -163,6 +170,7 @@ def _cross_validate(
                 scores[cells] = -np.inf
                 scores = np.column_stack([scores, np.where(targets.lengths(), none, -np.inf)])
                 here, rows = np.split(rows, [len(batch)])
-                margins[here], suggested[here] = scores.max(axis=1) - given, scores.argmax(axis=1)
+                margins[here] = scores.max(axis=1) - given
+                suggested[here] = scores.argmax(axis=1)
         del model  # It is freed before the next fold trains.
     return margins, suggested

@@ -9,7 +9,7 @@ from typing import Any
 
 from fasttext_app.errors import require
 from fasttext_app.training.callbacks import Observer, Progress
-from fasttext_app.training.loop import Diverged
+from fasttext_app.training.finalize import Diverged
 
 log = logging.getLogger(__name__)
 

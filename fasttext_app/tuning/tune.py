@@ -37,7 +37,7 @@ HEADING = "# Found by fasttext-app tune.\n"
 _MANY_IDS = 3e6
 _FINAL_RUN = 1.8  # Training on everything and saving, in units of one fold's training.
 _CALIBRATING_SECONDS = 1.0  # What the final run's own folds add on small data.
-ENOUGH_EXAMPLES = 10_000  # Folds are added until they have validated on this many.
+HELD_OUT_TARGET = 10_000  # Folds are added until they have validated on this many.
 _HELD_FROM_TEACHER = 0.2  # The share of the labelled rows that judges a student's trials.
 _CACHED_IDS = 2e8  # Features are kept between trials up to this many ids.
 
@@ -54,7 +54,7 @@ class _Splits:
         self.dataset = dataset
         self.each: list[Split] = []
         if valid is None:
-            count = math.ceil(FOLDS * ENOUGH_EXAMPLES / len(dataset))
+            count = math.ceil(FOLDS * HELD_OUT_TARGET / len(dataset))
             for held in folds(dataset, job.config.training.seed, count):
                 self.each.append(dataset.split(held.marks, job.threads))
         else:
@@ -231,7 +231,10 @@ def tune_classifier(
     seconds: float,
     config_out: Path | None,
 ) -> Classifier:
-    """Settings that the job gives stay fixed. The `seconds` start after a teacher's work."""
+    """Search for the best settings, and train a model with them.
+
+    Settings that the job gives stay fixed. The `seconds` start after a teacher's work.
+    """
     if job.teaching:
         data, valid, job = _taught(data, valid, job)
     deadline = time.monotonic() + seconds
@@ -244,7 +247,7 @@ def tune_classifier(
         winner = clear_winner(outcomes, tuner.metric.noise(start.score, tuner.examples))
         settings = winner.settings
         log.info(
-            f"{len(outcomes)} trial{'s' * (len(outcomes) > 1)}. The first scored "
+            f"{len(outcomes)} trial{'s' if len(outcomes) > 1 else ''}. The first scored "
             f"{figure(abs(start.score))} in validation ({tuner.metric.name}), and the chosen one "
             f"{figure(abs(winner.score))}."
         )

@@ -11,7 +11,7 @@ from fasttext_app.model.fasttext.digits import format_rows
 from fasttext_app.model.fasttext.vec import read_vec
 from fasttext_app.model.loading import load_classifier
 from tests.compat.oracle import TEXTS, assert_same_probabilities, their_probabilities
-from tests.helpers import TRAIN
+from tests.helpers import TRAIN, classifier_of
 
 CLASSIC = {"config": "fasttext", "buckets": 5000, "dim": 12}
 
@@ -39,7 +39,7 @@ def test_a_bin_comes_back_from_our_format(their_files, tmp_path):
 )
 def test_fasttext_scores_a_classic_model_the_same(tmp_path, settings):
     model = fasttext_app.train(TRAIN, **CLASSIC, **settings)
-    export_model(model._classifier, tmp_path / "m.bin")
+    export_model(classifier_of(model), tmp_path / "m.bin")
     expected = their_probabilities(fasttext.load_model(str(tmp_path / "m.bin")), TEXTS)
     assert_same_probabilities(model.probabilities(TEXTS), expected, settings.get("loss"))
 
@@ -55,9 +55,9 @@ def test_what_fasttext_cannot_run_is_refused_by_name(their_files, tmp_path):
     }
     for message, model in refusals.items():
         with pytest.raises(UserError, match=message):
-            export_model(model._classifier, tmp_path / "m.bin")
+            export_model(classifier_of(model), tmp_path / "m.bin")
     with pytest.raises(UserError, match="End it with"):
-        export_model(model._classifier, tmp_path / "m.ftz")
+        export_model(classifier_of(model), tmp_path / "m.ftz")
     assert not list(tmp_path.iterdir())
 
 

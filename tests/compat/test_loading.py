@@ -14,7 +14,7 @@ from fasttext_app.model.fasttext import codec
 from fasttext_app.model.fasttext.convert import to_classifier
 from fasttext_app.native import arrow
 from tests.compat.oracle import LOSSES, TEXTS, assert_same_probabilities, fit, their_probabilities
-from tests.helpers import TEST, TRAIN, examples_of, shared, unpacked
+from tests.helpers import TEST, TRAIN, classifier_of, examples_of, shared, unpacked
 
 
 def assert_scores_as_fasttext(path, texts):
@@ -59,7 +59,7 @@ def test_version_11_has_no_character_ngrams(their_files, tmp_path):
 
 def test_a_bin_is_mapped_and_pickles(their_files):
     model = fasttext_app.load(their_files / "hs.bin")
-    assert not model._classifier.tables[0].flags.writeable
+    assert not classifier_of(model).tables[0].flags.writeable
     assert pickle.loads(pickle.dumps(model)).predict(TEXTS, k=3) == model.predict(TEXTS, k=3)
 
 

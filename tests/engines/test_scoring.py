@@ -3,7 +3,7 @@ import torch
 
 from fasttext_app import UserError
 from fasttext_app.engines.scoring import on_device
-from tests.helpers import python
+from tests.helpers import classifier_of, python
 
 ON_THE_CPU = """
 import sys
@@ -22,4 +22,4 @@ def test_the_cpu_keeps_the_classifier_and_imports_no_torch():
 def test_a_device_that_is_not_there_is_refused(monkeypatch, model, device, message):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(UserError, match=message):
-        on_device(model._classifier, device)
+        on_device(classifier_of(model), device)

@@ -17,6 +17,7 @@ from fasttext_app.evaluation.label_errors import NO_LABEL, RIGHT_LABELS, ErrorCo
 from fasttext_app.evaluation.report import label_view, thresholds
 from fasttext_app.io.memory import read_memory
 from fasttext_app.ragged import Ragged
+from tests.helpers import classifier_of
 
 LABELS = st.lists(st.integers(0, 5), max_size=3, unique=True)
 ROWS = st.lists(st.tuples(LABELS, LABELS, st.integers(1, 8)), min_size=1, max_size=40)
@@ -85,9 +86,9 @@ def noisy(count, seed, sizes):
 @pytest.mark.parametrize("sizes", [[1], [0, 1, 2]])
 def test_each_flag_gives_the_figures_beside_it(sizes):
     model, (texts, labels) = fasttext_app.train(*noisy(600, 0, sizes)), noisy(600, 1, sizes)
-    details = evaluate(model._classifier, read_memory(texts, labels), 1, for_report=True).details
+    details = evaluate(classifier_of(model), read_memory(texts, labels), 1, for_report=True).details
     for make in (thresholds.by_threshold, thresholds.by_calibration):
-        table = make(model._classifier, details)
+        table = make(classifier_of(model), details)
         rows = [dict(zip(table.header, row, strict=True)) for row in table.rows]
         rows = [row for row in rows if row["coverage"]]
         assert len(rows) >= 2

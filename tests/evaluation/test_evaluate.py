@@ -9,7 +9,7 @@ from fasttext_app.data.sources import open_source
 from fasttext_app.evaluation.evaluate import MAX_MISTAKES, evaluate
 from fasttext_app.io.memory import read_memory
 from fasttext_app.io.options import ReadOptions
-from tests.helpers import TEST, TRAIN, examples_of, run, succeeds
+from tests.helpers import TEST, TRAIN, classifier_of, examples_of, run, succeeds
 
 TEXTS, LABELS = examples_of(TEST)
 
@@ -27,7 +27,7 @@ def best_of(model):
 
 @pytest.mark.parametrize(("k", "threshold"), [(1, 0.0), (3, 0.0), (-1, 0.6)])
 def test_findings_match_plain_counting(model, k, threshold):
-    analysis = evaluate(model._classifier, batches(), 2, k, threshold)
+    analysis = evaluate(classifier_of(model), batches(), 2, k, threshold)
     found = analysis.evaluation
     best, tops, right = best_of(model)
     assert found == model.evaluate(TEST, k=k, threshold=threshold)
@@ -51,7 +51,9 @@ def test_an_old_model_may_have_other_features_and_labels(model):
     texts, labels = examples_of(TRAIN)
     labels = [label.replace("delivery", "post") for label in labels]
     old = fasttext_app.train(texts[::-2], labels[::-2], char_ngrams=0)
-    against = evaluate(model._classifier, batches(), 2, against=old._classifier).evaluation.against
+    against = evaluate(
+        classifier_of(model), batches(), 2, against=classifier_of(old)
+    ).evaluation.against
     now, before = best_of(model)[2], best_of(old)[2]
     assert (against.fixed, against.broken) == ((now & ~before).sum(), (before & ~now).sum())
     assert against.old == old.evaluate(TEST)
@@ -60,8 +62,8 @@ def test_an_old_model_may_have_other_features_and_labels(model):
 
 def test_a_prepared_folder_gives_the_same_findings_without_texts(model, model_file, tmp_path):
     fasttext_app.prepare(TEST, out=tmp_path / "test", like=model_file)
-    folder = evaluate(model._classifier, open_source([tmp_path / "test"], ReadOptions()), 2)
-    raw = evaluate(model._classifier, batches(), 2)
+    folder = evaluate(classifier_of(model), open_source([tmp_path / "test"], ReadOptions()), 2)
+    raw = evaluate(classifier_of(model), batches(), 2)
     assert (folder.evaluation, folder.mistakes) == (raw.evaluation, [])
     assert folder.evaluation.confusions == raw.evaluation.confusions
 
@@ -71,7 +73,7 @@ def test_fitted_thresholds_are_scored_as_predict_uses_them():
     texts = [f"{one} {other}" for one, other in zip(texts, texts[3:], strict=False)]
     labels = [sorted({*pair}) for pair in zip(labels, labels[3:], strict=False)]
     model = fasttext_app.train(texts, labels, valid=0.3)
-    found = evaluate(model._classifier, batches(texts, labels), 1).evaluation
+    found = evaluate(classifier_of(model), batches(texts, labels), 1).evaluation
     given = [answer.labels for answer in model.predict(texts)]
     hits = sum(len({*own} & {*due}) for own, due in zip(given, labels, strict=True))
     fitted = found.fitted_thresholds

@@ -22,7 +22,7 @@ from fasttext_app.evaluation.explain import (
 from fasttext_app.model.loading import load_classifier
 from fasttext_app.native import arrow
 from tests.compat.oracle import ODD_TEXTS, fit
-from tests.helpers import APP, FIXTURES, TRAIN, encoder_for
+from tests.helpers import APP, FIXTURES, TRAIN, classifier_of, encoder_for
 
 WRITTEN = "My PARCEL Cafe\u0301 ＬＡＴＥ ½ İzmir \u1112\u1161\u11ab ｶﾞ包裹 ﬁne late late 😀"
 TEXTS = [WRITTEN, "__label__x", "\x01", *ODD_TEXTS[2:]]
@@ -38,7 +38,7 @@ COMMAND = "import typer; from fasttext_app.cli.understand import explain; typer.
 
 
 def trained(kind):
-    return fasttext_app.train(TRAIN, **KINDS[kind])._classifier
+    return classifier_of(fasttext_app.train(TRAIN, **KINDS[kind]))
 
 
 def assert_adds_up(model, text):
@@ -71,11 +71,11 @@ def test_they_add_up_for_fasttexts_files(tmp_path):
 
 @given(st.text(min_size=1).filter(str.strip))
 def test_they_add_up_for_any_text(model, text):
-    assert_adds_up(model._classifier, text)
+    assert_adds_up(classifier_of(model), text)
 
 
 def test_words_are_shown_as_written(model):
-    words = [token.text for token in explain(model._classifier, WRITTEN).tokens]
+    words = [token.text for token in explain(classifier_of(model), WRITTEN).tokens]
     assert words == WRITTEN.replace("包", " 包 ").split()
 
 
@@ -135,14 +135,14 @@ def test_each_id_is_shared_among_its_tokens(text, lengths, tokenizer, ngrams, oo
 
 
 def test_a_long_text_adds_up_and_a_longer_one_is_refused(model):
-    assert_adds_up(model._classifier, "parcels arriving unbelievably late " * 9000)
+    assert_adds_up(classifier_of(model), "parcels arriving unbelievably late " * 9000)
     with pytest.raises(UserError, match="limit of 1 MB"):
         model.explain("\ufdfa" * 40_000)
 
 
 def test_the_telling_word_gets_the_credit():
     texts = [f"the {word} is here {n}" for n in range(20) for word in ("cat", "car")]
-    model = fasttext_app.train(texts, ["animal", "vehicle"] * 20)._classifier
+    model = classifier_of(fasttext_app.train(texts, ["animal", "vehicle"] * 20))
     tokens = explain(model, "the CAT is here").tokens
     assert max(tokens, key=lambda token: token.contribution).text == "CAT"
     assert explain(model, "the cat", "vehicle").tokens[1].contribution < 0
@@ -153,9 +153,9 @@ def test_refusals(model):
     with pytest.raises(UserError, match="hs loss"):
         explain(load_classifier(FIXTURES / "pruned-hs-v2.safetensors"), "late")
     with pytest.raises(UserError, match="nearest are delivery"):
-        explain(model._classifier, "late", "delivry")
+        explain(classifier_of(model), "late", "delivry")
     with pytest.raises(UserError, match="blank"):
-        explain(model._classifier, " ")
+        explain(classifier_of(model), " ")
 
 
 def test_only_a_terminal_gets_colour_and_none_gets_the_texts_controls(model_file):

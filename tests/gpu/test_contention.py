@@ -14,7 +14,7 @@ from fasttext_app.engines.cuda.engine import FusedEngine
 from fasttext_app.engines.scoring import with_kernels
 from fasttext_app.native import arrow
 from tests.engines.problems import assert_same_state
-from tests.helpers import TEST, TRAIN, examples_of
+from tests.helpers import TEST, TRAIN, classifier_of, examples_of
 from tests.kernels.cases import (
     DEVICE,
     assert_same_training,
@@ -93,7 +93,7 @@ def test_the_lanes_of_one_long_text_lose_nothing(optimizer):
 
 def test_worker_threads_score_on_the_last_gpu(caplog):
     """With one GPU this shows only that threads work."""
-    plain = fasttext_app.train(TRAIN, char_ngrams=0)._classifier
+    plain = classifier_of(fasttext_app.train(TRAIN, char_ngrams=0))
     ids = plain.encoder.encode(arrow.strings(examples_of(TEST)[0][:BATCH]))
     with torch.cuda.device(torch.cuda.device_count() - 1):
         moved = with_kernels(plain, DEVICE)
@@ -120,7 +120,7 @@ def test_a_saved_model_scores_the_same_on_both_devices(tmp_path):
     texts, labels = (column[: 4 * BATCH] for column in examples_of(TRAIN))
     options = {"engine": "triton", "device": DEVICE, "batch_size": 2, "epochs": 1, "char_ngrams": 0}
     fasttext_app.train(texts, labels, **options).save(tmp_path / "model")
-    plain = fasttext_app.load(tmp_path / "model")._classifier
+    plain = classifier_of(fasttext_app.load(tmp_path / "model"))
     moved = with_kernels(plain, DEVICE)
     ids = plain.encoder.encode(arrow.strings(examples_of(TEST)[0][:BATCH]))
     assert moved is not plain

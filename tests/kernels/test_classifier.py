@@ -13,7 +13,7 @@ from fasttext_app.engines.cuda import backend as module
 from fasttext_app.engines.scoring import with_kernels
 from fasttext_app.native import arrow
 from fasttext_app.tasks.losses import SIGMOID
-from tests.helpers import FIXTURES, TEST, TRAIN, examples_of
+from tests.helpers import FIXTURES, TEST, TRAIN, classifier_of, examples_of
 from tests.kernels.cases import DEVICE
 
 TEXTS, LABELS = (column[:5] for column in examples_of(TEST))
@@ -28,7 +28,7 @@ def no_fallback(caplog):
 def pair(**settings):
     """One model, on the device and on the CPU."""
     plain = fasttext_app.train(TRAIN, char_ngrams=0, **settings)
-    moved = with_kernels(plain._classifier, DEVICE)
+    moved = with_kernels(classifier_of(plain), DEVICE)
     assert isinstance(moved.backend.gpu, module.GpuBackend)
     return Model(moved), plain
 
@@ -57,7 +57,7 @@ def test_predictions_and_scores_match_the_cpus(k, threshold):
 
 def test_a_shortlist_gives_the_cpus_answers():
     plain = fasttext_app.load(FIXTURES / "shortlist-v4/model.safetensors")
-    moved, texts = with_kernels(plain._classifier, DEVICE), ["w3 group3", "w250 group50 x1"]
+    moved, texts = with_kernels(classifier_of(plain), DEVICE), ["w3 group3", "w250 group50 x1"]
     assert isinstance(moved.backend.gpu, module.GpuBackend)
     ours, theirs = (model.probabilities(texts) for model in (Model(moved), plain))
     np.testing.assert_allclose(ours, theirs, rtol=1e-3)
@@ -66,7 +66,7 @@ def test_a_shortlist_gives_the_cpus_answers():
 
 @pytest.mark.parametrize("k", [1, 3])
 def test_the_first_of_equal_labels_wins(k):
-    model = fasttext_app.train(TRAIN, bias=False)._classifier
+    model = classifier_of(fasttext_app.train(TRAIN, bias=False))
     ids = model.encoder.encode(arrow.strings([""]))
     assert with_kernels(model, DEVICE).rank(ids, k, 0).values.tolist() == list(range(k))
 
@@ -103,7 +103,7 @@ def test_each_thread_launches_on_the_models_device(monkeypatch):
 
 
 def test_a_score_that_is_not_finite_is_an_error():
-    plain = replace(fasttext_app.train(TRAIN)._classifier, folded=(), origin="m.bin")
+    plain = replace(classifier_of(fasttext_app.train(TRAIN)), folded=(), origin="m.bin")
     damaged = replace(with_kernels(plain, DEVICE), tables=(plain.tables[0] * np.nan,))
     with pytest.raises(fasttext_app.UserError, match=r"m\.bin is damaged"):
         Model(damaged).predict(TEXTS, 2)
@@ -118,7 +118,7 @@ def test_threads_share_it_and_it_takes_no_texts():
 
 
 def test_a_model_that_it_cannot_hold_stays_on_the_cpu(caplog):
-    plain = fasttext_app.train(TRAIN)._classifier
+    plain = classifier_of(fasttext_app.train(TRAIN))
     ova, hs = (replace(plain.training, loss=loss) for loss in ("ova", "hs"))
     stepped = replace(plain.head, trained_activation=SIGMOID, stepped=True)
     for reason, model in {
@@ -134,7 +134,7 @@ def test_fitted_thresholds_and_unknown_texts_are_as_on_the_cpu():
     texts, labels = examples_of(TRAIN)
     several = [[label, "any"] if n % 2 else [label] for n, label in enumerate(labels)]
     plain = fasttext_app.train(texts, several, char_ngrams=0)
-    moved = Model(with_kernels(plain._classifier, DEVICE))
+    moved = Model(with_kernels(classifier_of(plain), DEVICE))
     tested = ["Где моя посылка?", "the", *TEXTS]
     ours, theirs = ([each.labels for each in model.predict(tested)] for model in (moved, plain))
     assert ours == theirs and not ours[0] and all(ours[1:])

@@ -17,7 +17,7 @@ from fasttext_app.engines.cuda.engine import FusedOrTorchEngine
 from fasttext_app.engines.pytorch import TorchEngine
 from fasttext_app.engines.scoring import with_kernels
 from fasttext_app.native import arrow
-from tests.helpers import TRAIN
+from tests.helpers import TRAIN, classifier_of
 from tests.kernels.cases import (
     DEVICE,
     assert_same_training,
@@ -85,14 +85,14 @@ def test_a_faulty_lookup_is_not_used(monkeypatch, caplog):
 
 
 def test_a_faulty_classifier_is_not_used(monkeypatch, caplog):
-    model, sums = fasttext_app.train(TRAIN)._classifier, backend.sum_bags
+    model, sums = classifier_of(fasttext_app.train(TRAIN)), backend.sum_bags
     monkeypatch.setattr(backend, "sum_bags", lambda *arguments: 2 * sums(*arguments))
     assert with_kernels(model, DEVICE) is model and "scored on the CPU" in caplog.text
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("full"), ValueError("no compiler")])
 def test_a_classifier_that_fails_later_moves_to_the_cpu(monkeypatch, caplog, model, error):
-    plain = model._classifier
+    plain = classifier_of(model)
     moved, ids = with_kernels(plain, DEVICE), plain.encoder.encode(arrow.strings(["late"]))
     monkeypatch.setattr(backend, "sum_bags", raising(error))
     assert moved.rank(ids, 2, 0).to_lists() == plain.rank(ids, 2, 0).to_lists()

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from fasttext_app import Ragged
-from fasttext_app.api.lookup import _stock_sums
+from fasttext_app import Ragged, lookup
 from fasttext_app.engines.cuda.adagrad import Adagrad
 from fasttext_app.engines.cuda.lookup import fused_sums, suits
 from fasttext_app.engines.cuda.sums import sgd_step, sum_bags
@@ -14,7 +13,7 @@ from tests.kernels.cases import DEVICE, bags_of, optimizers, state_with
 def assert_same_lookup(bags, width, dtype=torch.float32, tolerance=2e-5):
     cells = torch.tensor(state_with(50, [width]).tables[0]).to(dtype)
     ours, theirs = cells.to(DEVICE, copy=True).requires_grad_(), cells.double().requires_grad_()
-    sums, expected = fused_sums(ours, bags), _stock_sums(theirs, bags)
+    sums, expected = fused_sums(ours, bags), lookup(theirs, bags)
     gradients = torch.randn(sums.shape, generator=torch.Generator().manual_seed(0)).to(dtype)
     sums.backward(gradients.to(DEVICE))
     expected.backward(gradients.double())

@@ -10,7 +10,7 @@ from fasttext_app.api import Model
 from fasttext_app.engines.cuda.backend import GpuBackend
 from fasttext_app.engines.scoring import with_kernels
 from tests.engines.values import with_values
-from tests.helpers import TRAIN, examples_of
+from tests.helpers import TRAIN, classifier_of, examples_of
 from tests.kernels.cases import (
     DEVICE,
     assert_same_training,
@@ -42,13 +42,13 @@ def test_values_of_either_sign_match_the_cpus():
     plain = fasttext_app.train(TEXTS, lengths, loss="regression", char_ngrams=0)
     found, expected = (
         [each.value for each in model.predict(TEXTS[:8])]
-        for model in (on_device(plain._classifier), plain)
+        for model in (on_device(classifier_of(plain)), plain)
     )
     assert min(expected) < 0 < max(expected) and found == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_bent_sigmoid_matches_the_cpus():
-    straight = fasttext_app.train(TRAIN, loss="ova", char_ngrams=0, calibrate=False)._classifier
+    straight = classifier_of(fasttext_app.train(TRAIN, loss="ova", char_ngrams=0, calibrate=False))
     bent = replace(straight, head=replace(straight.head, bend=(-1.0, 0.5)))
     found, expected, other = (
         model.probabilities(TEXTS[:5]) for model in (on_device(bent), Model(bent), Model(straight))

@@ -13,7 +13,7 @@ import fasttext_app
 from fasttext_app import UserError
 from fasttext_app.cli import app
 from fasttext_app.model import file
-from tests.helpers import FIXTURES, ROOT, TEST, TRAIN, examples_of
+from tests.helpers import FIXTURES, ROOT, TEST, TRAIN, classifier_of, examples_of
 
 TEXTS, LABELS = examples_of(TRAIN)
 NEW, NEW_LABELS = examples_of(TEST)
@@ -140,7 +140,7 @@ def test_the_fingerprint_follows_the_examples_and_not_their_order():
     ],
 )
 def test_a_damaged_card_is_refused(model, damage):
-    description, arrays = file.pack(model._classifier)
+    description, arrays = file.pack(classifier_of(model))
     description["card"]["held_out"] = {"metric": "", "value": 1, "margin": 0, "examples": 9}
     file.unpack(description, arrays)
     description["card"]["held_out"] |= damage
@@ -189,7 +189,7 @@ def test_an_old_models_settings_do_not_spell_rare_words():
     old = FIXTURES / "model-v1.safetensors"
     assert fasttext_app.load(old).info()["card"] is None
     model = fasttext_app.train([*TEXTS, "hunter2"], [*LABELS, "account"], config=old)
-    assert "hunter2" not in model._classifier.encoder.vocabulary.words.to_pylist()
+    assert "hunter2" not in classifier_of(model).encoder.vocabulary.words.to_pylist()
 
 
 @pytest.mark.parametrize("ending", ["csv", "jsonl"])

@@ -14,7 +14,7 @@ from fasttext_app.engines.pytorch import BagClassifier
 from fasttext_app.io.memory import read_memory
 from fasttext_app.model import backend as module
 from fasttext_app.native import arrow
-from tests.helpers import TEST, TRAIN, examples_of
+from tests.helpers import TEST, TRAIN, classifier_of, examples_of
 
 TEXTS = examples_of(TEST)[0]
 
@@ -32,7 +32,7 @@ TEXTS = examples_of(TEST)[0]
     ],
 )
 def test_probabilities_match_the_pytorch_model(settings, folded):
-    model = fasttext_app.train(TRAIN, **settings)._classifier
+    model = classifier_of(fasttext_app.train(TRAIN, **settings))
     ids = model.encoder.encode(arrow.strings(TEXTS))
     tables = tuple(table.astype(np.float32) for table in model.tables)
     bags = [
@@ -78,7 +78,7 @@ def assert_one_is_as_a_batch(model, text, k, threshold):
     ],
 )
 def test_one_text_is_labelled_as_in_a_batch(settings):
-    model = fasttext_app.train(TRAIN, **settings)._classifier
+    model = classifier_of(fasttext_app.train(TRAIN, **settings))
     odd = [
         "",
         " \u3000",
@@ -95,17 +95,17 @@ def test_one_text_is_labelled_as_in_a_batch(settings):
 
 @given(text=st.text(max_size=60))
 def test_any_one_text_is_labelled_as_in_a_batch(model, text):
-    assert_one_is_as_a_batch(model._classifier, text, 1, 0.0)
+    assert_one_is_as_a_batch(classifier_of(model), text, 1, 0.0)
 
 
 def test_one_text_that_is_not_unicode_is_refused(model):
     with pytest.raises(UserError, match="not valid"):
-        model._classifier.predict_one("late \ud800", 1, 0.0)
+        classifier_of(model).predict_one("late \ud800", 1, 0.0)
 
 
 def test_threads_share_the_one_text_path(model):
     def label(text):
-        return model._classifier.predict_one(text * 20, 3, 0.0)
+        return classifier_of(model).predict_one(text * 20, 3, 0.0)
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(label, TEXTS * 10)) == [label(text) for text in TEXTS] * 10

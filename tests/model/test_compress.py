@@ -12,7 +12,7 @@ from fasttext_app.errors import UserError
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.model import file, packing
 from fasttext_app.native import arrow
-from tests.helpers import FIXTURES, TEST, TRAIN, examples_of, unpacked
+from tests.helpers import FIXTURES, TEST, TRAIN, classifier_of, examples_of, unpacked
 
 TEXTS = examples_of(TEST)[0]
 
@@ -53,7 +53,7 @@ def test_with_room_it_keeps_the_probabilities(name):
 
 
 def test_it_is_small_in_memory(small):
-    model = small._classifier
+    model = classifier_of(small)
     index = model.encoder.vocabulary.index
     arrays = model.tfidf.index.entries, *model.tables, model.head.weight, index.keys, index.slots
     assert sum(array.nbytes for array in arrays) <= 3 * 12_000
@@ -69,7 +69,7 @@ def test_a_dropped_word_takes_no_other_row():
 
 
 def test_compact_entries_weigh_as_the_full_ones_do(model):
-    encoder, full = model._classifier.encoder, model._classifier.tfidf
+    encoder, full = classifier_of(model).encoder, classifier_of(model).tfidf
     compact = TfidfTransform(
         full.settings, full.row_ids, full.idf, full.rare_idf, encoder, compact=True
     )
@@ -90,7 +90,7 @@ def test_far_apart_ids_are_packed_exactly():
 
 @pytest.mark.parametrize("name", ["id_gaps", "idf_codes", "idf_levels", "codes.0", "scales.0"])
 def test_a_short_array_is_refused(small, name):
-    description, arrays = file.pack(small._classifier)
+    description, arrays = file.pack(classifier_of(small))
     with pytest.raises((ValueError, LookupError)):
         file.unpack(description, arrays | {name: arrays[name][:-1]})
 
@@ -98,7 +98,7 @@ def test_a_short_array_is_refused(small, name):
 def test_it_keeps_thresholds_and_promises_no_more_precision():
     texts, labels = examples_of(TRAIN)
     model = fasttext_app.train(texts, [[own, "any"] for own in labels], threads=1)
-    whole, small = model._classifier.calibration, model.compress()._classifier.calibration
+    whole, small = classifier_of(model).calibration, classifier_of(model.compress()).calibration
     assert small.thresholds == whole.thresholds != []
     assert 0.9 * whole.precisions[-1] < small.precisions[-1] <= whole.precisions[-1] + 1e-4
 
@@ -156,4 +156,4 @@ def test_the_command_compares_the_models(model_file, tmp_path):
 
 def test_too_little_validation_data_keeps_the_calibration(model):
     small = model.compress(valid=(TEXTS[:5], ["bug"] * 5))
-    assert small._classifier.calibration == model.compress()._classifier.calibration
+    assert classifier_of(small).calibration == classifier_of(model.compress()).calibration

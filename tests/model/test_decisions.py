@@ -16,7 +16,7 @@ from fasttext_app.features.encoder import CHARS, KINDS, WORDS
 from fasttext_app.model.classifier import Calibration
 from fasttext_app.model.head import with_odds
 from fasttext_app.native import arrow
-from tests.helpers import FIXTURES, TEST, TRAIN, examples_of
+from tests.helpers import FIXTURES, TEST, TRAIN, classifier_of, examples_of
 
 TEXTS, LABELS = examples_of(TRAIN)
 FOREIGN = ["Где моя посылка?!", "我的包裹在哪里。", "... ?", "ты дурак, " * 300]
@@ -109,7 +109,7 @@ def test_stored_models_and_fasttexts_recipe_answer_every_text():
 
 @pytest.mark.parametrize("compressed", [False, True])
 def test_the_kernel_matches_the_formula(model, compressed):
-    classifier = (model.compress() if compressed else model)._classifier
+    classifier = classifier_of(model.compress() if compressed else model)
     (own,), encoder, tfidf = classifier.familiarity.fields, classifier.encoder, classifier.tfidf
     chance = random.Random(0)
     texts = ["".join(chance.choices("aeqzxdжщ! ", k=chance.randrange(9))) for _ in range(300)]
@@ -159,9 +159,15 @@ def test_a_threshold_gives_every_label_that_passes(tagger, model):
 @pytest.mark.parametrize("odds", [None, (0.7, 30.0)])
 @pytest.mark.parametrize("thresholds", [[0.2] * 8, [1.0] * 8, [0.05, 0.9] * 4])
 def test_fitted_thresholds_add_to_the_best_label(model, tagger, thresholds, odds):
-    head = replace(model._classifier.head, odds=odds)
-    changes = {"calibration": Calibration(0, [], [], thresholds), "task": tagger._classifier.task}
-    several, texts = Model(replace(model._classifier, head=head, **changes)), examples_of(TEST)[0]
+    head = replace(classifier_of(model).head, odds=odds)
+    changes = {
+        "calibration": Calibration(0, [], [], thresholds),
+        "task": classifier_of(tagger).task,
+    }
+    several, texts = (
+        Model(replace(classifier_of(model), head=head, **changes)),
+        examples_of(TEST)[0],
+    )
     shares = model.probabilities(texts)
     given = (with_odds(shares, *odds) if odds else shares) >= np.float32(thresholds)
     given[np.arange(len(texts)), shares.argmax(axis=1)] = True
@@ -171,7 +177,7 @@ def test_fitted_thresholds_add_to_the_best_label(model, tagger, thresholds, odds
 
 def test_a_precision_needs_a_fair_probability(model):
     lenient = Calibration(1000, [0.9, 0.01], [0.99, 0.96], [])
-    model, texts = Model(replace(model._classifier, calibration=lenient)), examples_of(TEST)[0]
+    model, texts = Model(replace(classifier_of(model), calibration=lenient)), examples_of(TEST)[0]
     fair = (model.probabilities(texts).max(axis=1) >= 0.5).tolist()
     assert list(map(bool, labels_of(model, texts, precision=0.95))) == fair
     assert any(fair) and not all(fair)

@@ -9,6 +9,7 @@ import safetensors.numpy
 
 import fasttext_app
 from fasttext_app import UserError
+from tests.helpers import classifier_of
 
 
 def rewritten(source, target, arrays=lambda _: {}, **changes):
@@ -22,7 +23,7 @@ def rewritten(source, target, arrays=lambda _: {}, **changes):
 
 def test_a_loaded_model_is_mapped_and_pickles_without_its_file(model, model_file, tmp_path):
     loaded = fasttext_app.load(shutil.copy(model_file, tmp_path / "model"))
-    table = loaded._classifier.tables[0]
+    table = classifier_of(loaded).tables[0]
     assert not table.flags.owndata and not table.flags.writeable
     pickled = pickle.dumps(loaded)
     (tmp_path / "model").unlink()

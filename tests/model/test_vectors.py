@@ -7,12 +7,12 @@ from fasttext_app import UserError
 from fasttext_app.io.vector_file import write_vectors
 from fasttext_app.model.vectors import text_vectors
 from fasttext_app.native import arrow
-from tests.helpers import TEST, TRAIN, examples_of
+from tests.helpers import TEST, TRAIN, classifier_of, examples_of
 
 
 def test_the_output_layer_turns_vectors_into_the_probabilities():
     model, texts = fasttext_app.train(TRAIN, dim=9, ngram_dim=3), examples_of(TEST)[0]
-    own = model._classifier
+    own = classifier_of(model)
     powers = np.exp(text_vectors(own, arrow.strings(texts)) @ own.head.weight.T + own.head.bias)
     expected = powers / powers.sum(axis=1, keepdims=True)
     np.testing.assert_allclose(model.probabilities(texts), expected, atol=1e-5)

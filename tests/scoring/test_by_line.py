@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fasttext_app import ScoreCounts, UserError
 from fasttext_app.io.memory import read_memory
-from fasttext_app.scoring.lines import Lines
+from fasttext_app.scoring.rows import Lines
 from tests.helpers import succeeds
 from tests.scoring.corpus import NAMES, read, write
 

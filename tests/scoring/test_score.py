@@ -13,7 +13,7 @@ from fasttext_app.io import streams
 from fasttext_app.io.batch import MAX_TEXT_BYTES
 from fasttext_app.model import file
 from fasttext_app.scoring import survey
-from tests.helpers import FIXTURES, TRAIN, examples_of, succeeds
+from tests.helpers import FIXTURES, TRAIN, classifier_of, examples_of, succeeds
 from tests.scoring.corpus import NAMES, ROWS, TEXTS, read, write
 
 
@@ -189,7 +189,7 @@ def test_a_damaged_record_gets_advice_that_works(score, out):
 
 def test_a_label_is_found_as_explain_finds_it(score, model, tmp_path, out):
     labels = [*model.labels[:-1], "caf\xe9"]
-    file.save(replace(model._classifier, labels=labels, label_prefix="#"), tmp_path / "model")
+    file.save(replace(classifier_of(model), labels=labels, label_prefix="#"), tmp_path / "model")
     score(model=tmp_path / "model", label="#cafe\u0301")
     assert read(out / NAMES[0])[0]["label"] == labels[-1]
 
@@ -241,7 +241,7 @@ def test_a_row_gets_the_likeliest_of_the_named_labels(score, out, model):
 @pytest.mark.parametrize("label", ["1.0", 1])
 def test_a_label_may_be_spelled_another_way(score, model, tmp_path, out, label):
     names = list(map(str, range(len(model.labels))))
-    file.save(replace(model._classifier, labels=names), tmp_path / "numbered")
+    file.save(replace(classifier_of(model), labels=names), tmp_path / "numbered")
     score(model=tmp_path / "numbered", label=label)
     assert {row["label"] for row in read(out / "a.jsonl") if row["text"]} == {"1"}
 
@@ -344,7 +344,7 @@ def test_an_argument_of_a_wrong_type_is_named(score, wrong):
 @pytest.mark.parametrize("on_error", ["stop", "skip"])
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
 def test_the_text_is_in_the_models_columns(score, model, tmp_path, out, name, on_error):
-    file.save(replace(model._classifier, text_columns=("subject", "body")), tmp_path / "model")
+    file.save(replace(classifier_of(model), text_columns=("subject", "body")), tmp_path / "model")
     write(tmp_path / "mail" / name, [{"body": "hello", "subject": "my parcel is late"}])
     options = {"model": tmp_path / "model", "on_error": on_error}
     score(**options, inputs=tmp_path / "mail")

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 import fasttext_app
 from fasttext_app.api import Model
 from tests.browsers import CHARACTERS, DESKTOP, FITS, PHONE, chromium, resize
-from tests.helpers import FIXTURES
+from tests.helpers import FIXTURES, classifier_of
 from tests.test_fields import rows_of
 
 MARKUP = "<img src=x><b>&amp;"
@@ -217,7 +217,7 @@ def test_after_a_restart_with_another_model_the_whole_answer_is_new(page, client
 
 def test_each_label_says_how_it_stands_to_its_threshold(page, client_for):
     data = ["red blue", "red", "blue", "green"] * 9, [["r", "b"], ["r"], ["b"], ["g"]] * 9
-    model = fasttext_app.train(*data)._classifier
+    model = classifier_of(fasttext_app.train(*data))
     thresholds = [{"r": 1.0, "b": 1.0, "g": 0.0}[label] for label in model.labels]
     model = replace(model, calibration=replace(model.calibration, thresholds=thresholds))
     answer_with(page, client_for(Model(model)))

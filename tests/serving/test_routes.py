@@ -11,7 +11,7 @@ import pytest
 import fasttext_app
 from fasttext_app.io.memory import read_memory
 from fasttext_app.serving.schemas import MAX_EXPLAINED_LENGTH, MAX_TEXT_LENGTH, MAX_TEXTS
-from tests.helpers import FIXTURES, TEST, TRAIN, examples_of, shared
+from tests.helpers import FIXTURES, TEST, TRAIN, classifier_of, examples_of, shared
 from tests.test_fields import COLUMNS, rows_of
 
 TEXTS = ["", " \n", "😀 Café\x00", *examples_of(TEST)[0]]
@@ -63,7 +63,7 @@ def test_a_precision_needs_a_calibrated_model(client_for):
 
 
 def test_a_score_that_is_not_finite_is_an_error_that_names_the_model(client_for):
-    sound = fasttext_app.train(["warm", "cold"] * 9, ["a", "b"] * 9, char_ngrams=0)._classifier
+    sound = classifier_of(fasttext_app.train(["warm", "cold"] * 9, ["a", "b"] * 9, char_ngrams=0))
     sound = replace(sound, folded=(), origin="bad.safetensors")
     rows = sound.tfidf.transform(sound.encoder.encode(next(read_memory(["cold"])).texts))[0].values
     table = sound.tables[0].copy()

@@ -102,6 +102,7 @@ def test_folding_the_vectors_changes_no_score(vec):
     from fasttext_app.teaching.vectors import TeacherVectors
     from fasttext_app.training.job import TrainingJob
     from fasttext_app.training.problem import Problem
+    from fasttext_app.training.word_vectors import VectorFeatures
 
     config = Config.load()
     vectors = TeacherVectors(teachers.open_teacher(str(vec), config.runtime), None)
@@ -112,8 +113,9 @@ def test_folding_the_vectors_changes_no_score(vec):
         dataset.encoder.encode(pa.array(["zebra dog x", ""], "large_string"))
     )
     table = np.random.default_rng(0).random((len(problem.tfidf.row_ids) + 3, 8), np.float32)
-    folded = problem._vectors.folded(State((table,), table, table[0])).tables[0]
-    expected = sum_rows(table, problem._vectors.append_to(bags))
+    features = VectorFeatures(dataset, problem.tfidf, vectors)
+    folded = features.folded(State((table,), table, table[0])).tables[0]
+    expected = sum_rows(table, features.append_to(bags))
     np.testing.assert_allclose(sum_rows(folded, bags), expected, atol=1e-5)
     assert not np.allclose(sum_rows(table, bags), expected)
 

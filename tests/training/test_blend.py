@@ -5,7 +5,7 @@ import pytest
 
 import fasttext_app
 from fasttext_app.config import Config
-from fasttext_app.training import pruning
+from fasttext_app.training import finalize
 from fasttext_app.training.calibration.fit import HeldOutScores
 from fasttext_app.training.calibration.folds import plan_folds
 from fasttext_app.training.fit import fit
@@ -26,7 +26,7 @@ def fitted_to(kind, valid=None, **settings):
 @pytest.mark.parametrize("kind", ["one label", "many labels", "several labels", "weights"])
 @pytest.mark.parametrize("stored_bytes", [10**9, 4000])
 def test_one_table_gives_the_weighted_scores_of_both_solvers(kind, stored_bytes, monkeypatch):
-    monkeypatch.setattr(pruning, "MOST_STORED_BYTES", stored_bytes)
+    monkeypatch.setattr(finalize, "MAX_STORED_BYTES", stored_bytes)
     fitted, dataset = fitted_to(kind)
     ids = dataset.sample(50).ids
     sgd, dual = fitted.solved

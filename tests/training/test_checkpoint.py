@@ -17,7 +17,7 @@ SIGNALLED = """
 import os, sys
 from fasttext_app.cli import main
 from fasttext_app.model import container
-from fasttext_app.training.loop import TrainingLoop
+from fasttext_app.training.solvers.sgd_loop import TrainingLoop
 
 place, number = sys.argv.pop(1), int(sys.argv.pop(1))
 owner, name = (container, "write") if place == "save" else (TrainingLoop, "train_round")

@@ -9,7 +9,7 @@ from fasttext_app.native import threads
 from fasttext_app.training.calibration import folds
 from fasttext_app.training.calibration.scaling import fit_platt
 from fasttext_app.training.job import TrainingJob
-from tests.helpers import TRAIN, dataset_of, examples_of
+from tests.helpers import TRAIN, classifier_of, dataset_of, examples_of
 
 
 def noisy(count, seed, labels=4, each=1):
@@ -110,7 +110,7 @@ def test_a_bend_is_found_and_every_way_of_predicting_applies_it(tmp_path):
 
     fasttext_app.train(*noisy(2000, 0, 30, 2)).save(tmp_path / "model")
     model, text = fasttext_app.load(tmp_path / "model"), "w1 w2 77"
-    knee, slope = model._classifier.head.bend
+    knee, slope = classifier_of(model).head.bend
     scores = np.array([model.explain(text, label).score for label in model.labels])
     expected = 1 / (1 + np.exp(-(scores + slope * np.minimum(scores - knee, 0))))
     assert slope > 0

@@ -19,7 +19,8 @@ PATIENCE = 120  # Seconds after which a job counts as hung.
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
 OUT_OF_MEMORY = """
 import torch
-from fasttext_app.training import loop, merging
+from fasttext_app.training import merging
+from fasttext_app.training.solvers import sgd_loop
 def fail(*_):
     raise torch.OutOfMemoryError()
 {} = fail
@@ -164,7 +165,11 @@ def test_a_merge_adds_changes_but_counts_equal_ones_only_twice(monkeypatch):
     own += ours
     merger.merge()
     assert (own - 1).tolist() == [[0, 0], [1, 0], [2, 0], [0, 5], [0, 6]]
-    assert torch.equal(*merger._synced, own)
+
+    sent = []
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda marks, *_, **__: sent.append(marks))
+    merger.merge()
+    assert [marks.tolist() for marks in sent] == [[0] * 5]  # No row differs from the last merge.
 
 
 def merger_of(*arrays, paced=False, **methods):
@@ -207,7 +212,7 @@ def test_paced_merges_take_a_tenth_of_the_time(monkeypatch):
         assert due == [not paced, True]
 
 
-@pytest.mark.parametrize("failing", ["merging.RowMerger.__init__", "loop.TrainingLoop._next"])
+@pytest.mark.parametrize("failing", ["merging.RowMerger.__init__", "sgd_loop.TrainingLoop._next"])
 def test_every_rank_reports_the_one_that_ran_out_of_memory(start, prepared, tmp_path, failing):
     command = [prepared, "--out", tmp_path / "m"]
     apps = APP, [sys.executable, "-c", OUT_OF_MEMORY.format(failing)]

@@ -11,7 +11,7 @@ from fasttext_app.engines.interface import Examples
 from fasttext_app.training.checkpoint import Position, TrainerState
 from fasttext_app.training.distributed import Merger, ProcessGroup
 from fasttext_app.training.loader import InMemoryLoader, buffers_between
-from fasttext_app.training.loop import Schedule, TrainingLoop
+from fasttext_app.training.solvers.sgd_loop import Schedule, TrainingLoop
 from tests.helpers import TEST, TRAIN, succeeds
 
 
@@ -108,7 +108,9 @@ def test_steps_bound_a_run_and_its_rate(settings, done):
 
 def test_the_data_repeats_until_the_seconds_are_up(monkeypatch):
     reports = []  # A hundredth of a second passes for each epoch.
-    monkeypatch.setattr("fasttext_app.training.loop.monotonic", lambda: 1 + len(reports) / 100)
+    monkeypatch.setattr(
+        "fasttext_app.training.solvers.sgd_loop.monotonic", lambda: 1 + len(reports) / 100
+    )
     settings = {"epochs": 0, "seconds": 0.195, "calibrate": False}  # Folds report nothing.
     model = fasttext_app.train(TRAIN, progress=reports.append, **settings)
     assert reports[-1].epoch == 21 and 0 < reports[-1].rate < 0.05

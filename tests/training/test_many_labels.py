@@ -17,7 +17,7 @@ from fasttext_app.native import arrow
 from fasttext_app.training import defaults
 from fasttext_app.training.calibration.fit import held_out_scores
 from fasttext_app.training.calibration.scaling import fit_temperature
-from tests.helpers import dataset_of
+from tests.helpers import classifier_of, dataset_of
 
 LABELS = 5200
 SMALL = {"dim": 32, "word_ngrams": 1, "char_ngrams": 0, "threads": 1}
@@ -73,7 +73,7 @@ def precision_of_the_sure(model):
 
 
 def test_it_learns_and_is_calibrated_by_default(model, scores):
-    assert model.info()["settings"]["loss"] == "sampled" and model._classifier.head.shortlist
+    assert model.info()["settings"]["loss"] == "sampled" and classifier_of(model).head.shortlist
     whole = fasttext_app.train(*TRAIN, loss="softmax", calibrate=False, **SMALL)
     assert scores.precision_at_k > whole.evaluate(*TEST).precision_at_k > 0.5
     assert precision_of_the_sure(model) > scores.precision_at_k + 0.05
@@ -106,7 +106,7 @@ def test_validation_fits_a_threshold_that_gives_several_labels():
     model = fasttext_app.train(*TRAIN, valid=examples(1500, 2), shortlist=False, **SMALL)
     scores = model.evaluate(*TEST)
     assert scores.fitted_thresholds["f1"] > scores.micro_f1 + 0.02
-    assert scores.expected_calibration_error < 0.1 and not model._classifier.head.shortlist
+    assert scores.expected_calibration_error < 0.1 and not classifier_of(model).head.shortlist
     assert precision_of_the_sure(model) > 0.7
 
 
@@ -130,7 +130,7 @@ def test_it_is_saved_pickled_and_exported(model, tmp_path):
         pickle.loads(pickle.dumps(model)),
     ):
         np.testing.assert_array_equal(copy.probabilities(TEXTS), model.probabilities(TEXTS))
-    assert file.pack(model._classifier)[0]["version"] == 5
+    assert file.pack(classifier_of(model))[0]["version"] == 5
     model.export(tmp_path / "words.vec")
     assert (tmp_path / "words.vec").read_text().split()[1] == "32"
 
@@ -146,7 +146,7 @@ def test_with_fasttexts_features_it_is_exported_as_a_softmax(tmp_path):
 def test_it_is_compressed(model, scores, tmp_path):
     model.compress().save(tmp_path / "small.safetensors")
     small = fasttext_app.load(tmp_path / "small.safetensors")
-    assert small._classifier.head.shortlist and small._classifier.code_bits
+    assert classifier_of(small).head.shortlist and classifier_of(small).code_bits
     assert small.evaluate(*TEST).precision_at_k > scores.precision_at_k - 0.03
 
 
@@ -157,13 +157,13 @@ def test_a_warm_start_learns_new_labels_and_keeps_the_old(model, scores, tmp_pat
         [[f"n{n % 20}"] for n in range(200)],
     )
     later = fasttext_app.train(texts + TRAIN[0][:800], labels + TRAIN[1][:800], init=start)
-    assert later.labels[: len(model.labels)] == model.labels and later._classifier.head.shortlist
+    assert later.labels[: len(model.labels)] == model.labels and classifier_of(later).head.shortlist
     assert later.evaluate(texts, labels).precision_at_k == 1
     assert later.evaluate(*TEST).precision_at_k > scores.precision_at_k - 0.05
 
 
 def test_scores_by_rank_give_the_temperature_of_all_scores(model):
-    classifier, texts = model._classifier, TEST[0][:200]
+    classifier, texts = classifier_of(model), TEST[0][:200]
     scores = classifier.scores(classifier.encoder.encode(arrow.strings(texts)))
     ranks = np.arange(200) % 4 * 20
     labels = np.argsort(-scores)[np.arange(200), ranks]

@@ -13,7 +13,7 @@ from fasttext_app.training.distributed import ProcessGroup
 from fasttext_app.training.initialization import Initializer
 from fasttext_app.training.loader import Collator, make_loader
 from fasttext_app.training.relevance import RowScales
-from tests.helpers import TEST, TRAIN, examples_of
+from tests.helpers import TEST, TRAIN, classifier_of, examples_of
 
 TEXTS = examples_of(TEST)[0]
 
@@ -101,7 +101,7 @@ def test_validation_leaves_the_tables_that_are_training_alone():
 
 def chosen(label_count, examples=100, **settings):
     labels = [f"label{n % label_count}" for n in range(examples)]
-    return fasttext_app.train(labels, labels, **settings)._classifier.training
+    return classifier_of(fasttext_app.train(labels, labels, **settings)).training
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_a_model_stores_whether_it_had_it():
         model = fasttext_app.train(
             TRAIN, relevance=on, strip_invisible=False, dim=8, calibrate=False
         )
-        description, arrays = file.pack(model._classifier)
+        description, arrays = file.pack(classifier_of(model))
         assert description["training"]["relevance"] is on
         assert file.unpack(description, arrays).training.relevance is on
 

@@ -17,6 +17,7 @@ from fasttext_app.io.memory import read_memory
 from fasttext_app.tasks.targets import Labels, multi_label_rows, true_labels
 from fasttext_app.training.loader import Collator
 from fasttext_app.tuning.check import check_data
+from tests.helpers import classifier_of
 
 CONFIG = Config.load(threads=1, char_ngrams=0)
 
@@ -152,7 +153,7 @@ def test_a_held_out_share_of_multi_label_objects_calibrates_a_model():
 
 
 def test_evaluation_sees_only_true_labels():
-    model = fasttext_app.train(["x", "y"] * 10, ["a", "b"] * 10)._classifier
+    model = classifier_of(fasttext_app.train(["x", "y"] * 10, ["a", "b"] * 10))
     batch = batch_of(list("xyx"), [{"a": 0.6, "b": 0.4}, {"a": 0.6, "b": 0.4}, {"a": 0, "b": 0}])
     scores = evaluate(model, iter([batch]), 1).evaluation
     assert (scores.precision_at_k, scores.recall_at_k) == (1 / 3, 1 / 2)

@@ -5,7 +5,9 @@ import time
 import tracemalloc
 import weakref
 from collections import Counter
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -24,9 +26,9 @@ from fasttext_app.native import arrow
 from fasttext_app.native.memory import machine_bytes
 from fasttext_app.training.calibration.fit import calibrated
 from fasttext_app.training.job import TrainingJob
-from fasttext_app.training.loader import StreamingLoader
+from fasttext_app.training.loader import Collator, StreamingLoader
 from fasttext_app.training.problem import Problem
-from tests.helpers import APP, TEST, TRAIN, examples_of, unpacked
+from tests.helpers import APP, TEST, TRAIN, classifier_of, examples_of, unpacked
 
 TINY = "1MB"
 
@@ -86,22 +88,30 @@ def test_ids_are_weighed_once_if_the_disk_has_room(monkeypatch, prepared, from_f
     job = TrainingJob(Config.load(memory=TINY))
     dataset = job.read(open_source([prepared if from_folder else TRAIN], ReadOptions()))
     if disk == "small":
-        monkeypatch.setattr("fasttext_app.training.loader._DISK_SHARE", 0)
-    loader, weighed = Problem(dataset, job).loader, []
-    collate = loader._collate
-    plain = StreamingLoader(loader._segments, collate, loader.buffer_size, 1)
-    loader._collate = lambda batch: weighed.append(len(batch)) or collate(batch)
+        monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
     if disk == "filling":
-        loader._spool._file.close()
-        loader._spool._file = Path(os.devnull).open("rb", buffering=0)  # noqa: SIM115
+        unwritable = partial(Path(os.devnull).open, "rb", buffering=0)
+        monkeypatch.setattr("tempfile.TemporaryFile", lambda *_, **__: unwritable())
+    problem = Problem(dataset, job)
+    loader = problem.loader
+    plain = StreamingLoader(list(dataset.segments), problem.collate, loader.buffer_size, 1)
+    weighed = []
+    collate = Collator.__call__
+
+    def counted(self, batch):
+        weighed.append(len(batch))
+        return collate(self, batch)
+
+    monkeypatch.setattr(Collator, "__call__", counted)
 
     def epoch(loader, *place):
         buffers = loader.buffers(*place, [0])
         return [(e.bags[0].to_lists(), e.bags[0].weights.tolist(), list(o)) for e, o in buffers]
 
     for place in ((1, 101), (2, 0), (3, 0)):  # It starts as a resumed run does.
+        expected = epoch(plain, *place)
         weighed.clear()
-        assert epoch(loader, *place) == epoch(plain, *place)
+        assert epoch(loader, *place) == expected
     assert sum(weighed) == (0 if disk == "roomy" else len(loader))
 
 
@@ -200,7 +210,7 @@ def test_the_next_prepare_clears_what_a_killed_one_left(tmp_path):
 
 
 def test_calibrating_on_disk_never_holds_all_the_ids(model):
-    model = model._classifier
+    model = classifier_of(model)
     source = open_source([TRAIN], ReadOptions())
     batch = next(encode_like(source, model.encoder, model.labels, 1).batches())
     writer = DatasetWriter(model.encoder, on_disk=True)

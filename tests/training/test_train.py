@@ -5,8 +5,8 @@ import pytest
 
 import fasttext_app
 from fasttext_app import UserError
-from fasttext_app.training import defaults, pruning
-from tests.helpers import ROOT, TEST, TRAIN, examples_of, unpacked
+from fasttext_app.training import defaults, finalize
+from tests.helpers import ROOT, TEST, TRAIN, classifier_of, examples_of, unpacked
 
 CONFIGS = sorted((ROOT / "configs").glob("*.toml"))
 
@@ -86,7 +86,7 @@ def test_a_large_table_drops_rare_ids_first(monkeypatch):
 
 @pytest.mark.parametrize("settings", [{}, {"ngram_dim": 8, "ngram_combiner": "sqrtn"}])
 def test_a_large_table_is_stored_with_its_best_rows(monkeypatch, settings):
-    monkeypatch.setattr(pruning, "MOST_STORED_BYTES", 2000 * 16)
+    monkeypatch.setattr(finalize, "MAX_STORED_BYTES", 2000 * 16)
     pruned = fasttext_app.train(TRAIN, **settings)
     assert sum(rows for rows, _ in pruned.info()["tables"]) == 2000
     assert pruned.evaluate(TRAIN).precision_at_k > 0.95
@@ -96,9 +96,9 @@ def test_pruning_counts_only_the_columns_that_are_trained(monkeypatch, tmp_path)
     texts, labels = examples_of(TRAIN)
     two = [label == "billing" for label in labels]
     narrow = fasttext_app.train(texts, two)
-    rows, width = narrow._classifier.tables[0].shape
+    rows, width = classifier_of(narrow).tables[0].shape
     monkeypatch.setattr(defaults, "ALL_IDS_BYTES", 4 * width * rows)
-    monkeypatch.setattr(pruning, "MOST_STORED_BYTES", 2 * width * rows)
+    monkeypatch.setattr(finalize, "MAX_STORED_BYTES", 2 * width * rows)
     fasttext_app.train(texts, two, dim=1000).save(tmp_path / "m")
     wide = fasttext_app.load(tmp_path / "m")
     assert wide.info()["tables"] == [[rows, 1000]] and wide.embed("card").shape == (1000,)
@@ -109,7 +109,7 @@ def test_pruning_counts_only_the_columns_that_are_trained(monkeypatch, tmp_path)
 def rate_for(counts, **settings):
     labels = [f"label{n}" for n, count in enumerate(counts) for _ in range(count)]
     model = fasttext_app.train(labels, labels, **settings)
-    return model._classifier.training.lr
+    return classifier_of(model).training.lr
 
 
 def test_uneven_class_weights_lower_only_an_open_rate_under_cross_entropy():

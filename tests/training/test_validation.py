@@ -7,7 +7,7 @@ import pytest
 import fasttext_app
 from fasttext_app import UserError
 from fasttext_app.training.validation import Validation
-from tests.helpers import TEST, TRAIN, examples_of, succeeds, unpacked
+from tests.helpers import TEST, TRAIN, classifier_of, examples_of, succeeds, unpacked
 
 TEXTS, LABELS = examples_of(TRAIN)
 
@@ -70,7 +70,7 @@ def test_refit_trains_on_everything_and_stays_calibrated(valid, caplog):
     assert f"{256 if valid == 0.2 else 265} examples," in caplog.text.split("Training again")[1]
     assert model.info()["calibrated"]
     assert ("animal" in model.labels) == (valid != 0.2)
-    assert ("zebra" in model._classifier.encoder.vocabulary.words.to_pylist()) == (valid != 0.2)
+    assert ("zebra" in classifier_of(model).encoder.vocabulary.words.to_pylist()) == (valid != 0.2)
 
 
 def test_tiny_validation_data_leaves_calibration_to_folds(caplog):

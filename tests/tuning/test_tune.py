@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import fasttext_app
-from fasttext_app.training.loop import diverged
+from fasttext_app.training.finalize import diverged
 from fasttext_app.tuning.search import Outcome, clear_winner, search
-from tests.helpers import TEST, TRAIN, python, run, succeeds
+from tests.helpers import TEST, TRAIN, classifier_of, python, run, succeeds
 
 
 def test_a_search_outlives_divergence_and_keeps_its_best_on_ctrl_c():
@@ -58,7 +58,7 @@ def test_the_winning_settings_train_the_same_model(tmp_path, valid, model):
     again = fasttext_app.train(TRAIN, config=tmp_path / "tuned.toml")
     tuned = fasttext_app.load(tmp_path / "tuned.safetensors")
     # With --valid they are calibrated on other rows, which only rescales the output.
-    np.testing.assert_array_equal(again._classifier.tables[0], tuned._classifier.tables[0])
+    np.testing.assert_array_equal(classifier_of(again).tables[0], classifier_of(tuned).tables[0])
     assert again.info()["settings"] == tuned.info()["settings"] and tuned.info()["calibrated"]
     assert valid or again.predict("card", 3) == tuned.predict("card", 3)
 

@@ -18,7 +18,7 @@ from fasttext_app.ragged import take, weights_of
 
 log = logging.getLogger(__name__)
 
-RESIDENT_SHARE = 0.5  # Of the free memory. The rest is for the steps' own tensors.
+RESIDENT_SHARE = 0.5  # The share of free GPU memory for examples. The rest is for the steps.
 LARGEST_BUFFER = 2**27  # Bytes. Examples up to this size may be one of many shuffle buffers.
 HEADROOM = 1.5  # For later buffers, which have as many examples as the first but other lengths.
 

@@ -19,7 +19,7 @@ from fasttext_app.ragged import Ragged
 from fasttext_app.tasks.losses import loss_named
 
 ROWS = 256  # Few enough that some rows are shared, and enough that some are not.
-TOLERANCE = 5e-3  # Of an array's largest value. A caller may have allowed TF32 products.
+TOLERANCE = 5e-3  # Relative to an array's largest value. A caller may have allowed TF32.
 _LENGTHS = (0, 1, 150, 9, 60, 20)
 
 _passed: set[str] = set()  # What `check_engine` has found to work.

@@ -13,7 +13,7 @@ from fasttext_app.evaluation.metrics import BrokenText, Evaluation
 from fasttext_app.evaluation.report.markup import FileNames, Places, script_data
 from fasttext_app.model.classifier import Classifier
 
-MAX_CHARACTERS = 3_000_000  # Of all the examples together.
+MAX_CHARACTERS = 3_000_000  # The limit for all the examples together.
 
 
 def label_data(

@@ -65,12 +65,13 @@ def label_link(name: str, places: Places) -> str:
 
 
 def section(table: TextTable, note: str = "", places: Places | None = None) -> str:
-    """`note` is HTML."""
+    """A section of the page. `note` is HTML."""
     if not table.rows:
         return ""
 
     def cell(column: int, value: Cell) -> str:
-        heading, text = table.header[column], written(value)
+        heading = table.header[column]
+        text = written(value)
         if heading in _LABEL_COLUMNS:
             content = label_link(text, places or {})
         elif text.startswith("--"):  # A line may break between two flags.
@@ -94,5 +95,5 @@ def section(table: TextTable, note: str = "", places: Places | None = None) -> s
 
 
 def scrolling(title: str, content: str) -> str:
-    """It takes the focus, so that the arrow keys scroll it."""
+    """A box that scrolls. It takes the focus, so that the arrow keys work."""
     return f'<div class="scroll" role="region" aria-label="{title}" tabindex="0">{content}</div>'

@@ -26,8 +26,11 @@ from fasttext_app.evaluation.report.markup import (
     script_data,
     section,
 )
-from fasttext_app.evaluation.report.matrix import confusion_matrix
-from fasttext_app.evaluation.report.mistakes import mistake_list, value_mistake_list
+from fasttext_app.evaluation.report.mistakes import (
+    confusion_matrix,
+    mistake_list,
+    value_mistake_list,
+)
 from fasttext_app.evaluation.text_table import TextTable, written
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.files import replacing
@@ -99,7 +102,8 @@ def _body(analysis: Analysis, model: Classifier) -> str:
 
 @_body.register
 def _of_labels(analysis: LabelAnalysis, model: Classifier) -> str:
-    evaluation, details = analysis.evaluation, analysis.details
+    evaluation = analysis.evaluation
+    details = analysis.details
     assert details is not None
     labels = in_percent(tables.labels(evaluation))
     places = {str(row[0]): place for place, row in enumerate(labels.rows)}
@@ -217,7 +221,8 @@ def _rule(evaluation: Evaluation) -> str:
 
 def _flagged(evaluation: Evaluation, details: Details) -> TextTable:
     """It has rows only if some texts have no label, or are given none."""
-    rows, scores = [], evaluation.predicted
+    rows = []
+    scores = evaluation.predicted
     answered = int(details.by_default.answered)
     if scores and (scores.label_free or answered < evaluation.examples):
         flagged = round(scores.flagged * scores.label_free)
@@ -233,12 +238,15 @@ def _flagged(evaluation: Evaluation, details: Details) -> TextTable:
 
 def _ranges(points: np.ndarray) -> TextTable:
     """A row for each of a few true values. Of many, a row for each range between quantiles."""
-    (true, predicted), written = points.T.astype(float), plots.value_format(points)
+    (true, predicted) = points.T.astype(float)
+    written = plots.value_format(points)
     if len(starts := np.unique(true)) > _ROWS:
         starts = np.unique(np.quantile(true, [0, 0.05, 0.25, 0.5, 0.75, 0.95], method="lower"))
-    groups, rows = np.searchsorted(starts, true, "right") - 1, []
+    groups = np.searchsorted(starts, true, "right") - 1
+    rows = []
     for group in range(len(starts)):
-        wanted, given = true[groups == group], predicted[groups == group]
+        wanted = true[groups == group]
+        given = predicted[groups == group]
         ends = dict.fromkeys(map(written, (wanted.min(), wanted.max())))
         figures = wanted.mean(), given.mean(), abs(given - wanted).mean()
         rows.append((" to ".join(ends), f"{len(wanted):,}", *map(written, figures)))

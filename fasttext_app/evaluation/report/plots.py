@@ -7,7 +7,11 @@ import numpy as np
 
 from fasttext_app.evaluation.metrics import CoveragePoint, ReliabilityBin
 
-_LEFT, _TOP, _WIDTH, _HEIGHT = 76, 14, 380, 260  # Of a plot's axes.
+# Of a plot's axes.
+_LEFT = 76
+_TOP = 14
+_WIDTH = 380
+_HEIGHT = 260
 MAX_POINTS = 2000
 
 Ticks = Callable[[float], str]  # Names a place on an axis that runs from 0 to 1.

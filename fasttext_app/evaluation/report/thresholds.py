@@ -73,7 +73,8 @@ def by_calibration(
 
 def by_value(points: np.ndarray) -> TextTable:
     """`points` has a true and a predicted value in each row."""
-    (true, predicted), written = points.T, value_format(points)
+    (true, predicted) = points.T
+    written = value_format(points)
     rows = {}
     for cut in map(written, np.quantile(predicted, 1 - np.array(_SHARES_KEPT))):
         if (kept := predicted >= float(cut)).any():
@@ -91,7 +92,8 @@ def _table(
     with_threshold: bool = False,
 ) -> TextTable:
     """Of aims with the same outcome, only the highest is listed. It ends at one out of reach."""
-    texts, label_free = details.best.total, details.label_free.total
+    texts = details.best.total
+    label_free = details.label_free.total
     header = ["aim", FLAG, "coverage", "precision"]
     if with_recall:
         header.append("recall")
@@ -107,7 +109,9 @@ def _table(
             rows.append([_aim(aim), reason, *[""] * (len(header) - 2)])
             break
         if _is_as_good(details.by_default, outcome):
-            flag, outcome, threshold = _NO_FLAG, details.by_default, None
+            flag = _NO_FLAG
+            outcome = details.by_default
+            threshold = None
         shares = [share(outcome.answered, texts), share(outcome.correct, outcome.answers)]
         if with_recall:
             shares.append(share(outcome.correct, details.true_labels))

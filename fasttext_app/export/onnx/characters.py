@@ -57,7 +57,7 @@ def _properties(settings: Features) -> dict[str, NDArray[np.int64]]:
         rows[tables["points"]] = tables["rows"]
         frozen = tables["properties"].reshape(-1, layout.PROPERTY_COUNT).astype(np.int64).T
         first_parts = tables["decompositions"][frozen[layout.START]]
-    cleaned = points + settings.lowercase * frozen[layout.TO_LOWER][rows]
+    cleaned = points + (frozen[layout.TO_LOWER][rows] if settings.lowercase else 0)
     for quote in _CURLY_QUOTES:
         cleaned[ord(quote)] = ord(layout.normalize_one(quote, settings))
     strips = bool(settings.strip_invisible)

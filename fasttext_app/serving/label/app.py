@@ -74,7 +74,9 @@ def create_app(session: Session, pool: Executor) -> FastAPI:
 
 
 def _check_origin(request: Request) -> None:
-    """Another site's page cannot send JSON without leave, which this server never gives.
+    """Refuse a request from another site.
+
+    Another site's page cannot send JSON without leave, which this server never gives.
 
     Its browser also says where it is from. A proxy may change `Host`, so that is asked second.
     """

@@ -25,8 +25,11 @@ from fasttext_app.training.calibration.scaling import Scaling, fit_odds, fit_pla
 
 _MAX_SCORES = 2**23  # Texts × labels. A larger validation set is sampled.
 _MAX_RANKED = 4000  # The texts whose scores are kept by rank, under a sampled softmax.
-_BEST_RANKS, _RUNS, _ODDS_RANKS = 64, 128, 16
-_HALF_TRUSTED_ROWS = 40  # With no evidence, a model of so many rows has its scores halved.
+_BEST_RANKS = 64
+_RUNS = 128
+_ODDS_RANKS = 16
+# With no held-out evidence, a model of this many rows has its scores halved.
+_HALF_TRUSTED_ROWS = 40
 _MIN_FITTED = 8  # Fewer held-out examples are no evidence at all.
 _POOL_SCALE = 0.7  # A pool's targets are sharpened guesses, which make a student too sure.
 _FITS = {SOFTMAX: fit_temperature, SIGMOID: fit_platt}
@@ -59,14 +62,18 @@ class Fit:
         return replace(self, assessment=assessment)
 
     def applied_to(self, model: Classifier) -> Classifier:
-        """The model may be another than the fitted one, if it was trained in the same way."""
+        """The model with this calibration.
+
+        The model may be another than the fitted one, if it was trained in the same way.
+        """
         calibration = self.calibration
         if calibration.thresholds:
             own = dict(zip(self.labels, calibration.thresholds, strict=True))
             usual = float(np.median(calibration.thresholds))
             calibration = replace(calibration, thresholds=[own.get(n, usual) for n in model.labels])
         if self.scaling:
-            (scale, shift, knee, slope), before = self.scaling, model.head.rescaling
+            (scale, shift, knee, slope) = self.scaling
+            before = model.head.rescaling
             model = model.rescaled(scale, shift)
             rescaling = before[0] * scale, before[1] * scale + shift
             head = replace(model.head, rescaling=rescaling, bend=(knee, slope), odds=self.odds)
@@ -86,7 +93,8 @@ def held_out_scores(
     model: Classifier, validation: EncodedDataset, like: Classifier | None = None, threads: int = 1
 ) -> HeldOutScores:
     """For calibrating `like`, or the model itself. Labels beyond its own count as wrong answers."""
-    labels, rescales = len(model.labels), (like or model).head.activation in _FITS
+    labels = len(model.labels)
+    rescales = (like or model).head.activation in _FITS
     if loss_named((like or model).training.loss).batched and not model.nodes:
         batches = validation.sample_batches(_MAX_RANKED)
         step = max(1, _MAX_SCORES // 4 // labels)
@@ -150,7 +158,8 @@ def fit_calibration(
     cuts = [point.threshold for point in curve]
     precisions = [_cautious(point, len(truth)) for point in curve]
     calibration = Calibration(len(truth), cuts, precisions, thresholds)
-    known, by_rank = held_out.known_words, held_out.spans is not None
+    known = held_out.known_words
+    by_rank = held_out.spans is not None
     assessment = assess(
         model.task, probabilities, truth, thresholds, known, held_out.texts, by_rank
     )
@@ -226,14 +235,16 @@ def _thin_fit(model: Classifier, parts: Sequence[HeldOutScores], has_pool: bool)
 def _by_rank(model: Classifier, batch: EncodedBatch) -> HeldOutScores:
     """The best scores, and then the middle one of each of ever longer runs."""
     scores = model.scores(batch.ids)
-    count, targets = scores.shape[1], true_labels(batch.labels)
+    count = scores.shape[1]
+    targets = true_labels(batch.labels)
     best = min(_BEST_RANKS, count)
     edges = np.union1d(np.arange(best), np.geomspace(best, count, _RUNS).round()).astype(np.int64)
     known = targets.values < count
     texts = row_numbers(targets)[known]
     own = scores[texts, targets.values[known]]
     scores.sort(axis=1)
-    falling, truth = scores[:, ::-1], np.zeros((len(scores), len(edges) - 1), np.bool_)
+    falling = scores[:, ::-1]
+    truth = np.zeros((len(scores), len(edges) - 1), np.bool_)
     truth[texts, (falling[:, edges[1:-1]][texts] >= own[:, None]).sum(axis=1)] = True
     middles = falling[:, (edges[:-1] + edges[1:]) // 2]
     spans = np.diff(edges).astype(np.float32)
@@ -242,7 +253,10 @@ def _by_rank(model: Classifier, batch: EncodedBatch) -> HeldOutScores:
 
 
 def _cautious(point: CoveragePoint, examples: int) -> float:
-    """A standard error lower, since the threshold that a user gets is the luckiest of many."""
+    """Lower a precision by a standard error.
+
+    The threshold that a user gets is the luckiest of many.
+    """
     error = (point.precision * (1 - point.precision) / (point.coverage * examples)) ** 0.5
     return round(max(0.0, point.precision - error), 6)
 

@@ -18,10 +18,10 @@ from fasttext_app.training.solvers import Solution
 from fasttext_app.training.solvers.blend import LONG_TAIL_LABELS
 from fasttext_app.training.solvers.sgd import example_work, run_work
 
-WORK_SHARE = 0.3  # Of the run's own work, that calibrating may add.
+WORK_SHARE = 0.3  # Calibrating may add this share of the run's own work.
 SMALL_WORK = 6e9  # What it may add to any run, in multiplications. That is about a second.
-ENOUGH_EXAMPLES = 5000  # Folds are added until they have held out so many.
-ENOUGH_FOR_A_STUDENT = 500  # Each of its folds is taught again, which takes several seconds.
+HELD_OUT_TARGET = 5000  # Folds are added until they have held out this many examples.
+STUDENT_HELD_OUT_TARGET = 500  # Lower, since teaching each fold takes several seconds.
 MAX_TRAINED = 500_000  # The examples that a fold learns from.
 _MAX_TAUGHT = 20_000  # On more rows, a student's one fold learns from a sample.
 _TRAINED_SHARE = 1 - 1 / FOLDS
@@ -47,7 +47,10 @@ class Folds:
         return folds(self.sample, seed, self.count, self.held_share, keeps_labels)
 
     def job_like(self, job: TrainingJob, solution: Solution) -> TrainingJob:
-        """A fold has the run's own settings, and its share of any limit on steps or time."""
+        """The job for training a fold.
+
+        A fold has the run's own settings, and its share of any limit on steps or time.
+        """
         limits = solution.runtime
         runtime = replace(
             limits,
@@ -67,7 +70,7 @@ class Folds:
         )
 
     def at_once(self, job: TrainingJob, solution: Solution) -> int:
-        """Small data trains on one thread, which leaves a core for a second fold."""
+        """How many folds to train at once. Small data leaves a core free for a second."""
         uses_one_core = solution.runtime.engine == "numba" and solution.runtime.threads == 1
         if uses_one_core and job.budget >= _TWO_FOLD_BYTES and not job.teaching:
             return min(2, self.count, job.threads)
@@ -75,17 +78,20 @@ class Folds:
 
 
 def plan_folds(dataset: EncodedDataset, job: TrainingJob) -> Folds:
-    """As many as are worth their work. The work is counted, not timed, so that runs repeat."""
+    """Choose as many folds as are worth their work.
+
+    The work is counted, not timed, so that runs repeat.
+    """
     examples = len(dataset)
     if job.teaching and examples <= _MAX_TAUGHT:
-        count = math.ceil(FOLDS * ENOUGH_FOR_A_STUDENT / examples)
+        count = math.ceil(FOLDS * STUDENT_HELD_OUT_TARGET / examples)
         return Folds(dataset, min(FOLDS, count), 1 / FOLDS, _TRAINED_SHARE)
     runs = WORK_SHARE if job.teaching else _affordable_runs(dataset, job)
     if runs >= _TRAINED_SHARE and examples <= MAX_TRAINED:
-        count = min(int(runs / _TRAINED_SHARE), math.ceil(FOLDS * ENOUGH_EXAMPLES / examples))
+        count = min(int(runs / _TRAINED_SHARE), math.ceil(FOLDS * HELD_OUT_TARGET / examples))
         return Folds(dataset, min(FOLDS, count), 1 / FOLDS, _TRAINED_SHARE)
     trained = min(math.ceil(min(runs, _TRAINED_SHARE) * examples), MAX_TRAINED)
-    held = min(ENOUGH_EXAMPLES, examples - trained)
+    held = min(HELD_OUT_TARGET, examples - trained)
     sample = _sample(dataset, trained + held, job)
     return Folds(sample, 1, held / (trained + held), trained / examples)
 

@@ -38,7 +38,10 @@ class HeldOut(NamedTuple):
 
 
 def should_calibrate(dataset: EncodedDataset, job: TrainingJob, has_validation: bool) -> bool:
-    """Unless the job says. With no validation data, fastText's settings keep its probabilities."""
+    """Whether to calibrate the model, if the job leaves that open.
+
+    With no validation data, a model with fastText's settings keeps fastText's probabilities.
+    """
     settings = job.initializer.settings(job.settings, dataset)
     if not task_of_loss(settings.loss).calibrates:
         return False

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.model.head import MOST_ODDS, ODDS_CEILING
+from fasttext_app.model.head import MAX_ODDS, ODDS_CEILING
 
 _BINS = 1000
 _GUESSES = 2
-_LEAST_SCALE, _MOST_SCALE = 0.02, 50.0
+_MIN_SCALE = 0.02
+_MAX_SCALE = 50.0
 _BEST_LABEL_WEIGHT = 6  # People act on a text's best label, which the others would outnumber.
 _KNEES = 0, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5  # As quantiles of the best labels' scores.
 _BEND_GAIN = 5 * _BEST_LABEL_WEIGHT  # The log-likelihood that a bend must add.
@@ -36,7 +37,7 @@ def fit_temperature(
     # As if a few more texts had been guessed at random, so few examples never give certainty.
     chance = 1 / (scores.shape[1] if spans is None else spans.sum())
     accuracy = (correct + _GUESSES * chance) / (len(scores) + _GUESSES)
-    low, high = _LEAST_SCALE, _MOST_SCALE
+    low, high = _MIN_SCALE, _MAX_SCALE
     for _ in range(16):
         scale = (low * high) ** 0.5
         powers = np.exp(gaps * np.float32(scale))
@@ -58,32 +59,38 @@ def fit_platt(scores: NDArray[np.float32], truth: NDArray[np.bool_]) -> Scaling:
         each = [np.histogram(part, _BINS, (edges[0], edges[-1]))[0] for part in (of_all, of_best)]
         return each[0] + (_BEST_LABEL_WEIGHT - 1) * each[1]
 
-    all_, true = counts(scores, scores[best]), counts(scores[truth], scores[best][truth[best]])
-    yes, no = truth.sum(), truth.size - truth.sum()
+    all_ = counts(scores, scores[best])
+    true = counts(scores[truth], scores[best][truth[best]])
+    yes = truth.sum()
+    no = truth.size - truth.sum()
     targets = true * (yes + 1) / (yes + 2) + (all_ - true) / (no + 2)
-    middles, ones = (edges[1:] + edges[:-1]).astype(float) / 2, np.ones(_BINS)
+    middles = (edges[1:] + edges[:-1]).astype(float) / 2
+    ones = np.ones(_BINS)
     (scale, shift), loss = _logistic_regression(np.stack([middles, ones], axis=1), all_, targets)
     found = Scaling(scale, shift)
     if scale <= 0:  # The scores say nothing. They keep their order, near the base rate.
         base_rate = np.log((yes + 1) / (no + 1))
-        found = Scaling(_LEAST_SCALE, float(base_rate - _LEAST_SCALE * scores.mean()))
+        found = Scaling(_MIN_SCALE, float(base_rate - _MIN_SCALE * scores.mean()))
     loss -= _BEND_GAIN
     for knee in np.quantile(scores[best], _KNEES).tolist():
         inputs = np.stack([middles, ones, np.minimum(middles - knee, 0)], axis=1)
         (scale, shift, steeper), bent_loss = _logistic_regression(inputs, all_, targets)
         if bent_loss < loss and 0 < steeper < 100 * scale:
-            found, loss = Scaling(scale, shift, scale * knee + shift, steeper / scale), bent_loss
+            found = Scaling(scale, shift, scale * knee + shift, steeper / scale)
+            loss = bent_loss
     return found
 
 
 def fit_odds(shares: NDArray[np.float32], truth: NDArray[np.bool_]) -> tuple[float, float] | None:
     """`Head.odds`, from each text's likeliest labels in falling order. `None` if none fits."""
-    shares, yes, no = shares.astype(float).clip(1e-30), truth.sum(), (~truth).sum()
+    shares = shares.astype(float).clip(1e-30)
+    yes = truth.sum()
+    no = (~truth).sum()
     inputs = np.stack([np.log(shares / (ODDS_CEILING - shares)).ravel(), np.ones(truth.size)], 1)
     counts = np.tile(np.where(np.arange(truth.shape[1]), 1, _BEST_LABEL_WEIGHT), len(truth))
     targets = counts * np.where(truth.ravel(), (yes + 1) / (yes + 2), 1 / (no + 2))
     (power, shift), _ = _logistic_regression(inputs, counts, targets)
-    fits = 0.01 < power <= MOST_ODDS[0] and abs(shift) < np.log(MOST_ODDS[1])
+    fits = 0.01 < power <= MAX_ODDS[0] and abs(shift) < np.log(MAX_ODDS[1])
     return (power, float(np.exp(shift))) if fits else None
 
 

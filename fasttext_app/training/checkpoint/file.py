@@ -87,7 +87,7 @@ class Checkpoint:
             raise UserError(f"{self.path} is from another run: it has {found}. {_remedy()}")
 
     def load(self, fresh: State, total: float) -> TrainerState:
-        """The saved state must have the shape of `fresh`, and is copied into it."""
+        """Read the saved state. It must have the shape of `fresh`, and is copied into it."""
         with _reading(self.path) as (description, arrays):
             at = _numbers(Position, description["at"])
             over = bool(description["over"])
@@ -143,7 +143,10 @@ def _remedy() -> str:
 
 
 def _numbers(kind: type[Record], values: dict[str, Any]) -> Record:
-    """Each stored value must be a finite number of its field's type."""
+    """Make a record from stored numbers.
+
+    Each stored value must be a finite number of its field's type.
+    """
     for name, value in dict(values).items():
         if kind.__annotations__[name] is int:
             is_possible = type(value) is int and 0 <= value < 2**63

@@ -82,7 +82,7 @@ class _Version2(RunRecord):
 
 @dataclass(frozen=True)
 class _Version1(RunRecord):
-    """It stored neither its rows nor its split, so they are found again by the rules of then."""
+    """A version 1 record. Its rows and split were not stored, so its rules find them again."""
 
     row_count: int = 0
 

@@ -81,7 +81,9 @@ class RunRecord:
         return self.fingerprint.get("data_fingerprint") == dataset.fingerprint
 
     def restore_split(self, dataset: EncodedDataset, share: float | None) -> HoldOut | None:
-        """`None` for a run on other data or with another kind of validation.
+        """The examples that the stored run held out.
+
+        `None` for a run on other data or with another kind of validation.
 
         With no `share`, the validation data is separate.
         """
@@ -105,7 +107,10 @@ class RunRecord:
 
 
 def differences(theirs: RunFingerprint, ours: RunFingerprint) -> str:
-    """In words. A key that only we have was added after theirs was stored, and is ignored."""
+    """Describe how two runs differ.
+
+    A key that only `ours` has was added after `theirs` was stored, and is ignored.
+    """
 
     def shown(value: Any) -> str:
         if isinstance(value, list | tuple):

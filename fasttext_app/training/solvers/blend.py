@@ -81,7 +81,9 @@ def best_share(parts: Sequence[Sequence[HeldOutScores]], model: Classifier) -> f
     counted = truth.any(axis=1) & ~truth.all(axis=1)
     if not counted.any():
         return EVEN_SHARE
-    first, second, truth = first[counted], second[counted], truth[counted]
+    first = first[counted]
+    second = second[counted]
+    truth = truth[counted]
 
     weights = np.ones(len(truth))
     if model.task.metric(model.training).name == "macro F1":

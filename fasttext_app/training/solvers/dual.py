@@ -45,8 +45,8 @@ BIAS_STEP = 0.01
 MARGIN = 2.0
 TOLERANCE = 0.05  # It has converged when the gradient is this share of the first pass's.
 MAX_PASSES = 200
-PASSES_IN_A_BLEND = 5  # Later passes change few answers, and a blend trains on several folds.
-_MAX_COLUMNS = 64  # Are solved together. A narrow table stays in the cache.
+BLEND_PASSES = 5  # Later passes change few answers, and a blend trains on several folds.
+_MAX_COLUMNS = 64  # The outputs solved together. A narrow table stays in the cache.
 
 
 class _Bags(NamedTuple):
@@ -90,7 +90,10 @@ def obstacle(dataset: EncodedDataset, settings: Training, job: TrainingJob) -> s
 
 
 def solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> Solution:
-    """The result does not depend on the number of threads."""
+    """Fit the problem by dual coordinate descent.
+
+    The result does not depend on the number of threads.
+    """
     if reason := obstacle(problem.dataset, problem.settings, job):
         raise UserError(f"The dual solver {reason}. Leave out {option('solver')}.")
     has_margin = loss_named(problem.settings.loss).margin is not None
@@ -162,7 +165,7 @@ def _column_spans(width: int, outputs: int) -> list[slice]:
 
 
 def _converge(bags: _Bags, columns: _Columns, settings: Training) -> int:
-    """Return the number of passes."""
+    """Make passes until the gradient is small, and return how many."""
     random = np.random.default_rng([settings.seed, 1])
     one_pass = partial(
         _descend,
@@ -173,7 +176,7 @@ def _converge(bags: _Bags, columns: _Columns, settings: Training) -> int:
         np.empty(np.diff(bags.offsets).max(), np.float32),
     )
     enough = TOLERANCE**2 * one_pass(random.permutation(len(bags.lengths)))
-    most = PASSES_IN_A_BLEND if settings.solver == "blend" else MAX_PASSES
+    most = BLEND_PASSES if settings.solver == "blend" else MAX_PASSES
     for passes in range(2, most + 1):
         if one_pass(random.permutation(len(bags.lengths))) <= enough:
             return passes
@@ -240,7 +243,8 @@ def _descend(
             continue
 
         squares += moved * curvature
-        rows, weights = bags.rows[start:stop], bags.weights[start:stop]
+        rows = bags.rows[start:stop]
+        weights = bags.weights[start:stop]
         for i in range(len(rows)):
             moves[i] = weights[i] * bags.steps[np.uint64(rows[i])]
         add_to_rows(columns.table, width, rows, moves, changes, 0)

@@ -17,28 +17,33 @@ from fasttext_app.native.threads import ahead
 from fasttext_app.tasks.losses import loss_named
 from fasttext_app.training import defaults
 from fasttext_app.training.checkpoint import RunRecord, TrainerState
+from fasttext_app.training.finalize import diverged
 from fasttext_app.training.job import TrainingJob
 from fasttext_app.training.loader import StreamingLoader, buffers_between
-from fasttext_app.training.loop import Schedule, TrainingLoop, diverged
 from fasttext_app.training.problem import Problem
 from fasttext_app.training.solvers import Solution
+from fasttext_app.training.solvers.sgd_loop import Schedule, TrainingLoop
 from fasttext_app.training.validation import Validation
 
 log = logging.getLogger(__name__)
 
 # Work is counted in multiplications.
 _MULTIPLIES_PER_SECOND = 2e9  # On one thread.
-_CHUNK_WORK = 2e8  # For each thread, between checks for Ctrl-C.
+_CHUNK_WORK = 2e8  # The work that each thread does between checks for Ctrl-C.
 _ROW_OVERHEAD = 16  # The work of fetching a row, or of turning a score into a probability.
 _MIN_BATCHES_PER_CHUNK = 16  # For each thread, so that waiting for the last one costs little.
 _STEPS_PER_GPU_CHUNK = 256  # A whole number of CUDA graphs, so that none is padded.
-_GPU_SHARE = 0.8  # Of its free memory, for the model. The rest is for examples and steps.
+# The share of a GPU's free memory for the model. The rest is for examples and steps.
+_GPU_SHARE = 0.8
 _WORK_PER_MERGED_CELL = 100  # Training does this much between merges, for each cell of the model.
 _MIN_MERGES_PER_EPOCH = 4
 
 
 def solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> Solution:
-    """With `validation`, stop when its scores have stopped rising, and keep the best epoch."""
+    """Fit the problem by stochastic gradient descent.
+
+    With `validation`, stop when its scores have stopped rising, and keep the best epoch.
+    """
     group = job.group
     loader = problem.loader
     weights = problem.first_weights(problem.settings)

@@ -9,10 +9,10 @@ from time import monotonic
 from typing import SupportsFloat
 
 from fasttext_app.engines.interface import Engine
-from fasttext_app.errors import UserError, option
 from fasttext_app.training.callbacks import DeferredSignals, Observer, Progress
 from fasttext_app.training.checkpoint import Checkpoint, Position, RunRecord, TrainerState
 from fasttext_app.training.distributed import ProcessGroup
+from fasttext_app.training.finalize import diverged
 from fasttext_app.training.loader import ShuffleBuffer
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,9 @@ class TrainingLoop:
         last_epoch: int | None,
     ) -> None:
         """Train until the schedule ends, or `last_epoch` does, or validation stops improving."""
-        schedule, at, began = self.schedule, state.at, None
+        schedule = self.schedule
+        at = state.at
+        began = None
         merger = group.merger(self.engine, schedule.paced)
         checkpoint = saving[0] if saving and group.is_main_process else None
         if checkpoint:
@@ -79,7 +81,8 @@ class TrainingLoop:
                 pause = monotonic() - began, signals.caught, is_due, merger.is_due()
                 at.seconds, caught, should_save, should_merge = group.all_reduce_max(*pause)
 
-                epoch, ends_epoch = schedule.epoch_of(at.done), at.done % schedule.epoch == 0
+                epoch = schedule.epoch_of(at.done)
+                ends_epoch = at.done % schedule.epoch == 0
                 ended = schedule.share(at.done, at.seconds) == 1
                 state.over = ended or (ends_epoch and epoch == last_epoch)
                 if should_merge or should_save or caught or ends_epoch or state.over:
@@ -98,7 +101,8 @@ class TrainingLoop:
 
     def train_round(self, at: Position) -> None:
         """Move `at` on to the schedule's next pause."""
-        schedule, begun = self.schedule, at.done
+        schedule = self.schedule
+        begun = at.done
         end = schedule.next_stop(begun, schedule.round)
         if begun % schedule.epoch == 0:
             at.loss = 0.0
@@ -120,11 +124,14 @@ class TrainingLoop:
         return ShuffleBuffer(examples, order[:count])
 
     def _record(self, at: Position, done: int, loss: SupportsFloat) -> None:
-        schedule, at.done, at.loss = self.schedule, done, at.loss + float(loss)
+        schedule = self.schedule
+        at.done = done
+        at.loss = at.loss + float(loss)
         if not math.isfinite(at.loss):
             raise diverged(schedule.lr)
         share = schedule.share(done, at.seconds)
-        total, seen = round(done / share) if share else done, (done - 1) % schedule.epoch + 1
+        total = round(done / share) if share else done
+        seen = (done - 1) % schedule.epoch + 1
         rate = schedule.rate(done, at.seconds)
         self.observe(Progress(done, total, schedule.epoch_of(done), at.loss / seen, rate))
 
@@ -144,14 +151,3 @@ class TrainingLoop:
             state.best = None  # The last copy is freed first. At the end, the weights serve.
             if group.is_main_process and not state.over:
                 state.best = self.engine.state().copy()
-
-
-class Diverged(UserError):
-    """A search over settings carries on after this, and after no other mistake."""
-
-
-def diverged(lr: float | None) -> Diverged:
-    return Diverged(
-        f"Training diverged: the loss or the weights are no longer finite at lr = {lr:g}. Lower "
-        f"{option('lr')} tenfold, or leave it out."
-    )
