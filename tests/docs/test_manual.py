@@ -53,6 +53,12 @@ def test_every_flag_that_the_manual_names_exists():
             assert set(re.findall(r"`(--[a-z-]+)", page)) <= known, name
 
 
+def test_every_module_that_the_architecture_names_exists():
+    names = re.findall(r"`([\w/]+\.py)`", TEXTS["docs/architecture.md"])
+    assert len(names) > 50
+    assert [name for name in names if not (ROOT / "fasttext_app" / name).exists()] == []
+
+
 def test_every_page_that_the_code_or_the_readme_names_exists():
     folders = "fasttext_app", "benchmarks", "tools", "slim"
     files = [path for folder in folders for path in (ROOT / folder).rglob("*")]
