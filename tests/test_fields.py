@@ -5,6 +5,7 @@ import logging
 import pickle
 import random
 import re
+from itertools import permutations
 
 import numpy as np
 import pyarrow as pa
@@ -148,6 +149,26 @@ def test_a_category_is_normalised_and_a_number_beyond_the_data_takes_the_last_bi
         assert model.predict(row | first) == model.predict(row | second) != model.predict(row)
 
 
+def test_a_code_matches_when_pandas_writes_it_as_a_float(tmp_path):
+    codes = {"Peru": 10, "uk": 1, "ie": 0}
+    train, test = ([r | {"country": codes[r["country"]]} for r in rows] for rows in (TRAIN, TEST))
+    model = fasttext_app.train(train, **COLUMNS, **QUICK)
+    floats = [row | {"country": f"{row['country']}.0"} for row in test]
+    np.testing.assert_array_equal(model.probabilities(floats), model.probabilities(test))
+    assert model.predict(test[0] | {"country": "1.0"}) != model.predict(test[0] | {"country": 10})
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
+def test_an_older_model_is_compared_on_its_own_columns(model, titled, tmp_path, name):
+    joined = fasttext_app.train(TRAIN, **COLUMNS, separate_fields=False, **QUICK)
+    models = model, titled, joined, fasttext_app.train(TRAIN, text_column="title", **QUICK)
+    path = written(TEST, tmp_path / name)
+    for new, old in permutations(models, 2):
+        found = new.evaluate(path, against=old, by="country")
+        assert found.against.old.headline() == old.evaluate(path).headline()
+        assert set(found.groups) == {"Peru", "uk", "ie"}
+
+
 def test_what_does_not_fit_is_refused(model, titled, tmp_path):
     with pytest.raises(UserError, match=r"line 2: 'price' holds '\$5', which is not a number"):
         model.predict([TEST[0], TEST[1] | {"price": "$5"}])
@@ -179,6 +200,18 @@ def test_a_title_is_used_with_no_flags_and_may_be_absent(titled, caplog):
 def test_a_title_that_may_give_the_label_away_is_not_used(form):
     rows = [row | {"title": form.format(number=n, **row)} for n, row in enumerate(TRAIN[:100])]
     assert fields_of(fasttext_app.train(rows, **QUICK)) == []
+
+
+def test_a_title_that_names_one_of_many_labels_is_not_used():
+    chance = random.Random(0)
+    names = [f"{first} {second}" for first in WORDS for second in WORDS] * 2
+    rows = [
+        {"subject": name, "text": phrase(chance, 5), "label": name.replace(" ", "")}
+        for name in names
+    ]
+    assert fields_of(fasttext_app.train(rows, **QUICK)) == []
+    free = [row | {"subject": phrase(chance, 4)} for row in rows]
+    assert fields_of(fasttext_app.train(free, **QUICK)) == [("subject", "text"), ("text", "text")]
 
 
 def test_fasttexts_recipe_keeps_one_text():

@@ -234,6 +234,33 @@ def test_files_of_predictions(model, tmp_path):
     assert cells == ["billing", "billing > refund", ""]
 
 
+@pytest.mark.parametrize("options", [{}, {"threshold": 0.8}, {"k": 2}, {"label": "billing"}])
+def test_a_table_of_predictions_has_the_paths(model, options):
+    texts = [VAGUE, "billing1 refund1", ""]
+    table = model.predict_table(texts, **options)
+    first = ["labels", "probabilities"] if "k" in options else ["label", "probability"]
+    assert table.column_names == [*first, "path", "path_probabilities"]
+    for row, found in zip(table.to_pylist(), model.predict(texts, **options), strict=True):
+        assert row == {name: getattr(found, name) for name in row}
+    assert model.predict_table([], **options).schema == table.schema
+
+
+def test_an_interrupted_tree_resumes_to_the_same_model(tmp_path):
+    def interrupt(progress):
+        if progress.epoch > 2:
+            raise KeyboardInterrupt
+
+    settings = {**LEVELS, **QUICK, "epochs": 4}
+    whole = fasttext_app.train(TRAIN, **settings)
+    settings |= {"checkpoint": tmp_path, "checkpoint_seconds": 0}
+    with pytest.raises(KeyboardInterrupt):
+        fasttext_app.train(TRAIN, **settings, progress=interrupt)
+    epochs = []
+    resumed = fasttext_app.train(TRAIN, **settings, progress=lambda at: epochs.append(at.epoch))
+    assert min(epochs) > 1
+    assert resumed.predict(TEXTS, precision=0.95) == whole.predict(TEXTS, precision=0.95)
+
+
 def test_the_server_gives_paths(model):
     pytest.importorskip("pydantic")
     from fasttext_app.serving.handler import Handler
@@ -252,7 +279,10 @@ def test_score_gives_paths_and_keeps_a_branch(model, saved, tmp_path):
     both = scored("all", k=2)
     assert both["label"].to_pylist() == [found.labels[0] for found in answers]
     assert both["label_2"].to_pylist() == [found.labels[1] for found in answers]
+    with pytest.raises(UserError, match=r"is a branch .* also pass `label`"):
+        scored("table", keep_above={"billing": 0.5})
     kept = scored("billing", label="billing", keep_above=0.5)
+    assert scored("table", label="billing", keep_above={"billing": 0.5}) == kept
     assert kept["text"].to_pylist() == [
         text for text, found in zip(TEXTS, answers, strict=True) if found.path[0] == "billing"
     ]
@@ -329,6 +359,10 @@ def test_what_a_tree_cannot_do_is_refused(model):
         model.evaluate(TEST.filter(TEST["topic"].to_numpy() != "").drop_columns("queue"))
     with pytest.raises(UserError, match="not trained on such a tree"):
         model.evaluate(TEST, tree_separator="/")
+    with pytest.raises(UserError, match=r"is a branch .* such as 'billing > "):
+        model.explain(VAGUE, "billing")
+    with pytest.raises(UserError, match="Evaluate each model alone"):
+        model.evaluate(TEST, against=fasttext_app.train(TRAIN, label_column="queue", **QUICK))
     with pytest.raises(UserError, match="cannot be trained with `init`"):
         fasttext_app.train(TRAIN, init=model, label_column="topic")
     with pytest.raises(UserError, match="tune does not learn a tree"):

@@ -3,15 +3,16 @@
 import importlib
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fasttext_app.io.batch import Batch
-from fasttext_app.model.predictor import Predictor
+from fasttext_app.model.predictor import Best, Predictor
 from fasttext_app.native import arrow
-from fasttext_app.ragged import weights_of
+from fasttext_app.ragged import Ragged, weights_of
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # As Python spells one, so `007` is not.
 _BOOLEANS = {"true": True, "false": False, "True": True, "False": False}
@@ -36,18 +37,36 @@ class PredictedColumns:
 
     def of(self, batch: Batch) -> pa.Table:
         """Threads may call this together."""
-        if self._predictor.k != 1:
-            answers = self._predictor.predict(batch)
-            labels = self._labels.take(arrow.from_numpy(answers.values))
-            probabilities = arrow.from_numpy(weights_of(answers).astype(np.float64))
-            lists = [arrow.lists(each, answers.offsets) for each in (labels, probabilities)]
-            return pa.table(lists, self._task.fields[: len(lists)])
-        best = self._predictor.best(batch)
+        is_single = self._predictor.k == 1
+        if is_single and not self._task.has_levels:
+            return pa.table(self._best_columns(self._predictor.best(batch), batch))
+        answers = self._predictor.predict(batch)
+        lists = _lists(self._labels, answers)
+        if self._task.has_levels:
+            lists += _lists(self._last_levels, answers.steps)
+        columns = dict(zip(self._task.fields, lists, strict=True))
+        if is_single:
+            del columns["labels"], columns["probabilities"]
+            columns = self._best_columns(self._predictor.best_of(answers), batch) | columns
+        return pa.table(columns)
+
+    def _best_columns(self, best: Best, batch: Batch) -> dict[str, pa.Array]:
         answered = arrow.from_numpy(best.is_given & ~batch.blank())
         columns = self._task.best_columns(self._labels, best.labels, best.values.astype(np.float64))
-        return pa.table(
-            [arrow.only_where(each, answered) for each in columns], [*self._task.columns]
-        )
+        pairs = zip(self._task.columns, columns, strict=True)
+        return {name: arrow.only_where(column, answered) for name, column in pairs}
+
+    @cached_property
+    def _last_levels(self) -> pa.Array:
+        """Each node's own name, without its ancestors'."""
+        return arrow.strings([self._task.levels(name)[-1] for name in self._predictor.names])
+
+
+def _lists(names: pa.Array, answers: Ragged) -> list[pa.Array]:
+    """Each text's names, and their probabilities."""
+    given = names.take(arrow.from_numpy(answers.values))
+    probabilities = arrow.from_numpy(weights_of(answers).astype(np.float64))
+    return [arrow.lists(each, answers.offsets) for each in (given, probabilities)]
 
 
 def _label_values(predictor: Predictor) -> pa.Array:

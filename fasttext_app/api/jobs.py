@@ -34,7 +34,7 @@ from fasttext_app.storage.permissions import EVERYONE, Readers
 from fasttext_app.tasks.choice import implied_loss, task_of_loss
 from fasttext_app.tasks.classification import SINGLE_LABEL
 from fasttext_app.tasks.task import Task
-from fasttext_app.tasks.tree import Tree, with_tree
+from fasttext_app.tasks.tree import with_tree
 
 if TYPE_CHECKING:
     from fasttext_app.training.callbacks import Observer
@@ -138,10 +138,9 @@ def train(
 
     earlier = _Precedent.of_model(start._classifier) if start else _Precedent.of_data(data, labels)
     reading, chosen = earlier.options(keywords, config)
-    tree = reading.task if isinstance(reading.task, Tree) else None
     others = {option("init"): start, option("teacher"): teacher, option("llm"): llm}
     for name, given in (others | {"torchrun": distributed}).items():
-        if tree and given:
+        if reading.task.has_levels and given:
             raise UserError(f"A tree of labels cannot be trained with {name}. Leave that out.")
     source = None if data is None and (teacher or llm) else source_of(data, labels, reading)
     validation = validation_or_share(valid, reading)
@@ -154,7 +153,7 @@ def train(
         job = replace(job, config=warm_start.configured(chosen), initializer=warm_start)
     with _started(job, checkpoint, log_dir, distributed) as job:
         source, validation, job = asking.applied(source, validation, job, reading, teaching)
-        classifier = train_model(source, validation, job, report, refit, tree)
+        classifier = train_model(source, validation, job, report, refit, reading.task)
         is_main_process = job.group.is_main_process
     classifier = with_agreement(classifier, job, reading, valid)
     classifier = with_label_origin(classifier, reading, start._classifier if start else None)
@@ -211,7 +210,7 @@ def tune(
     TUNED_SETTINGS.check(config_out)
 
     reading, chosen = _Precedent.of_data(data, labels).options(settings, config)
-    if isinstance(reading.task, Tree):
+    if reading.task.has_levels:
         raise UserError(
             "tune does not learn a tree of labels. Tune on its lowest level alone, and give the "
             f"settings to train with {option('config')}."
@@ -373,7 +372,7 @@ class _Precedent:
         if chosen.training.loss is None and implied_loss(self.task):
             chosen = chosen.changed(loss=implied_loss(self.task))
         task = task_of_loss(chosen.training.loss)
-        if isinstance(self.task, Tree) and task.targets is self.task.targets:
+        if self.task.has_levels and task.targets is self.task.targets:
             task = self.task
         is_open = not (self.encoder or reading.text_column)  # Nothing has settled the columns.
         reading = replace(

@@ -167,6 +167,7 @@ class Model:
         They are `label` and `probability`, or a regression's `value`, and null where a text gets no
         answer. If a text may get several, they are the lists `labels` and `probabilities`. Labels
         that are all integers or all booleans come back as such, unless training was given strings.
+        A tree adds the lists `path` and `path_probabilities`.
 
         Args:
             data: A table or a column. The result is of its kind: pandas with the same index,
@@ -298,6 +299,8 @@ class Model:
         if by is not None:
             checked("by", by, str | Integral, "a name or a position")
             how = replace(how, keep=[by], keep_keyword="by")
+        if other and not (how.text_column or how.category_column or how.number_column):
+            how = replace(how, keep_if_present=[it.name for it in other._classifier.columns])
         wants_scores = any(each is not None for each in (labels, k, threshold, by, page, other))
         source: Any
         if wants_scores or not held_out_profile(model):

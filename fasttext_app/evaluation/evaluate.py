@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +34,7 @@ from fasttext_app.evaluation.metrics import (
 from fasttext_app.evaluation.regression import ValueEvaluator
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.io.batch import Batch
+from fasttext_app.io.field_columns import from_kept
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.predictor import Predictor
 from fasttext_app.native.threads import ordered_map
@@ -63,15 +63,16 @@ def evaluate(
         sources = [data.like(each.encoder).open(threads) for each in models]
     is_encoded = isinstance(sources[0], EncodedDataset)
     names = sources[0].label_names if is_encoded else []
-    if against and against.task.targets is not model.task.targets:
-        raise UserError("One model gives labels and the other a number. Compare two of a kind.")
+    if against:
+        _check_comparable(model, against)
     evaluators = [evaluator_for(model, k, threshold, names, for_report)]
     if against:
         evaluators.append(evaluator_for(against, k, threshold, names))
 
     def predict(batches: tuple[Any, ...]) -> list[tuple[Any, Any]]:
-        """There is a batch for each model, or one for both."""
-        own = zip(evaluators, cycle(batches))
+        if against and not is_encoded:  # The older model may read other columns.
+            batches = batches[0], from_kept(batches[0], against.columns)
+        own = zip(evaluators, batches, strict=True)
         return [(batch, evaluator.predict(batch)) for evaluator, batch in own]
 
     fixed = broken = 0
@@ -95,6 +96,17 @@ def evaluate(
     new, old = analysis.evaluation, evaluators[1].analysis().evaluation
     compared = replace(new, against=changes.comparison(old, new, fixed, broken))
     return replace(analysis, evaluation=compared)
+
+
+def _check_comparable(first: Classifier, second: Classifier) -> None:
+    if first.task.targets is not second.task.targets:
+        raise UserError("One model gives labels and the other a number. Compare two of a kind.")
+    for tree, other in ((first, second), (second, first)):
+        if tree.task.has_levels and not any(tree.task.separator in it for it in other.labels):
+            raise UserError(
+                f"One model's labels are paths with {tree.task.separator!r} between their levels, "
+                "and the other's are not, so they would never match. Evaluate each model alone."
+            )
 
 
 def evaluator_for(

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from fasttext_app.errors import UserError, option
 from fasttext_app.features.counted_ids import KINDS, counted
 from fasttext_app.features.encoder import Encoder, encoded_cells
-from fasttext_app.features.labels import find_label
 from fasttext_app.features.normalization import normalize, original_spans
 from fasttext_app.features.tokens import END_OF_TEXT, END_OF_TEXT_HASH, Tokens, as_tokens, tokenize
 from fasttext_app.io.batch import Batch
@@ -103,7 +102,7 @@ def explain(model: Classifier, example: Any, label: str | None = None) -> Explan
     elif label is None:
         number = int(model.rank(ids, 1, -np.inf).values[0])
     else:
-        number = find_label(model.labels, label, model.label_prefix)
+        number = model.label_number(label)
 
     probability = float(model.probabilities(ids)[0, number])
     score = float(_scoring_all(model).scores(ids)[0, number])
@@ -189,7 +188,7 @@ def strongest_words(model: Classifier, label: str, count: int) -> list[tuple[str
     _check(model)
     if count < 1:
         raise UserError(f"top must be 1 or more, not {count}.")
-    number = find_label(model.labels, label, model.label_prefix)
+    number = model.label_number(label)
     model, words = _scoring_all(model), model.encoder.vocabulary.words
     step = max(1, _SCORES_AT_ONCE // max(*model.head.weight.shape, 64))
     scores = np.empty(len(words), np.float32)

@@ -15,7 +15,7 @@ MAX_GROUPS = 1000
 
 
 class GroupEvaluator:
-    """Groups rows by the one column that their batches have kept."""
+    """Groups rows by the first column that their batches have kept."""
 
     def __init__(self, model: Classifier, k: int | None, threshold: float | None) -> None:
         self._arguments = model, k, threshold
@@ -33,7 +33,7 @@ class GroupEvaluator:
         return dict(sorted(found.items(), key=lambda pair: (-pair[1].examples, pair[0])))
 
     def _add(self, batch: Batch) -> None:
-        cells = joined_text(list(batch.kept.values()), batch.origin, batch.lines)
+        cells = joined_text([next(iter(batch.kept.values()))], batch.origin, batch.lines)
         coded = cells.dictionary_encode()
         names = coded.dictionary.to_pylist()
         if len({*self._evaluators, *names}) > MAX_GROUPS:

@@ -16,15 +16,22 @@ from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged
 
 MAX_BINS = 16
+POINT_ZERO = b".0"
 _BINS_PER_WINDOW = 4  # A number's ids span a quarter of the bins.
 
 
 def category_ids(cells: pa.LargeStringArray, settings: Features, buckets: int) -> Ragged:
-    """One id for each cell: a hash of its normalised text, without the spaces around it."""
+    """One id for each cell: a hash of its normalised text, without the spaces around it.
+
+    A final `.0` is dropped too: pandas writes the code 7 as `7.0` if its column has a gap.
+    """
     tokens = tokenize(normalize(cells, settings), "unicode")
     present = np.diff(tokens.offsets) > 0
     starts = tokens.starts[tokens.offsets[:-1][present]]
     stops = tokens.stops[tokens.offsets[1:][present] - 1]
+    longer = np.flatnonzero(stops - starts > 2)
+    endings = tokens.data[stops[longer, None] + [-2, -1]]
+    stops[longer[(endings == list(POINT_ZERO)).all(axis=1)]] -= 2
     keys = keys_of(arrow.substrings(tokens.data, starts, stops))
     return _as_words((keys & 0xFFFFFFFF) % buckets, present.astype(np.int64))
 

@@ -78,7 +78,7 @@ def _value_columns(table: Table, reading: ReadOptions, kind: str) -> list[int]:
     if reading.model_fields is None:
         return named
     own = [field.name for field in reading.model_fields if field.kind == kind]
-    present = [at for name in own if (at := _column_called(table, name)) is not None]
+    present = [at for name in own if (at := column_called(table, name)) is not None]
     renamed = [at for at in named if at not in present]
     if renamed and len(renamed) != len(own) - len(present):
         known = f"these, in order: {', '.join(map(repr, own))}" if own else "none"
@@ -93,11 +93,11 @@ def _title_column(table: Table, reading: ReadOptions, used: list[int]) -> int | 
     names = [field.name for field in reading.model_fields or () if field.optional]
     if reading.finds_title and not table.header_is_data:
         names += TITLE_NAMES
-    found = [at for name in names if (at := _column_called(table, name)) is not None]
+    found = [at for name in names if (at := column_called(table, name)) is not None]
     return next((at for at in found if at not in used), None)
 
 
-def _column_called(table: Table, name: str) -> int | None:
+def column_called(table: Table, name: str) -> int | None:
     """The only one of that name. A position means nothing in another file."""
     for same in (str, plain):
         found = [at for at, other in enumerate(table.names) if same(other) == same(name)]
@@ -106,18 +106,28 @@ def _column_called(table: Table, name: str) -> int | None:
     return None
 
 
-def is_free_text(cells: Column, lines: NDArray[np.int64]) -> bool:
+def is_free_text(cells: Column, targets: Sequence[Column], lines: NDArray[np.int64]) -> bool:
     """Whether a column's first rows hold phrases that people wrote.
 
-    A few repeated values, or codes such as file names, may give the label away.
+    A few repeated values, or codes such as file names, may give the label away. With many labels
+    such values are many too, so the titles must also vary among the rows of one label.
     """
-    titles: list[str] = []
-    with suppress(UserError):
-        titles = [title for title in joined_text([cells], "", lines).to_pylist() if title.strip()]
-    distinct = {re.sub(r"\d+", "0", title.casefold()) for title in titles}
-    is_varied = len(distinct) >= max(len(titles) / 3, min(_FEW_VALUES, 0.8 * len(titles)))
+    pairs = zip(_strings([cells], lines), _strings(targets, lines), strict=True)
+    rows = [(re.sub(r"\d+", "0", it.casefold()), label) for it, label in pairs if it.strip()]
+    titles = [title for title, _ in rows]
+    is_varied = len(set(titles)) >= max(len(rows) / 3, min(_FEW_VALUES, 0.8 * len(rows)))
+    labels = len({label for _, label in rows})
+    varies_in_a_label = len(set(rows)) - labels >= (len(rows) - labels) / 4
     phrases = sum(bool(_SEVERAL_WORDS.search(title)) for title in titles)
-    return is_varied and 4 * phrases >= len(lines) > 0
+    return is_varied and varies_in_a_label and 4 * phrases >= len(lines) > 0
+
+
+def _strings(columns: Sequence[Column], lines: NDArray[np.int64]) -> list[str]:
+    """Each row's cells as one text. All are blank if the columns hold something else."""
+    if columns:
+        with suppress(UserError):
+            return joined_text(list(columns), "", lines).to_pylist()
+    return [""] * len(lines)
 
 
 def batch_of(
@@ -143,6 +153,20 @@ def batch_with(found: Cells, origin: str, lines: NDArray[np.int64]) -> Batch:
     texts = joined([column for field, column in found.items() if field.kind == TEXT])
     batch = Batch(texts, no_labels(len(lines)), origin, lines)
     return replace(batch, fields=found) if len(found) > 1 else batch
+
+
+def from_kept(batch: Batch, fields: Sequence[Field]) -> Batch:
+    """The batch with these fields, from the columns that it has kept.
+
+    It is unchanged if it lacks one that is needed, as when the column has another name.
+    """
+    kept = {plain(name): cells for name, cells in batch.kept.items()}
+    present = [field for field in fields if plain(field.name) in kept]
+    if not fields or not all(field in present or field.may_be_absent for field in fields):
+        return batch
+    found = {it: joined_text([kept[plain(it.name)]], batch.origin, batch.lines) for it in present}
+    own = batch_with(found, batch.origin, batch.lines)
+    return replace(batch, texts=own.texts, fields=own.fields)
 
 
 def described(fields: FieldColumns, table: Table) -> str:

@@ -14,8 +14,6 @@ from typing import NamedTuple
 from fasttext_app.errors import option
 from fasttext_app.io.label_tally import ROWS_SHOWN, Row, Tally
 from fasttext_app.io.spellings import folded, match_key
-from fasttext_app.tasks.nodes import path_of
-from fasttext_app.tasks.tree import Tree
 
 MIN_FRACTIONS = 5  # Fewer may be classes, as half stars are.
 MIN_SHARES = 2  # The same for fractions from 0 to 1. The labels 0, 0.5 and 1 have only one.
@@ -133,11 +131,8 @@ def _missing_values(tally: Tally) -> Doubt | None:
 
 
 def _missing_levels(tally: Tally) -> Doubt | None:
-    tree = tally.reading.task
-    if not isinstance(tree, Tree):
-        return None
     for label in tally.new:
-        for name in path_of(label, tree.separator):
+        for name in tally.reading.task.levels(label):
             if name.lower() in _MISSING:
                 return Doubt(
                     f"The name {name!r} in a path may stand for a missing value",
@@ -253,8 +248,8 @@ def _marks(tally: Tally) -> list[str]:
         for character in sorted(tally.characters.difference(_LIST_MARKS, _SPELLING_MARKS))
         if unicodedata.category(character) in ("Po", "Sm", "Sk")  # Not dashes, brackets or emoji.
     ]
-    tree = tally.reading.task
-    in_paths = f" {tree.separator}" if isinstance(tree, Tree) else ""
+    task = tally.reading.task
+    in_paths = f" {task.separator}" if task.has_levels else ""
     marks = (mark for mark in [*_LIST_MARKS, " ", *others] if mark not in in_paths)
     return list(filter(tally.has, marks))
 

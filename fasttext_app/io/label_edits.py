@@ -18,8 +18,6 @@ from fasttext_app.io.spellings import match_key
 from fasttext_app.io.table import without
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX
-from fasttext_app.tasks.nodes import path_of
-from fasttext_app.tasks.tree import Tree
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +76,7 @@ class LabelEditor:
 
     def _key_of(self, label: str) -> str:
         """In a tree, a label is also skipped for the name of any of its levels."""
-        tree = self._reading.task
-        names = path_of(label, tree.separator) if isinstance(tree, Tree) else ()
+        names = self._reading.task.levels(label)
         return next((key for key in map(_key, names) if key in self._skipped), _key(label))
 
 

@@ -14,13 +14,14 @@ from fasttext_app.io.spellings import match_key
 from fasttext_app.io.table import Column, Table
 from fasttext_app.native import arrow
 from fasttext_app.tasks.nodes import path_of
-from fasttext_app.tasks.tree import Tree, with_tree
+from fasttext_app.tasks.task import Task
+from fasttext_app.tasks.tree import with_tree
 
 
 def parent_columns(table: Table, reading: ReadOptions) -> list[int]:
     """Those that the user names, else those that a model was trained on, if the table has them."""
     names = reading.parent_column
-    if not names and isinstance(reading.task, Tree):
+    if not names and reading.task.parent_columns:
         present = set(map(plain, table.names))
         if present.issuperset(map(plain, reading.task.parent_columns)):
             names = reading.task.parent_columns
@@ -41,7 +42,7 @@ def with_parents(batch: Batch, columns: Sequence[Column], reader: LabelReader) -
     """`batch` with whole paths for labels. A row whose last cells are blank has a shorter path."""
     reading = reader.reading
     tree = with_tree(reading.task, reading.tree_separator, reading.parent_column)
-    if not isinstance(tree, Tree):
+    if not tree.has_levels:
         return batch
     if not columns:
         _check_whole(batch, tree, reading)
@@ -94,7 +95,7 @@ def _joined(cells: list[str], separator: str, place: str) -> str:
     return label
 
 
-def _check_whole(batch: Batch, tree: Tree, reading: ReadOptions) -> None:
+def _check_whole(batch: Batch, tree: Task, reading: ReadOptions) -> None:
     """Without the parent columns that a model was trained on, labels must be whole paths."""
     names = batch.labels.flatten().unique().to_pylist() if tree.parent_columns else []
     if names and not any(tree.separator in name or name in reading.model_labels for name in names):

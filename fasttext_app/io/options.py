@@ -84,6 +84,7 @@ class ReadOptions:
     keep_keyword: str = "keep"  # What named the columns in `keep`, for a message.
     model_fields: Sequence[Field] | None = None  # The model's, if there is a model.
     finds_title: bool = False  # Whether a `title` or `subject` of free text becomes a field.
+    keep_if_present: Sequence[str] = ()  # Further columns to carry through, for another model.
     keep_all: bool = False  # Carry every column through, in place of those in `keep`.
     model_labels: frozenset[str] = frozenset()  # A cell that is one of these is not a list.
     task: Task = SINGLE_LABEL  # It parses the targets. A model's says whether a blank may be right.
@@ -138,9 +139,9 @@ class ReadOptions:
 
     @property
     def optional_columns(self) -> list[str]:
-        """The names of the model's fields that a row need not have."""
+        """The names of the columns to read that a row need not have."""
         names = (field.name for field in self.model_fields or () if field.may_be_absent)
-        return [name for name in names if not name.isdecimal()]
+        return [name for name in (*names, *self.keep_if_present) if not name.isdecimal()]
 
     def _check_types(self) -> None:
         for kinds, wanted, names in _TYPES:

@@ -20,10 +20,8 @@ from fasttext_app.io.formats import format_of
 from fasttext_app.io.table import Column, strings_of
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, weights_of
-from fasttext_app.tasks.nodes import path_of
 from fasttext_app.tasks.targets import Labels, Targets, Values
 from fasttext_app.tasks.task import Task
-from fasttext_app.tasks.tree import Tree
 
 _WRITABLE = ("tsv", "csv", "jsonl", "parquet")
 _DECIMALS = 6
@@ -133,10 +131,10 @@ class Formatter:
 class PathFormatter(Formatter):
     """For `Paths`, in JSON Lines or Parquet. In a CSV or a TSV, the label spells the path."""
 
-    def __init__(self, task: Tree, names: Sequence[str], form: str, k: int) -> None:
+    def __init__(self, task: Task, names: Sequence[str], form: str, k: int) -> None:
         super().__init__(names, form, k)
         self._fields = task.fields
-        self._steps = Formatter([path_of(name, task.separator)[-1] for name in names], form, k)
+        self._steps = Formatter([task.levels(name)[-1] for name in names], form, k)
 
     def _predicted(self, predictions: Any, kept: Kept) -> list[pa.Array]:
         steps = predictions.steps if len(predictions) else predictions
@@ -170,7 +168,7 @@ class ValueFormatter(Formatter):
 
 def formatter_for(task: Task, names: Sequence[str], form: str, k: int) -> Formatter:
     """The formatter for a type of target. `names` are those of the model's outputs."""
-    if isinstance(task, Tree) and form in ("jsonl", "parquet"):
+    if task.has_levels and form in ("jsonl", "parquet"):
         return PathFormatter(task, names, form, k)
     makers = {
         Labels: lambda: Formatter(names, form, k),

@@ -26,6 +26,7 @@ from fasttext_app.io.columns import (
 from fasttext_app.io.field_columns import (
     FieldColumns,
     batch_of,
+    column_called,
     described,
     field_columns,
     is_free_text,
@@ -86,7 +87,7 @@ class TableReader:
         wanted = sorted({*chain(*fields.values()), *kept, *taken})
         chunks = table.read(wanted)
         if reading.finds_title:
-            fields, chunks = _with_free_title(fields, chunks, wanted)
+            fields, chunks = _with_free_title(fields, chunks, wanted, targets)
         used = tuple(table.names[at] for at in texts)
         choice = described(fields, table)
         if targets:
@@ -139,15 +140,19 @@ class TableReader:
 
 
 def _with_free_title(
-    fields: FieldColumns, chunks: Iterator[Chunk], wanted: list[int]
+    fields: FieldColumns, chunks: Iterator[Chunk], wanted: list[int], targets: list[int]
 ) -> tuple[FieldColumns, Iterator[Chunk]]:
     """The fields, less a title that the first rows show not to be free text. And all the chunks."""
     title = next((field for field in fields if field.optional), None)
     if title is None:
         return fields, chunks
     first = list(islice(chunks, 1))
-    at = wanted.index(fields[title][0])
-    if not any(is_free_text(chunk.columns[at], chunk.lines) for chunk in first):
+
+    def is_free(chunk: Chunk) -> bool:
+        cells = dict(zip(wanted, chunk.columns, strict=True))
+        return is_free_text(cells[fields[title][0]], [cells[at] for at in targets], chunk.lines)
+
+    if not any(map(is_free, first)):
         fields = {field: columns for field, columns in fields.items() if field != title}
     return fields, chain(first, chunks)
 
@@ -172,7 +177,9 @@ def _as_python(cell: object) -> object:
 def _kept_columns(table: Table, reading: ReadOptions) -> list[int]:
     """A nested field is kept as part of its parent."""
     if not reading.keep_all:
-        return [find_column(table, name, reading.keep_keyword) for name in reading.keep]
+        named = [find_column(table, name, reading.keep_keyword) for name in reading.keep]
+        others = (column_called(table, name) for name in reading.keep_if_present)
+        return named + [at for at in others if at is not None]
     parents = tuple(f"{name}." for name in table.names) if table.syntax != "csv" else ()
     return [at for at, name in enumerate(table.names) if not name.startswith(parents)]
 

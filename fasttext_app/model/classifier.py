@@ -12,8 +12,10 @@ from fasttext_app.config import Training
 from fasttext_app.errors import UserError
 from fasttext_app.features.cleaning import cleaners_named
 from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.labels import find_label
 from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.io.batch import Batch
+from fasttext_app.io.fields import TEXT, Field
 from fasttext_app.model.backend import (
     Backend,
     BackendFactory,
@@ -97,6 +99,25 @@ class Classifier:
     def width(self) -> int:
         """The length of a text's vector."""
         return sum(self.tfidf.settings.widths(self.training.dim or 0))
+
+    @property
+    def columns(self) -> list[Field]:
+        """What it reads of a table. A model that joins text columns has one for each of them."""
+        fields = self.encoder.fields
+        values = [field for field in fields if field.kind != TEXT]
+        if len(fields) - len(values) > 1:
+            return list(fields)
+        return [*map(Field, self.text_columns), *values] if self.text_columns else []
+
+    def label_number(self, name: str, remedy: str = "") -> int:
+        """Of a label in any of its spellings. `remedy` is offered for a branch of a tree."""
+        if self.nodes and name in self.nodes.names[len(self.labels) :]:
+            path = self.task.levels(name)
+            under = next(it for it in self.labels if self.task.levels(it)[: len(path)] == path)
+            raise UserError(
+                f"{name!r} is a branch of the tree. Name a whole label, such as {under!r}{remedy}."
+            )
+        return find_label(self.labels, name, self.label_prefix)
 
     @cached_property
     def nodes(self) -> Nodes | None:

@@ -118,10 +118,14 @@ class Predictor:
         else:  # A model that never abstains gives a named label's probability for a blank text too.
             batch = replace(batch, texts=model.encoder.clean(batch.texts))
             ranked = model.rank_cleaned(batch, 1, -np.inf, self.among, abstains=self.rule.abstains)
+        return self.best_of(ranked)
+
+    def best_of(self, ranked: Ragged) -> Best:
+        """From at most one output for each text."""
         answered = ranked.lengths() > 0
-        labels = np.full(len(batch), -1, np.int32)
+        labels = np.full(len(ranked), -1, np.int32)
         labels[answered] = ranked.values
-        values = np.full(len(batch), -np.inf, np.float32)
+        values = np.full(len(ranked), -np.inf, np.float32)
         values[answered] = weights_of(ranked)
         if self.rule.keeps_best:
             return Best(labels, values, answered)

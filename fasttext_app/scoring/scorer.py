@@ -155,8 +155,11 @@ class BatchScorer:
             if name == OTHER_LABELS:
                 continue
             number = numbers.get(name.removeprefix(self.classifier.label_prefix))
-            if number is None:
+            if number is None and self._step.label:
                 number = find_label(labels, name, self.classifier.label_prefix)
+            elif number is None:
+                remedy = f", or also pass {option('label')} for each node of the table"
+                number = self.classifier.label_number(name, remedy)
             if (first := spellings.setdefault(number, name)) != name:
                 raise UserError(f"{first!r} and {name!r} are one label. Give it one threshold.")
             thresholds[number] = threshold

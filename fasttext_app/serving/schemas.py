@@ -13,7 +13,7 @@ MAX_LABELS = 2_000_000  # In one response.
 MAX_TEXT_LENGTH = 2_000_000  # Characters. Each takes up to about 150 bytes to predict on.
 MAX_EXPLAINED_LENGTH = 100_000
 
-Row = dict[str, str | int | float | None]  # One example's fields, by their columns' names.
+Row = dict[str, str | bool | int | float | None]  # One example's fields, by their columns' names.
 
 
 def _example(max_length: int) -> Any:

@@ -151,6 +151,9 @@ class Task(ABC):
     prediction: ClassVar[type[Prediction]]
     fields: ClassVar[tuple[str, ...]]  # Of `prediction`, in JSON.
     tensor_name: ClassVar[str]  # Of an ONNX graph's output.
+    # Labels that are paths.
+    separator: str = ""  # What stands between their levels.
+    parent_columns: tuple[str, ...] = ()  # Of the training data. Test data may have them too.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
@@ -170,6 +173,15 @@ class Task(ABC):
         return self
 
     # Reading.
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether a label is a path, with a name for each level."""
+        return bool(self.separator)
+
+    def levels(self, label: str) -> tuple[str, ...]:
+        """A label's names from the top down. A plain label has none."""
+        return ()
 
     def cells(self, column: Any) -> Any:
         """A table's column of targets, a list or an Arrow array, ready to be read as strings."""
@@ -193,6 +205,10 @@ class Task(ABC):
     @abstractmethod
     def for_data(self, stats: Any, loss: Loss | None = None) -> "Task":
         """This task, or the variant of it that a data set needs and the loss can learn."""
+
+    def check_trainable(self, stats: Any, labels: Sequence[str], loss: Loss) -> None:
+        """Refuse data or a loss that this task cannot learn, and that has no variant to suit it."""
+        return
 
     def fit_thresholds(
         self, probabilities: np.ndarray, truth: NDArray[np.bool_], for_each_label: bool = False

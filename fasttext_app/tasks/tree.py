@@ -8,7 +8,7 @@ from fasttext_app.errors import UserError, option
 from fasttext_app.ragged import weights_of
 from fasttext_app.tasks.classification import SINGLE_LABEL, Classification
 from fasttext_app.tasks.losses import SOFTMAX, Loss
-from fasttext_app.tasks.nodes import Nodes, Paths
+from fasttext_app.tasks.nodes import Nodes, Path, Paths, path_of
 from fasttext_app.tasks.task import Prediction, Task
 
 SEPARATOR = " > "  # Joins the cells of a row's columns, unless the user names another.
@@ -27,7 +27,7 @@ class Tree(Classification):
     """The model's labels are whole paths. `nodes.py` decides, and `training/tree.py` learns."""
 
     separator: str = SEPARATOR
-    parent_columns: tuple[str, ...] = ()  # Of the training data. Test data may have them too.
+    parent_columns: tuple[str, ...] = ()
 
     name = "tree"
     prediction = PathPrediction
@@ -45,6 +45,9 @@ class Tree(Classification):
         if not (separator and all(isinstance(each, str) for each in [separator, *columns])):
             raise ValueError("its tree is not described")
         return replace(self, separator=separator, parent_columns=tuple(columns))
+
+    def levels(self, label: str) -> Path:
+        return path_of(label, self.separator)
 
     def suits(self, loss: Loss, output_count: int) -> bool:
         return loss.activation == SOFTMAX and output_count > 0
@@ -93,7 +96,6 @@ def with_tree(task: Task, separator: str | None, parent_columns: Sequence[str | 
         f"A regression has no tree of labels. Leave out {option('parent_column')} and "
         f"{option('tree_separator')}."
     )
-    earlier = task if isinstance(task, Tree) else TREE
-    names = tuple(map(str, parent_columns)) or earlier.parent_columns
+    names = tuple(map(str, parent_columns)) or task.parent_columns
     are_positions = any(map(str.isdecimal, names))  # They mean nothing in another file.
-    return Tree(separator or earlier.separator, () if are_positions else names)
+    return Tree(separator or task.separator or SEPARATOR, () if are_positions else names)

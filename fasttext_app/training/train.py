@@ -15,7 +15,8 @@ from fasttext_app.evaluation.evaluate import evaluate
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES
 from fasttext_app.evaluation.text_table import figure
 from fasttext_app.model.classifier import Classifier
-from fasttext_app.tasks.tree import Tree
+from fasttext_app.tasks.classification import SINGLE_LABEL
+from fasttext_app.tasks.task import Task
 from fasttext_app.training.calibration.folds import plan_folds
 from fasttext_app.training.calibration.held_out import inherits_calibration, should_calibrate
 from fasttext_app.training.checkpoint import REFIT_FILE
@@ -33,9 +34,9 @@ def train_model(
     job: TrainingJob,
     report: Path | None = None,
     refit: bool = False,
-    tree: Tree | None = None,
+    task: Task = SINGLE_LABEL,
 ) -> Classifier:
-    """`report` and `refit` need `valid`."""
+    """`report` and `refit` need `valid`. `task` is the one that the data was read for."""
     is_share = isinstance(valid, float)
     if report and is_share and isinstance(data, PreparedFolder):
         raise UserError("A report on a held-out share needs the raw text, not a prepared folder.")
@@ -47,8 +48,8 @@ def train_model(
     dataset = job.read(data) if job.teaching or refit else None  # Each of those fits twice.
     if job.teaching and dataset:
         fitted, job = fit_with_teacher_if_better(dataset, job, valid)
-    elif tree:
-        fitted = fit_tree(dataset or data, job, valid, tree)
+    elif task.has_levels:
+        fitted = fit_tree(dataset or data, job, valid, task)
     else:
         fitted = fit(dataset or data, job, valid)
 
@@ -71,8 +72,8 @@ def train_model(
     del fitted
     if not is_share and validation:
         dataset = joined(dataset, validation, job)
-    if tree:  # Its levels are weighed and calibrated anew, on folds.
-        return fit_tree(dataset, replace(job, dual_share=None), None, tree).model
+    if task.has_levels:  # Its levels are weighed and calibrated anew, on folds.
+        return fit_tree(dataset, replace(job, dual_share=None), None, task).model
     model = fit(dataset, job.uncalibrated()).model
     if calibration and (
         inherits_calibration(dataset, job) or should_calibrate(dataset, job, has_validation=False)

@@ -22,8 +22,8 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.head import Floats
 from fasttext_app.model.tables import columns_by_table
 from fasttext_app.tasks.losses import loss_named
-from fasttext_app.tasks.nodes import Nodes, path_of
-from fasttext_app.tasks.tree import Tree
+from fasttext_app.tasks.nodes import Nodes
+from fasttext_app.tasks.task import Task
 from fasttext_app.training.calibration.fit import (
     HeldOutScores,
     fit_calibration,
@@ -54,7 +54,7 @@ def fit_tree(
     data: DataSource | EncodedDataset,
     job: TrainingJob,
     valid: DataSource | float | None,
-    tree: Tree,
+    tree: Task,
 ) -> Fitted:
     """`fit`, for labels that are paths. A checkpoint holds the labels' own model."""
     job = replace(
@@ -63,7 +63,7 @@ def fit_tree(
     dataset = data if isinstance(data, EncodedDataset) else job.read(data)
     loss = loss_named(job.initializer.settings(job.settings, dataset).loss)
     tree.check_trainable(dataset.stats.targets, dataset.label_names, loss)
-    nodes = tree.nodes(dataset.label_names)
+    nodes = Nodes(dataset.label_names, tree.separator)
     validation = None
     if valid is not None:
         dataset, validation = split(dataset, valid, job)
@@ -96,10 +96,10 @@ def fit_tree(
     return lowest._replace(model=calibration.applied_to(model), calibration=calibration)
 
 
-def _cut(dataset: EncodedDataset, tree: Tree, level: int) -> EncodedDataset:
+def _cut(dataset: EncodedDataset, tree: Task, level: int) -> EncodedDataset:
     """With each label's path cut after this level. The labels are numbered as `Nodes.groups`."""
     found: dict[tuple[str, ...], int] = {}
-    paths = (path_of(name, tree.separator)[: level + 1] for name in dataset.label_names)
+    paths = (tree.levels(name)[: level + 1] for name in dataset.label_names)
     numbers = np.array([found.setdefault(path, len(found)) for path in paths], np.int32)
     return replace(
         dataset.map(lambda batch: batch.renumbered(numbers)),
@@ -110,7 +110,7 @@ def _cut(dataset: EncodedDataset, tree: Tree, level: int) -> EncodedDataset:
 
 
 def _cross_validate(
-    folds: Folds, fitted: Sequence[Fitted], levels: list[int], tree: Tree, job: TrainingJob
+    folds: Folds, fitted: Sequence[Fitted], levels: list[int], tree: Task, job: TrainingJob
 ) -> Iterator[_HeldOut]:
     """Every level leaves out the same examples. `fitted` has the lowest level first."""
     for held in folds.hold_outs(job.settings.training.seed):

@@ -242,6 +242,9 @@ def test_each_field_is_an_input_that_may_be_left_out(path, settings):
     rows[0] |= {"title": " ", "country": "", "price": None}
     rows[1] |= {"body": "Где моя посылка", "country": " PERU ", "price": -1e30}
     rows[2] |= {"country": "united kingdom, the"}
+    rows[3] |= {"country": "Peru.0 "}
+    rows[4] |= {"country": ".0"}
+    rows[5] |= {"country": "0"}
     inputs = {}
     for field in metadata_of(session)["fields"]:
         cells = [row.get(field["name"], f"{row['title']} {row['body']}") for row in rows]

@@ -8,6 +8,7 @@ import numpy as np
 from fasttext_app.export.onnx.characters import STARTS_CHARACTER
 from fasttext_app.export.onnx.graph import Value
 from fasttext_app.export.onnx.tokens import WORD_EDGES, Tokenizer, Tokens, first_bytes
+from fasttext_app.features.categories import POINT_ZERO
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.tokens import END_OF_TEXT, FNV_START, keys_of
 from fasttext_app.native import arrow
@@ -47,7 +48,12 @@ def text_ids(tokenizer: Tokenizer, encoder: Encoder, text: Value) -> list[Value 
 def category_id(tokenizer: Tokenizer, cell: Value, buckets: int) -> Value:
     """As `features/categories.py`: a vector of one id, or of none for a blank cell."""
     tokens = tokenizer.tokenize(cell)
-    whole = tokens._replace(starts=tokens.starts[:1], stops=tokens.stops[-1:])
+    start = tokens.starts[:1]
+    stop = tokens.stops[-1:]
+    point, zero = POINT_ZERO
+    has_ending = tokens.data[stop - 2].equals(point).op("And", tokens.data[stop - 1].equals(zero))
+    stop = has_ending.op("And", stop - start > 2).where(stop - 2, stop)
+    whole = tokens._replace(starts=start, stops=stop)
     return (_keys(whole) & _LOW_HALF) % buckets
 
 
