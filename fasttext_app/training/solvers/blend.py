@@ -122,7 +122,7 @@ def blended(models: Sequence[Classifier], share: float | None) -> Classifier:
         return models[0]
     first, second = models
     # The second table's columns, as the first output layer would read them.
-    rotation = second.head.weight.T @ np.linalg.pinv(first.head.weight).T
+    rotation = (second.head.weight.T @ np.linalg.pinv(first.head.weight).T).astype(np.float32)
     table = _table_sum(first.tables[0], 1 - share, second.tables[0], share * rotation)
     folded = tuple(
         _table_sum(own, 1 - share, other, share * np.eye(other.shape[1], dtype=np.float32))

@@ -242,7 +242,7 @@ def _descend(
         if moved == 0:
             continue
 
-        squares += moved * curvature
+        squares += float(moved * curvature)
         rows = bags.rows[start:stop]
         weights = bags.weights[start:stop]
         for i in range(len(rows)):
