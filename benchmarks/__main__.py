@@ -25,6 +25,7 @@ from benchmarks.limits import limits
 from benchmarks.many_labels import many_labels
 from benchmarks.onnx_export import onnx_agreement, onnx_speed
 from benchmarks.probabilities import moderation, probabilities, regression
+from benchmarks.rejecting import rejecting
 from benchmarks.report import large_report
 from benchmarks.scale import scale
 from benchmarks.scoring import scoring, scoring_speed
@@ -44,7 +45,7 @@ PARTS = {
         (engines, fasttext_nltk),
         (headline, speed, scoring_speed, many_labels, large, kernels, growth, scale),
         (teaching, formats, pieces, scoring, serving, crowd),
-        (moderation, regression, probabilities, trees),
+        (moderation, rejecting, regression, probabilities, trees),
         (calibration, wrong_labels, compression, tuning, tuning_nltk),
         (same_scores, classic, imported_speed, shared_memory),
         (limits, large_report, onnx_agreement, onnx_speed, shipping),

@@ -99,8 +99,8 @@ def test_python_takes_every_flag_of_a_command_with_the_same_default(name):
 def test_a_setting_with_a_help_text_is_a_flag():
     flags = flags_of("train")
     described = {name: setting for name, setting in SETTINGS.items() if setting.help}
-    # --init names a model, and --calibrate is a switch.
-    assert set(flags) & set(SETTINGS) == {*described, "init", "calibrate"}
+    # --init names a model, --precision is that of the answers, and --calibrate is a switch.
+    assert set(flags) & set(SETTINGS) == {*described, "init", "precision", "calibrate"}
     for name, setting in described.items():
         assert flags[name].help.startswith(setting.help)
     assert flags["buckets"].help.endswith(f" Default {SETTINGS['buckets'].default:,}.")

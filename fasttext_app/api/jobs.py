@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
 
 from fasttext_app.api.arguments import is_path, optional_path, path_of
 from fasttext_app.api.cards import (
@@ -59,6 +59,8 @@ def train(
     llm_key_env: str | None = None,
     llm_out: PathLike | None = None,
     instructions: PathLike | None = None,
+    reject: float | str | None = None,
+    precision: float | Literal["float16", "float32"] | None = None,
     refit: bool = False,
     report: PathLike | None = None,
     init: Model | PathLike | None = None,
@@ -88,6 +90,9 @@ def train(
         llm_key_env: The name of the environment variable that holds its key.
         llm_out: Save its answers in this file, to review.
         instructions: A file with a rubric for it.
+        reject: Give no label to about this share of texts, such as 0.05 or "5%": those least like
+            the training data. Rows of `valid` that have no label fit such a rule too.
+        precision: Store this as `predict`'s default precision. A string is the setting.
         refit: After validation, train again on all the data.
         report: Write an HTML page here about the validation data.
         init: A model to start from, or its path or URL.
@@ -102,6 +107,7 @@ def train(
     Example:
         >>> model = train("tickets.csv", valid=0.1, label_column="queue")
     """
+    from fasttext_app.training.calibration.rejection import Aims
     from fasttext_app.training.job import TrainingJob
     from fasttext_app.training.train import train_model
 
@@ -109,6 +115,9 @@ def train(
     if init in ("zeros", "uniform"):  # The setting of that name.
         keywords["init"] = init
         init = None
+    if precision in ("float16", "float32"):  # Likewise.
+        keywords["precision"] = precision
+        precision = None
     start = model_of("init", init, verify=verify)
     teaching = TeacherArguments(teacher, unlabelled, label_names)
     llm_out = optional_path("llm_out", llm_out)
@@ -138,6 +147,10 @@ def train(
 
     earlier = _Precedent.of_model(start._classifier) if start else _Precedent.of_data(data, labels)
     reading, chosen = earlier.options(keywords, config)
+    aims = Aims.of(reject, precision, start._classifier.calibration if start else None)
+    if aims.are_given:
+        chosen = _calibrating(chosen, reading.task)
+    reading = replace(reading, has_other_data=not isinstance(valid, Real | None))
     others = {option("init"): start, option("teacher"): teacher, option("llm"): llm}
     for name, given in (others | {"torchrun": distributed}).items():
         if reading.task.has_levels and given:
@@ -145,7 +158,7 @@ def train(
     source = None if data is None and (teacher or llm) else source_of(data, labels, reading)
     validation = validation_or_share(valid, reading)
     readers = readers_of(inputs) & earlier.readers
-    job = TrainingJob(chosen, _observer(progress), readers=readers)
+    job = TrainingJob(chosen, _observer(progress), readers=readers, aims=aims)
     if start:
         from fasttext_app.training.warm_start import WarmStart
 
@@ -156,6 +169,7 @@ def train(
         classifier = train_model(source, validation, job, report, refit, reading.task)
         is_main_process = job.group.is_main_process
     classifier = with_agreement(classifier, job, reading, valid)
+    aims.check_met(classifier)
     classifier = with_label_origin(classifier, reading, start._classifier if start else None)
     model = Model(replace(classifier, readers=readers))
     log_held_out(model)
@@ -385,6 +399,15 @@ class _Precedent:
             task=with_tree(task, reading.tree_separator, reading.parent_column),
         )
         return reading, chosen
+
+
+def _calibrating(config: Config, task: Task) -> Config:
+    """For a run that must fit a rule for rejecting texts."""
+    flags = f"{option('reject')} and {option('precision')}"
+    task.require_labels(f"A regression gives every text a value. Leave out {flags}.")
+    if config.runtime.calibrate is False:
+        raise UserError(f"{flags} need calibration. Leave out {option(calibrate=False)}.")
+    return config.changed(calibrate=True)
 
 
 def _observer(progress: Any) -> "Observer | None":

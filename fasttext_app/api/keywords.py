@@ -90,14 +90,13 @@ class _ModelKeywords(PrepareKeywords, total=False):
     calibrate: bool | Auto
     shortlist: bool | None
     prune: bool | None
-    precision: Literal["float16", "float32"] | None
     device: Literal["cpu", "cuda"] | Auto
     engine: Literal["numba", "torch", "triton"] | Auto
     steps: int | Auto
 
 
 class TrainKeywords(_ModelKeywords, total=False):
-    """`init` is a named parameter of `train`."""
+    """`init` and `precision` are named parameters of `train`."""
 
     weight_column: str | int | None
     seconds: float | Auto
@@ -107,6 +106,7 @@ class TrainKeywords(_ModelKeywords, total=False):
 
 class CheckKeywords(_ModelKeywords, total=False):
     init: Literal["zeros", "uniform"] | None
+    precision: Literal["float16", "float32"] | None
 
 
 class TuneKeywords(CheckKeywords, total=False):

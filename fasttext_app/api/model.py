@@ -264,6 +264,7 @@ class Model:
         *,
         k: int | None = None,
         threshold: float | None = None,
+        precision: float | None = None,
         by: str | int | None = None,
         report: PathLike | None = None,
         against: "Model | PathLike | None" = None,
@@ -277,6 +278,7 @@ class Model:
             labels: With texts, each one's label or list of labels.
             k: The most labels to give a text, or -1 for all.
             threshold: The least probability, as in `predict`.
+            precision: As in `predict`. The result's `answers` says what that gives.
             by: A column. The result's `groups` has the scores for each of its values.
             report: Also write an HTML page here, with plots and the surest mistakes.
             against: An older model, or its path or URL, to compare with.
@@ -301,7 +303,9 @@ class Model:
             how = replace(how, keep=[by], keep_keyword="by")
         if other and not (how.text_column or how.category_column or how.number_column):
             how = replace(how, keep_if_present=[it.name for it in other._classifier.columns])
-        wants_scores = any(each is not None for each in (labels, k, threshold, by, page, other))
+        wants_scores = any(
+            each is not None for each in (labels, k, threshold, precision, by, page, other)
+        )
         source: Any
         if wants_scores or not held_out_profile(model):
             source = source_of(data, labels, how)
@@ -313,13 +317,15 @@ class Model:
                     f"with {option('label_column')}."
                 )
                 return cast("Evaluation", measure_drift(model, source, thread_count(threads)))
-        groups = GroupEvaluator(model, k, threshold)
+        groups = GroupEvaluator(model, k, threshold, precision)
         if by is not None:
             if labels is not None or not isinstance(source, Iterator):
                 raise UserError(f"{option('by')} names a column. Give a table, or a file of one.")
             source = groups.watching(source)
         old = other._classifier if other else None
-        analysis = evaluate(model, source, thread_count(threads), k, threshold, old, bool(page))
+        analysis = evaluate(
+            model, source, thread_count(threads), k, threshold, old, bool(page), precision
+        )
         analysis.log_notices()
         if page:
             from fasttext_app.evaluation.report.page import write_report
@@ -474,6 +480,7 @@ class Model:
             "task": model.task.name,
             "gives": "labels" if self.labels else model.task.gives,
             "calibrated": bool(model.calibration and model.calibration.cuts),
+            "rejection": model.rejection and asdict(model.rejection),
             "card": model.card and model.card.described(model.labels),
             "file": self._source and self._source.description(),
             "text_columns": list(model.text_columns),

@@ -21,7 +21,7 @@ COMMON_FLAGS = {
     "prepare": "--out --like --config",
     "suggest": "--labelled --count --out --teacher --label-names",
     "label": "--out --label-names --teacher --port",
-    "evaluate": "--report --against --by --k --threshold --json",
+    "evaluate": "--report --against --by --k --threshold --precision --json",
     "explain": "--text --label --top --json",
     "info": "--json",
     "predict": "--text --k --threshold --precision --label --out --format --keep",

@@ -26,6 +26,13 @@ def train(
             metavar="FILE.html", help="Write a report on the validation data. It needs --valid."
         ),
     ] = None,
+    reject: Annotated[
+        str | None,
+        Option(metavar="SHARE", help="Give no label to the least familiar texts, such as 5%."),
+    ] = None,
+    precision: Annotated[
+        float | None, Option(metavar="P", help="Store this as predict's default --precision.")
+    ] = None,
     refit: Annotated[
         bool, Option("--refit", help="After validating, train again on all the data.")
     ] = False,
@@ -78,6 +85,8 @@ def train(
             options.required(inputs, teacher, llm),
             out=out,
             valid=options.validation(valid),
+            reject=reject,
+            precision=precision,
             refit=refit,
             report=report,
             init=init,

@@ -18,6 +18,9 @@ def evaluate(
     inputs: options.Labelled,
     k: Annotated[int | None, options.K] = None,
     threshold: Annotated[float | None, options.THRESHOLD] = None,
+    precision: Annotated[
+        float | None, Option(metavar="P", help="Score the answers of predict --precision.")
+    ] = None,
     by: Annotated[
         str | None,
         Option(metavar="COLUMN", help="Also give the scores for each value of this column."),
@@ -49,6 +52,7 @@ def evaluate(
         list(map(options.InputName, inputs)),
         k=k,
         threshold=threshold,
+        precision=precision,
         by=by,
         report=report,
         against=old,

@@ -22,7 +22,7 @@ from fasttext_app.evaluation.analysis import (
 )
 from fasttext_app.evaluation.changes import ChangeCounts, Judged
 from fasttext_app.evaluation.details import DetailCounts
-from fasttext_app.evaluation.levels import LevelCounts
+from fasttext_app.evaluation.levels import AnswerCounts, LevelCounts
 from fasttext_app.evaluation.metrics import (
     ConfusionMatrix,
     LabelCounts,
@@ -52,10 +52,12 @@ def evaluate(
     threshold: float | None = None,
     against: Classifier | None = None,
     for_report: bool = False,
+    precision: float | None = None,
 ) -> Analysis:
     """An `EncodedDataset` must have the features of the models.
 
-    `k` and `threshold` are `Predictor`'s. With neither, P@1 measures the ranking, as `k=1` does.
+    `k`, `threshold` and `precision` are `Predictor`'s. With none, P@1 measures the ranking, as
+    `k=1` does.
     """
     models = [each for each in (model, against) if each]
     sources: list[Any] = [data]
@@ -65,9 +67,9 @@ def evaluate(
     names = sources[0].label_names if is_encoded else []
     if against:
         _check_comparable(model, against)
-    evaluators = [evaluator_for(model, k, threshold, names, for_report)]
+    evaluators = [evaluator_for(model, k, threshold, precision, names, for_report)]
     if against:
-        evaluators.append(evaluator_for(against, k, threshold, names))
+        evaluators.append(evaluator_for(against, k, threshold, precision, names))
 
     def predict(batches: tuple[Any, ...]) -> list[tuple[Any, Any]]:
         if against and not is_encoded:  # The older model may read other columns.
@@ -113,13 +115,15 @@ def evaluator_for(
     model: Classifier,
     k: int | None,
     threshold: float | None,
+    precision: float | None,
     encoded_labels: Sequence[str] = (),
     for_report: bool = False,
 ) -> Any:
     if k is None and threshold is None:
         k = 1
     kind = {Labels: LabelEvaluator, Values: ValueEvaluator}[model.task.targets]
-    return kind(Predictor(model, k, threshold), list(encoded_labels), for_report)
+    predictor = Predictor(model, k, threshold, precision)
+    return kind(predictor, list(encoded_labels), for_report, precision)
 
 
 class _Predictions(NamedTuple):
@@ -128,7 +132,10 @@ class _Predictions(NamedTuple):
     by_default: Ragged  # What `predict` gives with no arguments.
     ranked: Ragged  # For a report, as many labels as the model may give.
     known: NDArray[np.bool_]  # Whether the model knows anything in each text.
+    accepted: NDArray[np.bool_]  # And whether its stored rule also lets the text through.
+    sureness: NDArray[np.float32] | None  # For a report, if the stored rule ranks by it.
     paths: Paths | None  # For a tree, `at_k` with the answers that fall back to an ancestor.
+    answers: Ragged  # What `predict` gives with these arguments, ancestors included.
 
 
 def _best(ranked: Ragged) -> Ragged:
@@ -141,7 +148,13 @@ def _best(ranked: Ragged) -> Ragged:
 class LabelEvaluator:
     """One model's counts. Any thread may `predict`, but only one may `add`."""
 
-    def __init__(self, predictor: Predictor, encoded_labels: list[str], for_report: bool) -> None:
+    def __init__(
+        self,
+        predictor: Predictor,
+        encoded_labels: list[str],
+        for_report: bool,
+        precision: float | None = None,
+    ) -> None:
         self._model, self._predictor = predictor.model, predictor
         self._default = Predictor(self._model)
         self._index = LabelIndex(self._model.labels)
@@ -153,6 +166,10 @@ class LabelEvaluator:
         self._unknown = 0
         self._details = DetailCounts() if for_report else None
         self._levels = self._model.nodes and LevelCounts(self._model.nodes)
+        self._is_default = predictor.k == 1 and not predictor.threshold
+        self._answers = None
+        if precision or self._model.rejection:
+            self._answers = AnswerCounts(self._model.nodes, precision)
 
     def predict(self, batch: Batch | EncodedBatch) -> _Predictions:
         ids = self._model.encoder.encode_batch(batch) if isinstance(batch, Batch) else batch.ids
@@ -166,17 +183,31 @@ class LabelEvaluator:
                 Predictor(self._model, k=1).rank(ids) if self._predictor.threshold else paths
             )
         known = self._model.knows(ids)
-        has_thresholds = self._model.thresholds is not None
-        by_default = self._default.rank(ids) if has_thresholds else emptied(best, ~known)
+        accepted = self._model.accepts(ids) if self._model.rejection else known
+        by_default = emptied(best, ~known)
+        if self._model.thresholds is not None or self._model.rejection:
+            by_default = self._default.rank(ids)
+        answers = at_k if paths is None else paths
+        if self._is_default:
+            answers = by_default
+        if isinstance(by_default, Paths):
+            by_default = by_default.labels_only()
+        sureness = None
+        if self._details and self._model.rejection and self._model.rejection.ranks:
+            sureness = self._model.sureness(ids, best)
         most = self._model.task.max_labels if self._details else 1
         ranked = self._model.rank(ids, most, 0.0) if most > 1 else best
-        return _Predictions(at_k, best, by_default, ranked, known, paths)
+        return _Predictions(
+            at_k, best, by_default, ranked, known, accepted, sureness, paths, answers
+        )
 
     def add(self, batch: Batch | EncodedBatch, predictions: _Predictions) -> NDArray[np.bool_]:
         """Count the predictions, and say for each text whether the best answer is right."""
         targets = self._targets(batch)
         true = true_labels(targets)
-        at_k, best, by_default, ranked, known, paths = predictions
+        at_k, best, by_default, ranked, known, accepted, sureness, paths, answers = predictions
+        if self._answers:
+            self._answers.add(answers, true, self._index.names)
         if self._levels and paths is not None:
             self._levels.add(paths, true, self._index.names)
         self._unknown += int((~known).sum())
@@ -188,11 +219,11 @@ class LabelEvaluator:
         self._label_free += int(label_free.sum())
         self._flagged += int((label_free & flagged).sum())
         self._flagged_at_k += int((label_free & (at_k.lengths() > 0)).sum())
-        self._reliability.add(weights_of(best), correct, known)
+        self._reliability.add(weights_of(best), correct, accepted)
         self._confusions.add(best.values, true, correct)
         if self._details:
             self._details.errors.add(batch, self._leading(predictions), true)
-            self._details.add(best, ranked, by_default, true, known)
+            self._details.add(best, ranked, by_default, true, accepted, sureness)
         if isinstance(batch, Batch):
             self._keep_mistakes(batch, best, true, correct | (label_free & ~flagged))
         return np.where(label_free, ~flagged, correct & flagged)
@@ -209,7 +240,7 @@ class LabelEvaluator:
         task = task_of_data(scores.examples, self._multi_label, self._label_free, known)
         if self._model.thresholds is not None:
             fitted = dict(zip(("precision", "recall", "f1", "macro_f1"), figures, strict=True))
-        if fitted or task.has_thresholds:
+        if fitted or task.has_thresholds or self._model.rejection:
             flagged = share(self._flagged, self._label_free)
             predicted = PredictedScores(*figures, self._label_free, flagged, scores.labels)
         evaluation = replace(
@@ -221,6 +252,7 @@ class LabelEvaluator:
             predicted=predicted,
             flagged=self._flagged_at_k / self._label_free if self._label_free else None,
             unknown_texts=self._unknown or None,
+            answers=self._answers.scores() if self._answers else None,
             tree=self._levels.scores() if self._levels else None,
         )
         correct = {cell.true: cell.count for cell in cells if cell.true == cell.predicted}
@@ -235,8 +267,7 @@ class LabelEvaluator:
 
     def _leading(self, predictions: _Predictions) -> Ragged:
         """With no `k` or threshold, what `predict` gives."""
-        is_default = self._predictor.k == 1 and not self._predictor.threshold
-        return predictions.by_default if is_default else predictions.at_k
+        return predictions.by_default if self._is_default else predictions.at_k
 
     def _keep_mistakes(
         self, batch: Batch, best: Ragged, true: Ragged, correct: NDArray[np.bool_]

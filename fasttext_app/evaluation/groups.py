@@ -17,8 +17,10 @@ MAX_GROUPS = 1000
 class GroupEvaluator:
     """Groups rows by the first column that their batches have kept."""
 
-    def __init__(self, model: Classifier, k: int | None, threshold: float | None) -> None:
-        self._arguments = model, k, threshold
+    def __init__(
+        self, model: Classifier, k: int | None, threshold: float | None, precision: float | None
+    ) -> None:
+        self._arguments = model, k, threshold, precision
         self._evaluators: dict[str, Any] = {}
 
     def watching(self, batches: Iterable[Batch]) -> Iterator[Batch]:

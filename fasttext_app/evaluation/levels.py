@@ -1,10 +1,11 @@
-"""Scoring each level of a tree as a flat classifier of its own."""
+"""Scoring answers that may be withheld, or fall back to an ancestor, and each level of a tree."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from fasttext_app.evaluation.metrics import (
+    AnswerScores,
     LabelCounts,
     LevelScores,
     TreeScores,
@@ -64,3 +65,26 @@ class LevelCounts:
 
     def _number(self, path: Path) -> int:
         return self._numbers.setdefault(path, len(self._numbers))
+
+
+class AnswerCounts:
+    """Counts what a rule that may give no label answers."""
+
+    def __init__(self, nodes: Nodes | None, aim: float | None) -> None:
+        self._aim = aim
+        self._levels = LevelCounts(nodes) if nodes else None
+        self._totals = np.zeros(6, np.int64)
+
+    def add(self, answers: Ragged, true: Ragged, names: Sequence[str]) -> None:
+        if self._levels and isinstance(answers, Paths):
+            self._levels.add(answers, true, names)
+        answered = answers.lengths() > 0
+        strays = true.lengths() == 0
+        correct = is_correct(answers, true)
+        of_texts = len(true), answered.sum(), strays.sum(), (answered & strays).sum()
+        self._totals += [*of_texts, len(correct), correct.sum()]
+
+    def scores(self) -> AnswerScores:
+        texts, answered, strays, labelled, answers, correct = self._totals.tolist()
+        precision = self._levels.scores().precision if self._levels else share(correct, answers)
+        return AnswerScores(share(answered, texts), precision, strays, labelled, self._aim)

@@ -81,6 +81,17 @@ class PredictedScores:
 
 
 @dataclass(frozen=True)
+class AnswerScores:
+    """What `predict` gives with a precision, or by the model's stored rule."""
+
+    answered: float  # The share of texts that get a label,
+    precision: float  # and the share of those labels that are right.
+    strays: int  # The examples that have no label,
+    strays_labelled: int  # and those of them that were given one.
+    aim: float | None = field(default=None, compare=False)  # The precision that was asked for.
+
+
+@dataclass(frozen=True)
 class LevelScores:
     """One level of a tree. An answer that falls back above it counts as none."""
 
@@ -233,6 +244,7 @@ class Evaluation(BaseEvaluation):
     flagged: float | None = field(default=None, compare=False)
     # The texts in which the model knows nothing, if there are any. `predict` gives them no label.
     unknown_texts: int | None = field(default=None, compare=False)
+    answers: AnswerScores | None = field(default=None, compare=False)
     tree: TreeScores | None = field(default=None, compare=False)  # If the labels are paths.
     groups: "dict[str, Evaluation] | None" = field(default=None, compare=False)  # With `by`.
 
@@ -265,9 +277,21 @@ class Evaluation(BaseEvaluation):
         return self.headline() | {"ECE": self.expected_calibration_error}
 
     def notes(self) -> list[str]:
-        if not (count := self.unknown_texts):
-            return []
-        return [f"Texts in which the model knows nothing, so predict gives no label: {count:,}"]
+        notes = []
+        if given := self.answers:
+            notes.append(
+                f"predict answers {given.answered:.1%} of the texts, with a precision of "
+                f"{given.precision:.1%}."
+            )
+        if given and given.strays:
+            notes[0] += (
+                f" Of the {given.strays:,} that have no label, {given.strays_labelled:,} get one."
+            )
+        if count := self.unknown_texts:
+            notes.append(
+                f"Texts in which the model knows nothing, so predict gives no label: {count:,}"
+            )
+        return notes
 
     def warnings(self) -> list[str]:
         if not (unseen := self.unseen_labels):

@@ -14,6 +14,7 @@ from fasttext_app.evaluation.metrics import (
     ValueEvaluation,
 )
 from fasttext_app.evaluation.text_table import TextTable, figure
+from fasttext_app.model.rejection import Rejection
 
 FLAG = "flag to type"  # The heading of a column.
 _LABELS_SHOWN = 20
@@ -65,6 +66,8 @@ def levels(evaluation: Evaluation) -> TextTable:
 def fitted(evaluation: Evaluation) -> TextTable:
     rows = [astuple(replace(scores, labels={}))[:4]] if (scores := evaluation.predicted) else []
     rule = "at the fitted thresholds" if evaluation.fitted_thresholds else "the best label alone"
+    if evaluation.answers and not evaluation.threshold:
+        rule = "by the model's stored rule"
     header = ["precision", "recall", "micro F1", "macro F1"]
     if evaluation.leading_labels() is evaluation.labels:
         return TextTable(f"What predict gives with no flags: {rule}", header, rows)
@@ -155,10 +158,11 @@ def model_table(info: Mapping[str, Any]) -> TextTable:
 
 
 def held_out_rows(info: Mapping[str, Any]) -> dict[str, str]:
-    """From `Model.info()`: the card's score in words, under titles."""
+    """From `Model.info()`: the card's score and any stored rule, in words, under titles."""
     held_out = info["card"] and info["card"]["held_out"]
+    rule = {"stored rule": Rejection(**info["rejection"]).summary()} if info["rejection"] else {}
     if not held_out:
-        return {}
+        return rule
     value = figure(held_out["value"])
     margin = figure(held_out["margin"])
     score = f"{value} ± {margin} on {held_out['examples']:,} examples"
@@ -170,4 +174,4 @@ def held_out_rows(info: Mapping[str, Any]) -> dict[str, str]:
         rows["baseline"] = f"{figure(held_out['baseline'])}, by giving every text {answer}"
     if weakest := held_out["weakest"]:
         rows["weakest labels"] = ", ".join(f"{it['label']} (F1 {it['f1']:.2f})" for it in weakest)
-    return rows
+    return rows | rule

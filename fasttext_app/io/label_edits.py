@@ -72,7 +72,8 @@ class LabelEditor:
                         f"{unused} If you mean {meant!r}, pass {option(**{keyword: meant})}. If "
                         f"not, pass {option(labels_as_written=True)}."
                     )
-                log.warning(unused)
+                if keyword == "skip_label" or not self._reading.has_other_data:
+                    log.warning(unused)
 
     def _key_of(self, label: str) -> str:
         """In a tree, a label is also skipped for the name of any of its levels."""

@@ -88,6 +88,7 @@ class ReadOptions:
     keep_all: bool = False  # Carry every column through, in place of those in `keep`.
     model_labels: frozenset[str] = frozenset()  # A cell that is one of these is not a list.
     task: Task = SINGLE_LABEL  # It parses the targets. A model's says whether a blank may be right.
+    has_other_data: bool = False  # Validation data, which alone may have a `none_label`.
     warn_only: bool = False  # For `check`: report doubtful labels, and read on.
     # For `score`: takes a malformed CSV row's line, problem and text or cells. Reading goes on.
     set_aside: Callable[[int, str, str | list[str]], None] | None = None

@@ -29,6 +29,7 @@ from fasttext_app.model.card import Card
 from fasttext_app.model.classic import departures
 from fasttext_app.model.familiarity import Familiarity
 from fasttext_app.model.head import Floats, Head
+from fasttext_app.model.rejection import Rejection, known_weight_shares, sureness
 from fasttext_app.model.tables import largest_cell, scaled
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.ragged import Ragged, emptied, weights_of
@@ -49,9 +50,10 @@ class Calibration:
     """What held-out examples say about the probabilities. The scaling itself is in the weights."""
 
     examples: int  # That it was fitted on.
-    cuts: list[float]  # Falling probabilities of the best label,
+    cuts: list[float]  # Falling probabilities of the best label, or see `Rejection.ranks`,
     precisions: list[float]  # and the precision of the answers at or above each.
     thresholds: list[float]  # Each label's, if labels are given by thresholds. Otherwise empty.
+    rejection: Rejection | None = None  # The precisions are of the texts that it accepts.
 
     def __post_init__(self) -> None:
         shares = np.array([*self.cuts, *self.precisions, *self.thresholds], float)
@@ -131,6 +133,14 @@ class Classifier:
             return np.array(self.calibration.thresholds, np.float32)
         return None if self.task.min_labels else np.full(len(self.labels), 0.5, np.float32)
 
+    @property
+    def rejection(self) -> Rejection | None:
+        return self.calibration.rejection if self.calibration else None
+
+    @cached_property
+    def rejects_by_sureness(self) -> bool:
+        return bool(self.rejection and (self.rejection.least_sureness or self.rejection.ranks))
+
     @cached_property
     def threshold_range(self) -> tuple[float, float]:
         """The lowest and the highest of `thresholds`."""
@@ -178,6 +188,27 @@ class Classifier:
             return np.ones(len(ids) // self.tfidf.stride, np.bool_)
         return self.familiarity.knows(ids)
 
+    def sureness(self, ids: Ragged, ranked: Ragged | None = None) -> Floats:
+        """Each text's, by the stored rule. `ranked` saves ranking the labels again.
+
+        A text that has no label in `ranked` may get any value.
+        """
+        assert self.rejection
+        if ranked is None:
+            ranked = self.rank(ids, 1, -np.inf)
+        best = np.append(weights_of(ranked), np.float32(0))[ranked.offsets[:-1]]
+        return sureness(best, known_weight_shares(self.tfidf, ids), self.rejection.power)
+
+    def accepts(
+        self, ids: Ragged, ranked: Ragged | None = None, least_sureness: float = 0.0
+    ) -> NDArray[np.bool_]:
+        """For each text, whether the model `knows` it and its stored rule does not reject it."""
+        known = self.knows(ids)
+        if not (self.rejection and self.rejects_by_sureness):
+            return known
+        least = max(least_sureness, self.rejection.least_sureness)
+        return known & (self.sureness(ids, ranked) >= np.float32(least))
+
     def rank(
         self,
         ids: Ragged,
@@ -190,10 +221,12 @@ class Classifier:
         """Each text's likeliest labels, of all or of those `among`, weighted by probability.
 
         With `keeps_best`, a text gets its best label even if that is under the threshold.
-        With `abstains`, a text in which the model knows nothing gets none.
+        With `abstains`, only the texts that the model `accepts` get any.
         """
         ranked = self._finite(self.backend.top_k, ids, self._limit(k), threshold, among, keeps_best)
-        return emptied(ranked, ~self.knows(ids)) if abstains else ranked
+        if not abstains:
+            return ranked
+        return emptied(ranked, ~self.accepts(ids, ranked if among is None else None))
 
     def predict(
         self,
@@ -219,7 +252,8 @@ class Classifier:
         abstains: bool = False,
     ) -> Ragged:
         """`rank` for texts that have been through the encoder's `clean`, blank or not."""
-        if len(batch) and not batch.fields and self._word_sums:  # Such a model never abstains.
+        needs_ids = batch.fields or (abstains and self.rejects_by_sureness)
+        if len(batch) and not needs_ids and self._word_sums:
             rule = self._limit(k), threshold, among, keeps_best
             return self._finite(self._word_sums.top_k, batch.texts, *rule)
         ids = self.encoder.encode_cleaned(batch.texts, batch.fields)
@@ -235,7 +269,8 @@ class Classifier:
         abstains: bool = False,
     ) -> tuple[list[int], list[float]]:
         """`predict` for one text, with little overhead: label numbers and their probabilities."""
-        if among is None and self.head.clusters is None and not self.head.odds:
+        is_plain = self.head.clusters is None and not self.head.odds
+        if among is None and is_plain and not (abstains and self.rejects_by_sureness):
             answer = self._single.predict(text, self._limit(k), threshold, keeps_best, abstains)
             if answer is not None:
                 return answer

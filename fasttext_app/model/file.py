@@ -18,6 +18,7 @@ from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.container import Arrays, Description
 from fasttext_app.model.head import MAX_ODDS, Head
 from fasttext_app.model.migrations import VERSION, fingerprinted, migrated
+from fasttext_app.model.rejection import Rejection
 from fasttext_app.model.tables import is_sparse
 from fasttext_app.storage.files import Readable, replacing
 from fasttext_app.storage.outputs import MODEL
@@ -54,7 +55,7 @@ def pack(classifier: Classifier) -> tuple[Description, Arrays]:
         "stepped": head.stepped,
         "rescaling": [*head.rescaling, *head.bend],
         "odds": head.odds and list(head.odds),
-        "calibration": calibration and asdict(calibration),
+        "calibration": calibration and _stored(calibration),
         "abstains": classifier.abstains,
         "card": classifier.card and classifier.card.stored(),
     }
@@ -144,7 +145,7 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
     if not all(np.isfinite(small).all() for small in small_arrays):
         raise ValueError("a weight is not a number")
 
-    calibration = Calibration(**stored) if (stored := description["calibration"]) else None
+    calibration = _restored(stored) if (stored := description["calibration"]) else None
     if calibration and len(calibration.thresholds) not in (0, len(labels)):
         raise ValueError("its thresholds do not match its labels")
     loss = loss_named(training.loss)
@@ -193,6 +194,17 @@ def unpack(description: Description, arrays: Arrays) -> Classifier:
         abstains=bool(description["abstains"]),
         card=Card.from_stored(card, len(labels)) if card else None,
     )
+
+
+def _stored(calibration: Calibration) -> Description:
+    """With no key for a rule that it lacks, which keeps an older model's fingerprint."""
+    return {key: value for key, value in asdict(calibration).items() if value is not None}
+
+
+def _restored(stored: Description) -> Calibration:
+    if "rejection" in stored:
+        stored = stored | {"rejection": Rejection(**stored["rejection"])}
+    return Calibration(**stored)
 
 
 def size_of(classifier: Classifier) -> int:

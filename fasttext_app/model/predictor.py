@@ -13,7 +13,7 @@ from fasttext_app.model.backend import FLOATS_AT_ONCE, slices
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.head import Floats, reaching
 from fasttext_app.native.threads import ordered_map, thread_count
-from fasttext_app.ragged import Ragged, weights_of
+from fasttext_app.ragged import Ragged, emptied, weights_of
 from fasttext_app.tasks.nodes import Nodes, Paths
 from fasttext_app.tasks.targets import Targets
 from fasttext_app.tasks.task import Prediction
@@ -33,7 +33,8 @@ class Predictor:
     By default that is what suits the model's task: the best label, or those that pass the model's
     fitted thresholds. A multi-label model also gives its best label, unless it may give none.
 
-    A text in which the model knows nothing gets no label, unless `k` alone asks for a ranking.
+    A text gets no label if the model knows nothing in it, or its stored rule rejects it, unless `k`
+    alone asks for a ranking. A stored precision applies when no `k` or threshold is given.
 
     In a tree, an answer under the threshold falls back to its deepest ancestor that reaches it.
 
@@ -78,22 +79,27 @@ class Predictor:
         """Each text's answers, as the task's type of `Targets`."""
         if self.model.nodes:
             return self._paths(self.model.nodes, ids)
+        if least := self.rule.least_sureness:
+            ranked = self.model.rank(ids, self.k, self.threshold, self.among)
+            accepted = self.model.accepts(ids, ranked if self.among is None else None, least)
+            return self._answers(emptied(ranked, ~accepted))
         return self._answers(self.model.rank(ids, *self._arguments()))
 
     def predict(self, batch: Batch) -> Any:
         """`rank` for texts. A blank text gets no labels."""
-        if self.model.nodes:
+        if self._needs_ids:
             encoder = self.model.encoder
             batch = replace(batch, texts=encoder.clean(batch.texts))
-            return self.rank(encoder.encode_cleaned(batch.texts, batch.fields)).without(
-                batch.blank()
-            )
+            answers = self.rank(encoder.encode_cleaned(batch.texts, batch.fields))
+            if isinstance(answers, Paths):
+                return answers.without(batch.blank())
+            return self._answers(emptied(answers, batch.blank()))
         return self._answers(self.model.predict(batch, *self._arguments()))
 
     def predict_one(self, text: str) -> Prediction:
         """`predict` for one text, with little overhead."""
         model = self.model
-        if model.nodes:
+        if self._needs_ids:
             from fasttext_app.io.memory import read_memory
 
             return model.task.predictions(self.predict(next(read_memory([text]))), self.names)[0]
@@ -111,7 +117,7 @@ class Predictor:
     def best(self, batch: Batch) -> Best:
         """For `score`, which ranks texts by the best label's probability, however low that is."""
         model = self.model
-        if model.nodes:
+        if self._needs_ids:
             ranked = self.predict(batch)
         elif self.among is None:
             ranked = model.predict(batch, 1, -np.inf, abstains=self.rule.abstains)
@@ -148,6 +154,11 @@ class Predictor:
         parts = ordered_map(formatted, filter(len, batches), threads, lambda batch: batch.awaited)
         formatter.write(parts, stream)
 
+    @property
+    def _needs_ids(self) -> bool:
+        """Whether only `rank` can apply the rule, and not the model's own ways to label texts."""
+        return bool(self.model.nodes or self.rule.least_sureness)
+
     def _arguments(self) -> tuple[int, float, np.ndarray | None, bool, bool]:
         rule = self.rule
         return rule.k, rule.threshold, self.among, rule.keeps_best, rule.abstains
@@ -157,7 +168,7 @@ class Predictor:
         parts = slices(ids, model.tfidf.stride, FLOATS_AT_ONCE // len(model.labels))
         rule = self.k, self.threshold, self.among
         paths = Paths.joined([nodes.rank(model.probabilities(part), *rule) for part in parts])
-        return paths.without(~model.knows(ids)) if self.rule.abstains else paths
+        return paths.without(~model.accepts(ids)) if self.rule.abstains else paths
 
     def _answers(self, given: Ragged) -> Targets:
         if (thresholds := self.rule.own_thresholds) is not None:

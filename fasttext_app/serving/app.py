@@ -15,6 +15,7 @@ from fasttext_app.api import Model
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.explain import Explanation, can_explain
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.predictor import Predictor
 from fasttext_app.serving import schemas
 from fasttext_app.serving.exchange import JSON, Endpoint
 from fasttext_app.serving.handler import Handler
@@ -106,12 +107,16 @@ def _page(parts: dict[str, str]) -> str:
 def _page_facts(model: Classifier) -> dict[str, Any]:
     """What the page needs to know of the model. An open page outlives a server, so it asks."""
     thresholds = [] if model.thresholds is None else model.thresholds.tolist()
+    if model.rejection and model.rejection.precision:
+        thresholds = [Predictor(model).threshold]
     usual = statistics.mode(thresholds) if thresholds else None
     pairs = zip(model.labels, thresholds, strict=False)
     lacks_thresholds = model.task.max_labels > 1 and not thresholds
     why_none = "The model knows none of these words."
-    if not model.task.min_labels:
-        why_none = "No label reaches its threshold, or the model knows none of these words."
+    if model.rejects_by_sureness:
+        why_none = "The text is too unlike those that the model was trained on."
+    if thresholds and not Predictor(model).rule.keeps_best:
+        why_none = f"No label reaches its threshold, or {why_none[0].lower()}{why_none[1:]}"
     return {
         "run": uuid.uuid4().hex,  # A new one tells the page that the server has restarted.
         "explains": can_explain(model),

@@ -110,11 +110,13 @@ class Classification(Task):
         if precision is not None:
             if most != 1 or threshold is not None or labels:
                 raise UserError("precision chooses the threshold, for one label. Give it alone.")
-            return Rule(1, _threshold_for(model.calibration, precision), True)
+            return _rule_for(model.calibration, precision)
         if k is not None:
             return Rule(k, least, least > 0)
         if threshold is not None:
             return Rule(-1 if self.max_labels > 1 else 1, least, True)
+        if model.rejection and model.rejection.precision:
+            return _rule_for(model.calibration, model.rejection.precision)
         if model.thresholds is None:
             return Rule(1, 0.0, True)
         lowest, highest = model.threshold_range
@@ -263,8 +265,8 @@ def check_ranking(k: int, threshold: float) -> None:
         raise error(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
 
 
-def _threshold_for(calibration: Any, precision: float) -> float:
-    """The lowest probability whose answers reached this precision in validation.
+def _rule_for(calibration: Any, precision: float) -> Rule:
+    """With the lowest cut whose answers reached this precision in validation.
 
     The precision is a mean, in which sure answers make up for hopeless ones. So there is a floor.
     """
@@ -284,7 +286,10 @@ def _threshold_for(calibration: Any, precision: float) -> float:
             f"The model never reaches a precision of {precision:g} on its {calibration.examples:,} "
             f"held-out examples. Ask for {best:g} or less, or train on more data."
         )
-    return max(min(cuts), min(FAIR_PROBABILITY, float(precision)))
+    cut = min(cuts)
+    if calibration.rejection and calibration.rejection.ranks:  # Its own cut is the floor.
+        return Rule(1, cut, True, least_sureness=cut)  # No sureness is above its probability.
+    return Rule(1, max(cut, min(FAIR_PROBABILITY, float(precision))), True)
 
 
 def _counts_by_threshold(

@@ -113,9 +113,10 @@ class Rule:
 
     k: int
     threshold: float
-    abstains: bool  # Whether a text in which the model knows nothing gets no answer.
+    abstains: bool  # Whether a text that the model does not accept gets no answer.
     keeps_best: bool = False  # Whether the highest output is given whatever its value.
     own_thresholds: Floats | None = None  # Each output's, if they are not all `threshold`.
+    least_sureness: float = 0.0  # A higher cut than that of the model's stored rule.
 
 
 class Screen(Protocol):

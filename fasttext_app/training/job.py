@@ -15,6 +15,7 @@ from fasttext_app.io.batch import Batch
 from fasttext_app.native.memory import room_for_data
 from fasttext_app.native.threads import thread_count
 from fasttext_app.storage.permissions import EVERYONE, Readers
+from fasttext_app.training.calibration.rejection import NO_AIMS, Aims
 from fasttext_app.training.callbacks import Observer, Progress, TensorBoardLogger
 from fasttext_app.training.checkpoint import Checkpoint, RunRecord, read_record
 from fasttext_app.training.distributed import ProcessGroup
@@ -56,6 +57,7 @@ class TrainingJob:
     readers: Readers = EVERYONE  # Who may read what the run writes.
     last_epoch: int | None = None  # End there, with the learning rates of the whole schedule.
     dual_share: float | None = None  # Blend the solvers so, whatever held-out examples say.
+    aims: Aims = NO_AIMS  # For the rule that rejects texts.
     quiet: bool = False
     validates_on_model_labels: bool = False  # The held-out rows have a language model's labels.
 

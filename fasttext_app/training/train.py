@@ -9,7 +9,7 @@ import numpy as np
 
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.prepared import PreparedFolder
-from fasttext_app.data.sources import DataSource, replayable
+from fasttext_app.data.sources import DataSource, Replay, replayable
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.evaluate import evaluate
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES
@@ -69,11 +69,15 @@ def train_model(
     job = replace(_refit_job(job, fitted.epochs), dual_share=fitted.dual_share)
     if fitted.model.training.solver == "dual":  # The calibration suits only that solver's scores.
         job = job.solved_by("dual")
+    learns_none = not fitted.model.task.min_labels
     del fitted
     if not is_share and validation:
+        if not learns_none and validation.stats.targets.label_free:
+            validation = _without_strays(validation, job)
         dataset = joined(dataset, validation, job)
     if task.has_levels:  # Its levels are weighed and calibrated anew, on folds.
-        return fit_tree(dataset, replace(job, dual_share=None), None, task).model
+        aims = replace(job.aims, earlier=calibration.calibration if calibration else None)
+        return fit_tree(dataset, replace(job, dual_share=None, aims=aims), None, task).model
     model = fit(dataset, job.uncalibrated()).model
     if calibration and (
         inherits_calibration(dataset, job) or should_calibrate(dataset, job, has_validation=False)
@@ -108,6 +112,18 @@ def fit_with_teacher_if_better(
         "Another teacher, such as a multilingual one, may help."
     )
     return plain, replace(plain_job, progress=job.progress, quiet=job.quiet)
+
+
+def _without_strays(validation: EncodedDataset, job: TrainingJob) -> EncodedDataset:
+    """Texts with no label fit the rule that rejects them. They are nothing to learn from."""
+    batches = (batch.select(batch.labels.lengths() > 0) for batch in validation.batches())
+    kept = EncodedDataset.from_batches(
+        validation.encoder, validation.label_names, batches, job.threads
+    )
+    if not validation.texts:
+        return kept
+    texts = (batch.select(batch.label_counts() > 0) for batch in validation.texts)
+    return replace(kept, texts=Replay(texts))
 
 
 def joined(dataset: EncodedDataset, validation: EncodedDataset, job: TrainingJob) -> EncodedDataset:

@@ -90,7 +90,9 @@ def fit_tree(
     weights = _weights(held_out, nodes, levels)
     model = _added(models, nodes.groups[levels], weights)
     scores = [_summed(part, nodes.groups[levels], weights) for part in held_out]
-    calibration = fit_calibration(model, scores, keeps_scores=bool(folds) and dataset.stats.soft)
+    calibration = fit_calibration(
+        model, scores, keeps_scores=bool(folds) and dataset.stats.soft, aims=job.aims
+    )
     if folds:
         calibration = calibration.after_training_on(folds.trained_share)
     return lowest._replace(model=calibration.applied_to(model), calibration=calibration)

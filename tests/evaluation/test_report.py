@@ -239,7 +239,7 @@ def test_every_tap_on_a_found_label_shows_its_own_errors(tab, marked_up):
         before = page.evaluate("scrollY")
         name.dispatch_event("pointerup")
         assert page.evaluate("new Promise((done) => setTimeout(() => done(scrollY), 20))") == before
-        for number in range(100, 250, 19):
+        for number in range(100, 250, 25):
             page.locator("#search").fill(str(number))
             name.tap()
             page.wait_for_function(

@@ -56,7 +56,7 @@ def share_for(sgd_noise, dual_noise, examples, copies=1):
     random = np.random.default_rng(0)
     truth = np.eye(3, dtype=bool)[random.integers(3, size=examples)]
     noisy = (truth + noise * random.normal(size=truth.shape) for noise in (sgd_noise, dual_noise))
-    rest = truth.repeat(copies, 0), examples, np.ones(copies * len(truth))
+    rest = truth.repeat(copies, 0), examples, *np.ones((3, copies * len(truth)))
     parts = [HeldOutScores(s.repeat(copies, 0), *rest) for s in noisy]
     return blend.best_share([parts], fitted_to("one label", calibrate=False)[0].model)
 

@@ -113,7 +113,8 @@ def _of_labels(analysis: LabelAnalysis, model: Classifier) -> str:
     advice = thresholds.by_threshold, thresholds.by_calibration
     every_aim = [table(model, details, thresholds.ALL_PRECISIONS).rows for table in advice]
     return Template(_resource("labels.html")).substitute(
-        headline=_headline(evaluation),
+        headline=_headline(evaluation)
+        + "".join(f"<p>{safe(note)}</p>" for note in evaluation.notes()),
         overall=("" if gives_one else section(in_percent(tables.fitted(evaluation))))
         + section(
             in_percent(tables.levels(evaluation)), "The rest of this page counts only whole paths."
@@ -209,11 +210,15 @@ def _comparison(changes: Iterable[TextTable], places: Places) -> str:
 
 def _rule(evaluation: Evaluation) -> str:
     """Which predictions the labels' scores and errors are of."""
+    if evaluation.answers and evaluation.answers.aim:
+        return f"<code>predict --precision {evaluation.answers.aim:g}</code> gives"
     if evaluation.k != 1 or evaluation.threshold:
         flags = f"--k {evaluation.k}"
         if evaluation.threshold:
             flags += f" --threshold {evaluation.threshold:g}"
         return f"<code>predict {flags}</code> gives"
+    if evaluation.answers:
+        return "<code>predict</code> gives, by the model's stored rule"
     if evaluation.fitted_thresholds:
         return "<code>predict</code> gives, at the model's fitted thresholds"
     return "<code>predict</code> gives: each text's best label"

@@ -62,12 +62,15 @@ def by_calibration(
     rows = []
     for aim in aims if model.calibration and model.calibration.cuts else ():
         try:
-            threshold = Predictor(model, precision=aim).threshold
+            rule = Predictor(model, precision=aim).rule
         except UserError:
             rows.append(_Advice(aim))
             break
-        outcome = details.outcome(details.best, threshold)
-        rows.append(_Advice(aim, f"--precision {aim}", outcome, threshold))
+        if rule.least_sureness:
+            outcome = details.outcome_by_sureness(rule.least_sureness)
+        else:
+            outcome = details.outcome(details.best, rule.threshold)
+        rows.append(_Advice(aim, f"--precision {aim}", outcome, rule.threshold))
     return _table("With the model's calibration", rows, details, with_threshold=True)
 
 

@@ -31,8 +31,10 @@ from fasttext_app.features.vocabulary import MIN_TEXTS, Vocabulary
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.file import size_of
 from fasttext_app.model.packing import IDF_LEVELS, rounded
+from fasttext_app.model.predictor import Predictor
 from fasttext_app.native import arrow
 from fasttext_app.training.calibration.fit import calibrated
+from fasttext_app.training.calibration.rejection import Aims
 
 MAX_LOSS = 5.0  # In points out of 100.
 # With validation data, none of these metrics may fall by more than `MAX_LOSS`.
@@ -64,6 +66,13 @@ def compress(
     if isinstance(valid, PreparedFolder):
         raise UserError(f"Compressing changes the ids that {valid.path} holds. Give raw text.")
     batches = [] if valid is None else list(valid)
+    rule = model.rejection
+    if rule and model.rejects_by_sureness and rule.power and sum(map(len, batches)) < MIN_EXAMPLES:
+        raise UserError(
+            "The model rejects texts by how much of them it knows, and a smaller one knows less. "
+            f"To fit its rule again, give {option('valid')} {MIN_EXAMPLES} or more examples that "
+            "it was not trained on."
+        )
     model.check_weights()
     importance = Importance(_hiding_rare_words(model))
     estimator = damage_estimator(model)
@@ -79,9 +88,17 @@ def compress(
                 f"rows that have none, or pass {option(empty_means_none=True)} if they are "
                 "unlabelled lines."
             )
-        return calibrated(replace(small, calibration=None), validation, CURVE_POINTS)
+        if rule and rule.strays and not validation.stats.targets.label_free:
+            raise UserError(
+                f"The model's rule was fitted to stray texts, but every row of {option('valid')} "
+                f"has a label. Add strays, with {option('none_label')} or "
+                f"{option(empty_means_none=True)}."
+            )
+        aims = Aims(earlier=model.calibration)
+        return calibrated(replace(small, calibration=None), validation, CURVE_POINTS, aims)
 
     small = build(cautious_plan(importance)) if limit is None else _fitted(build, importance, limit)
+    _check_precision(small)
     before = after = None
     if batches:
         before = evaluate(model, iter(batches), threads).evaluation
@@ -104,6 +121,17 @@ def compress(
             f"{option(max_loss=math.ceil(loss))}."
         )
     return Compressed(small, loss, before, after)
+
+
+def _check_precision(small: Classifier) -> None:
+    if small.rejection and small.rejection.precision:
+        try:
+            Predictor(small)
+        except UserError:
+            raise UserError(
+                f"In {size_of(small):,} bytes the model would not reach its stored precision of "
+                f"{small.rejection.precision:g}. Give a larger {option('size')}."
+            ) from None
 
 
 def _fitted(build: Callable[[Plan], Classifier], importance: Importance, limit: int) -> Classifier:

@@ -15,6 +15,7 @@ from fasttext_app.export.onnx.head import paths, probabilities
 from fasttext_app.export.onnx.pooling import pooled
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.predictor import Predictor
 from fasttext_app.storage.files import replacing
 
 
@@ -36,32 +37,58 @@ def _graph_of(model: Classifier) -> Graph:
     tables, head = (model.tables, model.head) if model.product_codes else model.layers()
     inputs = Inputs(graph, encoder)
 
+    has_known = bool(model.familiarity or model.rejection)
+
     def vector(number: Value) -> Value:
-        """If the model abstains, one more cell says whether it knows the text."""
-        sums, known = pooled(graph, model, tables, inputs.ids(number))
+        """With a `known` output, two more cells have whether it knows the text, and what share."""
+        sums, *evidence = pooled(graph, model, tables, inputs.ids(number))
         hidden = graph.concat(*sums, axis=1) if head.weight.size else reduce(Value.__add__, sums)
-        if known is None:
+        if not has_known:
             return hidden
-        return graph.concat(hidden, known.cast(np.float32).reshape(1, 1), axis=1)
+        one = graph.constant(np.ones(1, np.float32))
+        cells = ((each or one).cast(np.float32).reshape(1, 1) for each in evidence)
+        return graph.concat(hidden, *cells, axis=1)
 
     width = head.weight.shape[1] or len(head.bias)
     rows = graph.for_each(inputs.texts.op("Shape")[0], vector)
-    if model.familiarity:
-        hidden, known = graph.ops("Split", 2, rows.reshape(-1, width + 1), [width, 1], axis=1)
+    if has_known:
+        sizes = [width, 1, 1]
+        hidden, known, shares = graph.ops("Split", 3, rows.reshape(-1, sum(sizes)), sizes, axis=1)
     else:
         hidden = rows.reshape(-1, width)
     result = probabilities(head, hidden)
     shape = model.task.tensor_shape(len(model.labels))
     graph.output(model.task.tensor_name, result.reshape(-1, *shape), np.float32, ["texts", *shape])
-    if model.familiarity:
-        graph.output("known", known.reshape(-1) > 0.0, np.bool_, ["texts"])
+    along = None
     if model.nodes:
         path, along = paths(model.nodes, result)
+    if has_known:
+        answered = known > 0.0
+        if model.rejection:
+            answered = answered.op("And", _accepted(model, result, shares, along))
+        graph.output("known", answered.reshape(-1), np.bool_, ["texts"])
+    if model.nodes and along:
         graph.output("path", path, np.int64, ["texts", model.nodes.depth])
         graph.output("path_probabilities", along, np.float32, ["texts", model.nodes.depth])
     for key, value in _metadata(model).items():
         graph.model.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))
     return graph
+
+
+def _accepted(
+    model: Classifier, of_labels: Value, known_shares: Value, along: Value | None
+) -> Value:
+    """Texts × 1: whether the stored rule gives a label. `along` is a tree's, by level."""
+    rule = model.rejection
+    assert rule
+    best = of_labels.op("ReduceMax", [1])
+    sureness = best * known_shares.op("Pow", float(rule.power))
+    default = Predictor(model).rule
+    rejected = sureness < float(max(rule.least_sureness, default.least_sureness))
+    if rule.precision:
+        highest = along.op("Slice", [0], [1], [1]) if along else best
+        rejected = rejected.op("Or", highest < default.threshold)
+    return rejected.op("Not")
 
 
 def _metadata(model: Classifier) -> dict[str, Any]:
@@ -74,7 +101,9 @@ def _metadata(model: Classifier) -> dict[str, Any]:
         metadata["nodes"] = model.nodes.names
     if model.encoder.fields:
         metadata["fields"] = described(model.encoder)
-    if model.thresholds is not None:
+    if model.rejection and model.rejection.precision:
+        metadata["threshold"] = Predictor(model).threshold
+    elif model.thresholds is not None:
         metadata["thresholds"] = [float(str(threshold)) for threshold in model.thresholds]
     return metadata
 

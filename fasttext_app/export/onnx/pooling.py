@@ -34,14 +34,15 @@ class _Lookup(NamedTuple):
 
 def pooled(
     graph: Graph, model: Classifier, tables: Sequence[np.ndarray], ids: Sequence[Value | None]
-) -> tuple[list[Value], Value | None]:
+) -> tuple[list[Value], Value | None, Value | None]:
     """For each table, the text's weighted sum of its rows, as a matrix of one row.
 
     `ids` has each of the example's runs. If the model abstains, this also gives whether it knows
-    the text: a vector of one truth value.
+    the text: a vector of one truth value. If it rejects by sureness, it gives its known share too.
     """
     tfidf = model.tfidf
     sums = []
+    known_weight = graph.constant(np.zeros(1, np.float32))
     fields = model.familiarity.fields if model.familiarity else []
     ratios = [[graph.constant(np.zeros(0, np.float32))] for _ in fields]
     for number, table in enumerate(tables):
@@ -52,7 +53,13 @@ def pooled(
         span = slice(*tfidf.row_bounds[number : number + 2])
         runs = [{run: own for run in bag.runs if (own := ids[run])} for bag in bags]
         found = _looked_up(tfidf, span, [graph.concat(*own.values()) for own in runs])
-        rows, weights = _weighted_rows(tfidf, bags, found)
+        by_bag = _raw_weights(tfidf, len(bags), found)
+        weights = graph.concat(*map(_combined, by_bag, bags)).compress(found.has_row)
+        rows = found.rows.compress(found.has_row)
+        if model.rejects_by_sureness:
+            unit = [bag._replace(combiner="sqrtn") for bag in bags]
+            kept = graph.concat(*map(_combined, by_bag, unit)).compress(found.has_row)
+            known_weight += graph.concat(kept, [0.0]).op("ReduceSumSquare")
         # Some runtimes leave a product of empty matrices undefined, so there is always a row.
         rows = graph.concat(rows, [0])
         weights = graph.concat(weights, [0.0])
@@ -63,7 +70,18 @@ def pooled(
     for evidence, own_ratios in zip(fields, ratios, strict=True):
         passes = _passes(graph.concat(*own_ratios), evidence.bar)
         known = passes if known is None else known.op("Or", passes)
-    return sums, known
+    if not model.rejects_by_sureness:
+        return sums, known, None
+    return sums, known, (known_weight / _whole_weight(graph, tfidf, ids)).op("Min", 1.0)
+
+
+def _whole_weight(graph: Graph, tfidf: TfidfTransform, ids: Sequence[Value | None]) -> Value:
+    """The squared weights of the bags that have any ids. It is never quite 0."""
+    whole = graph.constant(np.full(1, _TINY, np.float32))
+    for bag in tfidf.bags:
+        if runs := [own for run in bag.runs if (own := ids[run])]:
+            whole += (graph.concat(*runs).op("Shape") > 0).cast(np.float32) * float(bag.weight**2)
+    return whole
 
 
 def _looked_up(tfidf: TfidfTransform, span: slice, bags: list[Value]) -> _Lookup:
@@ -82,8 +100,8 @@ def _looked_up(tfidf: TfidfTransform, span: slice, bags: list[Value]) -> _Lookup
     return _Lookup(ids, graph.concat(*counts), rows, rows > -1, idf, sizes, list(places))
 
 
-def _weighted_rows(tfidf: TfidfTransform, bags: list[Bag], found: _Lookup) -> tuple[Value, Value]:
-    """The rows of the ids that have one, and their weights."""
+def _raw_weights(tfidf: TfidfTransform, bag_count: int, found: _Lookup) -> list[Value]:
+    """For each bag, its ids' weights before the combiner."""
     graph = found.ids.graph
     has_row = found.has_row
     weights = found.counts.cast(np.float32)
@@ -91,9 +109,7 @@ def _weighted_rows(tfidf: TfidfTransform, bags: list[Bag], found: _Lookup) -> tu
         weights = (weights.op("Log") + 1.0) * has_row.where(found.idf, float(tfidf.rare_idf))
     else:
         weights = weights * has_row.where(1.0, float(tfidf.rare_idf))
-    parts = graph.ops("Split", len(bags), weights, graph.concat(*found.sizes))
-    weights = graph.concat(*map(_combined, parts, bags))
-    return found.rows.compress(has_row), weights.compress(has_row)
+    return graph.ops("Split", bag_count, weights, graph.concat(*found.sizes))
 
 
 def _combined(weights: Value, bag: Bag) -> Value:

@@ -204,6 +204,7 @@ def _check_classic(model: Classifier) -> None:
         "it is unsupervised, and only its word vectors were kept": not model.labels,
         "fastText has no trees of labels": model.nodes,
         "it was pruned, which only a .ftz can express": not model.tfidf.rare_idf,
+        "fastText would not follow its rule for rejecting texts": model.rejection,
         "a label holds a null character or a line break": characters & {"\0", "\n"},
     }
     if fault := next((fault for fault, found in faults.items() if found), None):

@@ -14,13 +14,20 @@ from fasttext_app.evaluation.metrics import MIN_EXAMPLES, CoveragePoint, Reliabi
 from fasttext_app.model.card import Assessment
 from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.head import Floats, with_odds
+from fasttext_app.model.rejection import known_weight_shares, sureness
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import row_numbers
-from fasttext_app.tasks.classification import dense_labels
+from fasttext_app.tasks.classification import dense_labels, task_of_data
 from fasttext_app.tasks.losses import SIGMOID, SOFTMAX, TREE, loss_named
 from fasttext_app.tasks.nodes import Nodes
 from fasttext_app.tasks.targets import true_labels
 from fasttext_app.training.calibration.assessment import assess
+from fasttext_app.training.calibration.rejection import (
+    NO_AIMS,
+    Aims,
+    fit_rejection,
+    with_earlier_strays,
+)
 from fasttext_app.training.calibration.scaling import Scaling, fit_odds, fit_platt, fit_temperature
 
 _MAX_SCORES = 2**23  # Texts × labels. A larger validation set is sampled.
@@ -33,6 +40,7 @@ _HALF_TRUSTED_ROWS = 40
 _MIN_FITTED = 8  # Fewer held-out examples are no evidence at all.
 _POOL_SCALE = 0.7  # A pool's targets are sharpened guesses, which make a student too sure.
 _FITS = {SOFTMAX: fit_temperature, SIGMOID: fit_platt}
+_BY_TEXT = "outputs", "truth", "known_words", "known_weights", "label_free"
 
 
 class HeldOutScores(NamedTuple):
@@ -45,7 +53,13 @@ class HeldOutScores(NamedTuple):
     truth: NDArray[np.bool_]
     texts: int  # The distinct ones that have a label of the model. Copies are no more evidence.
     known_words: Floats  # Each text's share of words that the model knew.
+    known_weights: Floats  # The same by weight, which is what a `Rejection` reads.
+    label_free: NDArray[np.bool_]
     spans: Floats | None = None
+
+    def without(self, rows: NDArray[np.bool_]) -> "HeldOutScores":
+        """The marked rows must have no label."""
+        return self._replace(**{name: getattr(self, name)[~rows] for name in _BY_TEXT})
 
 
 @dataclass(frozen=True)
@@ -84,9 +98,11 @@ class Fit:
         return replace(model, calibration=calibration)
 
 
-def calibrated(model: Classifier, validation: EncodedDataset, points: int = 1000) -> Classifier:
+def calibrated(
+    model: Classifier, validation: EncodedDataset, points: int = 1000, aims: Aims = NO_AIMS
+) -> Classifier:
     parts = [held_out_scores(model, validation)]
-    return fit_calibration(model, parts, points=points).applied_to(model)
+    return fit_calibration(model, parts, points=points, aims=aims).applied_to(model)
 
 
 def held_out_scores(
@@ -105,10 +121,7 @@ def held_out_scores(
     parts = []
     for batch in held_out_batches(validation, labels):
         truth = dense_labels(batch.labels, labels)
-        texts = _distinct_texts(batch, truth)
-        parts.append(
-            HeldOutScores(outputs(batch.ids), truth, texts, known_shares(model, batch.ids))
-        )
+        parts.append(HeldOutScores(outputs(batch.ids), truth, *_of_texts(model, batch, truth)))
     return _joined(parts)
 
 
@@ -124,8 +137,12 @@ def fit_calibration(
     points: int = 1000,
     keeps_scores: bool = False,
     has_pool: bool = False,
+    aims: Aims = NO_AIMS,
 ) -> Fit:
-    """Fit the probabilities, and the thresholds if the model's task has them.
+    """Fit the probabilities, any thresholds that the model's task has, and any rule to reject by.
+
+    If the model gives every text a label, texts that have none are strays. They count only for that
+    rule and for the precisions.
 
     Args:
         parts: There may be none. With too few examples, the probabilities shrink towards even odds,
@@ -137,33 +154,65 @@ def fit_calibration(
     if sum(part.texts for part in parts) < MIN_EXAMPLES:
         return _thin_fit(model, parts, has_pool)
     held_out = _joined(parts)
-    truth = held_out.truth
-    if held_out.spans is None:
-        scaling, probabilities = _fit_scaling(model, held_out, keeps_scores)
-        odds = None
+    strays = _strays(model, held_out)
+    typical = held_out.without(strays) if strays.any() else held_out
+    by_rank = held_out.spans is not None
+    scaling: Scaling | None
+    odds = None
+    if by_rank:
+        scaling, odds, probabilities = _fit_by_rank(model, held_out, strays, keeps_scores)
+    else:
+        scaling, probabilities = _fit_scaling(model, held_out, typical, keeps_scores)
+    calibration = _fit_abstaining(model, held_out, probabilities, strays, aims, points)
+
+    truth = typical.truth
+    if strays.any():
+        probabilities = probabilities[~strays]
+    if by_rank:
+        thresholds = model.task.fit_thresholds(probabilities, truth)[:1] * len(model.labels)
+    else:
         for_each_label = model.task.metric(model.training).name == "macro F1"
         thresholds = model.task.fit_thresholds(probabilities, truth, for_each_label)
-    else:
-        scaling, odds, probabilities = _fit_by_rank(model, held_out, keeps_scores)
-        thresholds = model.task.fit_thresholds(probabilities, truth)[:1] * len(model.labels)
     if model.nodes:
-        curve = _curve_of_paths(model.nodes, probabilities, truth, points)
         answers = model.nodes.descend(model.nodes.sums(probabilities))
         probabilities = probabilities * (np.arange(truth.shape[1]) == answers[:, None])
+    assessment = assess(
+        model.task, probabilities, truth, thresholds, typical.known_words, typical.texts, by_rank
+    )
+    return Fit(scaling, replace(calibration, thresholds=thresholds), model.labels, odds, assessment)
+
+
+def _fit_abstaining(
+    model: Classifier,
+    held_out: HeldOutScores,
+    probabilities: Floats,
+    strays: NDArray[np.bool_],
+    aims: Aims,
+    points: int,
+) -> Calibration:
+    """Any rule to reject by, and the precisions of the texts that it accepts."""
+    truth, known = held_out.truth, held_out.known_weights
+    best = np.arange(len(truth)), probabilities.argmax(axis=1)
+    highest, correct = probabilities[best], truth[best]
+    rejection = fit_rejection(aims, highest, known, correct, strays, ~held_out.label_free)
+    accepted = np.ones(len(truth), np.bool_)
+    if rejection:
+        values = sureness(highest, known, rejection.power)
+        accepted = values >= np.float32(rejection.least_sureness)
+        if (
+            strays.any() and rejection.power and not model.nodes
+        ):  # A tree falls back by probability.
+            rejection = replace(rejection, ranks=True)
+            highest = values
+    if model.nodes:
+        curve = _curve_of_paths(model.nodes, probabilities[accepted], truth[accepted], points)
     else:
         reliability = Reliability()
-        best = np.arange(len(truth)), probabilities.argmax(axis=1)
-        reliability.add(probabilities[best], truth[best])
+        reliability.add(highest[accepted], correct[accepted])
         curve = reliability.precision_coverage(points, MIN_EXAMPLES)
     cuts = [point.threshold for point in curve]
-    precisions = [_cautious(point, len(truth)) for point in curve]
-    calibration = Calibration(len(truth), cuts, precisions, thresholds)
-    known = held_out.known_words
-    by_rank = held_out.spans is not None
-    assessment = assess(
-        model.task, probabilities, truth, thresholds, known, held_out.texts, by_rank
-    )
-    return Fit(scaling, calibration, model.labels, odds, assessment)
+    precisions = [_cautious(point, int(accepted.sum())) for point in curve]
+    return with_earlier_strays(Calibration(len(truth), cuts, precisions, [], rejection), aims)
 
 
 def _curve_of_paths(
@@ -180,34 +229,50 @@ def _curve_of_paths(
     ]
 
 
-def _distinct_texts(batch: EncodedBatch, truth: NDArray[np.bool_]) -> int:
-    return len(set(batch.fingerprints()[truth.any(axis=1)].tolist()))
+def _strays(model: Classifier, held_out: HeldOutScores) -> NDArray[np.bool_]:
+    """As in training data, a very few texts with no label are taken for mistakes."""
+    marks = held_out.label_free
+    task = task_of_data(len(marks), 0, int(marks.sum()), len(model.labels))
+    return marks & bool(model.task.min_labels and not task.min_labels)
+
+
+def _of_texts(
+    model: Classifier, batch: EncodedBatch, truth: NDArray[np.bool_]
+) -> tuple[int, Floats, Floats, NDArray[np.bool_]]:
+    """The fields of `HeldOutScores` from `texts` to `label_free`."""
+    return (
+        len(set(batch.fingerprints()[truth.any(axis=1)].tolist())),
+        known_shares(model, batch.ids),
+        known_weight_shares(model.tfidf, batch.ids),
+        true_labels(batch.labels).lengths() == 0,
+    )
 
 
 def _fit_scaling(
-    model: Classifier, held_out: HeldOutScores, keeps_scores: bool
+    model: Classifier, held_out: HeldOutScores, typical: HeldOutScores, keeps_scores: bool
 ) -> tuple[Scaling | None, Floats]:
-    """The scaling, if the activation has one, and the held-out probabilities under it."""
+    """The `typical` texts' scaling, if the activation has one, and all the probabilities."""
     if (fit := _FITS.get(model.head.activation)) is None:
         return None, held_out.outputs
-    scaling = Scaling() if keeps_scores else fit(held_out.outputs, held_out.truth)
+    scaling = Scaling() if keeps_scores else fit(typical.outputs, typical.truth)
     bias = np.full(held_out.truth.shape[1], scaling.shift, np.float32)
     head = replace(model.head.without_weight(), bias=bias, bend=(scaling.knee, scaling.slope))
     return scaling, head.probabilities(held_out.outputs * np.float32(scaling.scale))
 
 
 def _fit_by_rank(
-    model: Classifier, held_out: HeldOutScores, keeps_scores: bool
+    model: Classifier, held_out: HeldOutScores, strays: NDArray[np.bool_], keeps_scores: bool
 ) -> tuple[Scaling, tuple[float, float] | None, Floats]:
     """`_fit_scaling` for a sampled softmax, with its `Head.odds` too."""
     scores, truth, *_, spans = held_out
-    scaling = Scaling() if keeps_scores else fit_temperature(scores, truth, spans)
+    typical = ~strays
+    scaling = Scaling() if keeps_scores else fit_temperature(scores[typical], truth[typical], spans)
     powers = np.exp((scores - scores[:, :1]) * np.float32(scaling.scale))
     shares = powers / (powers * spans).sum(axis=1, keepdims=True)
     # With one label a text, the probabilities must sum to 1. And fastText has no such step.
     if model.task.max_labels == 1 or keeps_scores or model.head.stepped:
         return scaling, None, shares
-    odds = fit_odds(shares[:, :_ODDS_RANKS], truth[:, :_ODDS_RANKS])
+    odds = fit_odds(shares[typical, :_ODDS_RANKS], truth[typical, :_ODDS_RANKS])
     return scaling, odds, with_odds(shares, *odds) if odds else shares
 
 
@@ -248,8 +313,7 @@ def _by_rank(model: Classifier, batch: EncodedBatch) -> HeldOutScores:
     truth[texts, (falling[:, edges[1:-1]][texts] >= own[:, None]).sum(axis=1)] = True
     middles = falling[:, (edges[:-1] + edges[1:]) // 2]
     spans = np.diff(edges).astype(np.float32)
-    known_words = known_shares(model, batch.ids)
-    return HeldOutScores(middles, truth, _distinct_texts(batch, truth), known_words, spans)
+    return HeldOutScores(middles, truth, *_of_texts(model, batch, truth), spans)
 
 
 def _cautious(point: CoveragePoint, examples: int) -> float:
@@ -262,11 +326,5 @@ def _cautious(point: CoveragePoint, examples: int) -> float:
 
 
 def _joined(parts: Sequence[HeldOutScores]) -> HeldOutScores:
-    outputs, truth, texts, known_words, spans = zip(*parts, strict=True)
-    return HeldOutScores(
-        np.concatenate(outputs),
-        np.concatenate(truth),
-        sum(texts),
-        np.concatenate(known_words),
-        spans[0],
-    )
+    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _BY_TEXT}
+    return parts[0]._replace(texts=sum(part.texts for part in parts), **arrays)

@@ -87,6 +87,8 @@ def plan_folds(dataset: EncodedDataset, job: TrainingJob) -> Folds:
         count = math.ceil(FOLDS * STUDENT_HELD_OUT_TARGET / examples)
         return Folds(dataset, min(FOLDS, count), 1 / FOLDS, _TRAINED_SHARE)
     runs = WORK_SHARE if job.teaching else _affordable_runs(dataset, job)
+    if job.aims.reject or job.aims.earlier_rule:  # A model of a small sample knows far fewer ids.
+        runs = max(runs, _TRAINED_SHARE)
     if runs >= _TRAINED_SHARE and examples <= MAX_TRAINED:
         count = min(int(runs / _TRAINED_SHARE), math.ceil(FOLDS * HELD_OUT_TARGET / examples))
         return Folds(dataset, min(FOLDS, count), 1 / FOLDS, _TRAINED_SHARE)

@@ -118,7 +118,13 @@ class Assessor:
         if not self.calibrates:
             return None
         outputs = [blended_scores(part.outputs, dual_share) for part in parts]
-        fit = fit_calibration(self.model, outputs, keeps_scores=is_soft, has_pool=self.job.has_pool)
+        fit = fit_calibration(
+            self.model,
+            outputs,
+            keeps_scores=is_soft,
+            has_pool=self.job.has_pool,
+            aims=self.job.aims,
+        )
         if fit.calibration.cuts and not self.job.quiet:
             log.info(f"Calibrated on {fit.calibration.examples:,} held-out examples.")
         return fit
