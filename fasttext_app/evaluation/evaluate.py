@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,8 @@ from fasttext_app.evaluation.analysis import (
     Analysis,
     LabelAnalysis,
     Mistake,
+    ValueAnalysis,
+    ValueMistake,
     row_with_fields,
 )
 from fasttext_app.evaluation.changes import ChangeCounts, Judged
@@ -28,19 +30,21 @@ from fasttext_app.evaluation.metrics import (
     LabelCounts,
     PredictedScores,
     Reliability,
+    ValueEvaluation,
     is_correct,
     share,
 )
-from fasttext_app.evaluation.regression import ValueEvaluator
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.field_columns import from_kept
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.model.head import Floats
 from fasttext_app.model.predictor import Predictor
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, emptied, weights_of
 from fasttext_app.tasks.classification import task_of_data
 from fasttext_app.tasks.nodes import Paths
+from fasttext_app.tasks.regression import Regression
 from fasttext_app.tasks.targets import Labels, Values, multi_label_rows, true_labels
 
 
@@ -95,7 +99,8 @@ def evaluate(
     analysis = replace(evaluators[0].analysis(), origins=list(origins))
     if against is None:
         return analysis
-    new, old = analysis.evaluation, evaluators[1].analysis().evaluation
+    new = analysis.evaluation
+    old = evaluators[1].analysis().evaluation
     compared = replace(new, against=changes.comparison(old, new, fixed, broken))
     return replace(analysis, evaluation=compared)
 
@@ -141,7 +146,8 @@ class _Predictions(NamedTuple):
 def _best(ranked: Ragged) -> Ragged:
     """Each text's first label. Scores of NaN rank no label: that is label 0, at probability 0."""
     starts = np.where(ranked.lengths() > 0, ranked.offsets[:-1], -1)
-    labels, probabilities = np.pad(ranked.values, (0, 1)), np.pad(weights_of(ranked), (0, 1))
+    labels = np.pad(ranked.values, (0, 1))
+    probabilities = np.pad(weights_of(ranked), (0, 1))
     return Ragged(labels[starts], np.arange(len(ranked) + 1), probabilities[starts])
 
 
@@ -155,12 +161,15 @@ class LabelEvaluator:
         for_report: bool,
         precision: float | None = None,
     ) -> None:
-        self._model, self._predictor = predictor.model, predictor
+        self._model = predictor.model
+        self._predictor = predictor
         self._default = Predictor(self._model)
         self._index = LabelIndex(self._model.labels)
         self._numbers = self._index.number(encoded_labels)
-        self._at_k, self._by_default = LabelCounts(), LabelCounts()
-        self._reliability, self._confusions = Reliability(), ConfusionMatrix()
+        self._at_k = LabelCounts()
+        self._by_default = LabelCounts()
+        self._reliability = Reliability()
+        self._confusions = ConfusionMatrix()
         self._mistakes: list[Mistake] = []
         self._multi_label = self._label_free = self._flagged = self._flagged_at_k = 0
         self._unknown = 0
@@ -215,7 +224,8 @@ class LabelEvaluator:
         self._multi_label += multi_label_rows(targets)
         self._at_k.add(at_k, true)
         self._by_default.add(by_default, true)
-        label_free, flagged = true.lengths() == 0, by_default.lengths() > 0
+        label_free = true.lengths() == 0
+        flagged = by_default.lengths() > 0
         self._label_free += int(label_free.sum())
         self._flagged += int((label_free & flagged).sum())
         self._flagged_at_k += int((label_free & (at_k.lengths() > 0)).sum())
@@ -233,8 +243,11 @@ class LabelEvaluator:
         return Judged(self._leading(predictions), true, self._index.names)
 
     def analysis(self) -> LabelAnalysis:
-        names, known = self._index.names, len(self._model.labels)
-        cells, fitted, predicted = self._confusions.cells(names), None, None
+        names = self._index.names
+        known = len(self._model.labels)
+        cells = self._confusions.cells(names)
+        fitted = None
+        predicted = None
         scores = self._by_default.evaluation(names, known, self._default.k, 0.0)
         figures = scores.precision_at_k, scores.recall_at_k, scores.micro_f1, scores.macro_f1
         task = task_of_data(scores.examples, self._multi_label, self._label_free, known)
@@ -272,7 +285,9 @@ class LabelEvaluator:
     def _keep_mistakes(
         self, batch: Batch, best: Ragged, true: Ragged, correct: NDArray[np.bool_]
     ) -> None:
-        names, probabilities, mistakes = self._index.names, weights_of(best), self._mistakes
+        names = self._index.names
+        probabilities = weights_of(best)
+        mistakes = self._mistakes
         floor = mistakes[-1].probability if len(mistakes) == MAX_MISTAKES else -1
         rows = np.flatnonzero(~correct & (probabilities > floor))
         for row in rows[np.argsort(-probabilities[rows], kind="stable")[:MAX_MISTAKES]].tolist():
@@ -283,3 +298,40 @@ class LabelEvaluator:
             mistakes.append(Mistake(text, labels, *given, *place, row_with_fields(batch, row)))
         mistakes.sort(key=lambda mistake: -mistake.probability)
         del mistakes[MAX_MISTAKES:]
+
+
+class ValueEvaluator:
+    """Any thread may `predict`, but only one may `add`. Ranks need every pair: 8 bytes a row."""
+
+    def __init__(self, predictor: Predictor, *_: object) -> None:
+        self._model = predictor.model
+        self._task = cast(Regression, self._model.task)
+        self._predictor = predictor
+        self._pairs: list[Floats] = []
+        self._mistakes: list[ValueMistake] = []
+
+    def predict(self, batch: Batch | EncodedBatch) -> Floats:
+        ids = self._model.encoder.encode_batch(batch) if isinstance(batch, Batch) else batch.ids
+        return self._predictor.rank(ids).numbers
+
+    def add(self, batch: Batch | EncodedBatch, predicted: Floats) -> Floats:
+        """Count the predictions, and give each one's error, negated."""
+        true = cast(Values, batch.parsed if isinstance(batch, Batch) else batch.targets).numbers
+        self._pairs.append(np.column_stack([true, predicted]))
+        errors = abs(predicted - true)
+        if isinstance(batch, Batch):
+            for row in np.argsort(-errors, kind="stable")[:MAX_MISTAKES].tolist():
+                text = batch.texts[row].as_py()[:LONGEST_MISTAKE]
+                values = float(true[row]), float(predicted[row])
+                place = batch.place_of(row)
+                self._mistakes.append(
+                    ValueMistake(text, *values, *place, row_with_fields(batch, row))
+                )
+            self._mistakes.sort(key=lambda mistake: -abs(mistake.predicted - mistake.true))
+            del self._mistakes[MAX_MISTAKES:]
+        return -errors
+
+    def analysis(self) -> ValueAnalysis:
+        pairs = np.concatenate(self._pairs)
+        evaluation = ValueEvaluation(len(pairs), self._task.figures(*pairs.T))
+        return ValueAnalysis(evaluation, pairs, self._mistakes)

@@ -59,7 +59,8 @@ class Explanation:
 
     def stretches(self) -> Iterator[tuple[str, float]]:
         """The whole text in order, with each part's strength from -1 to 1, to colour it by."""
-        largest, at = max((abs(token.contribution) for token in self.tokens), default=0), 0
+        largest = max((abs(token.contribution) for token in self.tokens), default=0)
+        at = 0
         for token in self.tokens:
             yield self.text[at : token.start], 0
             yield self.text[token.start : token.stop], token.contribution / (largest or 1)
@@ -189,7 +190,8 @@ def strongest_words(model: Classifier, label: str, count: int) -> list[tuple[str
     if count < 1:
         raise UserError(f"top must be 1 or more, not {count}.")
     number = model.label_number(label)
-    model, words = _scoring_all(model), model.encoder.vocabulary.words
+    words = model.encoder.vocabulary.words
+    model = _scoring_all(model)
     step = max(1, _SCORES_AT_ONCE // max(*model.head.weight.shape, 64))
     scores = np.empty(len(words), np.float32)
     fields = model.encoder.fields
@@ -238,7 +240,8 @@ def _align(pieces: Iterable[bytes], data: bytes) -> Iterator[tuple[int, int]]:
         byte = _BYTE_PIECE.fullmatch(piece)
         spelling = bytes.fromhex(byte[1].decode()) if byte else piece.replace(_WORD_START, b"")
         if spelling and (found := data.find(spelling, at, end)) >= 0:
-            start, at = at, found + len(spelling)
+            start = at
+            at = found + len(spelling)
             yield start, at
         else:
             start = max(0, min(at, end - 1))
@@ -246,7 +249,10 @@ def _align(pieces: Iterable[bytes], data: bytes) -> Iterator[tuple[int, int]]:
 
 
 def _scoring_all(model: Classifier) -> Classifier:
-    """Off a text's shortlist, a label would have its cluster's score and not its own."""
+    """The model without its shortlist.
+
+    Off a text's shortlist, a label would have its cluster's score and not its own.
+    """
     if model.head.clusters is None:
         return model
     return replace(model, head=replace(model.head, clusters=None))
@@ -262,9 +268,11 @@ def _check(model: Classifier) -> None:
 
 def _contributions(model: Classifier, ids: Ragged, bags: Sequence[Ragged], label: int) -> Floats:
     """What each of one text's ids adds to the score. Repeats share their row's part equally."""
-    tfidf, id_rows = model.tfidf, model.tfidf.rows_of(ids.values)
+    tfidf = model.tfidf
+    id_rows = model.tfidf.rows_of(ids.values)
     rows, repeats = np.unique(id_rows, return_counts=True)
-    totals, column = np.zeros(len(rows)), 0
+    totals = np.zeros(len(rows))
+    column = 0
     tables = model.folded or model.tables
     for table, bag, first_row in zip(tables, bags, tfidf.row_bounds, strict=False):
         output = model.head.weight[label, column : column + table.shape[1]]
@@ -281,7 +289,8 @@ def _contributions(model: Classifier, ids: Ragged, bags: Sequence[Ragged], label
 
 def _by_token(encoder: Encoder, tokens: Tokens, ids: Ragged, values: Floats) -> NDArray[np.float64]:
     """Each token's part of the ids' values. An n-gram's is shared equally among its units."""
-    settings, count = encoder.settings, len(tokens.keys)
+    settings = encoder.settings
+    count = len(tokens.keys)
     words, ngrams, characters = np.split(values, ids.offsets[1:-1])
     totals = _shared(ngrams, np.arange(count, 0, -1), range(2, settings.word_ngrams + 1))
     totals[(encoder.vocabulary.index.find(tokens.keys) >= 0) | bool(settings.oov_buckets)] += words
@@ -303,7 +312,8 @@ def _shared(
     exists = remaining[:, None] >= np.array(lengths, np.int32)
     if 1 in lengths:
         exists[:, 0] &= np.logical_not(is_mark)
-    grid, totals = np.zeros(exists.shape, np.float32), np.zeros(len(remaining))
+    grid = np.zeros(exists.shape, np.float32)
+    totals = np.zeros(len(remaining))
     grid[exists] = values
     for column, length in zip(grid.T, lengths, strict=True):
         for shift in range(min(length, len(totals))):

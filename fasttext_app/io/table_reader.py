@@ -59,7 +59,10 @@ class TableReader:
         return LabelReader(self.reading, self.say)
 
     def batches(self, table: Table, labels: bool, fallback: bool = False) -> Iterator[Batch]:
-        """With `fallback`, a table with no label column gives rows that have no labels."""
+        """Yield a table's rows as batches.
+
+        With `fallback`, a table with no label column gives rows that have no labels.
+        """
         reading = self.reading
         if not table.names:
             return
@@ -192,7 +195,10 @@ def _has_rival(table: Table, texts: list[int], reading: ReadOptions) -> bool:
 
 
 def _blanks_as_absent(chunk: Chunk, text: int, wanted: list[int]) -> Chunk:
-    """Most formats cannot leave a field out, so a text that is elsewhere leaves a blank or null."""
+    """Mark blank texts as absent.
+
+    Most formats cannot leave a field out, so a text that is elsewhere leaves a blank or null.
+    """
     cells = chunk.columns[wanted.index(text)]
     if isinstance(cells, list):
         blank = np.array([cell is None or (isinstance(cell, str) and not cell) for cell in cells])

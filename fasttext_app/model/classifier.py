@@ -49,9 +49,11 @@ Result = TypeVar("Result")
 class Calibration:
     """What held-out examples say about the probabilities. The scaling itself is in the weights."""
 
-    examples: int  # That it was fitted on.
-    cuts: list[float]  # Falling probabilities of the best label, or see `Rejection.ranks`,
-    precisions: list[float]  # and the precision of the answers at or above each.
+    examples: int  # How many it was fitted on.
+    cuts: list[
+        float
+    ]  # Probabilities of the best label, in falling order. or see `Rejection.ranks`,
+    precisions: list[float]  # The precision of the answers at or above each cut.
     thresholds: list[float]  # Each label's, if labels are given by thresholds. Otherwise empty.
     rejection: Rejection | None = None  # The precisions are of the texts that it accepts.
 
@@ -170,16 +172,16 @@ class Classifier:
         return self.tables, self.head
 
     def vectors(self, ids: Ragged) -> Floats:
-        """Texts × `width`."""
+        """The texts' vectors, with the shape (texts, `width`)."""
         sums = self._finite(pooled, self.tfidf, self.tables, ids)
         return _padded(np.concatenate(sums, axis=1), self.width)
 
     def scores(self, ids: Ragged) -> Floats:
-        """Texts × labels, before the activation."""
+        """The scores before the activation, with the shape (texts, labels)."""
         return self._finite(self.backend.scores, ids)
 
     def probabilities(self, ids: Ragged) -> Floats:
-        """Texts × labels."""
+        """The probabilities, with the shape (texts, labels)."""
         return self._finite(self.backend.probabilities, ids)
 
     def knows(self, ids: Ragged) -> NDArray[np.bool_]:
@@ -289,7 +291,8 @@ class Classifier:
         """The model whose scores are `scale` times these, plus `shift`."""
         if (scale, shift) == (1, 0):
             return self
-        weight, bias = self.head.weight * np.float32(scale), self.head.bias * scale + shift
+        weight = self.head.weight * np.float32(scale)
+        bias = self.head.bias * scale + shift
         head = replace(self.head, weight=weight, bias=bias.astype(np.float32))
         folded = tuple(scaled(table, scale) for table in self.folded)
         return replace(self, head=head, folded=folded, calibration=None)

@@ -74,7 +74,8 @@ class Tree(Classification):
         return Nodes(outputs, self.separator)
 
     def predictions(self, answers: Paths, names: Sequence[str]) -> list[Prediction]:  # type: ignore[override]
-        nodes, steps = answers.nodes, answers.steps
+        nodes = answers.nodes
+        steps = answers.steps
         levels = [nodes.paths[node][-1] for node in steps.values.tolist()]
         probabilities = weights_of(steps).tolist()
         bounds = steps.offsets.tolist()

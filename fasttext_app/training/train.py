@@ -36,7 +36,10 @@ def train_model(
     refit: bool = False,
     task: Task = SINGLE_LABEL,
 ) -> Classifier:
-    """`report` and `refit` need `valid`. `task` is the one that the data was read for."""
+    """Train a model, with any report and any refit on all the data.
+
+    `report` and `refit` need `valid`. `task` is the one that the data was read for.
+    """
     is_share = isinstance(valid, float)
     if report and is_share and isinstance(data, PreparedFolder):
         raise UserError("A report on a held-out share needs the raw text, not a prepared folder.")

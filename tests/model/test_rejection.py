@@ -17,7 +17,7 @@ from fasttext_app.evaluation.report.thresholds import by_calibration
 from fasttext_app.io.memory import read_memory
 from fasttext_app.model.rejection import known_weight_shares
 from fasttext_app.native import arrow
-from tests.helpers import succeeds
+from tests.helpers import classifier_of, succeeds
 from tests.onnx.runtime import outputs_of, session_of
 
 
@@ -69,7 +69,7 @@ def fitted():
 
 @pytest.mark.parametrize("settings", [{}, {"combiner": "mean", "ngram_dim": 4}])
 def test_the_known_share_is_the_mean_of_the_bags_shares(settings):
-    model = fasttext_app.train(*rows(100, 0), calibrate=False, **settings)._classifier
+    model = classifier_of(fasttext_app.train(*rows(100, 0), calibrate=False, **settings))
     tfidf, ids = model.tfidf, model.encoder.encode(arrow.strings(TEXTS[:-1]))
     idf = dict(zip(tfidf.row_ids.tolist(), tfidf.idf.tolist(), strict=True))
     wanted = []
@@ -153,7 +153,7 @@ def test_a_rule_that_strays_fitted_is_compressed_with_strays(fitted):
 
 
 def test_the_report_has_what_each_precision_gives(fitted):
-    model, (texts, labels) = fitted._classifier, traffic(2)
+    model, (texts, labels) = classifier_of(fitted), traffic(2)
     assert model.rejection.ranks
     details = evaluate(model, read_memory(texts, labels), 1, for_report=True).details
     for aim in (0.8, 0.98):
@@ -228,4 +228,4 @@ def test_a_rule_that_cannot_be_fitted_is_refused(count, arguments, message):
 
 def test_a_damaged_rule_is_refused(wary):
     with pytest.raises(ValueError, match="inconsistent"):
-        replace(wary._classifier.rejection, least_sureness=float("nan"))
+        replace(classifier_of(wary).rejection, least_sureness=float("nan"))

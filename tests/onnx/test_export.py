@@ -9,7 +9,7 @@ import fasttext_app
 from fasttext_app import Model, UserError
 from fasttext_app.model.tree import paths_of
 from tests.compat.oracle import assert_same_probabilities, fit
-from tests.helpers import FIXTURES, TEST, TRAIN, examples_of, shared, succeeds
+from tests.helpers import FIXTURES, TEST, TRAIN, classifier_of, examples_of, shared, succeeds
 from tests.onnx.runtime import TEXTS, metadata_of, outputs_of, padded, session_of
 from tests.test_fields import COLUMNS, rows_of
 
@@ -32,7 +32,7 @@ def assert_same(model, path):
     session = exported(model, path)
     np.testing.assert_allclose(outputs_of(session, TEXTS), model.probabilities(TEXTS), atol=2e-5)
     assert metadata_of(session)["labels"] == model.labels
-    if model._classifier.familiarity:
+    if classifier_of(model).familiarity:
         answered = [bool(each.labels) for each in model.predict(TEXTS + FOREIGN, threshold=0)]
         assert outputs_of(session, TEXTS + FOREIGN, 1).tolist() == answered
     return session
@@ -116,8 +116,8 @@ def test_a_taught_model_knows_its_teachers_words(path, monkeypatch):
 
 def test_a_label_free_model_keeps_its_calibration_and_thresholds(path):
     trained = fasttext_app.train(texts, [[name] * (name != labels[0]) for name in labels])
-    head = replace(trained._classifier.head, bend=(-1.0, 0.7))
-    model = Model(replace(trained._classifier, head=head))
+    head = replace(classifier_of(trained).head, bend=(-1.0, 0.7))
+    model = Model(replace(classifier_of(trained), head=head))
     assert abs(model.probabilities(TEXTS) - trained.probabilities(TEXTS)).max() > 0.01
     session, tested = assert_same(model, path), examples_of(TEST)[0]
     metadata = metadata_of(session)
@@ -130,7 +130,7 @@ def test_a_label_free_model_keeps_its_calibration_and_thresholds(path):
 
 def test_a_model_of_many_labels_scores_the_same_shortlist(path):
     model = fasttext_app.load(FIXTURES / "shortlist-v4/model.safetensors")
-    stored = model._classifier
+    stored = classifier_of(model)
     tested = [*stored.encoder.vocabulary.words.to_pylist(), *TEXTS]
     found = outputs_of(exported(model, path), tested)
     np.testing.assert_allclose(found, model.probabilities(tested), rtol=1e-3)
@@ -186,7 +186,7 @@ def test_the_language_identifier_exports_small_and_may_lower_the_case(path):
 @pytest.mark.parametrize("count", [2, 3, 4, 6, 18])
 def test_a_tree_of_any_depth_is_descended(count, path):
     names = [str(n % count) for n in range(len(texts))]
-    trained = fasttext_app.train(texts, names, loss="hs", calibrate=False, epochs=1)._classifier
+    trained = classifier_of(fasttext_app.train(texts, names, loss="hs", calibrate=False, epochs=1))
     counts = 3 ** np.arange(count)[::-1]
     assert paths_of(counts).lengths().max() == count - 1
     assert_same(Model(replace(trained, head=replace(trained.head, label_counts=counts))), path)
@@ -198,7 +198,7 @@ def test_what_no_graph_can_express_is_refused_with_the_reason(model, model_file,
         "SentencePiece": pieces,
         "remove links": fasttext_app.load(model_file, clean="links"),
         "NFKC": fasttext_app.load(model_file, clean="lowercase"),
-        "unsupervised": Model(replace(model._classifier, labels=[])),
+        "unsupervised": Model(replace(classifier_of(model), labels=[])),
     }
     for reason, refused in refusals.items():
         with pytest.raises(UserError, match=f"cannot be an ONNX file.*{reason}"):

@@ -191,9 +191,11 @@ def _fit_abstaining(
     points: int,
 ) -> Calibration:
     """Any rule to reject by, and the precisions of the texts that it accepts."""
-    truth, known = held_out.truth, held_out.known_weights
+    truth = held_out.truth
+    known = held_out.known_weights
     best = np.arange(len(truth)), probabilities.argmax(axis=1)
-    highest, correct = probabilities[best], truth[best]
+    highest = probabilities[best]
+    correct = truth[best]
     rejection = fit_rejection(aims, highest, known, correct, strays, ~held_out.label_free)
     accepted = np.ones(len(truth), np.bool_)
     if rejection:

@@ -109,7 +109,8 @@ def fit_rejection(
 
 def with_earlier_strays(calibration: Calibration, aims: Aims) -> Calibration:
     """New examples with no strays cannot tell the precision on traffic that has some."""
-    rule, earlier = calibration.rejection, aims.earlier
+    rule = calibration.rejection
+    earlier = aims.earlier
     if not (rule and earlier and earlier.rejection) or rule.strays or not earlier.rejection.strays:
         return calibration
     rule = replace(rule, strays=earlier.rejection.strays, ranks=earlier.rejection.ranks)
