@@ -315,7 +315,7 @@ def _hash_texts(keys: In[np.int64], offsets: In[np.int64], hashes: Out[np.int32]
 def _witness(witnesses: Out[np.int32], word: int, text: int) -> None:
     """Note that this text has the word, unless it or enough others are noted already.
 
-    Whether they are is unpredictable, so nothing branches. A text of 0 changes nothing.
+    Whether they are is unpredictable, so nothing branches.
     """
     unnoted = np.int64(text)
     for place in range(MIN_TEXTS):
@@ -341,4 +341,5 @@ def add_witnesses(
 @kernel
 def _merge_witnesses(words: In[np.int32], added: In[np.int32], witnesses: Out[np.int32]) -> None:
     for i in range(len(added)):
-        _witness(witnesses, words[i // MIN_TEXTS], added[i])
+        if added[i]:
+            _witness(witnesses, words[i // MIN_TEXTS], added[i])

@@ -54,8 +54,8 @@ def read_memory(
         if len(cells) != len(lines):
             raise UserError(f"There are {len(lines):,} texts but {len(cells):,} labels.")
         reading.note_labels((), holds_strings(cells))
-        reader = _reader(reading).labels
-        batch = batch.with_labels(reader.read(cells, "labels", lines, spelled_lists=False))
+        found = _reader(reading).labels.read(cells, "labels", lines, spelled_lists=False)
+        batch = batch.with_labels(found)
     yield from sized(batch)
 
 

@@ -55,6 +55,8 @@ class Found(NamedTuple):
 
 
 class WordCache:
+    _content: tuple[Spellings, Sums]  # Replaced whole, so that a reader sees a matching pair.
+
     def __init__(self, width: int) -> None:
         self._width = width
         self._padded_width = width + -width % _COLUMNS
@@ -155,7 +157,7 @@ def _can_keep(tokens: Tokens, i: int) -> bool:
 
 @inline
 def _token_spelling(tokens: Tokens, i: int) -> tuple[int, int, int, int]:
-    start = np.int64(tokens.starts[np.uint64(i)])
+    start = int(np.int64(tokens.starts[np.uint64(i)]))
     return _spelling(tokens.data, start, tokens.stops[np.uint64(i)] - start)
 
 
@@ -167,7 +169,7 @@ def _search(
     mask = len(table.slots) - 1
     slot = (key >> 32) & mask
     while True:
-        word = np.int64(table.slots[np.uint64(slot)]) - 1
+        word = table.slots[np.uint64(slot)] - 1
         if np.uint64(word) >= np.uint64(size):
             return -1, slot
         a, b, c, d = _spelling_of(table.cells, word)

@@ -14,6 +14,7 @@ KERNEL_TESTS = [
     "tests/engines/test_minibatch.py",
     "tests/model/test_classifier.py",
     "tests/model/test_shortlist.py",
+    "tests/model/test_word_sums.py",
     "tests/test_stored.py",
     "tests/test_damage.py::test_the_largest_cell_is_numpys",
 ]
