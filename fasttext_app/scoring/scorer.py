@@ -46,7 +46,10 @@ class BatchScorer:
                 f"This model gives {classifier.task.gives}, not labels. Leave out {option('k')}, "
                 "and give each threshold as one number."
             )
-        self._predictor = Predictor(classifier, labels=step.label)
+        # A stored precision is a threshold, so a step that asks for scores sets it aside.
+        has_precision = classifier.rejection and classifier.rejection.precision
+        threshold = 0.0 if has_precision and (step.label or step.filters) else None
+        self._predictor = Predictor(classifier, threshold=threshold, labels=step.label)
         among = self._predictor.among
         self._ranks = min(step.k, len(classifier.labels if among is None else among))
         self._ranker = Predictor(classifier, labels=step.label)

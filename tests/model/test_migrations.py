@@ -46,3 +46,12 @@ def test_a_stored_version_5_model_keeps_its_scores_and_abstains():
     assert [each.labels for each in model.predict(texts)] == expected["labels"]
     assert model.info()["task"] == "optional_label"
     assert [bool(each.labels) for each in model.predict(texts[2:4], threshold=0)] == [True, False]
+
+
+def test_a_stored_version_5_model_keeps_its_card_and_its_rule():
+    expected = json.loads((FIXTURES / "model-v5/card.json").read_text("utf-8"))
+    model = fasttext_app.load(FIXTURES / "model-v5/card.safetensors")
+    assert model.info()["card"].items() >= expected["card"].items()
+    assert model.predict_table(expected["texts"])["label"].to_pylist() == expected["labels"]
+    drift = model.evaluate(expected["texts"])
+    assert [drift.sureness.held_out, drift.known_words.held_out] == expected["held_out_means"]

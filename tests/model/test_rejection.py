@@ -229,3 +229,15 @@ def test_a_rule_that_cannot_be_fitted_is_refused(count, arguments, message):
 def test_a_damaged_rule_is_refused(wary):
     with pytest.raises(ValueError, match="inconsistent"):
         replace(classifier_of(wary).rejection, least_sureness=float("nan"))
+
+
+@pytest.mark.parametrize("step", [{"label": "b"}, {"keep_above": 0.5, "any_label": True}])
+def test_a_step_that_asks_for_scores_sets_a_stored_precision_aside(fitted, step, tmp_path):
+    fitted.save(tmp_path / "m")
+    texts = traffic(2)[0]
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in texts))
+    fasttext_app.score(tmp_path / "m", tmp_path / "in.jsonl", tmp_path / "out", **step)
+    scored = map(json.loads, (tmp_path / "out/in.jsonl").read_text().splitlines())
+    accepted = fitted.predict(texts, threshold=0)
+    wanted = [text for text, each in zip(texts, accepted, strict=True) if each.labels]
+    assert [row["text"] for row in scored if row["label"]] == wanted
