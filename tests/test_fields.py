@@ -332,6 +332,49 @@ def test_files_are_labelled_and_scored_as_in_python(model, tmp_path, name):
     assert probabilities == pytest.approx([it.probability for it in expected], abs=1e-5)
 
 
+@pytest.mark.parametrize("name", ["rows.jsonl", "rows.csv", "rows.parquet"])
+def test_score_takes_renamed_fields_and_sets_a_wrong_number_aside(model, tmp_path, name):
+    rows = [
+        {"title": it["title"], "body": it["body"], "land": it["country"], "cost": str(it["price"])}
+        for it in TEST[:20]
+    ]
+    path = written([*rows[:3], rows[0] | {"cost": "ask us"}, *rows[3:]], tmp_path / name)
+    model.save(saved := tmp_path / "m.safetensors")
+    names = {"category_column": "land", "number_column": "cost"}
+    with pytest.raises(UserError, match=r"line [45]: 'cost' holds 'ask us'.*skip"):
+        fasttext_app.score(saved, path, tmp_path / "out", **names)
+    counts = fasttext_app.score(saved, path, tmp_path / "out", **names, on_error="skip")
+    assert (counts.kept, counts.rejected, counts.damaged) == (20, 1, 0)
+    (rejected,) = (tmp_path / "out" / "_rejected").iterdir()
+    assert rows[0]["body"] in json.loads(rejected.read_text())["content"]
+    scored = tmp_path / "out" / name  # Each row has its own label, which the model agrees with.
+    found = model.evaluate(scored, **names, label_column="label")
+    assert (found.examples, found.precision_at_k) == (20, 1)
+
+
+def test_a_row_of_a_data_frame_is_one_example(model):
+    frame = pa.Table.from_pylist(TEST[:3]).to_pandas()
+    assert frame.apply(model.predict, axis=1).tolist() == list(map(model.predict, TEST[:3]))
+    assert model.probabilities(frame.iloc[0]).ndim == model.embed(frame.iloc[0]).ndim == 1
+    assert model.explain(frame.iloc[0]) == model.explain(TEST[0])
+    assert len(model.predict(frame.set_index("country").body)) == 3
+
+
+def test_raw_validation_data_is_read_by_a_prepared_folders_columns(tmp_path):
+    train, test = (
+        [without(row, "label") | {"kind": row["label"]} for row in rows] for rows in (TRAIN, TEST)
+    )
+    fasttext_app.prepare(train, out=tmp_path / "train", **COLUMNS, label_column="kind")
+    trained = fasttext_app.train(tmp_path / "train", valid=test, threads=1)
+    assert trained.info()["card"]["held_out"]["value"] >= 0.95
+
+
+def test_a_blended_models_settings_can_continue_it():
+    first = fasttext_app.train(TRAIN[:100], **COLUMNS, threads=1)
+    second = fasttext_app.train(TEST, config=first, init=first, **QUICK)
+    assert [it.info()["settings"]["solver"] for it in (first, second)] == ["blend", "sgd"]
+
+
 def test_a_huge_field_gets_the_weights_of_a_listed_one(model):
     row = TEST[0] | {"title": "urgent parcel " * 30_000}
     first, second = model.probabilities([row, TEST[1]])

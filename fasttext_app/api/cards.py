@@ -90,7 +90,8 @@ def model_in(config: Model | PathLike | None) -> Model | None:
 def settings_of(model: Model, given: Mapping[str, Any]) -> dict[str, Any]:
     """The model's settings, overridden by those that are `given`.
 
-    A default width is chosen again, since the new data may have more labels.
+    A default width is chosen again, since the new data may have more labels. So is a blend, which
+    suits only small data and a new model.
     """
     from fasttext_app.tasks.losses import loss_named
     from fasttext_app.training.defaults import full_rank_dim
@@ -106,6 +107,8 @@ def settings_of(model: Model, given: Mapping[str, Any]) -> dict[str, Any]:
     dropped = []
     if settings["dim"] == min(full_rank_dim(len(classifier.labels)), widest):
         dropped.append("dim")
+    if settings["solver"] == "blend":
+        dropped.append("solver")
     if given.get("loss") not in (None, settings["loss"]):
         dropped += _CHOSEN_FOR_A_LOSS
     if classifier.card is None and settings["tokenizer"] != "fasttext":

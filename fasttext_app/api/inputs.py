@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from fasttext_app.api.arguments import is_path
 from fasttext_app.errors import UserError, listed, option, wrong_type
 from fasttext_app.io.batch import Batch
+from fasttext_app.io.fields import plain
 from fasttext_app.io.formats import FORMATS, format_of
 from fasttext_app.io.memory import is_table, read_labelled_frame, read_memory
 from fasttext_app.io.options import ReadOptions
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 Data = Any  # A path, a list of paths, a table, or texts.
 _DATA = "paths, a table, or a list of texts and a list of labels"
 _FILE_NAME = re.compile(r"\S+\.\w{2,8}|\w+://\S+|\S+/\*+")  # With an extension, a URL, or a glob.
+_MAX_ROW_CELLS = 1000  # A longer series is a column.
 _OTHER_DATA_SUFFIXES = (".txt", ".zip", *COMPRESSIONS)
 
 
@@ -182,6 +184,19 @@ def _names_a_file(item: Any) -> bool:
         path = PurePath(name.partition("?")[0])
         return bool(FORMATS[format_of(path)].reader) or path.suffix in _OTHER_DATA_SUFFIXES
     return os.path.lexists(name) or bool(_FILE_NAME.fullmatch(name))
+
+
+def as_row(texts: Any, model: "Classifier") -> Any:
+    """A row of a pandas frame as a dictionary, so that its cells are not taken for texts.
+
+    It is a series whose index has the model's text columns. Anything else is returned as it is.
+    """
+    is_series = getattr(texts, "ndim", None) == 1 and hasattr(texts, "to_dict")
+    if not is_series or len(texts) > _MAX_ROW_CELLS:
+        return texts
+    names = set(map(plain, texts.index))
+    is_row = names.issuperset(map(plain, model.text_columns or ["text"]))
+    return texts.to_dict() if is_row else texts
 
 
 def reading_of(keywords: Mapping[str, Any], model: "Classifier | None" = None) -> ReadOptions:

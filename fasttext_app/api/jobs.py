@@ -366,12 +366,15 @@ class _Precedent:
 
     @classmethod
     def of_data(cls, data: Data, labels: Any) -> "_Precedent":
-        """A folder that was prepared for a regression or a tree needs no option to say so."""
-        from fasttext_app.data.prepared import folder_task
+        """A folder that was prepared for a regression or a tree needs no option to say so.
+
+        Raw validation data is then read by the folder's columns.
+        """
+        from fasttext_app.data.prepared import is_prepared
 
         paths = input_paths(data, labels, {})
         is_folder = bool(paths) and os.path.isdir(paths[0])  # noqa: PTH112
-        return cls(task=folder_task(paths[0])) if is_folder else cls()
+        return cls.of_folder(Path(paths[0])) if is_folder and is_prepared(Path(paths[0])) else cls()
 
     def options(
         self, keywords: Mapping[str, Any], config: Model | PathLike | None

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from fasttext_app.api.arguments import is_path, model_source, optional_path, path_of
 from fasttext_app.api.inputs import (
     Data,
+    as_row,
     examples_for,
     examples_or_texts,
     input_paths,
@@ -146,6 +147,7 @@ class Model:
         predictor = self._predictor(k, threshold, precision, label)
         if isinstance(texts, str) and not reading:
             return predictor.predict_one(texts)
+        texts = as_row(texts, classifier)
         predictions = []
         for answers in self._map(predictor.predict, texts, threads, reading):
             predictions += classifier.task.predictions(answers, classifier.labels)
@@ -251,6 +253,8 @@ class Model:
             "A regression has no probabilities. Use predict, and read `value`."
         )
 
+        texts = as_row(texts, model)
+
         def of_batch(batch: Batch) -> NDArray[np.float32]:
             return model.probabilities(model.encoder.encode_batch(batch))
 
@@ -345,6 +349,7 @@ class Model:
         """
         from fasttext_app.evaluation.explain import explain
 
+        text = as_row(text, self._classifier)
         checked("label", label, str | Real | None, "a label")
         checked(
             "text", text, Sequence | Mapping | Real | np.ndarray, "a string, its tokens or a row"
@@ -376,6 +381,8 @@ class Model:
             >>> first, second = model.embed(["refund please", "I want my money back"])
         """
         from fasttext_app.model.vectors import text_vectors
+
+        texts = as_row(texts, self._classifier)
 
         def of_batch(batch: Batch) -> NDArray[np.float32]:
             return text_vectors(self._classifier, batch.texts, batch.fields)

@@ -24,6 +24,8 @@ def score(
     *,
     recipe: PathLike | Sequence[Mapping[str, Any]] | None = None,
     text_column: str | Sequence[str] = (),
+    category_column: str | Sequence[str] = (),
+    number_column: str | Sequence[str] = (),
     label: str | float | Sequence[str | float] | None = None,
     keep_above: float | Mapping[str, float] | PathLike | None = None,
     keep_below: float | Mapping[str, float] | PathLike | None = None,
@@ -65,6 +67,8 @@ def score(
             `prefix`, `clean` and a `name`.
         text_column: The text's fields. By default those that the model was trained on, or else
             the one with a usual name.
+        category_column: The fields of the model's categories, if they have other names here.
+        number_column: The same for its numbers.
         label: The labels to choose the likeliest from. By default, all.
         keep_above: Keep only the rows with this probability or value, or more. A dictionary gives
             each label its own threshold, as does the path of a TOML, JSON or CSV file.
@@ -111,6 +115,8 @@ def score(
     """
     step = {
         "model": model,
+        "category_column": category_column,
+        "number_column": number_column,
         "label": label,
         "keep_above": keep_above,
         "keep_below": keep_below,

@@ -63,6 +63,14 @@ def score(
     text_column: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="A field such as meta.text. Repeatable.")
     ] = None,
+    category_column: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="The model's category, if it has another name. Repeatable."),
+    ] = None,
+    number_column: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="The model's number, if it has another name. Repeatable."),
+    ] = None,
     label: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="Give this label's probability. Repeat it for the likeliest."),
@@ -135,6 +143,8 @@ def score(
             out,
             recipe=recipe,
             text_column=text_column or (),
+            category_column=category_column or (),
+            number_column=number_column or (),
             label=label or (),
             keep_above=_threshold("--keep-above", keep_above),
             keep_below=_threshold("--keep-below", keep_below),

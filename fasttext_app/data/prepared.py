@@ -43,7 +43,6 @@ from fasttext_app.native import arrow
 from fasttext_app.native.crc import crc32c
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import Ragged, compress, take
-from fasttext_app.storage.files import PathLike
 from fasttext_app.tasks.choice import default_task
 from fasttext_app.tasks.targets import Labels, Targets, Values, distinct
 from fasttext_app.tasks.task import Task
@@ -272,18 +271,6 @@ class PreparedFolder:
         if len(stored.values) != len(stored) or stored.weights is not None:
             raise ValueError("a record has several labels or none, which give no one value")
         return self.label_targets.take(stored.values)
-
-
-def folder_task(name: PathLike) -> Task:
-    """The task that a folder's records imply. Most folders need not be opened for that."""
-    path = Path(name)
-    if not is_prepared(path):
-        return default_task(Labels)
-    labels = path / LABELS
-    may_be_values = labels.is_file() and labels.stat().st_size == len(Values.output_names[0]) + 1
-    with _reading(path / MANIFEST):
-        may_be_tree = b'"tree"' in (path / MANIFEST).read_bytes()
-    return read_manifest(path).task if may_be_values or may_be_tree else default_task(Labels)
 
 
 def is_prepared(path: Path) -> bool:

@@ -145,14 +145,18 @@ def batch_with(found: Cells, origin: str, lines: NDArray[np.int64]) -> Batch:
     """`batch_of`, for cells that are strings already."""
     for field, column in found.items():
         if field.kind == NUMBER and len(wrong := misspelt_numbers(column)):
+            problem = not_a_number(field, column[int(wrong[0])].as_py())
             raise UserError(
-                f"{origin}, line {lines[wrong[0]]}: {field.name!r} holds "
-                f"{column[int(wrong[0])].as_py()[:40]!r}, which is not a number. Write it like "
-                "1200 or 0.5, or leave it blank."
+                f"{origin}, line {lines[wrong[0]]}: {problem} Write it like 1200 or 0.5, or leave "
+                "it blank."
             )
     texts = joined([column for field, column in found.items() if field.kind == TEXT])
     batch = Batch(texts, no_labels(len(lines)), origin, lines)
     return replace(batch, fields=found) if len(found) > 1 else batch
+
+
+def not_a_number(field: Field, cell: str) -> str:
+    return f"{field.name!r} holds {cell[:40]!r}, which is not a number."
 
 
 def from_kept(batch: Batch, fields: Sequence[Field]) -> Batch:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fasttext_app.errors import UserError, checked, option
-from fasttext_app.io.fields import Field
+from fasttext_app.io.fields import CATEGORY, NUMBER, Field
 from fasttext_app.io.formats import FORMATS
 from fasttext_app.storage.files import PathLike
 from fasttext_app.tasks.classification import SINGLE_LABEL
@@ -141,7 +141,9 @@ class ReadOptions:
     @property
     def optional_columns(self) -> list[str]:
         """The names of the columns to read that a row need not have."""
-        names = (field.name for field in self.model_fields or () if field.may_be_absent)
+        named = {CATEGORY: self.category_column, NUMBER: self.number_column}
+        fields = (field for field in self.model_fields or () if not named.get(field.kind))
+        names = (field.name for field in fields if field.may_be_absent)
         return [name for name in (*names, *self.keep_if_present) if not name.isdecimal()]
 
     def _check_types(self) -> None:

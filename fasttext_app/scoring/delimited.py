@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from fasttext_app.io.formats import FORMATS, format_of
 from fasttext_app.io.inputs import read_table
@@ -71,6 +73,14 @@ class DelimitedCodec(ShardCodec):
         columns = {field: arrow.strings(cells[field]) for field in {*read, *self._written}}
         rows = self._rows({field: columns[field] for field in read}, chunk.lines)
         return ShardBatch(rows, columns), faults
+
+    def _as_it_was(self, content: _Piece, originals: Any, row: int) -> str:
+        chunk, _ = content
+        return self._line([cells[row] for cells in chunk.columns])
+
+    def _selected(self, originals: Any, chosen: NDArray[np.bool_]) -> dict[Field, pa.Array]:
+        mask = arrow.from_numpy(chosen)
+        return {field: cells.filter(mask) for field, cells in originals.items()}
 
     def format(self, batch: ShardBatch, output: Output) -> memoryview:
         columns = {field: cells[: len(batch.rows)] for field, cells in batch.originals.items()}

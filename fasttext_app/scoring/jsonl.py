@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError, option, printable
 from fasttext_app.io.columns import TEXT_NAMES, is_usual
@@ -109,6 +110,13 @@ class JsonLinesCodec(ShardCodec):
             cells[field] = joined_text([values], self._origin, block.numbers)
         kept = [self._as_json(field, columns[field]) for field in self._kept]
         return ShardBatch(self._rows(cells, block.numbers), _Originals(block.lines, kept)), []
+
+    def _as_it_was(self, content: bytes, originals: _Originals, row: int) -> str:
+        return originals.lines[row].as_py().strip()
+
+    def _selected(self, originals: _Originals, chosen: NDArray[np.bool_]) -> _Originals:
+        mask = arrow.from_numpy(chosen)
+        return _Originals(originals.lines.filter(mask), [it.filter(mask) for it in originals.kept])
 
     def _as_json(self, field: Field, values: pa.Array) -> pa.LargeStringArray:
         is_text = values.type == pa.large_string()
@@ -225,6 +233,8 @@ class JsonLinesCodec(ShardCodec):
 def _asked_for(options: ScoreOptions) -> list[str]:
     """The fields that were named, and that a row may lack without stopping the job."""
     asked = [*options.keep, *(step.by for step in options.steps if step.by)]
+    for step in options.steps:
+        asked += [*step.category_column, *step.number_column]
     if options.on_error == "skip":
         asked += [name for step in options.steps for name in step.text_column]
     return asked

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.errors import option
 from fasttext_app.io.arrow_tables import column_at, schema_fields
+from fasttext_app.io.outputs import to_json
 from fasttext_app.io.parquet import ParquetReader, with_new_columns
 from fasttext_app.io.table import Field, joined_text
 from fasttext_app.native import arrow
@@ -63,6 +64,13 @@ class ParquetCodec(ShardCodec):
             for field in self._texts + self._optional
         }
         return ShardBatch(self._rows(cells, lines), content), []
+
+    def _as_it_was(self, content: pa.RecordBatch, originals: Any, row: int) -> str:
+        return to_json(content.slice(row, 1).to_pylist()[0])
+
+    def _selected(self, originals: pa.RecordBatch, chosen: NDArray[np.bool_]) -> pa.RecordBatch:
+        parts = _only(pa.table(originals), chosen).combine_chunks().to_batches()
+        return parts[0] if parts else originals[:0]
 
     def _column(self, rows: pa.RecordBatch, field: Field) -> pa.Array:
         if field[0] not in self._partitions:

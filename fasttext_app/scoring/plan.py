@@ -31,6 +31,8 @@ class StepColumns(NamedTuple):
     by: str | None  # Unless that is a step's label.
     by_line: bool
     model_fields: Sequence[Field] = ()
+    category_column: Sequence[str] = ()
+    number_column: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class ScoreOptions:
         step = step or next(iter(self.steps), StepColumns((), (), None, False))
         return ReadOptions(
             text_column=step.text_column,
+            category_column=step.category_column,
+            number_column=step.number_column,
             keep=[*self.keep, step.by] if step.by else self.keep,
             model_columns=step.model_columns,
             model_fields=step.model_fields,

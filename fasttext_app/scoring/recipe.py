@@ -34,6 +34,8 @@ class Step:
     model: PathLike
     name: str
     text_column: Sequence[str] = ()
+    category_column: Sequence[str] = ()
+    number_column: Sequence[str] = ()
     label: Sequence[str] = ()
     keep_above: Threshold | None = None
     keep_below: Threshold | None = None
@@ -114,6 +116,9 @@ def step_of(values: Mapping[str, Any], folder: Place | None = None, origin: str 
         kind, _, file = name.partition("=")
         return f"{kind}={located(file)}" if kind in TOKENIZING_CLEANERS and file else name
 
+    def columns(key: str) -> list[Any]:
+        return listed(key, values.get(key), str | int, "names")
+
     def threshold(key: str) -> Threshold | None:
         if isinstance(value := values.get(key), _PATH):
             return read_thresholds(located(value))
@@ -133,7 +138,9 @@ def step_of(values: Mapping[str, Any], folder: Place | None = None, origin: str 
     return Step(
         model=model,
         name=name or prefix.rstrip("_") or Path(shown(model)).stem,
-        text_column=listed("text_column", values.get("text_column"), str | int, "names"),
+        text_column=columns("text_column"),
+        category_column=columns("category_column"),
+        number_column=columns("number_column"),
         label=[str(each) for each in listed("label", values.get("label"), str | Real, "labels")],
         keep_above=threshold("keep_above"),
         keep_below=threshold("keep_below"),

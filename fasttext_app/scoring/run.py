@@ -145,7 +145,8 @@ def _step_columns(stages: Sequence[Stage]) -> list[StepColumns]:
         trained_on = stage.scorer.classifier.text_columns
         by = None if step.by in labels else step.by
         fields = () if step.by_line else stage.scorer.classifier.encoder.fields  # A line is plain.
-        columns.append(StepColumns(step.text_column, trained_on, by, step.by_line, fields))
+        values = step.category_column, step.number_column
+        columns.append(StepColumns(step.text_column, trained_on, by, step.by_line, fields, *values))
     return columns
 
 

@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from fasttext_app.errors import UserError, option
 from fasttext_app.io.batch import MAX_TEXT_BYTES, too_long
 from fasttext_app.io.columns import find_column, text_columns
-from fasttext_app.io.field_columns import field_columns
+from fasttext_app.io.field_columns import field_columns, not_a_number
+from fasttext_app.io.fields import NUMBER, misspelt_numbers
 from fasttext_app.io.formats import FORMATS, format_of
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.partitions import partitions_of, with_partitions
@@ -85,7 +86,9 @@ class ShardCodec:
             if isinstance(piece, Rejection):
                 return [piece], []
             try:
-                batch, faults = self._within_limit(*self._parse(piece.content, piece.line))
+                batch, faults = self._parse(piece.content, piece.line)
+                batch, faults = self._with_good_numbers(piece.content, batch, faults)
+                batch, faults = self._within_limit(batch, faults)
             except _DAMAGE as error:
                 return [self._damage(error, piece.line)], []
             return faults, [(work(batch), piece.position)] if len(batch.rows) else []
@@ -115,6 +118,14 @@ class ShardCodec:
         """A piece's good rows, and the others in order. Threads may call this together."""
         raise NotImplementedError
 
+    def _as_it_was(self, content: Any, originals: Any, row: int) -> str:
+        """One of the rows that `_parse` gave, for its `Rejection`."""
+        raise NotImplementedError
+
+    def _selected(self, originals: Any, chosen: NDArray[np.bool_]) -> Any:
+        """`ShardBatch.originals` of the chosen rows."""
+        raise NotImplementedError
+
     def _pieces(self) -> Generator[_Piece | Rejection, None, None]:
         source = self.shard.source
         seeks = FORMATS[format_of(source.path)].seeks
@@ -136,6 +147,31 @@ class ShardCodec:
                 f"{rows:,} rows. Name the text's fields with {option('text_column')}, or pass "
                 f"{option(on_error='skip')} to go on."
             )
+
+    def _with_good_numbers(
+        self, content: Any, batch: ShardBatch, faults: list[Rejection]
+    ) -> tuple[ShardBatch, list[Rejection]]:
+        """A row is malformed if a model's number field holds something else."""
+        rows = batch.rows
+        if not len(rows):
+            return batch, faults
+        inputs = (pair for step in self._steps for pair in step.inputs.items())
+        problems: dict[int, str] = {}
+        for field, places in inputs:
+            if field.kind == NUMBER:
+                cells = rows.cells[places[0]]
+                for row in misspelt_numbers(cells).tolist():
+                    problems.setdefault(row, not_a_number(field, cells[row].as_py()))
+        if not problems:
+            return batch, faults
+        rejected = [
+            Rejection(int(rows.lines[row]), problem, self._as_it_was(content, batch.originals, row))
+            for row, problem in problems.items()
+        ]
+        is_good = np.ones(len(rows), np.bool_)
+        is_good[list(problems)] = False
+        good = ShardBatch(rows.select(is_good), self._selected(batch.originals, is_good))
+        return good, sorted(faults + rejected)
 
     def _within_limit(
         self, batch: ShardBatch, faults: list[Rejection]

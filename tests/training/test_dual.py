@@ -125,5 +125,5 @@ def test_its_model_is_calibrated_saved_and_trained_further(tmp_path):
     "settings", [{"loss": "hs"}, {"dim": 2}, {"init": "uniform"}, {"ngram_dim": 4}, {"steps": 9}]
 )
 def test_it_refuses_what_it_cannot_train(settings):
-    with pytest.raises(UserError, match=r"The dual solver .*\. Leave out `solver`"):
+    with pytest.raises(UserError, match=r'The dual solver .*\. Pass solver="sgd"'):
         fasttext_app.train(pa.table(table_of("one label")), solver="dual", **settings)

@@ -95,7 +95,7 @@ def solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> 
     The result does not depend on the number of threads.
     """
     if reason := obstacle(problem.dataset, problem.settings, job):
-        raise UserError(f"The dual solver {reason}. Leave out {option('solver')}.")
+        raise UserError(f"The dual solver {reason}. Pass {option(solver='sgd')}.")
     has_margin = loss_named(problem.settings.loss).margin is not None
     settings = defaults.for_engine(replace(problem.settings, margin=has_margin), "numba", 1)
     assert isinstance(problem.loader, InMemoryLoader)
