@@ -15,7 +15,7 @@ RUN   := data/$(DATASET)/$(basename $(notdir $(CONFIG)))
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .PRECIOUS: data/%/train.txt data/%/test.txt
-.PHONY: help install demo test fuzz test-lowest test-newest kernel-check platform-check programs-check gpu-data gpu-check lint docs docs-update bench bench-quick cooking banking77 ag_news prepare train evaluate clean
+.PHONY: help install demo test fuzz test-lowest test-newest kernel-check platform-check programs-check llm-check gpu-data gpu-check lint docs docs-update bench bench-quick cooking banking77 ag_news prepare train evaluate clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z_0-9-]+:.*## / {printf "make %-14s %s\n", $$1, $$2}' Makefile
@@ -50,6 +50,10 @@ platform-check: $(READY) ## Run on Linux ARM under QEMU and on Windows under Win
 
 programs-check: .peers/programs/ready ## Run datatrove and three language detectors on compat.install()
 	.peers/programs/bin/pytest --noconftest tests/programs
+
+llm-check: $(READY) ## Run train --llm against llama.cpp's llama-server, which must be on the PATH
+	$(BIN)/pip install --quiet --constraint constraints.txt gguf==0.19.0
+	$(BIN)/python -m tools.llama_server .peers/llama
 
 gpu-data: ## Copy the data that gpu-check needs into .gpu-data (DATA=)
 	$(PYTHON) -m benchmarks.gpu --pack $(DATA)

@@ -20,6 +20,7 @@ from benchmarks.harness import Bench
 from benchmarks.headline import headline
 from benchmarks.improving import calibration, tuning, tuning_nltk, wrong_labels
 from benchmarks.kernels import kernels
+from benchmarks.labelling import labelling, labelling_page
 from benchmarks.large import large
 from benchmarks.limits import limits
 from benchmarks.many_labels import many_labels
@@ -44,7 +45,7 @@ PARTS = {
         (startup, accuracy, accuracy_nltk, accuracy_few, accuracy_unseen, accuracy_small),
         (engines, fasttext_nltk),
         (headline, speed, scoring_speed, many_labels, large, kernels, growth, scale),
-        (teaching, formats, pieces, scoring, serving, crowd),
+        (teaching, labelling, labelling_page, formats, pieces, scoring, serving, crowd),
         (moderation, rejecting, regression, probabilities, trees),
         (calibration, wrong_labels, compression, tuning, tuning_nltk),
         (same_scores, classic, imported_speed, shared_memory),

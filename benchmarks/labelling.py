@@ -121,19 +121,8 @@ def labelling_page(bench):
     from playwright.sync_api import sync_playwright
 
     labels, texts = examples(bench.split("banking77", "train"))
-    endings = [
-        "please",
-        "thanks",
-        "today",
-        "again",
-        "urgently",
-        "now",
-        "sorry",
-        "cheers",
-        "regards",
-        "hello",
-    ]
-    pool = [f"{text} {ending}" for ending in endings for text in texts[:10_000]]
+    endings = "please thanks today again urgently now sorry cheers regards hello"
+    pool = [f"{text} {ending}" for ending in endings.split() for text in texts[:10_000]]
     names = write_lines(bench.scratch / "names.txt", sorted({own[0] for own in labels}))
     flags = ["--out", bench.scratch / "labels.csv", "--label-names", names, "--port", "0"]
     command = [*OURS, "label", write_lines(bench.scratch / "pool.txt", pool), "--quiet", *flags]
