@@ -15,6 +15,7 @@ import pytest
 
 import fasttext_app
 from fasttext_app import UserError
+from tests.helpers import classifier_of
 
 WORDS = ["parcel", "invoice", "login", "screen", "refund", "order", "cable", "router", "letter"]
 COLUMNS = {
@@ -223,7 +224,7 @@ def test_a_column_that_tells_nothing_does_not_drown_the_text():
     chance = random.Random(0)
     rows = [row | {"noise": chance.choice("abc"), "more": chance.choice("xy")} for row in TRAIN]
     names = {"text_column": ["title", "body", "more"], "category_column": ["country", "noise"]}
-    encoder = fasttext_app.train(rows, **names, **QUICK)._classifier.encoder
+    encoder = classifier_of(fasttext_app.train(rows, **names, **QUICK)).encoder
     weights = {field.name: field.weight for field in encoder.fields}
     assert max(weights["noise"], weights["more"]) < 0.15 < 0.6 < weights["country"]
 

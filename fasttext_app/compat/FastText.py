@@ -194,12 +194,14 @@ class _FastText:
         encoder = self._model.encoder
         marked = BOW + word + EOW
         shortest, longest = encoder.settings.char_ngrams or (0, 0)
-        ngrams = [
-            marked[start : start + length]
-            for start in range(len(marked) if longest and word != EOS else 0)
-            for length in range(shortest, min(longest, len(marked) - start) + 1)
-            if length > 1 or 0 < start < len(marked) - 1
-        ]
+        ngrams = []
+        if longest and word != EOS:
+            ngrams = [
+                marked[start : start + length]
+                for start in range(len(marked))
+                for length in range(shortest, min(longest, len(marked) - start) + 1)
+                if length > 1 or 0 < start < len(marked) - 1
+            ]
         ids = encoder.encode_tokens(as_tokens(arrow.strings([word]))).to_lists()
         rows = self._model.tfidf.rows_of(np.array(ids[WORDS] + ids[CHARS], np.int32))
         return [word] * len(ids[WORDS]) + ngrams, rows[rows >= 0].astype(np.int64)

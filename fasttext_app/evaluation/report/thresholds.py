@@ -60,17 +60,18 @@ def by_calibration(
 ) -> TextTable:
     """What `--precision` gives. Its thresholds were fitted in training, on other texts."""
     rows = []
-    for aim in aims if model.calibration and model.calibration.cuts else ():
-        try:
-            rule = Predictor(model, precision=aim).rule
-        except UserError:
-            rows.append(_Advice(aim))
-            break
-        if rule.least_sureness:
-            outcome = details.outcome_by_sureness(rule.least_sureness)
-        else:
-            outcome = details.outcome(details.best, rule.threshold)
-        rows.append(_Advice(aim, f"--precision {aim}", outcome, rule.threshold))
+    if model.calibration and model.calibration.cuts:
+        for aim in aims:
+            try:
+                rule = Predictor(model, precision=aim).rule
+            except UserError:
+                rows.append(_Advice(aim))
+                break
+            if rule.least_sureness:
+                outcome = details.outcome_by_sureness(rule.least_sureness)
+            else:
+                outcome = details.outcome(details.best, rule.threshold)
+            rows.append(_Advice(aim, f"--precision {aim}", outcome, rule.threshold))
     return _table("With the model's calibration", rows, details, with_threshold=True)
 
 
