@@ -66,11 +66,12 @@ def levels(evaluation: Evaluation) -> TextTable:
 def fitted(evaluation: Evaluation) -> TextTable:
     rows = [astuple(replace(scores, labels={}))[:4]] if (scores := evaluation.predicted) else []
     rule = "at the fitted thresholds" if evaluation.fitted_thresholds else "the best label alone"
-    if evaluation.answers and not evaluation.threshold:
+    if evaluation.answers and not evaluation.answers.aim:
         rule = "by the model's stored rule"
     header = ["precision", "recall", "micro F1", "macro F1"]
     if evaluation.leading_labels() is evaluation.labels:
-        return TextTable(f"What predict gives with no flags: {rule}", header, rows)
+        detail = "" if evaluation.answers else f": {rule}"
+        return TextTable(f"What predict gives with no flags{detail}", header, rows)
     return TextTable(f"What predict gives: {rule}", header, rows)
 
 

@@ -273,6 +273,10 @@ def test_against_an_old_model_every_worse_label_shows_the_texts_that_broke(tab, 
     assert "Model: new.safetensors" in subject and "Old model: old.safetensors" in subject
     worse = rows_of(page, "Labels with a worse F1: 20")
     assert len(worse) == 20 and worse[0][1:] == ["100.0%", "0.0%", "-100.0%", "1", "0", "2"]
+    box = page.get_by_role("region", name="Labels with a worse F1")
+    for width in (DESKTOP, PHONE):
+        resize(page, width)
+        assert box.evaluate("(box) => box.scrollWidth - box.clientWidth") == 0
     page.locator(".changes").get_by_role("link", name=labels[3], exact=True).click()
     page.wait_for_selector(".chosen:focus")
     assert page.inner_text(".since h4") == "Its F1 was 100.0% with the old model: 0 fixed, 2 broken"
