@@ -146,8 +146,11 @@ def train(
     asking.check(teaching, reports_on_share=bool(report) and isinstance(valid, Real))
 
     earlier = _Precedent.of_model(start._classifier) if start else _Precedent.of_data(data, labels)
-    reading, chosen = earlier.options(keywords, config)
+    template = model_in(config)
+    reading, chosen = earlier.options(keywords, template or config)
     aims = Aims.of(reject, precision, start._classifier.calibration if start else None)
+    if template and reading.task.calibrates and chosen.runtime.calibrate is not False:
+        aims = aims.like(template._classifier.rejection)
     if aims.are_given:
         chosen = _calibrating(chosen, reading.task)
     reading = replace(reading, has_other_data=not isinstance(valid, Real | None))

@@ -241,3 +241,12 @@ def test_a_step_that_asks_for_scores_sets_a_stored_precision_aside(fitted, step,
     accepted = fitted.predict(texts, threshold=0)
     wanted = [text for text, each in zip(texts, accepted, strict=True) if each.labels]
     assert [row["text"] for row in scored if row["label"]] == wanted
+
+
+def test_a_models_settings_include_the_aims_of_its_rule(wary, fitted):
+    texts, labels = rows(800, 0)
+    again = fasttext_app.train(texts, labels, config=wary)
+    assert rejected(again, TEXTS) == pytest.approx(rejected(wary, TEXTS), abs=0.03)
+    assert rejected(fasttext_app.train(texts, labels, config=wary, reject=0), TEXTS[:80]) == 0
+    again = fasttext_app.train(texts, labels, config=fitted, valid=traffic(1))
+    assert again.predict_table(TEXTS)["label"] == fitted.predict_table(TEXTS)["label"]

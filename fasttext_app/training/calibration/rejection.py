@@ -48,6 +48,18 @@ class Aims:
             precision = float(precision)
         return cls(share, precision, earlier)
 
+    def like(self, rule: Rejection | None) -> "Aims":
+        """With the aims of another model's rule, where these have none.
+
+        A share that strays chose was no aim, and is left for new strays to choose.
+        """
+        if rule is None:
+            return self
+        reject = self.reject
+        if reject is None and rule.share and not rule.strays:
+            reject = rule.share
+        return replace(self, reject=reject, precision=self.precision or rule.precision)
+
     @property
     def are_given(self) -> bool:
         return self.reject is not None or self.precision is not None
