@@ -30,7 +30,7 @@ def category_ids(cells: pa.LargeStringArray, settings: Features, buckets: int) -
     starts = tokens.starts[tokens.offsets[:-1][present]]
     stops = tokens.stops[tokens.offsets[1:][present] - 1]
     longer = np.flatnonzero(stops - starts > 2)
-    endings = tokens.data[stops[longer, None] + [-2, -1]]
+    endings = tokens.data[stops[longer, None] + np.arange(-2, 0)]
     stops[longer[(endings == list(POINT_ZERO)).all(axis=1)]] -= 2
     keys = keys_of(arrow.substrings(tokens.data, starts, stops))
     return _as_words((keys & 0xFFFFFFFF) % buckets, present.astype(np.int64))
