@@ -2,6 +2,7 @@
 
 import math
 import threading
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -73,11 +74,34 @@ class TfidfTransform:
         self.row_ids = row_ids
         self.idf = idf
         self.rare_idf = rare_idf
-        self.id_count = id_count = encoder.id_count
+        self.id_count = encoder.id_count
         self.stride = encoder.stride
+        split = [int((row_ids < encoder.first_bucket).sum())] if settings.ngram_dim else []
+        self.row_bounds = [0, *split, len(row_ids)]
+        self.bags = bags_of(settings, encoder)
+        self.plans = [
+            Plan.of(self.bags_of(table), self.stride, first_row)
+            for table, first_row in enumerate(self.row_bounds[:-1])
+        ]
+        self._compact = compact
+        self.index = self._new_index()
+
+    @cached_property
+    def index(self) -> RowIndex:
+        return self._new_index()
+
+    def free_index(self) -> None:
+        """Free an index that has an entry for every id. It is made again when next needed."""
+        if not self._compact:
+            vars(self).pop("index", None)
+
+    def _new_index(self) -> RowIndex:
+        row_ids = self.row_ids
+        idf = self.idf
+        id_count = self.id_count
         shift = 0
         order = np.empty(0, np.int32)
-        if compact:
+        if self._compact:
             shift = max(1, (id_count // (len(row_ids) + 1)).bit_length() + 1)
             if (np.diff(row_ids) < 0).any():  # As fastText leaves them when it prunes.
                 order = np.argsort(row_ids).astype(np.int32)
@@ -90,18 +114,12 @@ class TfidfTransform:
             # Each id's row, from 1, beside the bits of its idf: one trip to memory fetches both.
             entries = np.zeros(2 * id_count, np.int32)
             _fill_entries(row_ids, idf.view(np.int32), entries)
-        split = [int((row_ids < encoder.first_bucket).sum())] if settings.ngram_dim else []
-        marks = _marks(row_ids, id_count) if not rare_idf else np.empty(0, np.uint32)
-        uses_idf = settings.weighting == "tfidf"
+        marks = _marks(row_ids, id_count) if not self.rare_idf else np.empty(0, np.uint32)
+        uses_idf = self.settings.weighting == "tfidf"
         has_every_id = len(row_ids) == id_count and not uses_idf
-        ids_are_rows = has_every_id and not split and bool((np.diff(row_ids) > 0).all())
-        self.index = RowIndex(entries, shift, order, marks, ids_are_rows, uses_idf, rare_idf)
-        self.row_bounds = [0, *split, len(row_ids)]
-        self.bags = bags_of(settings, encoder)
-        self.plans = [
-            Plan.of(self.bags_of(table), self.stride, first_row)
-            for table, first_row in enumerate(self.row_bounds[:-1])
-        ]
+        has_one_table = not self.settings.ngram_dim
+        ids_are_rows = has_every_id and has_one_table and bool((np.diff(row_ids) > 0).all())
+        return RowIndex(entries, shift, order, marks, ids_are_rows, uses_idf, self.rare_idf)
 
     def bags_of(self, table: int) -> list[Bag]:
         return [bag for bag in self.bags if bag.table == table]

@@ -50,6 +50,15 @@ def row_lengths(table: NDArray[np.float32], threads: int = 1) -> NDArray[np.floa
     return np.concatenate(list(ordered_map(measure, np.array_split(table, threads), threads)))
 
 
+def as_floats(table: np.ndarray) -> NDArray[np.float32]:
+    """The table in 32 bits. NumPy is several times slower at widening 16."""
+    if table.dtype != np.float16:
+        return table
+    floats = np.empty(table.shape, np.float32)
+    _widen(table.ravel().view(np.uint8), floats.reshape(-1))
+    return floats
+
+
 def scaled(table: np.ndarray, scale: float) -> np.ndarray:
     """The table times a scale, in its own type if that can still hold it."""
     cells = table.astype(np.float32) * np.float32(scale)
@@ -90,6 +99,15 @@ def _largest_bits(cells: In[np.uint8], half: bool) -> int:
         for i in range(len(cells) // 4):
             largest = max(largest, np.uint32(simd.read_uint32(cells, 4 * i) & 0x7FFFFFFF))
     return int(largest)
+
+
+@kernel
+def _widen(halves: In[np.uint8], floats: Out[np.float32]) -> None:
+    whole = len(floats) - len(floats) % simd.LANES
+    for i in range(0, whole, simd.LANES):
+        simd.store(floats, i, simd.load_halves(halves, 2 * i))
+    for i in range(whole, len(floats)):
+        floats[i] = simd.read_half(halves, 2 * i)
 
 
 @kernel

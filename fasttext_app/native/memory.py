@@ -19,7 +19,7 @@ Content = mmap.mmap | bytes
 _BASE_BYTES = 500_000_000  # For Python, the libraries, the vocabulary and the id counts.
 _BYTES_AT_ONCE = 2**22
 
-_MIN_IDS_TO_RELEASE = 2**24  # Releasing takes about 10 ms, which a job with fewer ids would notice.
+_MIN_IDS_TO_RELEASE = 2**17  # Releasing takes a few ms, which a job with fewer ids would notice.
 
 
 def machine_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

@@ -29,33 +29,37 @@ _TRAINED_TO_STORED_RATIO = 2  # Rows that are trained, for each that is stored.
 
 
 def finalize(
-    models: list[Classifier],
+    model: Classifier,
     frequencies: NDArray[np.int64],
     stats: DatasetStats,
     inherited: int,
     threads: int,
-) -> list[Classifier]:
-    """Prune and fold trained models, ready to be stored.
+    like: Classifier | None = None,
+) -> Classifier:
+    """Prune and fold a trained model, ready to be stored.
 
-    Tables with too many rows keep those that move scores most. The models share their rows.
+    Tables with too many rows keep those that move scores most, or those that `like` has kept.
     """
-    first = models[0]
-    settings = first.training
-    tfidf = first.tfidf
-    lengths, largest = zip(*(_sizes(model, threads) for model in models), strict=True)
-    half = settings.precision == "float16" and max(largest) < _LARGEST_HALF
-    row_bytes = max(table.shape[1] for table in first.tables) * (2 if half else 4)
+    settings = model.training
+    tfidf = model.tfidf
+    lengths, largest = _sizes(model, threads)
+    half = settings.precision == "float16" and largest < _LARGEST_HALF
+    row_bytes = max(table.shape[1] for table in model.tables) * (2 if half else 4)
     max_rows = stored_rows(stats, row_bytes, inherited)
 
     kept = np.ones(len(tfidf.row_ids), np.bool_)
-    if settings.prune and len(kept) > max_rows:
-        importance = sum(lengths) * np.sqrt(frequencies[tfidf.row_ids], dtype=np.float32)
+    if like:
+        kept = np.isin(tfidf.row_ids, like.tfidf.row_ids, kind="table")
+        tfidf = like.tfidf
+    elif settings.prune and len(kept) > max_rows:
+        importance = lengths * np.sqrt(frequencies[tfidf.row_ids], dtype=np.float32)
         kept[np.argpartition(importance, -max_rows)[:-max_rows]] = False
         idf = tfidf.idf[kept] if len(tfidf.idf) else tfidf.idf
         row_ids = tfidf.row_ids[kept]
-        tfidf = TfidfTransform(tfidf.settings, row_ids, idf, tfidf.rare_idf, first.encoder)
-    rows = [np.flatnonzero(marks) for marks in np.split(kept, first.tfidf.row_bounds[1:-1])]
-    return [_stored(replace(model, tfidf=tfidf), rows, half, threads) for model in models]
+        tfidf = TfidfTransform(tfidf.settings, row_ids, idf, tfidf.rare_idf, model.encoder)
+        tfidf.free_index()
+    rows = [np.flatnonzero(marks) for marks in np.split(kept, model.tfidf.row_bounds[1:-1])]
+    return _stored(replace(model, tfidf=tfidf), rows, half, threads)
 
 
 def _sizes(model: Classifier, threads: int) -> tuple[NDArray[np.float32], float]:

@@ -93,16 +93,13 @@ def fit(
                 job.initializer.read_validation(held_texts, dataset, job.config)
             )
 
-    # Solve.
+    # Solve and finalize.
     problem = Problem(dataset, student)
     del data, dataset  # The ids can then be freed as the solver weights them.
-    solvers = SOLVERS[str(problem.settings.solver)]
-    solutions = [solve(problem, student, validation) for solve in solvers]
-
-    # Finalize.
-    solved = problem.finalized([solution.model for solution in solutions])
-    solution = solutions[0]._replace(model=solved[0])
-    del problem, solutions
+    solutions = _solve(problem, student, validation)
+    del problem
+    solution = solutions[0]
+    solved = [each.model for each in solutions]
 
     # Score each solver on examples that it has not seen.
     assessor = Assessor(solved[0], job, calibrates, scores=valid is not None or scores_folds)
@@ -139,6 +136,20 @@ def fit(
         dual_share,
         solution.runtime,
     )
+
+
+def _solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> list[Solution]:
+    """Each solver's model is finalized at once, so only one table at a time is in 32 bits."""
+    solvers = SOLVERS[str(problem.settings.solver)]
+    solutions: list[Solution] = []
+    for solve in solvers:
+        solution = solve(problem, job, validation)
+        if solve is solvers[-1]:
+            problem.free_examples()
+        first = solutions[0].model if solutions else None
+        solution = solution._replace(model=problem.finalized(solution.model, like=first))
+        solutions.append(solution)
+    return solutions
 
 
 def fit_fold(

@@ -15,13 +15,14 @@ from fasttext_app.errors import UserError, option
 from fasttext_app.model.backend import NotFinite, pooled
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.head import Head
+from fasttext_app.native.memory import release_memory
 from fasttext_app.tasks.losses import loss_named
 from fasttext_app.training import defaults
 from fasttext_app.training.checkpoint import INIT_SCALES, WEIGHT_VISITS
 from fasttext_app.training.example_weights import averaging_one, in_copies
 from fasttext_app.training.finalize import finalize
 from fasttext_app.training.job import TrainingJob
-from fasttext_app.training.loader import Collator, DataLoader, make_loader
+from fasttext_app.training.loader import Collator, DataLoader, InMemoryLoader, make_loader
 from fasttext_app.training.relevance import RowScales
 from fasttext_app.training.word_vectors import VectorFeatures, ids_with_vectors
 
@@ -32,6 +33,7 @@ class Problem:
     """The settings, the table's rows and the weighted examples of one run."""
 
     def __init__(self, dataset: EncodedDataset, job: TrainingJob) -> None:
+        release_memory(dataset.stats.ids)
         revisits = not job.lacks(WEIGHT_VISITS)
         dataset = in_copies(dataset) if revisits else averaging_one(dataset)
         # The examples are kept apart, for the loader to free as it weights them. If nothing else
@@ -69,12 +71,16 @@ class Problem:
         """This rank's weighted examples. A solver leaves them as they are."""
         job = self._job
         repeats = self.settings.epochs != 1
-        return make_loader(
+        loader = make_loader(
             self.dataset, self._segments, self.collate, job.group, job.budget, job.threads, repeats
         )
+        if isinstance(loader, InMemoryLoader):  # Every id has been looked up.
+            self.tfidf.free_index()
+        return loader
 
     def first_weights(self, settings: Training) -> State:
         """New starting weights. They depend on the scales that `loader` fits, so get that first."""
+        release_memory(self.dataset.stats.ids)
         weights = self._job.initializer.weights(self.dataset, self.tfidf, settings)
         self._scales.divide(weights)
         return self._vectors.extended(weights) if self._vectors else weights
@@ -100,18 +106,18 @@ class Problem:
         """A model that scores with a GPU engine's own tensors, without copying them."""
         return in_training(self._classifier(weights, settings), self.collate, device)
 
-    def finalized(self, models: list[Classifier]) -> list[Classifier]:
-        """Each solver's model as it would be stored. They all keep the same rows.
-
-        It frees `loader` first, so no solver can run afterwards.
-        """
+    def free_examples(self) -> None:
+        """No solver can run afterwards."""
         del self.loader
+
+    def finalized(self, model: Classifier, like: Classifier | None) -> Classifier:
+        """A solver's model as it would be stored. It keeps the same rows as `like`."""
         initializer = self._job.initializer
         frequencies = initializer.frequencies(self.dataset)
         if self._vectors:  # A word that only the teacher knows counts as a rare one.
             frequencies = frequencies.clip(1)
         inherited = len(initializer.inherited_ids(self.dataset))
-        return finalize(models, frequencies, self.dataset.stats, inherited, self._job.threads)
+        return finalize(model, frequencies, self.dataset.stats, inherited, self._job.threads, like)
 
     def _classifier(self, weights: State, settings: Training) -> Classifier:
         activation = loss_named(settings.loss).activation

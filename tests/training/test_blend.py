@@ -5,6 +5,7 @@ import pytest
 
 import fasttext_app
 from fasttext_app.config import Config
+from fasttext_app.model.tables import as_floats
 from fasttext_app.training import finalize
 from fasttext_app.training.calibration.fit import HeldOutScores
 from fasttext_app.training.calibration.folds import plan_folds
@@ -50,6 +51,12 @@ def test_the_dual_solver_makes_up_for_sgd_that_learned_nothing(valid):
     accuracy = np.mean([a.label == str(label) for a, label in zip(answers, truth, strict=True)])
     assert accuracy > 0.95
     assert np.mean([a.probability for a in answers]) == pytest.approx(accuracy, abs=0.05)
+
+
+def test_a_table_is_widened_as_numpy_does_it():
+    halves = np.random.default_rng(0).normal(size=(7, 5)).astype(np.float16)
+    for table in (halves, halves[:, ::2], halves[:0], halves.astype(np.float32)):
+        np.testing.assert_array_equal(as_floats(table), table.astype(np.float32), strict=True)
 
 
 def share_for(sgd_noise, dual_noise, examples, copies=1):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.head import Floats
+from fasttext_app.model.tables import NO_FOLDING, as_floats, store
 from fasttext_app.training.calibration.fit import HeldOutScores
 from fasttext_app.training.checkpoint import BLEND
 from fasttext_app.training.job import TrainingJob
@@ -30,7 +31,7 @@ _SHARES = np.linspace(0, 1, 11)
 _SOFTNESS = 0.2  # A lead of this share of the average one counts as 73% of a right answer.
 _EVIDENCE = 0.5  # The log-odds that one more right answer gives a share.
 _ROW_OVERHEAD = 16  # The work of fetching a row.
-_ROWS_AT_ONCE = 2**12
+_ROWS_AT_ONCE = 2**10
 
 
 def with_solver(dataset: EncodedDataset, job: TrainingJob, has_held_out: bool) -> TrainingJob:
@@ -133,10 +134,12 @@ def blended(models: Sequence[Classifier], share: float | None) -> Classifier:
 
 
 def _table_sum(first: np.ndarray, scale: float, second: np.ndarray, matrix: Floats) -> np.ndarray:
-    """`scale × first + second @ matrix`, in the type of `first`."""
-    total = np.empty_like(first)
+    """`scale × first + second @ matrix`, in 16 bits if both tables are."""
+    total = np.empty(first.shape, np.result_type(first, second))
+    half = total.dtype == np.float16
     for start in range(0, len(first), _ROWS_AT_ONCE):
         span = slice(start, start + _ROWS_AT_ONCE)
-        rotated = second[span].astype(np.float32) @ matrix
-        total[span] = rotated + scale * first[span].astype(np.float32)
+        cells = as_floats(second[span]) @ matrix
+        cells += scale * as_floats(first[span])
+        total[span] = store(cells, np.arange(len(cells)), NO_FOLDING, cells.shape[1], half, 1)
     return total

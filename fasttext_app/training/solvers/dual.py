@@ -25,8 +25,7 @@ from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.engines.interface import Examples
 from fasttext_app.errors import UserError, option
 from fasttext_app.native.jit import In, Out, kernel
-from fasttext_app.native.linear import add_rows, add_to_rows, aligned_zeros
-from fasttext_app.native.simd import LANES
+from fasttext_app.native.linear import CACHE_LINE, add_rows, add_to_rows, aligned_zeros
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, row_numbers, weights_of
 from fasttext_app.tasks.losses import loss_named
@@ -47,6 +46,7 @@ TOLERANCE = 0.05  # It has converged when the gradient is this share of the firs
 MAX_PASSES = 200
 BLEND_PASSES = 5  # Later passes change few answers, and a blend trains on several folds.
 _MAX_COLUMNS = 64  # The outputs solved together. A narrow table stays in the cache.
+_LINE_CELLS = CACHE_LINE // 4
 
 
 class _Bags(NamedTuple):
@@ -158,9 +158,9 @@ def _targets(labels: Ragged, first: int, count: int, has_margin: bool) -> NDArra
 
 
 def _column_spans(width: int, outputs: int) -> list[slice]:
-    """Runs of about equal length, in whole vectors."""
+    """Runs of about equal length, in whole cache lines."""
     count = -(-outputs // _MAX_COLUMNS)
-    size = LANES * -(-outputs // (count * LANES))
+    size = _LINE_CELLS * -(-outputs // (count * _LINE_CELLS))
     return [slice(first, min(first + size, width)) for first in range(0, outputs, size)]
 
 
