@@ -336,8 +336,8 @@ class Model:
 
             readers = readers_of(input_paths(data, labels, reading))
             write_report(page, model, analysis, readers, old)
-        scores = replace(analysis.evaluation, groups=groups.evaluations() or None)
-        return cast("Evaluation", scores)
+        scores = cast("Evaluation", analysis.evaluation)
+        return replace(scores, groups=groups.evaluations() or None)
 
     def explain(self, text: str | Row, label: str | None = None) -> "Explanation":
         """Each word's contribution to the score of `label`, or of the likeliest label.
