@@ -3,7 +3,7 @@
 import math
 import threading
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ _LOG_COUNTS = 1 + np.log(np.arange(256, dtype=np.float32).clip(1))
 _MAX_COUNTING_THREADS = 4  # Each needs its own counter for every id.
 _TEXT_BITS = 16  # Small counters stay in the cache. They are emptied before they would overflow.
 _MOST_TEXTS = 2**_TEXT_BITS - 1
+_ALL_LANES = 2**WIDTH - 1
 _SUMMED_AT_ONCE = 1024  # A longer sum of weights would lose accuracy in 32 bits.
 _PREFETCH_DISTANCE = 192  # How many ids ahead to prefetch.
 
@@ -228,8 +229,11 @@ def inverse_frequency(frequencies: np.ndarray, texts: int) -> NDArray[np.float32
 def _compact(
     rising_ids: NDArray[np.int32], idf: NDArray[np.float32], id_count: int, shift: int
 ) -> NDArray[np.int32]:
-    """For each run of `2**shift` ids, where its first is listed. Then the ids, then any idf."""
-    starts = np.searchsorted(rising_ids, np.arange((id_count >> shift) + 2) << shift)
+    """For each run of `2**shift` ids, where its first is listed. Then the ids, then any idf.
+
+    There are at least `WIDTH` runs, so that a vector which ends at any id lies inside the entries.
+    """
+    starts = np.searchsorted(rising_ids, np.arange(max((id_count >> shift) + 2, WIDTH)) << shift)
     return np.concatenate([starts + len(starts), rising_ids, idf.view(np.int32)], dtype=np.int32)
 
 
@@ -277,13 +281,18 @@ def _fill_entries(row_ids: In[np.int32], idf: In[np.int32], entries: Out[np.int3
 
 
 @inline
+def _are_marked(ids: Any, marks: In[np.uint32]) -> int:
+    """A mask, for a vector of ids."""
+    return integers.gather(marks, ids >> 5 & len(marks) - 1) >> (ids & 31) & 1 != 0
+
+
+@inline
 def _keep_marked(ids: In[np.int32], marks: In[np.uint32], kept: Out[np.int32]) -> int:
     count = 0
     whole = len(ids) - len(ids) % WIDTH
     for at in range(0, whole, WIDTH):
         some = integers.load(ids, at)
-        bits = integers.gather(marks, some >> 5 & len(marks) - 1) >> (some & 31)
-        count = integers.append(kept, count, some, bits & 1 != 0)
+        count = integers.append(kept, count, some, _are_marked(some, marks))
     for identity in ids[whole:]:
         kept[np.uint64(count)] = identity
         count += marks[np.uint64(identity >> 5 & len(marks) - 1)] >> (identity & 31) & 1
@@ -335,13 +344,18 @@ def find_row(index: RowIndex, identity: int) -> tuple[int, int]:
     first = entries[0]
     run = identity >> index.shift
     low, high = entries[run], entries[run + 1]
-    while low < high:
+    while high - low > WIDTH:
         middle = (low + high) >> 1
-        if entries[middle] == identity:
-            row = index.order[middle - first] if len(index.order) else middle - first
-            return row, middle + (len(entries) - first) // 2
-        low, high = (middle + 1, high) if entries[middle] < identity else (low, middle)
-    return -1, 0
+        is_later = entries[np.uint64(middle)] <= identity
+        low, high = simd.choose(is_later, middle, low), simd.choose(is_later, high, middle)
+    # A bit for each of the ids from `low` on, compared in the vector that ends at `high`.
+    matches = ~(integers.load(entries, high - WIDTH) != identity) & _ALL_LANES
+    matches >>= WIDTH - (high - low)
+    if not matches:
+        return -1, 0
+    place = low + simd.trailing_zeros(matches)
+    row = index.order[np.uint64(place - first)] if len(index.order) else place - first
+    return row, place + (len(entries) - first) // 2
 
 
 @kernel
@@ -352,18 +366,23 @@ def _list_rows(
     rows: Out[np.int32],
     offsets: Out[np.int64],
 ) -> None:
-    used = 0
-    for bag in range(len(offsets) - 1):
-        own = ids[id_offsets[bag] : id_offsets[bag + 1]]
-        first = used
-        count = len(own)
-        if len(index.marks):
-            count = _keep_marked(own, index.marks, rows[first:])
-        for i in range(count):
-            row = find_row(index, rows[first + i] if len(index.marks) else own[i])[0]
+    """Bags may be short, so all their ids are sifted together. `rows` first holds the places."""
+    sifted = len(ids) - len(ids) % WIDTH if len(index.marks) else 0
+    count = 0
+    for at in range(0, sifted, WIDTH):
+        marked = _are_marked(integers.load(ids, at), index.marks)
+        count = integers.append(rows, count, integers.lane_numbers() + at, marked)
+    for at in range(sifted, len(ids)):
+        rows[np.uint64(count)] = at
+        count += 1
+    used = done = 0
+    for bag in range(1, len(offsets)):
+        while done < count and rows[np.uint64(done)] < id_offsets[bag]:
+            row = find_row(index, ids[np.uint64(rows[np.uint64(done)])])[0]
             rows[np.uint64(used)] = row
             used += row >= 0
-        offsets[bag + 1] = used
+            done += 1
+        offsets[bag] = used
 
 
 @inline

@@ -20,6 +20,7 @@ LONGEST_WORD = 32  # In bytes. A longer word is seldom repeated, and is not kept
 _CELLS = LONGEST_WORD // 8  # Of 64 bits, in a spelling.
 _COLUMNS = 2 * LANES  # So many are summed at once. A row is padded to a multiple of it.
 _SLOTS_PER_WORD = 4  # At least.
+_AHEAD = 16  # In new words, for prefetching.
 # For each size of word, which bits of its cells are its own.
 _MASKS = np.tril(np.full((LONGEST_WORD + 1, LONGEST_WORD), 255, np.uint8), -1).view("<u8").ravel()
 
@@ -162,6 +163,11 @@ def _token_spelling(tokens: Tokens, i: int) -> tuple[int, int, int, int]:
 
 
 @inline
+def _prefetch_slot(table: Spellings, key: int) -> None:
+    simd.prefetch(table.slots, (key >> 32) & (len(table.slots) - 1))
+
+
+@inline
 def _search(
     table: Spellings, size: int, key: int, spelling: tuple[int, int, int, int]
 ) -> tuple[int, int]:
@@ -193,7 +199,7 @@ def _find(tokens: Tokens, table: Spellings, numbers: Out[np.int32], absent: Out[
     count = 0
     for i in range(len(keys)):
         if i + 64 < len(keys):
-            simd.prefetch(table.slots, (keys[np.uint64(i + 64)] >> 32) & mask)
+            _prefetch_slot(table, keys[np.uint64(i + 64)])
             coming = table.slots[np.uint64((keys[np.uint64(i + 24)] >> 32) & mask)]
             simd.prefetch(table.cells, _CELLS * (coming - 1))
         word = -1
@@ -219,6 +225,7 @@ def _number_missing(
     """
     size = 0
     for n in range(len(absent)):
+        _prefetch_slot(table, tokens.keys[absent[min(n + _AHEAD, len(absent) - 1)]])
         i = absent[n]
         word = -1
         if _can_keep(tokens, i):
@@ -242,6 +249,7 @@ def _number_missing(
 @kernel
 def _fill_slots(table: Spellings) -> None:
     for word in range(table.size):
+        _prefetch_slot(table, table.keys[min(word + _AHEAD, table.size - 1)])
         slot = _search(table, word, table.keys[word], _spelling_of(table.cells, word))[1]
         table.slots[slot] = word + 1
 
@@ -252,7 +260,8 @@ def _append(
 ) -> int:
     """Add the chosen words that the table still lacks, and return its new size."""
     size = table.size
-    for word in chosen:
+    for n, word in enumerate(chosen):
+        _prefetch_slot(table, words.keys[chosen[min(n + _AHEAD, len(chosen) - 1)]])
         if not words.cells[_CELLS * word]:
             continue
         spelling = _spelling_of(words.cells, word)
