@@ -38,6 +38,7 @@ nav:
       - settings.md
       - python.md
       - data.md
+      - fields.md
       - training.md
       - teachers.md
       - predicting.md

@@ -136,5 +136,5 @@ def test_a_broken_object_is_not_taken_for_a_label(cell):
 )
 def test_weights_in_lines_are_refused(line, refused, tmp_path):
     (tmp_path / "train.txt").write_text(line * 5)
-    with pytest.raises(UserError, match='"label": {"billing"') if refused else nullcontext():
+    with pytest.raises(UserError, match=r'"label": \{"billing"') if refused else nullcontext():
         list(read_examples([tmp_path / "train.txt"]))
