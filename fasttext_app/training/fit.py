@@ -10,6 +10,7 @@ from fasttext_app.data.splits import HoldOut
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.native.threads import ordered_map
+from fasttext_app.tasks.choice import task_of_loss
 from fasttext_app.training.calibration.assessment import card_of, with_score
 from fasttext_app.training.calibration.fit import Fit
 from fasttext_app.training.calibration.folds import Folds, plan_folds
@@ -156,6 +157,8 @@ def fit_fold(
     dataset: EncodedDataset, held: HoldOut, job: TrainingJob
 ) -> tuple[Classifier, EncodedDataset]:
     """A model that never saw the held examples, and those examples. It is not calibrated."""
+    needed = task_of_loss(job.config.training.loss).for_data(dataset.stats.targets)
+    job = replace(job, none_is_stray=needed.min_labels > 0)
     fitted, examples = _fit_without(dataset, held, job)
     return fitted.model, examples
 
@@ -175,6 +178,7 @@ def _cross_validate(
     folds: Folds, solution: Solution, job: TrainingJob, assessor: Assessor
 ) -> list[HeldOut]:
     fold_job = folds.job_like(job, solution)
+    fold_job = replace(fold_job, none_is_stray=solution.model.task.min_labels > 0)
 
     def assessed(held: HoldOut) -> HeldOut:
         fitted, examples = _fit_without(folds.sample, held, fold_job)

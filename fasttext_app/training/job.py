@@ -59,6 +59,8 @@ class TrainingJob:
     dual_share: float | None = None  # Blend the solvers so, whatever held-out examples say.
     aims: Aims = NO_AIMS  # For the rule that rejects texts.
     quiet: bool = False
+    # The data is part of a set in which rows with no label are strays, whatever their share here.
+    none_is_stray: bool = False
     validates_on_model_labels: bool = False  # The held-out rows have a language model's labels.
 
     @property

@@ -44,7 +44,8 @@ class Problem:
         self.settings = job.initializer.settings(job.settings, dataset)
         self.task = job.initializer.task(dataset.stats, self.settings)
         needed = self.task.for_data(dataset.stats.targets)
-        if not needed.min_labels and not loss_named(self.settings.loss).multi_label:
+        needs_none = not (needed.min_labels or job.none_is_stray)
+        if needs_none and not loss_named(self.settings.loss).multi_label:
             raise UserError(
                 f"The {self.settings.loss} loss gives every text a label, so it cannot learn from "
                 f"the {dataset.stats.targets.label_free:,} examples that have none. Pass "

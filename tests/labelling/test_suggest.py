@@ -82,6 +82,15 @@ def test_several_text_columns_stay_apart():
     assert left["text"] == rows[2]["text"]
 
 
+@pytest.mark.parametrize("count", [19, 22])
+def test_a_round_with_one_answer_of_none_trains(truth, count):
+    """That row is a stray among 23, but not in a fold of 18."""
+    texts = list(truth)[:: len(truth) // count][:count]
+    labels = [[truth[text]] for text in texts]
+    model = fasttext_app.train([*texts, "hello"], [*labels, []])
+    assert set(model.labels) == {label for (label,) in labels}
+
+
 def test_the_first_rows_are_varied():
     pool = about("food", 300) + about("sport", 40) + about("music", 30) + about("money", 20)
     assert set(topics_of(suggest(pool, count=10))) == set(TOPICS)
