@@ -93,6 +93,17 @@ def test_it_works_by_keyboard_and_outlives_a_kill(page, start):
     expect(page.locator("#progress")).to_have_text("9 saved in labels.csv")
 
 
+def test_a_duplicated_tab_gets_another_text(page, start):
+    page.goto(start()[1])
+    expect(page.locator("#text")).to_contain_text(MARKUP)
+    with page.expect_popup() as opened:  # It gets a copy of the first tab's storage.
+        page.evaluate("() => { open(location.href) }")
+    for tab in (opened.value, page):
+        assert answered(tab, tab.locator("#none").click) == "[]"
+    opened.value.close()
+    assert len(saved()) == 2
+
+
 def test_it_works_by_touch_on_a_phone(page, start):
     screen = {"viewport": {"width": PHONE, "height": 800}, "has_touch": True, "is_mobile": True}
     with page.context.browser.new_context(**screen) as context:

@@ -5,9 +5,11 @@ const byId = (id) => document.getElementById(id);
 const search = byId("search");
 const hasKeyboard = matchMedia("(hover: hover)").matches;
 
-// A reload keeps the tab's name, and so its question.
+// A reload keeps the tab's name, and so its question. The name is stored only while the page is
+// away, because a duplicated tab gets a copy of the storage and needs a name of its own.
 const tab = sessionStorage.getItem("tab") ?? Math.random().toString(36).slice(2);
-sessionStorage.setItem("tab", tab);
+addEventListener("pageshow", () => sessionStorage.removeItem("tab"));
+addEventListener("pagehide", () => sessionStorage.setItem("tab", tab));
 
 let state = null; // What the server last sent.
 let options = []; // Each has `name`, which is null for "no label".
