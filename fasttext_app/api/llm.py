@@ -85,8 +85,7 @@ class LlmArguments:
         server = ChatServer(self.llm, self.llm_model, self.llm_key_env)
         names = teaching.descriptions(reading.encoding)
         rubric = self._rubric(reading.encoding)
-        grades = reading.task.parser() is not None
-        _check_question(grades, bool(names), bool(rubric.strip()), data is not None)
+        reading.task.check_question(bool(names), bool(rubric.strip()), data is not None)
         teacher = teaching.opened(job.config.runtime)
         rows = kept(data)
         held = None if isinstance(valid, float) else kept(valid)
@@ -103,14 +102,15 @@ class LlmArguments:
             seed=job.config.training.seed,
             progress=job.progress,
         )
-        answers = model_labelled(loop, server, Prompt(loop, rubric, grades), count, job.progress)
+        prompt = Prompt(loop, rubric, reading.task)
+        answers = model_labelled(loop, server, prompt, count, job.progress)
         if self.llm_out:
             saved = model_labelled_rows(loop, answers, self.llm_model)
             with writing(self.llm_out, job.readers) as stream:
                 write_rows(saved, names_of(saved), output_format(None, self.llm_out), stream)
             log.info(f"Wrote {len(saved):,} model-labelled rows to {self.llm_out}.")
 
-        examples = chain(rows or (), answered(pool, loop, answers, rows or ()))
+        examples = chain(rows or (), answered(pool, loop, answers, rows or (), prompt.question))
         job = replace(job, validates_on_model_labels=held is None)
         if not teacher:
             return examples, held or valid, job
@@ -128,16 +128,3 @@ class LlmArguments:
                 f"Cannot read {self.instructions}: {getattr(error, 'strerror', None) or error}. "
                 f"{option('instructions')} takes a text file."
             ) from None
-
-
-def _check_question(grades: bool, has_names: bool, has_rubric: bool, has_rows: bool) -> None:
-    if grades and (has_names or not has_rubric):
-        raise UserError(
-            "To grade texts, a language model needs a scale, and no labels. Describe the scale in "
-            f"a file for {option('instructions')}, and leave out {option('label_names')}."
-        )
-    if not (grades or has_names or has_rows):
-        raise UserError(
-            f"The language model must know the labels. Give {option('label_names')}, or labelled "
-            "rows."
-        )

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +20,9 @@ from fasttext_app.io.table import Table
 from fasttext_app.io.table_reader import TableReader
 from fasttext_app.labelling.loop import Loop
 from fasttext_app.labelling.sample import Answer, Item, items_of, renamed
-from fasttext_app.native import arrow
 from fasttext_app.storage.listing import one_file
 from fasttext_app.storage.outputs import Kind
-from fasttext_app.tasks.targets import Values
+from fasttext_app.tasks.task import Question
 from fasttext_app.teaching.pool import copy_keys
 
 log = logging.getLogger(__name__)
@@ -58,7 +56,11 @@ def model_labelled_rows(loop: Loop, answers: Mapping[int, Answer], model: str) -
 
 
 def answered(
-    pool: Iterable[Batch], loop: Loop, answers: Mapping[int, Answer], beside: Iterable[Batch]
+    pool: Iterable[Batch],
+    loop: Loop,
+    answers: Mapping[int, Answer],
+    beside: Iterable[Batch],
+    question: Question,
 ) -> Iterator[Batch]:
     """The pool's answered rows as examples. Each gets the mean of any weights in `beside`."""
     weights = [batch.weights for batch in beside if batch.weights is not None]
@@ -78,11 +80,7 @@ def answered(
         batch = replace(batch.select(is_answered), kept={}, has_labels=True, as_written=True)
         if weight is not None:
             batch = replace(batch, weights=np.full(len(batch), weight, np.float32))
-        if isinstance(given[0], float):
-            yield replace(batch, parsed=Values(np.array(given, np.float32)))
-        else:
-            names = arrow.strings(list(chain.from_iterable(given)))
-            yield replace(batch, labels=arrow.lists(names, arrow.offsets_of(list(map(len, given)))))
+        yield replace(batch, **question.batch_fields(given))
 
 
 def without_ours(item: Item) -> Item:

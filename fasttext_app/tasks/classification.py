@@ -1,7 +1,7 @@
 """Classification: a text has one label, several, or possibly none."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,9 +12,10 @@ from fasttext_app.errors import ArgumentTypeError, UserError, option
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, row_numbers, weights_of
 from fasttext_app.tasks.losses import Loss
+from fasttext_app.tasks.questions import LabelQuestion
 from fasttext_app.tasks.statistics import LabelStats
 from fasttext_app.tasks.targets import Labels, true_labels
-from fasttext_app.tasks.task import Floats, Metric, Prediction, Rule, Task
+from fasttext_app.tasks.task import Floats, Metric, Prediction, Question, Rule, Task
 
 MULTI_LABEL_SHARE = 0.01  # If fewer examples have several labels, those are taken for mistakes.
 # If fewer examples have no label, and fewer than a usual label has, those are taken for mistakes.
@@ -74,6 +75,16 @@ class Classification(Task):
                 "This teacher gives one score, not labels. To learn it, pass "
                 f"{option(loss='regression')}."
             )
+
+    def check_question(self, has_names: bool, has_rubric: bool, has_rows: bool) -> None:
+        if not (has_names or has_rows):
+            raise UserError(
+                f"The language model must know the labels. Give {option('label_names')}, or "
+                "labelled rows."
+            )
+
+    def question(self, names: Mapping[str, str], known: Sequence[Any]) -> Question:
+        return LabelQuestion(names, known)
 
     def activated(self, scores: Floats) -> Floats:
         if self.has_thresholds:

@@ -1,7 +1,7 @@
 """Regression: a text has a number."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,10 +13,11 @@ from fasttext_app.errors import UserError, option
 from fasttext_app.native import arrow
 from fasttext_app.ragged import Ragged, weights_of
 from fasttext_app.tasks.losses import Loss
+from fasttext_app.tasks.questions import GradeQuestion
 from fasttext_app.tasks.statistics import ValueStats
 from fasttext_app.tasks.stray_values import StrayValues
 from fasttext_app.tasks.targets import Values
-from fasttext_app.tasks.task import Floats, Metric, Parser, Prediction, Rule, Screen, Task
+from fasttext_app.tasks.task import Floats, Metric, Parser, Prediction, Question, Rule, Screen, Task
 from fasttext_app.tasks.value_parser import ValueParser
 
 MAE = Metric("MAE", "mae", greater_is_better=False, meaning="mean absolute error")
@@ -76,6 +77,16 @@ class Regression(Task):
                 f"score. Give such rows as {option('data')}, and leave out "
                 f"{option('label_names')}."
             )
+
+    def check_question(self, has_names: bool, has_rubric: bool, has_rows: bool) -> None:
+        if has_names or not has_rubric:
+            raise UserError(
+                "To grade texts, a language model needs a scale, and no labels. Describe the scale "
+                f"in a file for {option('instructions')}, and leave out {option('label_names')}."
+            )
+
+    def question(self, names: Mapping[str, str], known: Sequence[Any]) -> Question:
+        return GradeQuestion()
 
     def activated(self, scores: Floats) -> Floats:
         return scores

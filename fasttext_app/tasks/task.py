@@ -132,6 +132,22 @@ class Screen(Protocol):
         """The targets to validate by, and the rows to learn from."""
 
 
+class Question(Protocol):
+    """What a language model is asked about each text."""
+
+    request: str
+    schema: dict[str, Any]  # The JSON schema of an answer.
+
+    def written(self, answer: Any) -> Any:
+        """An answer as the language model should give it."""
+
+    def read(self, given: Any) -> Any:
+        """The answer in a JSON value, or `None` if it is not a valid one."""
+
+    def batch_fields(self, answers: Sequence[Any]) -> dict[str, Any]:
+        """The fields of a `Batch` that has these answers."""
+
+
 class Task(ABC):
     """One instance stands for each task, or for each tree. `choice.py` lists them."""
 
@@ -242,6 +258,14 @@ class Task(ABC):
     @abstractmethod
     def score_of(self, scores: Floats, true: Any) -> float:
         """The default metric of a teacher's scores."""
+
+    @abstractmethod
+    def check_question(self, has_names: bool, has_rubric: bool, has_rows: bool) -> None:
+        """Refuse to ask a language model that would not know what to answer."""
+
+    @abstractmethod
+    def question(self, names: Mapping[str, str], known: Sequence[Any]) -> Question:
+        """From each named label's description, and the answers of the labelled rows."""
 
     # Deciding.
 
