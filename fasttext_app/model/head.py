@@ -202,9 +202,11 @@ def _descend(scores: Out[np.float32], children: In[np.int32], reach: Out[np.floa
     nudge = np.float32(NUDGE)
     reach[2 * count - 2] = 1
     for row in range(count - 2, -1, -1):
-        no = np.float32(1) - scores[row]
-        reach[children[2 * row]] = reach[count + row] * (max(no, np.float32(0)) + nudge)
-        reach[children[2 * row + 1]] = reach[count + row] * (scores[row] + nudge)
+        yes = scores[np.uint64(row)]
+        no = max(np.float32(1) - yes, np.float32(0))
+        parent = reach[np.uint64(count + row)]
+        reach[np.uint64(children[np.uint64(2 * row)])] = parent * (no + nudge)
+        reach[np.uint64(children[np.uint64(2 * row + 1)])] = parent * (yes + nudge)
     for label in range(count):
         scores[label] = reach[label]
 
@@ -270,10 +272,12 @@ def insert_best(
 ) -> None:
     for text in range(len(offsets) - 1):
         first = end = offsets[text]
+        # The last place's value. While a place is free it is NaN, which no value is at or under.
+        bar = np.float32(np.nan)
         for turn in range(count):
             label = count - 1 - turn if last_wins else turn
-            value = probabilities[text * count + label]
-            if value >= threshold and (end < first + k or value > values[end - 1]):
+            value = probabilities[np.uint64(text * count + label)]
+            if not value <= bar and value >= threshold:
                 end = min(end + 1, first + k)
                 at = end - 1
                 while at > first and value > values[at - 1]:
@@ -281,6 +285,8 @@ def insert_best(
                     at -= 1
                 labels[at] = label
                 values[at] = value
+                if end == first + k:
+                    bar = values[end - 1]
         if keeps_best and end == first:
             for turn in range(count):
                 label = count - 1 - turn if last_wins else turn
