@@ -113,6 +113,7 @@ class Problem:
 
     def finalized(self, model: Classifier, like: Classifier | None) -> Classifier:
         """A solver's model as it would be stored. It keeps the same rows as `like`."""
+        release_memory(self.dataset.stats.ids)
         initializer = self._job.initializer
         frequencies = initializer.frequencies(self.dataset)
         if self._vectors:  # A word that only the teacher knows counts as a rare one.

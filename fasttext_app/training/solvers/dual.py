@@ -15,6 +15,7 @@ sets each example's duals to their best values, given all the others (Hsieh et a
 import logging
 from dataclasses import replace
 from functools import partial
+from queue import SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
@@ -105,9 +106,28 @@ def solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> 
     state.output[:] = np.eye(*state.output.shape)
     bags = _weighted_bags(examples, problem.tfidf.idf, len(table))
 
+    spans = _column_spans(table.shape[1], len(state.bias))
+    threads = min(job.threads, len(spans))
+    # A narrow table for each thread. The allocator would keep one that a thread made for itself.
+    idle: SimpleQueue[NDArray[np.float32]] = SimpleQueue()
+    for _ in range(threads):
+        idle.put(aligned_zeros(len(table), spans[0].stop).reshape(-1))
+
     def solve_columns(span: slice) -> int:
         whole = table[:, span]
-        own = whole if whole.flags.c_contiguous else aligned_zeros(*whole.shape)
+        if whole.flags.c_contiguous:
+            return solve_in(whole, span)
+        scratch = idle.get()
+        try:
+            own = scratch[: whole.size].reshape(whole.shape)
+            own.fill(0)
+            passes = solve_in(own, span)
+            whole[:] = own
+            return passes
+        finally:
+            idle.put(scratch)
+
+    def solve_in(own: NDArray[np.float32], span: slice) -> int:
         outputs = len(state.bias[span])
         bias = np.pad(state.bias[span], (0, own.shape[1] - outputs))
         targets = np.zeros((len(examples), own.shape[1]), np.float32)
@@ -117,12 +137,9 @@ def solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> 
         passes = _converge(
             bags, _Columns(own.reshape(-1), bias, duals, targets.reshape(-1), margin), settings
         )
-        whole[:] = own
         state.bias[span] = bias[:outputs]
         return passes
 
-    spans = _column_spans(table.shape[1], len(state.bias))
-    threads = min(job.threads, len(spans))
     passes = max(ordered_map(solve_columns, spans, threads))
     if not job.quiet:
         log.info(f"The dual solver took {passes} passes over {len(examples):,} examples.")
