@@ -13,7 +13,12 @@ from fasttext_app.native.threads import ordered_map
 from fasttext_app.tasks.choice import task_of_loss
 from fasttext_app.training.calibration.assessment import card_of, with_score
 from fasttext_app.training.calibration.fit import Fit
-from fasttext_app.training.calibration.folds import Folds, plan_folds
+from fasttext_app.training.calibration.folds import (
+    HELD_OUT_TARGET,
+    SCORED_TARGET,
+    Folds,
+    plan_folds,
+)
 from fasttext_app.training.calibration.held_out import (
     Assessor,
     HeldOut,
@@ -80,7 +85,7 @@ def fit(
     scores_folds = validation is None and should_score_folds(dataset, job)
     needs_folds = scores_folds or (calibrates and not has_validation)
     if needs_folds and not folds and not job.teacher_labelled:
-        folds = plan_folds(dataset, job)
+        folds = plan_folds(dataset, job, HELD_OUT_TARGET if calibrates else SCORED_TARGET)
     card = card_of(dataset, job.teacher_name)
 
     # Teach.

@@ -21,6 +21,7 @@ from fasttext_app.training.solvers.sgd import example_work, run_work
 WORK_SHARE = 0.3  # Calibrating may add this share of the run's own work.
 SMALL_WORK = 6e9  # What it may add to any run, in multiplications. That is about a second.
 HELD_OUT_TARGET = 5000  # Folds are added until they have held out this many examples.
+SCORED_TARGET = 1500  # Enough for a score, if there is nothing to calibrate.
 STUDENT_HELD_OUT_TARGET = 500  # Lower, since teaching each fold takes several seconds.
 MAX_TRAINED = 500_000  # The examples that a fold learns from.
 _MAX_TAUGHT = 20_000  # On more rows, a student's one fold learns from a sample.
@@ -77,8 +78,8 @@ class Folds:
         return 1
 
 
-def plan_folds(dataset: EncodedDataset, job: TrainingJob) -> Folds:
-    """Choose as many folds as are worth their work.
+def plan_folds(dataset: EncodedDataset, job: TrainingJob, target: int = HELD_OUT_TARGET) -> Folds:
+    """Choose as many folds as are worth their work, until they hold out `target` examples.
 
     The work is counted, not timed, so that runs repeat.
     """
@@ -90,7 +91,7 @@ def plan_folds(dataset: EncodedDataset, job: TrainingJob) -> Folds:
     if job.aims.reject or job.aims.earlier_rule:  # A model of a small sample knows far fewer ids.
         runs = max(runs, _TRAINED_SHARE)
     if runs >= _TRAINED_SHARE and examples <= MAX_TRAINED:
-        count = min(int(runs / _TRAINED_SHARE), math.ceil(FOLDS * HELD_OUT_TARGET / examples))
+        count = min(int(runs / _TRAINED_SHARE), math.ceil(FOLDS * target / examples))
         return Folds(dataset, min(FOLDS, count), 1 / FOLDS, _TRAINED_SHARE)
     trained = min(math.ceil(min(runs, _TRAINED_SHARE) * examples), MAX_TRAINED)
     held = min(HELD_OUT_TARGET, examples - trained)
