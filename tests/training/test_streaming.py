@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fasttext_app
-from fasttext_app import Ragged, UserError
+from fasttext_app import UserError
 from fasttext_app.config import Config
 from fasttext_app.data.dataset import DatasetWriter, Segment, slice_segments
 from fasttext_app.data.shuffle import Shuffler, Texts
@@ -24,6 +24,7 @@ from fasttext_app.data.sources import encode_like, open_source
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.native import arrow
 from fasttext_app.native.memory import machine_bytes
+from fasttext_app.tasks.targets import Labels
 from fasttext_app.training.calibration.fit import calibrated
 from fasttext_app.training.job import TrainingJob
 from fasttext_app.training.loader import Collator, StreamingLoader
@@ -37,10 +38,10 @@ def shuffled(sizes, room):
     shuffler, start = Shuffler(room, 0), 0
     for size in sizes:
         numbers, start = np.arange(start, start + size), start + size
-        shuffler.add(Texts(arrow.strings([*map(str, numbers)]), Ragged(numbers, range(size + 1))))
+        shuffler.add(Texts(arrow.strings([*map(str, numbers)]), Labels(numbers, range(size + 1))))
     batches = [batch() for batch in shuffler.shuffled()]
     texts = [int(text) for batch in batches for text in batch.strings.to_pylist()]
-    assert texts == [label for batch in batches for label in batch.labels.values]
+    assert texts == [label for batch in batches for label in batch.targets.values]
     return texts
 
 
