@@ -77,7 +77,7 @@ def test_spellings_match_in_training_validation_and_evaluation(tmp_path):
 
 
 def test_float32_and_boolean_labels_match_their_text(tmp_path):
-    model = fasttext_app.train(TEXTS, np.float32([0.1, 0.7] * 10))
+    model = fasttext_app.train(TEXTS, np.float32([0.1, 0.7] * 10), labels_as_written=True)
     assert model.evaluate(csv_of(tmp_path / "a.csv", ["0.1", "0.7"])).precision_at_k == 1
     model = fasttext_app.train(csv_of(tmp_path / "a.csv", ["TRUE", "FALSE"]))
     assert model.evaluate(TEXTS, [True, False] * 10).precision_at_k == 1

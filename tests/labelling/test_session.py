@@ -121,7 +121,9 @@ def test_no_question_waits_for_training(start, monkeypatch):
     may_finish.set()
 
 
-def test_accuracy_is_measured_on_the_random_questions_alone(start, truth):
+def test_accuracy_is_measured_on_the_random_questions_alone(start, truth, monkeypatch):
+    # If the queue ran out before the learner refilled it, more questions would be random.
+    monkeypatch.setattr("fasttext_app.labelling.session.ROUND", 60)
     known = list(truth)[:150]
     options = {"labelled": list(read_memory(known, [truth[text] for text in known]))}
     session = start(**options)

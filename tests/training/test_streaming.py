@@ -24,6 +24,7 @@ from fasttext_app.data.sources import encode_like, open_source
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.native import arrow
 from fasttext_app.native.memory import machine_bytes
+from fasttext_app.ragged import Ragged
 from fasttext_app.tasks.targets import Labels
 from fasttext_app.training.calibration.fit import calibrated
 from fasttext_app.training.job import TrainingJob
@@ -38,7 +39,8 @@ def shuffled(sizes, room):
     shuffler, start = Shuffler(room, 0), 0
     for size in sizes:
         numbers, start = np.arange(start, start + size), start + size
-        shuffler.add(Texts(arrow.strings([*map(str, numbers)]), Labels(numbers, range(size + 1))))
+        labels = Labels(Ragged(numbers, range(size + 1)))
+        shuffler.add(Texts(arrow.strings([*map(str, numbers)]), labels))
     batches = [batch() for batch in shuffler.shuffled()]
     texts = [int(text) for batch in batches for text in batch.strings.to_pylist()]
     assert texts == [label for batch in batches for label in batch.targets.values]
