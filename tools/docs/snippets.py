@@ -118,7 +118,8 @@ class _Session:
         )
         if result.returncode:
             raise RuntimeError(f"This example failed: {command}\n{result.stdout}")
-        return re.sub(r"(?m)^Compiling .*\n", "", result.stdout)  # Only a first run says so.
+        # Only a first run compiles, and a progress line has times.
+        return re.sub(r"(?m)^(Compiling |\d+% \S+ \[).*\n", "", result.stdout)
 
     def _serve(self, command: str) -> str:
         words = [*shlex.split(command), "--port", "0"]
