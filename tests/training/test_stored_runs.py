@@ -35,6 +35,8 @@ def test_a_taught_run_of_version_2_finishes_and_another_run_is_refused(name, tmp
     settings = RELEASED["runs"]["teacher"]["settings"] | TAUGHT[name]
     with pytest.raises(fasttext_app.UserError, match=r"another run.*lr"):
         fasttext_app.train(checkpoint=saved, lr=0.123, **settings)
+    released = (saved / "checkpoint.safetensors").read_bytes()
     first, again = (fasttext_app.train(checkpoint=saved, **settings) for _ in range(2))
+    assert (saved / "earlier-checkpoint.safetensors").read_bytes() == released
     assert first.evaluate(settings["data"]).precision_at_k > 0.9
     np.testing.assert_array_equal(first.probabilities(TEXTS), again.probabilities(TEXTS))

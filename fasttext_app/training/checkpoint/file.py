@@ -82,6 +82,10 @@ class Checkpoint:
             container.write(draft, _KEY, description, arrays)
         self.wait(time.monotonic() - started)
 
+    def set_aside(self) -> Path:
+        """Rename the saved file, so that a run that starts again does not overwrite it."""
+        return self.path.rename(self.path.with_name(f"earlier-{self.path.name}"))
+
     def check_same(self, fingerprint: RunFingerprint) -> None:
         if self.saved and (found := differences(self.saved.fingerprint, fingerprint)):
             raise UserError(f"{self.path} is from another run: it has {found}. {_remedy()}")

@@ -220,7 +220,11 @@ def _resumed(
     if not checkpoint or not checkpoint.saved:
         return fresh
     if checkpoint.saved.must_restart(run.fingerprint):
-        log.info(f"{checkpoint.path} was taught by an earlier release, so training starts again.")
+        kept = checkpoint.set_aside()
+        log.info(
+            f"{checkpoint.path} cannot be resumed with this teacher, so training starts again. "
+            f"The earlier release's file is now {kept}."
+        )
         return fresh
     checkpoint.check_same(run.fingerprint)
     state = job.group.broadcast(lambda: checkpoint.load(fresh.weights, schedule.total))
