@@ -6,7 +6,9 @@ DATA    ?= ../shared/data
 BIN   := .venv/bin
 APP   := $(BIN)/fasttext-app
 READY := .venv/ready
-PEERS := $(patsubst %,.peers/%/ready,fasttext fasttext-turbo fasttext-new model2vec omikuji)
+PEERS := fasttext fasttext-turbo fasttext-new $(if $(PARTS),,setfit)
+PEERS += $(if $(filter few_labels,$(PARTS)),setfit) $(if $(filter teaching,$(PARTS)),model2vec)
+PEERS += $(if $(filter many_labels,$(PARTS)),omikuji)
 # The manual's JavaScript is tested where there is Node, and skipped elsewhere.
 NODE  := $(if $(shell command -v npm),.node/ready)
 WORKERS ?= --numprocesses logical --maxprocesses 4 --dist loadfile
@@ -74,7 +76,7 @@ docs-update: $(READY) ## Regenerate the reference, and rerun the manual's exampl
 	$(BIN)/python -m tools.docs
 	$(BIN)/python -m tools.docs.outputs --data $(DATA) $(PAGES)
 
-bench: $(READY) $(PEERS) ## Measure every target, and rewrite the docs' tables (DATA=, NLTK=, PARTS=)
+bench: $(READY) $(PEERS:%=.peers/%/ready) ## Measure the docs' figures, and rewrite their tables (DATA=, NLTK=, PARTS=)
 	$(BIN)/python -m benchmarks --data $(DATA) --peers .peers --write-docs \
 		$(if $(NLTK),--nltk $(NLTK)) $(PARTS)
 
@@ -131,6 +133,7 @@ $(READY): pyproject.toml constraints.txt
 .peers/fasttext-new/ready: PACKAGE := fasttext-new==0.1.0
 .peers/model2vec/ready: PACKAGE := 'model2vec[distill,train]==0.13.0' torch==2.13.0
 .peers/omikuji/ready: PACKAGE := omikuji==0.5.2 scikit-learn==1.9.1
+.peers/setfit/ready: PACKAGE := setfit==1.2.0 torch==2.13.0
 .peers/%/ready:
 	$(PYTHON) -m venv $(@D)
 	CFLAGS="-O3 -march=native" CXXFLAGS="-O3 -march=native" $(@D)/bin/python -m pip install --quiet \
