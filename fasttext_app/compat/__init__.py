@@ -1,6 +1,36 @@
 """fastText's Python interface: `import fasttext_app.compat as fasttext` runs existing code.
 
-The rest of this package is its training and its command line. See `docs/from-fasttext.md`.
+The rest of this package is its training and its command line. `docs/guides/from-fasttext.md` has
+the main differences from fastText. These are the small ones.
+
+In training:
+
+- Several labels under `softmax` share the target, where fastText draws one at each visit.
+- An error under 0.001 takes no step, and a label that is given twice in a line counts once.
+- `thread` is at most the cores that the process may use.
+- `lrUpdateRate` is only stored, since the rate changes at every example.
+- An `lr` or an `epoch` of 0 is refused, and so is a file with no labels.
+- `model.loss` is a string, and progress goes to the `fasttext_app` logger.
+- `quantize` accepts a matrix of under 256 rows, and only `retrain` reads the training file.
+- Autotuning keeps the best trial's model and does not train it again, also on Ctrl-C. A trial that
+  is being quantised or scored when time ends is finished.
+
+In predicting:
+
+- Labels that tie may come in another order. With `k=1` under `ova` and `ns`, where ties are common,
+  the choice is fastText's.
+- A text that is labelled alone has its rows added in another order than in a list, so its
+  probabilities can differ in the sixth digit.
+- Under `hs`, fastText's added 0.00001 is part of the tree's arithmetic. So in every command a
+  probability can be slightly over 1.
+- `f.predict` and `f.multilinePredict` end a text with `</s>` even if it has no final line break.
+- Changing what `f.getArgs()` returns does not change the model.
+- A label's word vector is that of an unknown word. fastText gives an unrelated row of the table.
+- `classic test` reads standard input from a pipe, and fails if it could score no line.
+- `classic` refuses two different values for one flag, where fastText takes the last.
+
+As in fastText, a line is read whole, and a byte-order mark or a no-break space is part of a word.
+A line may be 256 MB, and takes about 20 bytes for each token and 4 for each id.
 """
 
 import os

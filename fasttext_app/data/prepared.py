@@ -1,6 +1,32 @@
 """Reading a prepared folder, with every checksum and id checked, and writing its manifest.
 
-The manifest is written last: a folder that has one is whole. See `docs/formats.md`.
+Files:
+    part-00000-of-00002.tfrecord, ...: Shuffled `tf.Example` records, which any TFRecord library
+        reads or writes. They have the int64 lists `word_ids`, `ngram_ids` and `char_ids` (bucket
+        numbers) and `label`. Ids are unweighted, and repeat as in the text. The first field after
+        the main one adds `word_ids.1`, `ngram_ids.1` and `char_ids.1`, which count from the start
+        of its block, and so on. With soft targets, the float list `label_probability` has a
+        number for each label. A regression has the float list `value` in its place.
+    vocabulary.txt: A word a line, from id 0.
+    labels.txt: A label a line, from 0, with backslashes and line breaks escaped.
+    tokenizer.model: The SentencePiece model, under that tokenizer.
+    frequencies.safetensors: `ids` and `counts` give the number of texts that have each id.
+        `label_counts` has the float64 sum of each label's probabilities. `totals` counts the
+        multi-label texts, the ids, and the probabilities other than 1. `targets` has whether any
+        target is soft, the texts with no label, and a regression's sum of squares.
+    manifest.json: The version, the feature settings, `text_columns`, any `fields` or `tree` as in
+        a model, `label_origins`, `numeric` (true for a regression), `prepared_for` (the CRC32C of
+        the vocabulary of its `--init` or `--like`), each shard's number of records and
+        fingerprint, and the CRC32C of the other files. Its `checksum` is the CRC32C of the rest
+        of it as sorted JSON. It is written last, so a folder that has one is whole.
+
+A shard's fingerprint catches a shard from another folder. It is the sum over the records of
+(1 + the sum of the ids) × (1 + the sum of the labels), modulo 2³², so it does not depend on how
+they were encoded. Label `n` with probability `p` counts as n + (2n + 1) × (d mod 1,000,003), where
+`d` is the bits of the float32 1 less those of `p`, as integers.
+
+`_migrated` brings earlier versions up to date. If one lacks `label_counts` and `totals`, its shards
+are read to find them. If it lacks a `checksum`, a changed setting in its manifest goes unnoticed.
 """
 
 import json

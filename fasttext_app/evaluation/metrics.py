@@ -233,7 +233,9 @@ class Evaluation(BaseEvaluation):
     macro_f1: float  # The mean F1 of `labels`.
     labels: dict[str, LabelScore]  # Every label that was true or predicted at least once.
     unseen_labels: dict[str, int]  # Labels that the model lacks, and their examples: all misses.
+    # The mean gap between the best label's probability and how often it is right, in 15 bins.
     expected_calibration_error: float = field(default=0.0, compare=False)
+    # For up to 100 thresholds, the share of texts that is answered, and of those that is right.
     precision_coverage: tuple[CoveragePoint, ...] = field(default=(), compare=False)
     confusions: tuple[Confusion, ...] = field(default=(), compare=False)  # The commonest first.
     # Precision, recall, F1 and macro F1 at the model's own thresholds, if it has them.

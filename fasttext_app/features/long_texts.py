@@ -1,6 +1,13 @@
 """Tokenizing and encoding a very long text in parts, so that memory does not follow its length.
 
 Its ids are exactly those of the whole text, in the form that `counted_ids.py` describes.
+
+Each thread may hold such a text at once. Some things still grow with it:
+
+- NFKC can make a text 11 times as long, and the result is held whole.
+- Counting its ids takes up to 12 bytes for each bucket.
+- A prepared folder lists every id, so its record takes about 40 bytes for each byte of text.
+- SentencePiece cuts it at spaces. Where a part has none, the pieces at the cut may differ.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,4 +1,8 @@
-"""Splitting texts into tokens."""
+"""Splitting texts into tokens.
+
+The `unicode` tokenizer splits at spaces. Each punctuation mark and symbol is a token. So is each
+character of a script without spaces: Han, kana, Thai, Lao, Khmer, Myanmar and Yi.
+"""
 
 from typing import NamedTuple
 

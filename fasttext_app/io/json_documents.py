@@ -1,4 +1,11 @@
-"""Finding the rows in JSON that does not give one object for each."""
+"""Finding the rows in JSON that does not give one object for each.
+
+A file that is one object is loaded whole. These forms need no option:
+
+- Rows under a key: `{"name": "demo", "data": [{"text": ..., "label": ...}]}`
+- Columns, as pandas writes them: `{"text": [...], "label": [...]}`
+- Each label's texts: `{"billing": [...]}` or `[{"intent": "billing", "utterances": [...]}]`
+"""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,9 @@
-"""Reading and writing Parquet, so that Spark, pandas and Hugging Face read our output correctly."""
+"""Reading and writing Parquet, so that Spark, pandas and Hugging Face read our output correctly.
+
+The schemas that they keep in the footer gain any new columns. INT96 timestamps are written as
+microseconds in UTC, as Spark reads them. Times before 1900 in Spark's `LEGACY` calendar are not
+converted, and may move by some days.
+"""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,15 @@
-"""Cells of labels that hold an object of labels and probabilities, or spell one out."""
+"""Cells of labels that hold an object of labels and probabilities, or spell one out.
+
+The object may be JSON, a Parquet struct or map, a Python dict, or text that spells one. A plain
+label or `true` has probability 1. An absent label, null or `false` has 0. They are used so:
+
+- A row counts as multi-label if its sum is over 1.1 or under 0.5.
+- `softmax` divides a row by its sum. `ova`, and any loss with a margin, takes each probability as
+  its label's target. `hs` and `ns` draw one label by its probability at each step.
+- In class weights and label counts, each label counts by its probability.
+- In evaluation and calibration, a row's true labels are its likeliest and any other over 0.5. A
+  row whose sum is under 0.5 has none.
+"""
 
 import ast
 import json

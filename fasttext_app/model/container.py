@@ -1,4 +1,8 @@
-"""A safetensors file of named arrays, with a description and a checksum in one metadata key."""
+"""A safetensors file of named arrays, with a description and a checksum in one metadata key.
+
+The checksum is the CRC32C of the rest of the description as sorted JSON, and then of the arrays in
+order of name. Verifying reads the whole file once, and takes no private memory.
+"""
 
 import json
 import mmap

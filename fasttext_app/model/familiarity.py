@@ -10,6 +10,9 @@ A text with `n` distinct such ids is known if the product of `1 + ratio / n` pas
 alone keeps the mean of that product under `e`, however long the text and however full the buckets.
 
 A model with several text fields knows an example if it knows any of them.
+
+Chance cannot be ruled out. A foreign text gets a label more often from a model with few buckets, or
+from one of Chinese, whose n-grams are spread more thinly.
 """
 
 import math

@@ -1,4 +1,62 @@
-"""The model file: safetensors, with a description in one metadata key. See `docs/formats.md`."""
+"""The model file: safetensors, with a description in one metadata key.
+
+The key `fasttext_app` holds sorted JSON, with no paths or times. A release writes only the newest
+version and reads every earlier one, by `migrations.py`. `tests/fixtures` has an example of each.
+
+Keys:
+    version, checksum: See `container.py`.
+    task, labels: A regression has one label, `value`. fastText's unsupervised models have none.
+    tree: Only for that task: the `separator` in `labels`, and the `parent_columns`.
+    label_prefix: What fastText's interfaces put before each label.
+    text_columns: The columns that it was trained on.
+    fields: Only if there are several. Each is a `Field` of `io/fields.py`.
+    features, bags, training: The settings of `config.py`.
+    rare_idf: The idf of an id with no row, which adds nothing to a text's vector but counts in
+        the combiner's divisor. Under `count` weighting it is 1, or 0 if fastText pruned the model.
+    stored_width: The columns of the one table and of `output`. The others, up to `dim`, are zero.
+    code_bits: 0 unless the model is compressed. See `packing.py`.
+    stepped: Whether the sigmoids of `ova` and `ns` come from fastText's table.
+    rescaling: Calibration's scale and shift, which are already in the weights and which `--init`
+        undoes. Then a knee and a slope: before a sigmoid, a score under the knee falls by the
+        slope times the gap.
+    odds: A power and a factor, under `sampled`. A softmax's share `s` becomes `o / (1 + o)`, where
+        `o = factor × (s / (1.001 − s)) ** power`.
+    calibration: Null, or the number of held-out `examples`, the best label's probability `cuts`
+        with the `precisions` reached there, any per-label `thresholds`, and any `rejection`
+        (`rejection.py`). If that rule `ranks`, the cuts are of its sureness. The precisions are
+        those of the texts that it accepts.
+    abstains: Whether a text in which the model knows nothing gets no label.
+    card: See `card.py`. It gives labels by number, and no score depends on it.
+
+Arrays:
+    vocabulary: uint8. The words, each followed by a line feed. They are UTF-8, except that the
+        `fasttext` tokenizer allows any bytes. The commonest come first. Equals are in the order
+        of their hashes, so that the order says nothing of any text.
+    tokenizer: uint8. The SentencePiece model, under that tokenizer.
+    row_ids: int32. The id of each table row. With two tables, the first table's come first.
+    idf: float32. Each row's inverse document frequency. It is empty under `count` weighting.
+    table.0, table.1: float16 or float32, rows × width.
+    folded.0, folded.1: Each table times its part of the output. They are present, and used to
+        predict, when there are at most half as many labels as columns.
+    output, bias: float32. Labels × the total width, and one for each label.
+    label_counts: int64. Each label's training examples, from which `hs` builds its tree.
+    label_clusters: int32. Each label's cluster, if there is a shortlist (`shortlist.py`). A
+        cluster's centre is the mean of its rows of `output` and `bias`.
+
+Ids:
+    A word's id is its place in the vocabulary, or else `words + hash % oov_buckets`. N-gram
+    bucket `b` has the id `words + oov_buckets + b`. Those are the main field's. Each other field
+    has the next block of ids, in order. With two tables, all the blocks are in the second.
+
+    - One of `n` other texts has 2²⁰ // `n` buckets for words, and then `buckets` / `n` for
+      n-grams, rounded up. Its tokenizer is `unicode`.
+    - One of `n` categories has 2²¹ // `n` ids. `features/categories.py` hashes a cell.
+    - A number has an id for each edge, and `w` more, where `w` is a quarter of the bins, rounded
+      down, or 1. A value has `w` ids, starting at the count of the edges that it reaches.
+
+    If `char_ngram_bytes` is `r` × 1,000 with `r` between 0 and 1, the main field's bag of words is
+    multiplied by √(2 / (1 + r²)), and its bag of characters by `r` times that.
+"""
 
 from dataclasses import asdict, replace
 from pathlib import Path

@@ -1,6 +1,8 @@
 """Bringing the description of an older model up to date. Files and pickles both pass through here.
 
-The arrays have never changed their meaning. See `docs/formats.md` for each version.
+The arrays have never changed their meaning. `file.py` describes the newest version, and the
+constants below give what each earlier one lacks. A setting that it lacks is false or 0, and its
+solver is `sgd`. It has no tree, fields or rejection rule. Version 1 has no `label_counts`.
 """
 
 from dataclasses import asdict

@@ -1,4 +1,17 @@
-"""A compressed model's arrays as its file holds them. See `docs/formats.md`.
+"""A compressed model's arrays as its file holds them.
+
+Its `code_bits` is from 2 to 8, and it has no folded tables. These replace `row_ids`, `idf` and the
+tables of `file.py`:
+
+    id_gaps: uint16. Each row's id less the one before, starting from -1. The value 65,535 is no
+        row: it adds 65,534 to the next gap.
+    idf_levels, idf_codes: float32 and uint8. The distinct values of idf, and each row's place
+        among them.
+    codes.0, codes.1: uint8. For each row, a code of `code_bits` for each cell, lowest bit first,
+        padded to whole bytes.
+    scales.0, scales.1: float16. Each row's largest cell, without its sign.
+
+A cell is `scale × (2 × code / (2 ** code_bits − 1) − 1)`, rounded to float16.
 
 Packing loses nothing: the tables come from `rounded`, and there are few distinct values of idf.
 """

@@ -2,6 +2,10 @@
 
 A draft is made in a hidden folder beside its target. The folder also takes the temporary files
 that a library puts beside the draft, and has a file that is locked for as long as its writer lives.
+
+The next run that writes the same target removes a killed run's `.NAME.xxxxxxxx.partial`, unless the
+file system has no locks. A folder is replaced by two renames. If a run dies between them, the next
+one puts the old folder back.
 """
 
 import os

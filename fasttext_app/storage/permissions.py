@@ -1,4 +1,17 @@
-"""Who may read an output: no more than may read its data, or the file that it replaces."""
+"""Who may read an output: no more than may read its data, or the file that it replaces.
+
+The data is every local file of texts or labels, any folder that is named as an input, and standard
+input if it is redirected from a file. A model's file counts for `--init`, `compress` and `export`.
+A pipe, a URL and data in memory do not count.
+
+- If everyone may read the data, the umask decides.
+- If one group may, that group at most may read the output. An owner outside it keeps it private.
+- If only its owner, several groups or the users in an ACL may, the output is its owner's alone.
+
+A file that is replaced keeps its mode, its group and Linux's ACL, less what these rules take away.
+A model remembers its readers until it is saved, but a pickle does not. On Windows an output takes
+its folder's permissions.
+"""
 
 import os
 import stat

@@ -1,6 +1,18 @@
 """Local SGD in several processes: each rank trains alone, and at pauses they merge their updates.
 
 torch is imported late, because a single process does not need it.
+
+Each rank trains a whole copy of the model on an equal run of the records, and keeps a second copy
+to find its changes. A machine's cores and memory are shared among its ranks. `steps`, the progress
+and the curves count one rank's examples. Rank 0 validates and writes, while the others wait.
+
+Ranks talk through a gloo group of their own, and on GPUs they merge through NCCL. If the caller has
+made the process group, each rank must have called `torch.cuda.set_device`. When a rank dies, the
+others fail at their next merge. When one is cut off, they fail after torch's limit of 30 minutes.
+
+In a merge each rank sends about 2 × (R + 4 × C × (W + 1)) bytes and receives as many, for a table
+of R rows and W trained columns, of which C changed on any rank. That hardly grows with the ranks.
+If they train for T seconds between merges that take M, N ranks are N × T / (T + M) times as fast.
 """
 
 import math

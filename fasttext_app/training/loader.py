@@ -1,4 +1,9 @@
-"""Data loaders: examples in training order, from memory or through a shuffle buffer."""
+"""Data loaders: examples in training order, from memory or through a shuffle buffer.
+
+Streamed data waits in `TMPDIR` as ids. So do the weighted ids, at up to 8 bytes each, so that later
+epochs only read them. If they would take nearly half of the free space, or the disk fills, each
+epoch weights them again.
+"""
 
 import itertools
 import operator

@@ -1,4 +1,14 @@
-"""Folding, pruning and quantising a model to a size, and calibrating the result."""
+"""Folding, pruning and quantising a model to a size, and calibrating the result.
+
+1. The tables are rewritten along the directions in which the scores vary most. Weak directions are
+   dropped when more rows are worth more.
+2. The rows that move scores most are kept. A word that loses its row leaves the vocabulary.
+3. Each cell is stored in 5 or 8 bits, with a scale for each row.
+
+Word ids change, so a prepared folder must be made again with `--like` and the small model. Its text
+vectors are narrower, and cannot be compared with the whole model's. If the limit on its memory is
+reached first, the file is smaller than was asked.
+"""
 
 import math
 import numbers

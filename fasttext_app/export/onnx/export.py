@@ -1,4 +1,20 @@
-"""The ONNX file: the whole graph, its metadata, and what cannot be one."""
+"""The ONNX file: the whole graph, its metadata, and what cannot be one.
+
+`docs/guides/ship.md` lists the inputs, outputs and metadata. The graph uses opset 18, and
+`LabelEncoder` from `ai.onnx.ml`. Further facts for its callers:
+
+- Each of the metadata `fields` has a `name`, a `kind` and its `input`. A number is float64, and NaN
+  where it is missing. Any input but `text` may be left out.
+- A tree's `path` has places in the metadata `nodes`, texts × levels. A shorter path ends with -1,
+  at probability 0.
+- With `thresholds`, `predict` gives the labels that reach them. Under the `task` "multi_label" it
+  also gives the best one. Under "optional_label" it gives only the best of them.
+- A stored precision gives one `threshold` instead, under which `known` is false.
+- Regressions, fastText's models and those of release 0.1.0 have no output `known`.
+- A text that is not in NFKC form gives no error, but its unusual characters get other ids.
+- A batch's texts are scored one after another, so only several calling threads use several cores.
+- On onnxruntime 1.16, a compressed model's probabilities can differ by up to 0.002.
+"""
 
 import json
 from dataclasses import replace

@@ -1,4 +1,25 @@
-"""fastText's model file, which has one layout for `.bin` and `.ftz`. See `docs/formats.md`."""
+"""fastText's model file, which has one layout for `.bin` and `.ftz`.
+
+It is little-endian, with no padding and no checksum. Versions 11 and 12 are read, and 12 is
+written. In version 11 a supervised model has no character n-grams, whatever its `maxn`.
+
+1. int32 793712314, and the int32 version.
+2. int32 `dim`, `ws`, `epoch`, `minCount`, `neg`, `wordNgrams`, `loss`, `model`, `bucket`, `minn`,
+   `maxn` and `lrUpdateRate`, and float64 `t`.
+3. int32 entries, words and labels. int64 training tokens, and kept buckets or -1 if not pruned.
+4. The words, then the labels: each one's bytes, a zero, an int64 count, and a byte that is 1 for
+   a label.
+5. For each kept bucket, the int32 bucket and its row, counted from after the words' rows.
+6. The input and then the output: a byte that is 1 if it is quantised, and a matrix. The output is
+   quantised only if both bytes are 1.
+
+A plain matrix is int64 rows and columns, then float32 cells. A quantised one is a byte that is 1
+if rows are scaled, the int64 shape, the int32 number of codes, a code byte for each slice of each
+row, and a quantiser. If it is scaled, a code for each row's length and their quantiser follow.
+
+A quantiser is four int32 (the width, the number of slices, a slice's width and the last slice's),
+then 256 float32 centroids for each slice.
+"""
 
 import math
 import mmap
