@@ -12,7 +12,7 @@ from llvmlite import ir
 from fasttext_app.errors import UserError
 from fasttext_app.native import integer_instructions  # noqa: F401  # Numba must know every one.
 from fasttext_app.native.frames import Group
-from fasttext_app.native.objects import ENTRY, target_machine
+from fasttext_app.native.objects import ENTRY
 
 _NUMBERS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 _OPTIONS = {
@@ -42,7 +42,8 @@ def compile_kernel(
     compiled = numba.njit(result(*parameters), **_OPTIONS)(function).overloads[parameters]
     _, _, (object_file, _) = compiled.library.serialize_using_object_code()
     entry = _entry(compiled.target_context, compiled.fndesc)
-    return [object_file, target_machine().emit_object(llvm.parse_assembly(str(entry)))]
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    return [object_file, machine.emit_object(llvm.parse_assembly(str(entry)))]
 
 
 def _parameter_type(kind: Any) -> Any:

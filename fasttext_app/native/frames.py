@@ -7,7 +7,8 @@ import functools
 import operator
 import struct
 from collections.abc import Callable
-from typing import Any, NamedTuple, get_args, get_type_hints
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,19 @@ import pyarrow as pa
 NUMBER_FORMATS = {int: "q", float: "d", bool: "?"}  # As `struct` names them.
 _CELLS = {int: struct.Struct("=q"), float: struct.Struct("=d"), bool: struct.Struct("=?7x")}
 _POINTER_AND_LENGTH = struct.Struct("=Qq")
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    In = NDArray
+    Out = NDArray
+else:  # These are far quicker to subscript than an `Annotated` array.
+
+    class In:
+        __class_getitem__ = classmethod(GenericAlias)
+
+    class Out:
+        __class_getitem__ = classmethod(GenericAlias)
 
 
 class Array(NamedTuple):
@@ -37,7 +51,7 @@ class Group:
 
     def __init__(self, named: Any) -> None:
         self.named = named
-        self.kinds = [kind_of(hint) for hint in get_type_hints(named, include_extras=True).values()]
+        self.kinds = [kind_of(hint) for hint in get_type_hints(named).values()]
         self._packers = packers_of(self.kinds)
 
     def pack(self, group: Any) -> bytes:
@@ -55,10 +69,8 @@ def kind_of(hint: Any) -> Any:
         return hint
     if is_group(hint):
         return Group(hint)
-    array, access = get_args(hint)
-    while arguments := get_args(array):
-        array = arguments[-1]
-    return Array(np.dtype(array), access == "write")
+    (scalar,) = get_args(hint)
+    return Array(np.dtype(scalar), written={In: False, Out: True}[get_origin(hint)])
 
 
 def is_group(value: Any) -> bool:

@@ -18,18 +18,16 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import CodeType
-from typing import Annotated, Any, TypeVar, cast, get_args, get_type_hints
+from typing import Any, TypeVar, cast, get_args, get_type_hints
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasttext_app.native import objects
 from fasttext_app.native.frames import NUMBER_FORMATS, frame_size, is_group, kind_of, packers_of
+from fasttext_app.native.frames import In as In
+from fasttext_app.native.frames import Out as Out
 
-Scalar = TypeVar("Scalar", bound=np.generic)
 Function = TypeVar("Function", bound=Callable[..., Any])
-In = Annotated[NDArray[Scalar], "read"]
-Out = Annotated[NDArray[Scalar], "write"]
 
 _loading = threading.Lock()
 if hasattr(os, "register_at_fork"):  # A forked child must not inherit the lock while it is held.
@@ -93,7 +91,7 @@ class Kernel:
     @functools.cached_property
     def _signature(self) -> tuple[list[Any], Sequence[type]]:
         """The kinds of the parameters, and the types of the results."""
-        hints = get_type_hints(inspect.unwrap(self), include_extras=True)
+        hints = get_type_hints(inspect.unwrap(self))
         result = hints.pop("return")
         results = get_args(result) or ([result] if result in NUMBER_FORMATS else [])
         return [kind_of(hint) for hint in hints.values()], results

@@ -2,19 +2,19 @@
 
 import ctypes
 import functools
-import hashlib
 import logging
 import marshal
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from importlib.util import source_hash
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import llvmlite
-import llvmlite.binding as llvm
 
 from fasttext_app.errors import UserError
+from fasttext_app.native import linker
 from fasttext_app.storage.files import replacing
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ _PORTABLE_FEATURES = {
     "arm64": ["+neon"],
 }
 _CANNOT_KEEP = "Compiled kernels cannot be kept: set NUMBA_CACHE_DIR to a writable folder."
-_engines: list[Any] = []  # Each owns its machine code.
+_DIGEST_BYTES = 8
 
 
 class Source(NamedTuple):
@@ -50,12 +50,7 @@ def load(source: Source) -> Callable[..., int]:
         files = source.compiled()
         if not any(_try_to_write(path, files) for path in _paths(source, _usable_toolchains()[0])):
             _say_once(_CANNOT_KEEP)
-    machine = target_machine()
-    _engines.append(engine := llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine))
-    for file in files:
-        engine.add_object_file(llvm.ObjectFileRef.from_data(file))
-    engine.finalize_object()
-    return _CALLER(engine.get_function_address(ENTRY))
+    return _CALLER(linker.link(files, ENTRY))
 
 
 def store(source: Source) -> Path:
@@ -76,14 +71,8 @@ def portable_targets() -> list[dict[str, str]]:
 
     The last runs on any processor of this architecture.
     """
-    features = _PORTABLE_FEATURES.get(llvm.get_process_triple().partition("-")[0], [""])
+    features = _PORTABLE_FEATURES.get(linker.triple().partition("-")[0], [""])
     return [{_CPU_NAME: "generic", _CPU_FEATURES: each} for each in features]
-
-
-def target_machine() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
 
 
 def _folders() -> list[Path]:
@@ -94,7 +83,7 @@ def _folders() -> list[Path]:
 
 
 def _paths(source: Source, toolchain: bytes) -> list[Path]:
-    digest = _digest(toolchain + source.cache_key.encode()).hex()[:20]
+    digest = source_hash(toolchain + source.cache_key.encode()).hex()
     return [folder / f"{source.name}.{digest}.kernel" for folder in _folders()]
 
 
@@ -107,7 +96,7 @@ def _usable_toolchains() -> list[bytes]:
     targets: list[dict[str, str]] = [{}]
     if not {_CPU_NAME, _CPU_FEATURES} & os.environ.keys():
         *better, baseline = portable_targets()
-        present = set(_host()[1].split(","))
+        present = set(linker.host()[1].split(","))
         targets += [each for each in better if set(each[_CPU_FEATURES].split(",")) <= present]
         targets.append(baseline)
     return [_toolchain(os.environ | target) for target in targets]
@@ -115,30 +104,23 @@ def _usable_toolchains() -> list[bytes]:
 
 def _toolchain(variables: Mapping[str, str]) -> bytes:
     """A digest of the processor, Numba's switches, and the code that any kernel is made with."""
-    parts = [llvm.get_process_triple(), llvmlite.__version__]
+    parts = [linker.triple(), llvmlite.__version__]
     parts += [variables.get(f"NUMBA_{name}") for name in _SWITCHES.split()]
     if variables.get(_CPU_NAME, "").lower() != "generic":
-        parts += _host()
-    return _digest(repr([*parts, *_shared_code()]).encode())
+        parts += linker.host()
+    return source_hash(repr(parts).encode() + _shared_code())
 
 
 @functools.cache
-def _shared_code() -> list[bytes]:
-    return [(_HERE / f"{name}.py").read_bytes() for name in _SOURCES]
-
-
-def _host() -> tuple[str, str]:
-    """The processor's name and features. On some systems LLVM cannot list the features."""
-    with suppress(RuntimeError):
-        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    return llvm.get_host_cpu_name(), ""
+def _shared_code() -> bytes:
+    return source_hash(b"".join((_HERE / f"{name}.py").read_bytes() for name in _SOURCES))
 
 
 def _read(path: Path) -> list[bytes] | None:
     with suppress(OSError):
         content = path.read_bytes()
-        if content[:32] == _digest(content[32:]):
-            return marshal.loads(content[32:])
+        if content[:_DIGEST_BYTES] == source_hash(content[_DIGEST_BYTES:]):
+            return marshal.loads(content[_DIGEST_BYTES:])
     return None
 
 
@@ -146,13 +128,9 @@ def _try_to_write(path: Path, files: list[bytes]) -> bool:
     content = marshal.dumps(files)
     with suppress(UserError, OSError):
         with replacing(path) as draft:
-            draft.write_bytes(_digest(content) + content)
+            draft.write_bytes(source_hash(content) + content)
         return True
     return False
-
-
-def _digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from fasttext_app.errors import UserError
-from fasttext_app.native import objects
+from fasttext_app.native import linker, objects
 from fasttext_app.native.ahead import every_kernel
 from tests.helpers import ROOT, TEST, TRAIN, python, succeeds
 
@@ -22,14 +22,14 @@ print(model.evaluate(sys.argv[2]).examples, model.predict("my pärcel is late").
 ONE_KERNEL = """
 import sys
 import numpy as np
-from fasttext_app.native import ahead, objects
+from fasttext_app.native import ahead, linker
 from fasttext_app.native.crc import crc32c
 ahead.every_kernel = lambda: [crc32c]
 if __name__ == "__main__":
     if sys.argv[1] == "compile":
         print(len(ahead.compile_kernels(portable=True)))
     else:
-        objects._host = lambda: ("another", sys.argv[2])
+        linker.host = lambda: ("another", sys.argv[2])
         print(hex(crc32c(np.frombuffer(b"123456789", np.uint8), 0)), "numba" in sys.modules)
 """
 
@@ -71,13 +71,13 @@ def test_a_portable_cache_serves_other_processors(tmp_path):
     (script := tmp_path / "one.py").write_text(ONE_KERNEL)
     count = len(objects.portable_targets())
     assert call("compile") == f"{count}\n" and len(list(tmp_path.glob("*.kernel"))) == count
-    for features in ("", objects._host()[1]):
+    for features in ("", linker.host()[1]):
         assert call("use", features) == "0xe3069283 False\n"
 
 
 def test_portable_code_is_not_given_to_a_processor_that_lacks_its_instructions(monkeypatch):
     def usable(features):
-        monkeypatch.setattr(objects, "_host", lambda: ("another", features))
+        monkeypatch.setattr(linker, "host", lambda: ("another", features))
         return objects._usable_toolchains.__wrapped__()[1:]
 
     targets = [{"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": f} for f in ("+a,+b", "")]
