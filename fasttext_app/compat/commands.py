@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fasttext_app.compat.arguments import CommandLine
 from fasttext_app.compat.prediction import LinePredictor
@@ -20,6 +19,7 @@ from fasttext_app.model.fasttext.digits import format_rows
 from fasttext_app.model.fasttext.vec import vector_lines, write_vec, write_word_vectors
 from fasttext_app.model.vectors import text_vectors, word_vectors
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.ragged import weights_of
 from fasttext_app.storage.outputs import FASTTEXT_MODEL, WORD_VECTORS, check_outputs, readers_of
 from fasttext_app.storage.places import STDIN

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
@@ -17,6 +16,7 @@ from fasttext_app.features.tokens import END_OF_TEXT, Tokens, keys_of, tokenize
 from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.io.batch import BATCH_BYTES
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.ragged import Ragged
 from fasttext_app.storage.files import PathLike
 from fasttext_app.storage.places import STDIN

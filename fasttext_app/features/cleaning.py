@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.config import Features
 from fasttext_app.errors import UserError, first_line, require
 from fasttext_app.features.normalization import normalize
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.native.characters import POINT_BITS, code_point_at
 from fasttext_app.native.jit import In, Out, kernel
 from fasttext_app.storage.downloads import model_on_disk, shown

@@ -10,6 +10,7 @@ from fasttext_app.errors import UserError, option, printable
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.spellings import match_key, normalized
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.ragged import Ragged
 from fasttext_app.tasks.targets import Labels, Targets, distinct
 
@@ -60,7 +61,7 @@ class LabelIndex:
 
     def encode(self, labels: pa.LargeListArray, probabilities: np.ndarray | None = None) -> Labels:
         """Each row's labels, once each, with any probabilities as their weights."""
-        coded = labels.flatten().dictionary_encode()
+        coded = pc.dictionary_encode(pc.list_flatten(labels))
         numbers = self.number(coded.dictionary.to_pylist())[arrow.to_numpy(coded.indices)]
         offsets = arrow.to_numpy(labels.offsets)
         return Labels(distinct(Ragged(numbers, offsets - offsets[0], probabilities)))

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.config import Features
 from fasttext_app.errors import MissingPackage, UserError, option, require
 from fasttext_app.features.vocabulary import MIN_TEXTS
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.native.characters import LABEL_PREFIX, character_start
 
 log = logging.getLogger(__name__)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.native import arrow, integers, simd
+from fasttext_app.native import compute as pc
 from fasttext_app.native.characters import (
     LETTER,
     SPACE,

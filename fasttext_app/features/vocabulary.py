@@ -11,6 +11,7 @@ from fasttext_app.config import Features
 from fasttext_app.features.normalization import normalize
 from fasttext_app.features.tokens import Tokens, as_tokens, keys_of, tokenize
 from fasttext_app.native import arrow, simd
+from fasttext_app.native import compute as pc
 from fasttext_app.native.jit import In, Out, inline, kernel
 
 MIN_TEXTS = 3  # Under `hide_rare_words`, the distinct texts that a word needs to be spelled.
@@ -159,7 +160,7 @@ class TokenCounter:
         return Vocabulary(self._spelled(order[fits | is_known[order]]))
 
     def _spelled(self, numbers: NDArray[np.int64]) -> pa.LargeStringArray:
-        return pa.concat_arrays(self._words).take(arrow.from_numpy(numbers))
+        return pc.take(pa.concat_arrays(self._words), arrow.from_numpy(numbers))
 
     def _forget(self) -> None:
         order = _falling_order(self._counts[: self._index.size])[: self._wanted]

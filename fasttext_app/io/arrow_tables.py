@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fasttext_app.errors import UserError, first_line
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.table import ROWS_AT_ONCE, Chunk, Column, Field, Table, is_list, numbered
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 
 _FILE_START = b"ARROW1"  # A stream has no such mark.
 

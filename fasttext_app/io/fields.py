@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 
 TEXT, CATEGORY, NUMBER = FIELD_KINDS = "text", "category", "number"
 MAX_FIELDS = 256

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError, option
 from fasttext_app.io.batch import RowLabels
 from fasttext_app.io.table import Column, joined_text
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 
 _WORDS = dict.fromkeys(["true", "t", "yes", "y", "x"], 1.0) | dict.fromkeys(
     ["false", "f", "no", "n"], 0.0

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.io.annotations import labels_in
@@ -21,6 +20,7 @@ from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.soft_labels import entries_of
 from fasttext_app.io.table import Column, string_lists, strings_of, without
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.native.characters import LABEL_PREFIX
 
 # The closing quote is optional, so that an unclosed one is not scanned again and again.
@@ -79,12 +79,12 @@ class LabelReader:
         separator = self.reading.label_separator
         if spelled:
             cells = self._expand_lists(cells, column)
-        names = cells.flatten()
+        names = pc.list_flatten(cells)
         offsets = arrow.to_numpy(cells.offsets)
         offsets = offsets - offsets[0]
         pattern = rf"\Q{separator}\E|" if separator else ""
         pieces = pc.split_pattern_regex(names, rf"{pattern}\s{LABEL_PREFIX}")
-        names = pieces.flatten()
+        names = pc.list_flatten(pieces)
         offsets = arrow.to_numpy(pieces.offsets)[offsets]
         trimmed = pc.utf8_trim_whitespace(pc.replace_substring(names, "\u00a0", " "))
         empty = np.diff(arrow.to_bytes(trimmed)[1]) == 0
@@ -94,7 +94,7 @@ class LabelReader:
 
     def _expand_lists(self, cells: pa.LargeListArray, column: Column) -> pa.LargeListArray:
         """Replace each cell that spells a list with its items. The items of a real list stay."""
-        names = cells.flatten()
+        names = pc.list_flatten(cells)
         if not arrow.to_numpy(pc.match_substring_regex(names, r"^\s*([\[({]|set\(\))")).any():
             return cells
         distinct = set(names.unique().to_pylist()) - {""}

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError, option
@@ -17,6 +16,7 @@ from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.spellings import match_key
 from fasttext_app.io.table import without
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.native.characters import LABEL_PREFIX
 
 log = logging.getLogger(__name__)
@@ -121,7 +121,7 @@ def with_rejections_settled(batches: Iterable[Batch], reading: ReadOptions) -> I
     count = 0
     for batch in batches:
         if len(names) < 2:
-            names.update(batch.labels.flatten().unique().to_pylist())
+            names.update(pc.unique(pc.list_flatten(batch.labels)).to_pylist())
         if batch.rejected is not None and batch.rejected.any():
             count += int(batch.rejected.sum())
             if len(names) < 2:

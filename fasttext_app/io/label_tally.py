@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.errors import printable
@@ -14,6 +13,7 @@ from fasttext_app.io.batch import Batch
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.spellings import match_key
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 
 ROWS_SHOWN = 3
 
@@ -38,8 +38,8 @@ class Row(NamedTuple):
 
 def rows_at(batch: Batch, places: NDArray[np.int64]) -> list[Row]:
     chosen = arrow.from_numpy(places)
-    labels = batch.labels.take(chosen).to_pylist()
-    texts = batch.texts.take(chosen).to_pylist()
+    labels = pc.take(batch.labels, chosen).to_pylist()
+    texts = pc.take(batch.texts, chosen).to_pylist()
     rows = zip(batch.lines[places].tolist(), labels, texts, strict=True)
     return [Row(batch.origin, *row) for row in rows]
 
@@ -79,7 +79,7 @@ class Tally:
 
     def add(self, batch: Batch) -> None:
         """Count a batch. Every row of it has a text."""
-        names = batch.labels.flatten()
+        names = pc.list_flatten(batch.labels)
         counts = batch.label_counts()
         self.inline = batch.inline_labels and (self.inline or not self.rows)
         self.are_questions |= batch.are_questions
@@ -98,11 +98,12 @@ class Tally:
         is_new = pc.invert(pc.is_in(names, self._names))
         if not is_new.true_count:
             return
-        coded = names.filter(is_new).dictionary_encode()
+        coded = pc.dictionary_encode(pc.filter(names, is_new))
         highest = np.maximum.accumulate(arrow.to_numpy(coded.indices))  # It rises at a new name.
         firsts = np.flatnonzero(np.diff(highest, prepend=-1))
-        rows = pc.list_parent_indices(batch.labels).filter(is_new).take(arrow.from_numpy(firsts))
-        texts = pc.utf8_slice_codeunits(batch.texts.take(rows), 0, _TEXT_SHOWN)
+        new_rows = pc.filter(pc.list_parent_indices(batch.labels), is_new)
+        rows = pc.take(new_rows, arrow.from_numpy(firsts))
+        texts = pc.utf8_slice_codeunits(pc.take(batch.texts, rows), 0, _TEXT_SHOWN)
         lines = batch.lines[arrow.to_numpy(rows)]
         self._firsts.append(_FirstRows(coded.dictionary, batch.origin, lines, texts))
         self._names = pa.concat_arrays([self._names, coded.dictionary])
@@ -115,14 +116,14 @@ class Tally:
     def add_gaps(self, batch: Batch, unlabelled: NDArray[np.bool_]) -> None:
         """Look at the fastText lines that stand just before one with no label."""
         before = np.flatnonzero(~unlabelled[:-1] & unlabelled[1:])
-        texts = batch.texts.take(arrow.from_numpy(before))
+        texts = pc.take(batch.texts, arrow.from_numpy(before))
         is_open = arrow.to_numpy(pc.match_substring_regex(texts, r'^\s*"([^"]|"")*$'))
         self.unlabelled_runs += len(before)
         self.open_quote_count += int(is_open.sum())
         self.open_quotes += rows_at(batch, before[is_open][: ROWS_SHOWN - len(self.open_quotes)])
 
     def _add_lists(self, batch: Batch, names: pa.Array, counts: NDArray[np.int64]) -> None:
-        coded = names.dictionary_encode()
+        coded = pc.dictionary_encode(names)
         codes = arrow.to_numpy(coded.indices)
         rows = np.arange(len(batch)).repeat(counts)
         if len(self.reading.label_column) > 1:

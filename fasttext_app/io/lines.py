@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fasttext_app.errors import UserError
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.streams import Block
 from fasttext_app.native import arrow, simd
+from fasttext_app.native import compute as pc
 from fasttext_app.native.characters import (
     LABEL_PREFIX,
     SPACE,

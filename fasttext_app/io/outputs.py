@@ -12,13 +12,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fasttext_app.errors import UserError
 from fasttext_app.io.arrow_tables import with_leaf_types
 from fasttext_app.io.formats import format_of
 from fasttext_app.io.table import Column, strings_of
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.ragged import Ragged, weights_of
 from fasttext_app.tasks.targets import Labels, Targets, Values
 from fasttext_app.tasks.task import Task
@@ -82,7 +82,7 @@ class Formatter:
 
     def _predicted(self, predictions: Ragged, kept: Kept) -> list[pa.Array]:
         """Parquet's columns, JSON's values, or the end of each line of a CSV or TSV."""
-        labels = self._labels.take(arrow.from_numpy(predictions.values))
+        labels = pc.take(self._labels, arrow.from_numpy(predictions.values))
         rounded = arrow.from_numpy(weights_of(predictions).astype(np.float64).round(_DECIMALS))
         if self._form == "parquet":
             return [arrow.lists(values, predictions.offsets) for values in (labels, rounded)]
@@ -90,7 +90,7 @@ class Formatter:
         def joined(items: pa.Array, separator: str) -> pa.Array:
             return pc.binary_join(arrow.lists(items, predictions.offsets), arrow.string(separator))
 
-        numbers = rounded.cast(pa.large_string())
+        numbers = pc.cast(rounded, pa.large_string())
         separator = self._separator
         if self._form == "jsonl":
             return [concat("[", joined(items, ", "), "]") for items in (labels, numbers)]
@@ -152,12 +152,12 @@ class ValueFormatter(Formatter):
         self._columns = list(columns)
 
     def _predicted(self, predictions: Any, kept: Kept) -> list[pa.Array]:
-        texts = arrow.from_numpy(predictions.numbers).cast(pa.large_string())
+        texts = pc.cast(arrow.from_numpy(predictions.numbers), pa.large_string())
         texts = arrow.only_where(texts, arrow.from_numpy(~np.isnan(predictions.numbers)))
         if self._form == "parquet":
             return [texts.cast(pa.float64())]
         lone = '""' if self._form == "csv" and not kept else ""  # Readers skip an empty line.
-        return [texts.fill_null("null" if self._form == "jsonl" else lone)]
+        return [pc.coalesce(texts, arrow.string("null" if self._form == "jsonl" else lone))]
 
     def _added_names(self) -> list[str]:
         return self._columns
@@ -202,8 +202,8 @@ def json_members(values: Mapping[str, pa.Array]) -> list[str | pa.Array]:
 def json_strings(texts: pa.LargeStringArray) -> pa.LargeStringArray:
     """`to_json` for each text that is not null. Only those with an escape pass through Python."""
     has_escape = pc.match_substring_regex(texts, r'["\\\x00-\x1f]')
-    has_escape = pc.and_kleene(has_escape, texts.is_valid())
-    escaped = list(map(encode_basestring, texts.filter(has_escape).to_pylist()))
+    has_escape = pc.and_kleene(has_escape, pc.is_valid(texts))
+    escaped = list(map(encode_basestring, pc.filter(texts, has_escape).to_pylist()))
     return _replaced(concat('"', texts, '"'), has_escape, arrow.strings(escaped))
 
 
@@ -211,10 +211,10 @@ def json_numbers(numbers: pa.DoubleArray) -> pa.LargeStringArray:
     """`to_json` for each number. Arrow spells only whole and extreme ones another way."""
     sizes = abs(arrow.to_numpy(pc.coalesce(numbers, arrow.from_numpy(np.zeros(1))[0])))
     others = arrow.from_numpy(~((sizes >= 1e-4) & (sizes < 1e9) & (sizes != np.floor(sizes))))
-    distinct = numbers.filter(others).dictionary_encode("encode")
+    distinct = pc.dictionary_encode(pc.filter(numbers, others), null_encoding="encode")
     values = distinct.dictionary.to_pylist()
     words = arrow.strings([repr(x) if x and math.isfinite(x) else to_json(x) for x in values])
-    return _replaced(numbers.cast(pa.large_string()), others, words.take(distinct.indices))
+    return _replaced(pc.cast(numbers, pa.large_string()), others, pc.take(words, distinct.indices))
 
 
 def _replaced(texts: pa.Array, rows: pa.BooleanArray, new: pa.Array) -> pa.Array:

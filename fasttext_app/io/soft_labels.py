@@ -21,12 +21,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError, option
 from fasttext_app.io.table import Column
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 
 EXAMPLE = '{"billing": 0.9, "delivery": 0.1}'
 

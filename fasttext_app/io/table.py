@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.errors import ArgumentTypeError, UserError
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 
 Column = Any  # An Arrow array, or a list of Python values.
 Field = tuple[str, ...]  # The keys that lead to a nested value.

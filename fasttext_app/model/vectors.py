@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.features.normalization import normalize
@@ -14,6 +13,7 @@ from fasttext_app.io.fields import Cells
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.lookup import mean_rows
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import Ragged
 

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from fasttext_app.native import compute as pc
 
 
 def offsets_of(lengths: np.ndarray | Sequence[int]) -> NDArray[np.int64]:
@@ -43,7 +44,7 @@ def substrings(
     edges = np.zeros(2 * len(starts) + 1, np.int64)
     edges[1::2], edges[2::2] = starts, stops
     gaps_and_spans = from_bytes(data, edges)
-    return gaps_and_spans.take(from_numpy(np.arange(1, 2 * len(starts), 2)))
+    return pc.take(gaps_and_spans, from_numpy(np.arange(1, 2 * len(starts), 2)))
 
 
 def only_where(values: pa.Array, valid: pa.BooleanArray) -> pa.Array:
@@ -70,7 +71,7 @@ def from_numpy(values: np.ndarray) -> pa.Array:
 def to_numpy(values: pa.Array) -> np.ndarray:
     """Numbers or booleans, none of them null."""
     if pa.types.is_boolean(values.type):
-        return to_numpy(values.cast(pa.uint8())).view(np.bool_)
+        return to_numpy(pc.cast(values, pa.uint8())).view(np.bool_)
     return np.from_dlpack(values)
 
 

@@ -72,19 +72,9 @@ def _target_machine() -> int:
     """What `create_target_machine(jit=True)` makes. On Windows too, its object files are ELF."""
     target = _create("GetTargetFromTriple", triple().encode())
     name = f"{triple()}-elf" if os.name == "nt" else triple()
-    return _call(
-        "CreateTargetMachine",
-        target,
-        name.encode(),
-        b"",
-        b"",
-        2,
-        b"default",
-        b"jitdefault",
-        0,
-        1,
-        b"",
-    )
+    # The processor, its features, optimisation, relocation, code model, listing, JIT and ABI.
+    options = b"", b"", 2, b"default", b"jitdefault", False, True, b""
+    return _call("CreateTargetMachine", target, name.encode(), *options)
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.errors import ArgumentTypeError, UserError, option
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.ragged import Ragged, row_numbers, weights_of
 from fasttext_app.tasks.losses import Loss
 from fasttext_app.tasks.questions import LabelQuestion
@@ -159,7 +160,7 @@ class Classification(Task):
     def best_columns(
         self, names: pa.Array, best: NDArray[np.int32], scores: np.ndarray
     ) -> list[pa.Array]:
-        return [names.take(arrow.from_numpy(best.clip(0))), arrow.from_numpy(scores)]
+        return [pc.take(names, arrow.from_numpy(best.clip(0))), arrow.from_numpy(scores)]
 
     def tensor_shape(self, output_count: int) -> list[int]:
         return [output_count]

@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fasttext_app.errors import UserError, option
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.tasks.targets import Values
 from fasttext_app.tasks.task import Cells
 

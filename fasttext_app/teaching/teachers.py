@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.config import Features, Runtime
@@ -25,6 +24,7 @@ from fasttext_app.model.loading import load_classifier
 from fasttext_app.model.lookup import mean_rows
 from fasttext_app.model.vectors import unit, word_vectors
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.ragged import Ragged
 from fasttext_app.storage.downloads import model_on_disk
 from fasttext_app.teaching import folders

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.export.compression.importance import frequencies
@@ -18,6 +17,7 @@ from fasttext_app.features.tokens import END_OF_TEXT, as_tokens
 from fasttext_app.io.fields import TEXT
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.ragged import Ragged, row_numbers, weights_of
 
 TEXTS = 2000

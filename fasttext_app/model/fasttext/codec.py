@@ -31,12 +31,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
 from fasttext_app.model.file import FASTTEXT_MAGIC
 from fasttext_app.native import arrow, simd
+from fasttext_app.native import compute as pc
 from fasttext_app.native.jit import In, Out, kernel
 from fasttext_app.native.memory import check_memory
 from fasttext_app.storage.files import replacing

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
@@ -13,6 +12,7 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.fasttext.digits import format_rows
 from fasttext_app.model.vectors import word_vectors
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.storage.files import replacing
 from fasttext_app.storage.outputs import WORD_VECTORS
