@@ -50,6 +50,10 @@ class Distillation:
     def has_pool(self) -> bool:
         return self.pool is not None
 
+    @property
+    def may_know_rows(self) -> bool:
+        return bool(self.teacher.labels)
+
     def for_folds(self) -> "Distillation":
         return replace(self, pool_samples=1)
 

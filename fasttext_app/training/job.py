@@ -31,6 +31,11 @@ class Teaching(Protocol):
         """Whether some of the student's examples have the teacher's labels."""
         ...
 
+    @property
+    def may_know_rows(self) -> bool:
+        """Whether the teacher is a classifier, which may have been trained on the data's rows."""
+        ...
+
     def teach(
         self, rows: EncodedDataset, valid: Iterable[Batch] | None, job: "TrainingJob"
     ) -> "tuple[Iterable[Batch], TrainingJob]":

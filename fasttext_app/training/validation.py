@@ -4,15 +4,18 @@ import logging
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.sources import DataSource
-from fasttext_app.data.splits import HoldOut, copies_of, hold_out
+from fasttext_app.data.splits import HoldOut, copies_of, dataset_keys, hold_out
 from fasttext_app.errors import UserError, option
 from fasttext_app.evaluation.analysis import log_warnings
 from fasttext_app.evaluation.evaluate import evaluate
 from fasttext_app.evaluation.metrics import BaseEvaluation
 from fasttext_app.model.classifier import Classifier
+from fasttext_app.ragged import row_numbers
 from fasttext_app.training.calibration.fit import fit_calibration, held_out_scores
 from fasttext_app.training.checkpoint import RunFingerprint
 from fasttext_app.training.job import TrainingJob
@@ -61,15 +64,18 @@ def split(
         return training, Validation(other, held, valid)
 
     other = job.initializer.read_validation(valid, dataset, job.config)
-    held = job.saved.restore_split(dataset, None) if job.saved else None
-    held = held or copies_of(other, dataset)
+    copies = copies_of(other, dataset)
+    held, rest = _keeping_labels(copies, dataset, other, job.threads)
+    saved = job.saved.restore_split(dataset, None) if job.saved else None
+    if saved and not np.array_equal(saved.keys, held.keys):  # An earlier release split it.
+        held, rest = saved, other
     if not len(held.keys):
-        return dataset, Validation(other, held)
-    training, copies = dataset.split(held.marks, job.threads)
-    _check_labels_remain(training, dataset)
+        return dataset, Validation(rest, held)
+    training, left_out = dataset.split(held.marks, job.threads)
     if not job.quiet:
-        log.info(f"Leaving out {len(copies):,} examples whose texts are also in {option('valid')}.")
-    return training, Validation(other, held)
+        count = len(left_out)
+        log.info(f"Leaving out {count:,} examples whose texts are also in {option('valid')}.")
+    return training, Validation(rest, held)
 
 
 def measure(model: Classifier, validation: EncodedDataset, job: TrainingJob) -> BaseEvaluation:
@@ -82,15 +88,33 @@ def measure(model: Classifier, validation: EncodedDataset, job: TrainingJob) -> 
     return evaluate(model, validation, job.threads).evaluation
 
 
-def _check_labels_remain(training: EncodedDataset, whole: EncodedDataset) -> None:
-    """Refuse validation data that leaves too little to train on.
+def _keeping_labels(
+    copies: HoldOut, dataset: EncodedDataset, other: EncodedDataset, threads: int
+) -> tuple[HoldOut, EncodedDataset]:
+    """The copies to leave out of training, and the validation data that remains.
 
-    The model could not learn a label if all its texts were kept for validation.
+    If all of a label's texts are copies, the model could not learn it. Those leave the validation
+    data instead.
     """
-    lost = np.flatnonzero((training.stats.label_counts == 0) & (whole.stats.label_counts > 0))
-    if not len(training) or 2 * len(lost) >= len(whole.label_names) > 1:
-        raise UserError(
-            f"{option('valid')} has the texts of {len(whole) - len(training):,} of the "
-            f"{len(whole):,} examples, which leaves too few to train on. Give it other texts, or "
-            "a share such as 0.1."
-        )
+    if not len(copies.keys):
+        return copies, other
+    training, shared = dataset.split(copies.marks, threads)
+    lost = np.flatnonzero((training.stats.label_counts == 0) & (dataset.stats.label_counts > 0))
+    too_few = UserError(
+        f"{option('valid')} has the texts of {len(shared):,} of the {len(dataset):,} examples, "
+        "which leaves too few to train on. Give it other texts, or a share such as 0.1."
+    )
+    if not len(training) or 2 * len(lost) >= len(dataset.label_names) > 1:
+        raise too_few
+    if not len(lost):
+        return copies, other
+
+    def has_lost_label(batch: EncodedBatch, start: int) -> NDArray[np.bool_]:
+        rows = row_numbers(batch.labels)[np.isin(batch.labels.values, lost)]
+        return np.isin(np.arange(len(batch)), rows)
+
+    needed = shared.split(has_lost_label, threads)[1]
+    rest = other.split(copies_of(needed, other).marks, threads)[0]
+    if not len(rest):
+        raise too_few
+    return HoldOut(np.setdiff1d(copies.keys, dataset_keys(needed))), rest

@@ -26,8 +26,9 @@ from fasttext_app.training.calibration.held_out import Assessor, should_calibrat
 from fasttext_app.training.callbacks import Observer, Progress
 from fasttext_app.training.fit import fit
 from fasttext_app.training.job import TrainingJob
+from fasttext_app.training.refit import joined
 from fasttext_app.training.solvers.blend import with_solver
-from fasttext_app.training.train import fit_with_teacher_if_better, joined
+from fasttext_app.training.train import fit_with_teacher_if_better
 from fasttext_app.training.validation import split
 from fasttext_app.tuning.search import GiveUp, NoTime, Outcome, Settings, clear_winner, search
 

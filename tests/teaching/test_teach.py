@@ -33,13 +33,15 @@ def accuracy(model):
 
 def texts_read(monkeypatch):
     """The texts that reach the transformer itself."""
-    seen, usual = [], teachers.SentenceEncoder._forward
+    from sentence_transformers import SentenceTransformer
 
-    def forward(self, texts, batch_size):
+    seen, usual = [], SentenceTransformer.encode
+
+    def encode(self, texts, **options):
         seen.extend(texts)
-        return usual(self, texts, batch_size)
+        return usual(self, texts, **options)
 
-    monkeypatch.setattr(teachers.SentenceEncoder, "_forward", forward)
+    monkeypatch.setattr(SentenceTransformer, "encode", encode)
     return seen
 
 
@@ -159,6 +161,17 @@ def test_a_classifier_takes_the_labelled_rows_names(names):
     labels = np.repeat(names, 2)
     model = fasttext_app.train(texts, labels, teacher=SST2, unlabelled=REVIEWS)
     assert [each.label for each in model.predict(["superb", "boring"])] == [*names]
+
+
+def test_a_classifier_that_may_know_the_rows_gives_a_score_only_on_other_rows():
+    def rows(subject):
+        words = {"wonderful": "good", "superb": "good", "awful": "bad", "boring": "bad"}
+        pairs = [(f"{subject}{n} {word}", words[word]) for n in "abcdefghij" for word in words]
+        return tuple(map(list, zip(*pairs, strict=True)))
+
+    how = {"teacher": SST2, "unlabelled": REVIEWS}
+    assert fasttext_app.train(*rows("film"), **how).info()["card"]["held_out"] is None
+    assert fasttext_app.train(*rows("film"), valid=rows("play"), **how).info()["card"]["held_out"]
 
 
 def test_names_alone_teach_and_say_that_the_accuracy_is_unknown(caplog):

@@ -91,6 +91,21 @@ def test_validation_texts_are_left_out_of_training(settings, caplog):
     assert unseen < model.evaluate(texts[300:], labels[300:]).precision_at_k - 0.15
 
 
+@pytest.mark.parametrize("settings", [{}, {"memory": "1MB"}])
+def test_a_label_whose_texts_are_all_in_the_validation_data_is_still_learned(settings, caplog):
+    texts, labels = examples_of(TRAIN)
+    held_texts, held_labels = examples_of(TEST)
+    rare = ["a zebra ate my hat", "the zebra escaped", "who feeds that zebra"]
+    valid = [*held_texts, texts[0], *rare], [*held_labels, labels[0], *["zoo"] * 3]
+    with caplog.at_level(logging.INFO):
+        model = fasttext_app.train(
+            [*texts, *rare], [*labels, *["zoo"] * 3], valid=valid, **settings
+        )
+    assert model.predict("zebra").label == "zoo"
+    assert "Leaving out 1 examples" in caplog.text
+    assert model.info()["card"]["held_out"]["examples"] == len(held_texts) + 1
+
+
 def test_validation_data_that_is_the_training_data_is_refused():
     with pytest.raises(UserError, match="has the texts of 256 of the 256 examples"):
         fasttext_app.train(TRAIN, valid=TRAIN)
