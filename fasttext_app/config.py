@@ -12,11 +12,12 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from fasttext_app.errors import ArgumentTypeError, UserError
+from fasttext_app.frozen import frozen
 from fasttext_app.native import MAX_THREADS
 from fasttext_app.storage.files import PathLike
 from fasttext_app.tasks.losses import LOSSES
@@ -29,7 +30,7 @@ RECIPES = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.
 RECIPE_NAMES = sorted(path.stem for path in RECIPES.glob("*.toml"))
 
 
-@dataclass(frozen=True)
+@frozen
 class Setting:
     default: Any
     types: tuple[type, ...]  # What Python callers may give. A flag parses the first.
@@ -111,7 +112,7 @@ class _Checked:
             object.__setattr__(self, name, SETTINGS[name].check(name, value))
 
 
-@dataclass(frozen=True)
+@frozen
 class Features(_Checked):
     """How text becomes ids. A prepared folder fixes these."""
 
@@ -183,7 +184,7 @@ class Features(_Checked):
         return has_same_start and replace(self, **theirs) == other
 
 
-@dataclass(frozen=True)
+@frozen
 class Bags(_Checked):
     """How a text's ids are weighted and pooled."""
 
@@ -205,7 +206,7 @@ class Bags(_Checked):
         return [dim, self.ngram_dim] if self.ngram_dim else [dim]
 
 
-@dataclass(frozen=True)
+@frozen
 class Training(_Checked):
     """The model's shape, how it learns, and how it is stored."""
 
@@ -269,7 +270,7 @@ class Training(_Checked):
         return cls(**{"relevance": False, "solver": "sgd", **values})
 
 
-@dataclass(frozen=True)
+@frozen
 class Runtime(_Checked):
     """Where a job runs, within what limits, and how it ends. A model does not store these."""
 
@@ -307,7 +308,7 @@ SETTINGS: dict[str, Setting] = {
 NAMES = tuple(SETTINGS)
 
 
-@dataclass(frozen=True)
+@frozen
 class Config:
     features: Features
     bags: Bags

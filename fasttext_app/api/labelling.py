@@ -4,7 +4,7 @@ import io
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Unpack
 
@@ -14,6 +14,7 @@ from fasttext_app.api.keywords import ExampleKeywords
 from fasttext_app.api.teaching import LabelNames, TeacherArguments
 from fasttext_app.config import Config
 from fasttext_app.errors import ArgumentTypeError, UserError, checked
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.formats import format_of
 from fasttext_app.io.options import ReadOptions
@@ -88,7 +89,7 @@ def suggest(
     return rows
 
 
-@dataclass(frozen=True)
+@frozen
 class LoopArguments:
     teaching: TeacherArguments  # The pool is its unlabelled texts.
     labelled: Data | None

@@ -1,7 +1,7 @@
 """The arguments of `train` that concern a language model."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +10,7 @@ from fasttext_app.api.arguments import count_of
 from fasttext_app.api.inputs import texts_of
 from fasttext_app.api.teaching import TeacherArguments
 from fasttext_app.errors import UserError, checked, option
+from fasttext_app.frozen import frozen
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.storage.compression import writing
 
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 DEFAULT_ROWS = 1000
 
 
-@dataclass(frozen=True)
+@frozen
 class LlmArguments:
     """Each field is the argument of `train` that has its name."""
 

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fasttext_app.api.arguments import is_path, path_of
 from fasttext_app.api.inputs import Data, text_paths, texts_of
 from fasttext_app.config import Runtime
 from fasttext_app.errors import UserError, checked, listed, option
+from fasttext_app.frozen import frozen
 from fasttext_app.io.fields import CATEGORY, NUMBER, Field
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.storage.files import PathLike
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 LabelNames = PathLike | Sequence[str] | Mapping[Any, str]
 
 
-@dataclass(frozen=True)
+@frozen
 class TeacherArguments:
     teacher: PathLike | None
     unlabelled: Data | None

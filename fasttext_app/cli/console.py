@@ -80,10 +80,7 @@ class _ProgressBar:
     """
 
     def __init__(self, unit: str) -> None:
-        from tqdm import tqdm
-
-        self._style: dict[str, Any] = {"unit": unit, "unit_scale": True}
-        self._tqdm = tqdm
+        self._unit = unit
         self._done = math.inf  # So that the first update begins a run.
 
     @_ignoring_broken_pipe(sys.stderr)
@@ -116,9 +113,10 @@ class _ProgressBar:
 
     def _draw(self, done: int, total: int, figures: str) -> None:
         if not _live_bars:
-            _live_bars.append(
-                self._tqdm(total=total, initial=done, postfix=figures, leave=False, **self._style)
-            )
+            from tqdm import tqdm  # It is slow to import, and only a terminal needs it.
+
+            style: dict[str, Any] = {"unit": self._unit, "unit_scale": True, "leave": False}
+            _live_bars.append(tqdm(total=total, initial=done, postfix=figures, **style))
         bar = _live_bars[0]
         bar.total = total
         bar.set_postfix_str(figures, refresh=False)
@@ -127,10 +125,28 @@ class _ProgressBar:
     def _print_line(self, done: int, total: int, figures: str) -> None:
         self._printed_at = time.monotonic()
         elapsed = self._printed_at - self._started_at
-        line = self._tqdm.format_meter(
-            done, total, elapsed, ncols=0, postfix=figures, initial=self._first, **self._style
-        )
-        print(line, file=sys.stderr)
+        rate = (done - self._first) / elapsed if elapsed else 0
+        times = f"{_clock(elapsed)}<{_clock(max(total - done, 0) / rate) if rate else '?'}"
+        speed = f"{_short(rate) if rate else '?'}{self._unit}/s"
+        details = ", ".join(filter(None, [times, speed, figures]))
+        share = min(done / total, 1) if total else 1
+        print(f"{share:4.0%} {_short(done)}/{_short(total)} [{details}]", file=sys.stderr)
+
+
+def _clock(seconds: float) -> str:
+    """Such as 01:05 or 2:01:05."""
+    minutes, seconds = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}".removeprefix("0:")
+
+
+def _short(number: float) -> str:
+    """To three digits, such as 12.5k."""
+    for prefix in ("", "k", "M", "G", "T"):
+        if number < 999.5:
+            return f"{number:#.3g}".removesuffix(".") + prefix
+        number /= 1000
+    return f"{number:.0f}P"
 
 
 @contextmanager

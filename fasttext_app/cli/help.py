@@ -2,10 +2,10 @@
 
 import inspect
 import textwrap
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from typer.core import TyperGroup
+
 
 PROGRAM = "fasttext-app"
 _SECTIONS = ("Input", "Teacher", "Language model", "Model", "Features", "Running", "Other options")
@@ -84,8 +84,7 @@ EXAMPLES = {
 }
 
 
-@dataclass(frozen=True)
-class HelpPage:
+class HelpPage(NamedTuple):
     usage: str
     summary: str
     details: str  # Shown as it is written.

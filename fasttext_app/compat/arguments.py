@@ -3,12 +3,13 @@
 import numbers
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, field, fields
 from enum import Enum
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from fasttext_app.errors import UserError
+from fasttext_app.frozen import frozen
 from fasttext_app.model.fasttext.codec import LOSS_NUMBERS, SUPERVISED, Header
 from fasttext_app.native.characters import LABEL_PREFIX
 from fasttext_app.native.threads import thread_count
@@ -50,7 +51,7 @@ class model_name(_Numbered):
     supervised = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Arguments:
     """fastText's arguments, in the order of `train_supervised`'s parameters."""
 
@@ -99,7 +100,7 @@ class Arguments:
         return Header(**shared | {"model": SUPERVISED, "loss": loss, "bucket": bucket})
 
 
-@dataclass(frozen=True)
+@frozen
 class QuantizeArguments:
     """The arguments that only `quantize` has."""
 

@@ -1,7 +1,7 @@
 """`EncodedBatch`, the form in which examples pass from step to step, and its statistics."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import cast
 
@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.features.counted_ids import KINDS
+from fasttext_app.frozen import frozen
 from fasttext_app.ragged import Ragged, concatenate, row_range, select, weights_of
 from fasttext_app.tasks.statistics import LabelStats, TargetStats
 from fasttext_app.tasks.targets import Labels, Targets
 
 
-@dataclass(frozen=True)
+@frozen
 class EncodedBatch:
     ids: Ragged  # `stride` runs a text. Any weights are counts: see `features/counted_ids.py`.
     targets: Targets
@@ -99,7 +100,7 @@ def _sums(values: np.ndarray, offsets: np.ndarray) -> NDArray[np.uint32]:
     return totals
 
 
-@dataclass(frozen=True)
+@frozen
 class DatasetStats:
     """What training must know of a data set before it reads the examples."""
 

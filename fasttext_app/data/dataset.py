@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from fasttext_app.data.batch import DatasetStats, EncodedBatch
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.labels import LabelIndex
 from fasttext_app.features.tfidf import FrequencyCounter
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged
@@ -57,7 +58,7 @@ class Segment(NamedTuple):
         return Segment(read, 0, self.size - len(dropped))
 
 
-@dataclass(frozen=True)
+@frozen
 class EncodedDataset:
     """Examples as ids, with their encoder and statistics. It never changes.
 
@@ -194,7 +195,7 @@ class EncodedDataset:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class _Selection:
     """The marked rows of batches that can be read again."""
 

@@ -33,7 +33,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, astuple, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -61,6 +61,7 @@ from fasttext_app.features.vocabulary import (
     no_witnesses,
     text_hashes,
 )
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.fields import stored_fields
 from fasttext_app.io.options import LabelOrigin
@@ -97,7 +98,7 @@ _TYPES_OF_TARGET: tuple[type[Targets], ...] = Labels, Values  # By the manifest'
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
 
 
-@dataclass(frozen=True)
+@frozen
 class ShardInfo:
     records: int
     fingerprint: int  # Of the ids and labels, not the bytes: any library may encode them.
@@ -106,7 +107,7 @@ class ShardInfo:
         return all(type(number) is int and 0 <= number < 2**48 for number in astuple(self))
 
 
-@dataclass(frozen=True)
+@frozen
 class PreparedFolder:
     path: Path
     encoder: Encoder  # Of the ids in the shards.

@@ -5,7 +5,6 @@ whether the data set is in memory or shuffled on disk.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +13,7 @@ from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.near_copies import LARGEST_GROUP, Sketcher, groups_of
 from fasttext_app.errors import UserError, option
+from fasttext_app.frozen import frozen
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.native.jit import In, Out, kernel
 from fasttext_app.ragged import Ragged, concatenate, row_numbers, select, take
@@ -32,7 +32,7 @@ _TEXTS_AT_ONCE = 200_000  # How many training texts are compared with the valida
 Keys = NDArray[np.uint64]
 
 
-@dataclass(frozen=True)
+@frozen
 class HoldOut:
     """The examples to validate on."""
 

@@ -2,20 +2,20 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol, SupportsFloat
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.config import Training
+from fasttext_app.frozen import frozen
 from fasttext_app.ragged import Ragged
 from fasttext_app.tasks.losses import loss_named
 
 BIAS_LR_SCALE = 0.01  # Every example moves the bias, so it learns slowly.
 
 
-@dataclass(frozen=True)
+@frozen
 class Examples:
     bags: tuple[Ragged, ...]  # For each table, every example's distinct rows and their weights.
     labels: Ragged  # At least one each. Any weights are their probabilities.
@@ -26,7 +26,7 @@ class Examples:
         return len(self.labels)
 
 
-@dataclass(frozen=True)
+@frozen
 class State:
     """All that training changes. An engine takes its state over, and may change it in place."""
 

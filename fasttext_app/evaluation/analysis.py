@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from fasttext_app.evaluation.metrics import (
     ReliabilityBin,
     ValueEvaluation,
 )
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
 from fasttext_app.tasks.task import Task
 
@@ -28,7 +28,7 @@ def row_with_fields(batch: Batch, row: int) -> Batch | None:
     return batch.select(np.arange(len(batch)) == row) if batch.fields else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Mistake:
     text: str
     true: list[str]
@@ -39,7 +39,7 @@ class Mistake:
     row: Batch | None = None  # It alone, if it has several fields.
 
 
-@dataclass(frozen=True)
+@frozen
 class ValueMistake:
     text: str
     true: float
@@ -49,7 +49,7 @@ class ValueMistake:
     row: Batch | None = None  # It alone, if it has several fields.
 
 
-@dataclass(frozen=True)
+@frozen
 class ValueAnalysis:
     """A regression's evaluation, and what else the report shows."""
 
@@ -62,7 +62,7 @@ class ValueAnalysis:
         log_warnings(self.evaluation)
 
 
-@dataclass(frozen=True)
+@frozen
 class LabelAnalysis:
     """A classifier's evaluation, and what else the report shows."""
 

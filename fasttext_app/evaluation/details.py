@@ -1,6 +1,5 @@
 """What only the report needs of a classifier. It takes time, so it is counted on request."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.evaluation.label_errors import ErrorCounts, LabelErrors
 from fasttext_app.evaluation.metrics import Curve, Reliability, is_correct
+from fasttext_app.frozen import frozen
 from fasttext_app.ragged import Ragged, weights_of
 
 
@@ -20,7 +20,7 @@ class Outcome(NamedTuple):
     flagged: float  # The texts that have no label and get one.
 
 
-@dataclass(frozen=True)
+@frozen
 class Details:
     errors: LabelErrors
     best: Curve  # Of each text's best label.

@@ -6,7 +6,7 @@ words count only when they fall, since the held-out texts were often scored by a
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from fasttext_app.errors import UserError, option
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES, BaseEvaluation, Change
 from fasttext_app.features.counted_ids import KINDS, WORDS
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
 from fasttext_app.model.card import Profile, Spread
 from fasttext_app.model.classifier import Classifier
@@ -30,14 +31,14 @@ _LABELS_LISTED = 20
 _CHANCE_DRAWS = 100
 
 
-@dataclass(frozen=True)
+@frozen
 class Shift:
     held_out: float
     now: float
     drifted: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Mix:
     moved: float  # The share of answers that would have to change to give the held-out mix.
     by_chance: float  # What two samples of these sizes usually differ by.
@@ -45,7 +46,7 @@ class Mix:
     labels: list[Change]  # Each label's share of the answers, the largest change first.
 
 
-@dataclass(frozen=True)
+@frozen
 class DriftEvaluation(BaseEvaluation):
     """Texts with no labels, beside those that were held out in training."""
 

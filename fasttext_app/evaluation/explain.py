@@ -14,6 +14,7 @@ from fasttext_app.features.counted_ids import KINDS, counted
 from fasttext_app.features.encoder import Encoder, encoded_cells
 from fasttext_app.features.normalization import normalize, original_spans
 from fasttext_app.features.tokens import END_OF_TEXT, END_OF_TEXT_HASH, Tokens, as_tokens, tokenize
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.fields import TEXT, Field
 from fasttext_app.io.memory import read_memory
@@ -33,7 +34,7 @@ _BYTE_PIECE = re.compile(rb"<0x([0-9A-F]{2})>")
 Spans = NDArray[np.int64]  # A start and a stop in each row.
 
 
-@dataclass(frozen=True)
+@frozen
 class Token:
     text: str
     contribution: float

@@ -1,7 +1,6 @@
 """Each label's errors, both ways, with example texts. How many are kept is limited."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.evaluation.metrics import is_correct
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.ragged import Ragged, compress, weights_of
@@ -48,7 +48,7 @@ class Pair(NamedTuple):
     examples: list[int]  # Keys of `LabelErrors.examples`, the surest mistake first.
 
 
-@dataclass(frozen=True)
+@frozen
 class LabelErrors:
     names: list[str]  # Of the label numbers.
     missed: list[int]  # Each label's false negatives,

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.errors import printable
 from fasttext_app.evaluation.text_table import TextTable, figure, for_notebook
+from fasttext_app.frozen import frozen
 from fasttext_app.ragged import Ragged, row_numbers
 from fasttext_app.tasks.statistics import padded_sum
 from fasttext_app.tasks.task import Metric
@@ -23,7 +24,7 @@ _GRID = (1 / (1 + np.exp(-np.linspace(-16, 16, 4001)))).round(6)
 _THRESHOLDS = _GRID[np.diff(_GRID, prepend=-1) > 0]  # `np.unique` would take 15 ms to import.
 
 
-@dataclass(frozen=True)
+@frozen
 class LabelScore:
     precision: float
     recall: float
@@ -31,7 +32,7 @@ class LabelScore:
     support: int  # The examples that have this label.
 
 
-@dataclass(frozen=True)
+@frozen
 class Confusion:
     """The best label was `predicted`, and wrong, for `count` texts that have the label `true`."""
 
@@ -40,7 +41,7 @@ class Confusion:
     count: int
 
 
-@dataclass(frozen=True)
+@frozen
 class CoveragePoint:
     threshold: float
     coverage: float  # The share of texts whose best label reaches the threshold,
@@ -60,14 +61,14 @@ class Curve(NamedTuple):
         return float(self.answers[place]), float(self.correct[place])
 
 
-@dataclass(frozen=True)
+@frozen
 class ReliabilityBin:
     probability: float  # The mean.
     accuracy: float
     examples: int
 
 
-@dataclass(frozen=True)
+@frozen
 class PredictedScores:
     """The scores of the labels that `predict` gives when it is asked for no `k` or threshold."""
 
@@ -80,7 +81,7 @@ class PredictedScores:
     labels: dict[str, LabelScore]
 
 
-@dataclass(frozen=True)
+@frozen
 class AnswerScores:
     """What `predict` gives with a precision, or by the model's stored rule."""
 
@@ -91,7 +92,7 @@ class AnswerScores:
     aim: float | None = field(default=None, compare=False)  # The precision that was asked for.
 
 
-@dataclass(frozen=True)
+@frozen
 class LevelScores:
     """One level of a tree. An answer that falls back above it counts as none."""
 
@@ -101,7 +102,7 @@ class LevelScores:
     examples: int  # Whose true path reaches this level.
 
 
-@dataclass(frozen=True)
+@frozen
 class TreeScores:
     """The scores of each text's first answer. An ancestor of the true label is a right answer."""
 
@@ -110,7 +111,7 @@ class TreeScores:
     precision: float  # and the share of those answers that are right.
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     """A label's F1 under two models."""
 
@@ -119,7 +120,7 @@ class Change:
     new: float
 
 
-@dataclass(frozen=True)
+@frozen
 class BrokenText:
     """A text on which the new model errs about a label, where the old one did not."""
 
@@ -131,7 +132,7 @@ class BrokenText:
     line: int | None  # A file that is one text has none.
 
 
-@dataclass(frozen=True)
+@frozen
 class LabelChange(Change):
     support: int
     fixed: int  # The texts on which only the old model misses this label, or gives it wrongly,
@@ -139,7 +140,7 @@ class LabelChange(Change):
     broken_texts: list[BrokenText]  # The first of those.
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     old: "Evaluation"
     fixed: int  # The texts whose best label was wrong and is now right,
@@ -333,7 +334,7 @@ class Evaluation(BaseEvaluation):
 
 
 @Evaluation.register  # To a user, every result of `evaluate` is one.
-@dataclass(frozen=True)
+@frozen
 class ValueEvaluation(BaseEvaluation):
     """A regression's scores. Each figure is an attribute: `mae`, `rmse`, `pearson`, `spearman`."""
 

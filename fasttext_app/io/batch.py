@@ -1,7 +1,7 @@
 """The batch of texts that every source yields."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
+from fasttext_app.frozen import frozen
 from fasttext_app.io.fields import TEXT, Cells, are_blank
 from fasttext_app.native import arrow
 from fasttext_app.tasks.targets import Targets
@@ -20,7 +21,7 @@ MAX_TEXT_BYTES = 2**24
 Rows = slice | NDArray[np.bool_]
 
 
-@dataclass(frozen=True)
+@frozen
 class Batch:
     texts: pa.LargeStringArray  # Each row's whole text: its text fields, joined.
     labels: pa.LargeListArray  # Each row's label names, without `__label__`.

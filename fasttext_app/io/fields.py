@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fasttext_app.frozen import frozen
 from fasttext_app.native import arrow
 from fasttext_app.native import compute as pc
 
@@ -20,7 +20,7 @@ _ASCII_BLANK = r"^[\x00- ]*$"  # An ONNX graph can test the same.
 _MISSING = r"(?i)^(|-|\?|na|n/a|#n/a|nan|null|none|\\n)$"
 
 
-@dataclass(frozen=True)
+@frozen
 class Field:
     name: str  # Its column's.
     kind: str = TEXT

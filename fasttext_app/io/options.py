@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fasttext_app.errors import UserError, checked, option
+from fasttext_app.frozen import frozen
 from fasttext_app.io.fields import CATEGORY, NUMBER, Field
 from fasttext_app.io.formats import FORMATS
 from fasttext_app.storage.files import PathLike
@@ -53,7 +54,7 @@ class LabelOrigin(NamedTuple):
         return self.columns if are_named else ()
 
 
-@dataclass(frozen=True)
+@frozen
 class ReadOptions:
     input_format: str | None = None
     text_column: Sequence[ColumnName] = ()

@@ -3,11 +3,12 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 from pathlib import PurePath
 
 from fasttext_app.errors import UserError, option, printable
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import MAX_TEXT_BYTES, too_long
 from fasttext_app.io.columns import LABEL_NAMES, is_usual
 from fasttext_app.io.fields import plain
@@ -30,7 +31,7 @@ _NAMES_SHOWN = 5
 _DOCUMENTS_AT_ONCE = 256
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     """The files of one input that share a label from its path, or that have none."""
 

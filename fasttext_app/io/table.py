@@ -3,7 +3,6 @@
 import decimal
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import date, time, timedelta
 from itertools import chain
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fasttext_app.errors import ArgumentTypeError, UserError
+from fasttext_app.frozen import frozen
 from fasttext_app.native import arrow
 from fasttext_app.native import compute as pc
 
@@ -35,7 +35,7 @@ class Chunk(NamedTuple):
     absent: dict[int, NDArray[np.bool_]] | None = None  # By column: rows without that field.
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     origin: str
     names: list[str]  # Nested fields are joined with dots.

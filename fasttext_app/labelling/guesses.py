@@ -1,13 +1,13 @@
 """What a model of the answers so far makes of every text in the pool."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.config import Config
 from fasttext_app.data.sources import training_dataset
+from fasttext_app.frozen import frozen
 from fasttext_app.io.memory import read_memory
 from fasttext_app.labelling.sample import Answer
 from fasttext_app.native import arrow
@@ -22,7 +22,7 @@ _CELLS_AT_ONCE = 2**22  # Texts × labels.
 Labels = tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Guesses:
     classes: list[Labels]  # Each is one label, or empty for "none".
     ranked: NDArray[np.int32]  # Texts × at most `RANKED` classes, the likeliest first.

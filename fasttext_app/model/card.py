@@ -5,8 +5,10 @@ A card is shared with the model, so it holds no path, no time and no text.
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
+
+from fasttext_app.frozen import frozen
 
 
 class Spread(NamedTuple):
@@ -20,7 +22,7 @@ class WeakLabel(NamedTuple):
     examples: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Profile:
     """How a set of texts looks to a model. It needs no labels."""
 
@@ -30,7 +32,7 @@ class Profile:
     answers: list[int]  # For each label, the texts that it was the answer to. It may be empty.
 
 
-@dataclass(frozen=True)
+@frozen
 class Assessment:
     """A score on held-out examples."""
 
@@ -55,7 +57,7 @@ class Assessment:
         return replace(self, weakest=weakest, profile=profile)
 
 
-@dataclass(frozen=True)
+@frozen
 class Card:
     version: str  # Of the package that trained the model.
     examples: int

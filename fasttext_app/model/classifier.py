@@ -1,7 +1,7 @@
 """A trained model: an encoder, a list of tables and a head."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,6 +14,7 @@ from fasttext_app.features.cleaning import cleaners_named
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.labels import find_label
 from fasttext_app.features.tfidf import TfidfTransform
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.fields import TEXT, Field
 from fasttext_app.model.backend import (
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
+@frozen
 class Calibration:
     """What held-out examples say about the probabilities. The scaling itself is in the weights."""
 
@@ -63,7 +64,7 @@ class Calibration:
             raise ValueError("its calibration is inconsistent")
 
 
-@dataclass(frozen=True)
+@frozen
 class ProductCodes:
     """How an `.ftz` stored a table."""
 
@@ -73,7 +74,7 @@ class ProductCodes:
     lengths: tuple[np.ndarray, np.ndarray] | None  # Of the rows: their codes, and the centroids.
 
 
-@dataclass(frozen=True)
+@frozen
 class Classifier:
     """`scores = concatenate(sums of each table's rows) @ head.weight.T + head.bias`
 

@@ -1,8 +1,9 @@
 """Opening a model of any kind, from any place."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from fasttext_app.frozen import frozen
 from fasttext_app.model import file
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.downloads import is_url, local_archive, model_on_disk, shown
@@ -10,7 +11,7 @@ from fasttext_app.storage.files import InMemory, PathLike, Readable
 from fasttext_app.storage.permissions import Readers
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceFile:
     """The file that a model was loaded from."""
 

@@ -8,12 +8,12 @@ away. In the product, whichever of the two varies more decides.
 """
 
 import copy
-from dataclasses import dataclass
 
 import numpy as np
 
 from fasttext_app.features.bags import Plan
 from fasttext_app.features.tfidf import TfidfTransform
+from fasttext_app.frozen import frozen
 from fasttext_app.model.backend import slices
 from fasttext_app.model.head import Floats
 from fasttext_app.ragged import Ragged, weights_of
@@ -22,7 +22,7 @@ MAX_POWER = 4.0
 _TEXTS_AT_ONCE = 1024
 
 
-@dataclass(frozen=True)
+@frozen
 class Rejection:
     power: float
     least_sureness: float  # A text that is less sure gets no label.

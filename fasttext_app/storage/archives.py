@@ -6,12 +6,13 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import PurePath
 from typing import IO, Any
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from fasttext_app.errors import UserError
+from fasttext_app.frozen import frozen
 from fasttext_app.storage.input_file import InputFile, reporting_damage
 from fasttext_app.storage.places import Place, StoreError, version_of
 
@@ -37,7 +38,7 @@ class OpenZip:
         return OpenZip, ()
 
 
-@dataclass(frozen=True)
+@frozen
 class ZipEntry(InputFile):
     """A file inside a zip. `place` is the zip itself."""
 

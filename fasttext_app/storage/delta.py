@@ -4,13 +4,13 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath, PurePosixPath
 from typing import IO, Any
 from urllib.parse import unquote
 
 from fasttext_app.errors import UserError, first_line, require
+from fasttext_app.frozen import frozen
 from fasttext_app.storage.input_file import InputFile
 from fasttext_app.storage.places import Place, StoreError
 
@@ -19,7 +19,7 @@ _HARMLESS_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "de
 _ONE_READER = {"datafusion.execution.target_partitions": "1"}  # Rows then come in one order.
 
 
-@dataclass(frozen=True)
+@frozen
 class TableCopy(InputFile):
     """A table's current rows as one Parquet file, made when it is opened. `place` is the table."""
 

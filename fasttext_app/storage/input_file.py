@@ -6,17 +6,17 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
 from typing import IO
 
 from fasttext_app.errors import UserError
+from fasttext_app.frozen import frozen
 from fasttext_app.storage.compression import READ_ERRORS, through_compression
 from fasttext_app.storage.places import STDIN, Place
 
 
-@dataclass(frozen=True)
+@frozen
 class InputFile:
     """A file on a disk or a store, or standard input. Subclasses are inside a zip or a table."""
 

@@ -4,17 +4,18 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from fasttext_app.errors import UserError, option
+from fasttext_app.frozen import frozen
 from fasttext_app.storage.files import check_writable, is_stream
 from fasttext_app.storage.permissions import EVERYONE, Readers
 
 _HEAD_BYTES = 4096
 
 
-@dataclass(frozen=True)
+@frozen
 class Kind:
     """A kind of output file, which may replace only an empty file or one of its own kind."""
 

@@ -17,13 +17,14 @@ import os
 import stat
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from fasttext_app.frozen import frozen
 
 _ACL = "system.posix_acl_access"
 
 
-@dataclass(frozen=True)
+@frozen
 class Readers:
     """Who may read a file besides its owner: everyone, one group, or nobody."""
 

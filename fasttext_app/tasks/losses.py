@@ -6,10 +6,10 @@ and a new activation needs its code in `model/head.py`.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from fasttext_app.errors import UserError, option
+from fasttext_app.frozen import frozen
 
 # Activations: how the head turns scores into probabilities.
 SOFTMAX, SIGMOID, STEPPED_SIGMOID, TREE, IDENTITY = range(5)
@@ -22,7 +22,7 @@ CANDIDATES = "candidates"
 DRAWN_CANDIDATES = 1024  # For each batch, besides its own labels.
 
 
-@dataclass(frozen=True)
+@frozen
 class Margin:
     """How a loss trains with the `margin` setting, which makes its objective `MODIFIED_HUBER`.
 
@@ -33,7 +33,7 @@ class Margin:
     score_scale: Callable[[int], float]  # Scores stay near ±2. Times this, they are fair logits.
 
 
-@dataclass(frozen=True)
+@frozen
 class Rates:
     """The default learning rates of a loss that has one way of learning."""
 
@@ -42,7 +42,7 @@ class Rates:
     uniform_init: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Loss:
     name: str
     activation: int

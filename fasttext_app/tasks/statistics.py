@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError, option
+from fasttext_app.frozen import frozen
 
 
 class TargetStats(ABC):
@@ -73,7 +74,7 @@ class TargetStats(ABC):
         """For a log, after "1,000 examples, "."""
 
 
-@dataclass(frozen=True)
+@frozen
 class LabelStats(TargetStats):
     examples: int
     totals: np.ndarray  # The sum of each label's probabilities.
@@ -149,7 +150,7 @@ class LabelStats(TargetStats):
         return labels
 
 
-@dataclass(frozen=True)
+@frozen
 class ValueStats(TargetStats):
     examples: int
     weight: float  # Of all the examples.

@@ -5,7 +5,7 @@ A model's answers have the same two types.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fasttext_app import ragged
+from fasttext_app.frozen import frozen
 from fasttext_app.native import arrow
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.ragged import Ragged, row_numbers, row_sums, weights_of
@@ -177,7 +178,7 @@ class Labels(Ragged, Targets):
         return np.divide(totals, sums, out=np.ones(len(self)), where=sums > 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Values(Targets):
     """A number for each row. Among answers, NaN stands for a text that got none."""
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fasttext_app.errors import ArgumentTypeError, UserError
+from fasttext_app.frozen import frozen
 from fasttext_app.ragged import Ragged
 from fasttext_app.tasks.losses import Loss
 from fasttext_app.tasks.targets import Targets
@@ -82,7 +83,7 @@ class Prediction:
         return vars(self) == vars(other) if isinstance(other, Prediction) else NotImplemented
 
 
-@dataclass(frozen=True)
+@frozen
 class Metric:
     """An attribute of an `Evaluation`. Early stopping and tuning optimise one."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from fasttext_app.errors import UserError, option
+from fasttext_app.frozen import frozen
 from fasttext_app.ragged import weights_of
 from fasttext_app.tasks.classification import SINGLE_LABEL, Classification
 from fasttext_app.tasks.losses import SOFTMAX, Loss
@@ -22,7 +23,7 @@ class PathPrediction(Prediction):
     path_probabilities: list[float] | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Tree(Classification):
     """The model's labels are whole paths. `nodes.py` decides, and `training/tree.py` learns."""
 

@@ -12,6 +12,7 @@ from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.sources import training_dataset
 from fasttext_app.data.splits import dataset_keys, folds, row_keys, text_keys
 from fasttext_app.errors import UserError
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.ragged import Ragged, row_numbers, row_range
@@ -27,7 +28,7 @@ _SCORES_AT_ONCE = 2**20
 _CAUTIOUS = {"epochs": 3, "lr": 1.0, "margin": True, "relevance": False, "output_lr_scale": 0.0}
 
 
-@dataclass(frozen=True)
+@frozen
 class Row:
     file: str
     line: int
@@ -35,7 +36,7 @@ class Row:
     labels: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Suspect(Row):
     suggested: str
     margin: float  # How much likelier the suggestion is than the likeliest of the row's labels.

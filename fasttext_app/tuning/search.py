@@ -4,10 +4,10 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from fasttext_app.errors import require
+from fasttext_app.frozen import frozen
 from fasttext_app.training.callbacks import Observer, Progress
 from fasttext_app.training.finalize import Diverged
 
@@ -24,7 +24,7 @@ class NoTime(Exception):
     """Ends the search: there is time to train only the final model."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     settings: Settings
     score: float

@@ -25,7 +25,6 @@ import math
 import mmap
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +33,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError
+from fasttext_app.frozen import frozen
 from fasttext_app.model.file import FASTTEXT_MAGIC
 from fasttext_app.native import arrow, simd
 from fasttext_app.native import compute as pc
@@ -82,7 +82,7 @@ class Entries(NamedTuple):
     counts: NDArray[np.int64]
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantized:
     """A matrix whose rows are split into slices, each stored as the index of a centroid."""
 
@@ -96,7 +96,7 @@ class Quantized:
 Matrix = NDArray[np.float32] | Quantized
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelFile:
     header: Header
     words: Entries

@@ -1,6 +1,6 @@
 """Checkpoints of earlier versions, as the newest version would hold them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.splits import HoldOut, Keys, Stratifier, dataset_keys
 from fasttext_app.engines.interface import State
+from fasttext_app.frozen import frozen
 from fasttext_app.model.container import Arrays, Description
 from fasttext_app.native.linear import NARROW, aligned_zeros
 from fasttext_app.native.simd import LANES
@@ -43,7 +44,7 @@ _OF_THE_EXAMPLES = "examples", "data_fingerprint", "labels_checksum", "valid_fin
 _NO_KEYS = np.empty(0, np.uint64)
 
 
-@dataclass(frozen=True)
+@frozen
 class _LastRows(HoldOut):
     """The split of a streamed run that began in version 1: every row from `first_row` on."""
 
@@ -69,7 +70,7 @@ def inherited_keys(held_out: HoldOut) -> Description:
     return {"held_out_from": held_out.first_row} if isinstance(held_out, _LastRows) else {}
 
 
-@dataclass(frozen=True)
+@frozen
 class _Version2(RunRecord):
     def must_restart(self, fingerprint: RunFingerprint) -> bool:
         """A teacher now holds out other rows, and gives a pool slightly other probabilities."""
@@ -80,7 +81,7 @@ class _Version2(RunRecord):
         return not differences(others, fingerprint)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Version1(RunRecord):
     """A version 1 record. Its rows and split were not stored, so its rules find them again."""
 

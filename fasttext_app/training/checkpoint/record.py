@@ -13,6 +13,7 @@ from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.splits import HoldOut
 from fasttext_app.engines.interface import State
 from fasttext_app.errors import option
+from fasttext_app.frozen import frozen
 from fasttext_app.training.callbacks import EarlyStopping
 
 RunFingerprint = dict[str, Any]  # What identifies a run: its data and its settings, by name.
@@ -51,7 +52,7 @@ class TrainerState:
     over: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class RunRecord:
     """What a run was given and what it chose."""
 
