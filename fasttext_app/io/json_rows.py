@@ -7,89 +7,124 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.json
 from numpy.typing import NDArray
 
-from fasttext_app.io.arrow_tables import column_at
+from fasttext_app.io import json_scanner
+from fasttext_app.io.streams import Block
 from fasttext_app.io.table import Field
-from fasttext_app.native import arrow, simd
-from fasttext_app.native.jit import In, inline, kernel
+from fasttext_app.native import arrow
 
 _BEFORE_KEY = re.compile(r'[\s\ufeff]*[{,]\s*(?=")')
 _BEFORE_VALUE = re.compile(r"\s*:\s*")
 _DECODER = json.JSONDecoder()
-_QUOTE = ord('"')
-_BACKSLASH = ord("\\")
-_NULL = int.from_bytes(b"null", "little")
-_INFINITY = np.uint64(int.from_bytes(b"Infinity", "little"))
-_IS_ESCAPE, _IS_HEX, _IS_SPACE, _ENDS_VALUE = (
-    np.isin(np.arange(256), list(members))
-    for members in (b'"\\/bfnrt', b"0123456789abcdefABCDEF", b" \t\n\f\r", b",]}")
-)
+_OBJECT = pa.struct([])
+_STRINGS = pa.list_(pa.large_string())
+_FIRST_BYTES = {
+    pa.large_string(): b'"',
+    pa.int64(): b"-0123456789",
+    pa.bool_(): b"tf",
+    pa.null(): b"",
+    _STRINGS: b"[",
+    _OBJECT: b"{",
+}
 
 
 class JsonLines(NamedTuple):
-    data: bytes  # The whole block.
-    lines: pa.LargeStringArray  # Those that are not blank, with no space at their ends. Unchecked.
+    """The lines of a block that are not blank, with no space at their ends. They are unchecked."""
+
+    data: NDArray[np.uint8]
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]
     numbers: NDArray[np.int64]
 
+    def select(self, chosen: NDArray[np.bool_]) -> "JsonLines":
+        return JsonLines(self.data, self.starts[chosen], self.stops[chosen], self.numbers[chosen])
 
-def split_lines(data: bytes, first_line: int) -> JsonLines:
-    """Split a block into its lines.
+    def strings(self) -> pa.LargeStringArray:
+        return arrow.substrings(self.data, self.starts, self.stops)
 
-    Every line of `data` must end with a line feed.
-    """
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
-    lines = pc.ascii_rtrim_whitespace(arrow.from_bytes(data, np.append(0, ends)))
-    is_filled = np.diff(arrow.to_bytes(lines)[1]) > 0
-    if not is_filled.all():
-        lines = lines.filter(arrow.from_numpy(is_filled))
-    return JsonLines(data, lines, np.flatnonzero(is_filled) + first_line)
+
+def split_lines(block: Block) -> JsonLines:
+    data = np.frombuffer(block.data, np.uint8)
+    starts, stops, numbers = np.empty((3, block.line_count), np.int64)
+    count = json_scanner.find_lines(data, starts, stops, numbers)
+    return JsonLines(data, starts[:count], stops[:count], numbers[:count] + block.first_line)
 
 
 def typed_columns(
-    block: JsonLines, types: Mapping[Field, pa.DataType]
+    lines: JsonLines, types: Mapping[Field, pa.DataType]
 ) -> dict[Field, pa.Array] | None:
-    """These fields of each line, read by pyarrow. A field that a line lacks is null.
+    """These fields of each line. A field that a line lacks is null.
 
-    It gives `None` unless every line is one valid object whose fields have those types. pyarrow
-    does not say which line is at fault, so the caller must then parse the lines one by one.
+    It gives `None` unless every line is one valid object whose fields have those types. It does not
+    say which line is at fault, so the caller must then parse the lines one by one.
     """
-    # With a brace at both ends of each line, no object can span lines. Equal counts then show
-    # that no line has two.
-    members = _members(types)
-    if (
-        members is None
-        or not len(block.lines)
-        or not _are_well_spelled(*arrow.to_bytes(block.lines))
+    data = lines.data
+    parents = {field[:depth]: _OBJECT for field in types for depth in range(len(field))}
+    if not len(lines.starts) or parents.keys() & types.keys():
+        return None
+    kinds = {**parents, **types}
+    paths = list(kinds)
+    names = arrow.raw_strings([b"".join(map(_encoded, path[-1:])) for path in paths])
+    keys = json_scanner.Keys(
+        np.array([paths.index(it[:-1]) for it in paths]), *arrow.to_bytes(names)
+    )
+    starts, stops = np.full((2, len(lines.starts), len(paths)), -1)
+    scratch = np.empty(json_scanner.MAX_DEPTH, np.int64), np.empty(4, np.uint8)
+    if not json_scanner.find_values(
+        data, lines.starts, keys, *scratch, starts.ravel(), stops.ravel()
     ):
         return None
-    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1)
-    parsing = pyarrow.json.ParseOptions(pa.schema(members), unexpected_field_behavior="ignore")
-    try:
-        block.lines.validate(full=True)
-        table = pyarrow.json.read_json(pa.BufferReader(block.data), reading, parsing)
-        table.validate(full=True)  # A lone surrogate would be invalid UTF-8.
-    except (pa.ArrowInvalid, UnicodeError):
-        return None
-    if len(table) != len(block.lines):
-        return None
-    return {field: column_at(table, field) for field in types}
 
-
-def _members(types: Mapping[Field, pa.DataType]) -> list[pa.Field] | None:
-    """The schema with these nested fields, or `None` if one of them is inside another."""
-    members = []
-    for key in dict.fromkeys(field[0] for field in types):
-        inner = {field[1:]: kind for field, kind in types.items() if field[0] == key}
-        if list(inner) == [()]:
-            members.append(pa.field(key, inner[()]))
-        elif () in inner or (nested := _members(inner)) is None:
+    first_bytes = data[starts]
+    starts[first_bytes == ord("n")] = -1
+    if (starts[:, 0] < 0).any():
+        return None
+    for key, kind in enumerate(kinds.values()):
+        if first_bytes[starts[:, key] >= 0, key].tobytes().translate(None, _FIRST_BYTES[kind]):
             return None
-        else:
-            members.append(pa.field(key, pa.struct(nested)))
-    return members
+    try:
+        arrow.from_bytes(data, np.array([0, len(data)], np.int64)).validate(full=True)
+        return {
+            path: _column(data, starts[:, key].copy(), stops[:, key], types[path])
+            for key, path in enumerate(paths)
+            if path in types
+        }
+    except ValueError:
+        return None
+
+
+def _encoded(key: str) -> bytes:
+    return key.encode(errors="surrogatepass")
+
+
+def _column(
+    data: NDArray[np.uint8], starts: NDArray[np.int64], stops: NDArray[np.int64], kind: pa.DataType
+) -> pa.Array:
+    """The values that start at these places, and null for -1. Raises `ValueError`."""
+    is_given = starts >= 0
+    if not is_given.any():
+        return pa.nulls(len(starts), kind)
+    if not is_given.all():
+        values = _column(data, starts[is_given], stops[is_given], kind)
+        places = arrow.from_numpy(is_given.cumsum() - 1)
+        return values.take(arrow.only_where(places, arrow.from_numpy(is_given)))
+    if kind == _STRINGS:
+        items = np.empty(np.count_nonzero(data == ord('"')) // 2, np.int64)
+        offsets = np.zeros(len(starts) + 1, np.int64)
+        if not json_scanner.find_items(data, starts, items, offsets):
+            raise ValueError("an item is not a string")
+        return arrow.lists(_strings(data, items[: offsets[-1]], len(data)), offsets).cast(kind)
+    if kind == pa.large_string():
+        return _strings(data, starts, int((stops - starts).sum()))
+    return arrow.substrings(data, starts, stops).cast(kind)
+
+
+def _strings(data: NDArray[np.uint8], starts: NDArray[np.int64], most_bytes: int) -> pa.Array:
+    out = np.empty(most_bytes + json_scanner.PADDING, np.uint8)
+    offsets = np.zeros(len(starts) + 1, np.int64)
+    json_scanner.unescape(data, starts, out, offsets)
+    return arrow.from_bytes(out, offsets)
 
 
 def value_at(row: Any, field: Field, default: Any) -> Any:
@@ -117,64 +152,3 @@ def value_span(line: str, field: Field) -> slice | None:
             return None
         span = found
     return span
-
-
-@inline
-def _after_string(line: In[np.uint8], at: int) -> int:
-    """Given the place after its opening quote. It is -1 for a bad escape, or an unclosed string."""
-    while at < len(line):
-        if at + 32 <= len(line):
-            plain = simd.bytes_before(line, at, _QUOTE, _BACKSLASH)
-            at += plain
-            if plain == 32:
-                continue
-        if line[at] == _QUOTE:
-            return at + 1
-        if line[at] != _BACKSLASH:
-            at += 1
-        elif at + 1 < len(line) and _IS_ESCAPE[line[at + 1]]:
-            at += 2
-        elif at + 5 < len(line) and line[at + 1] == ord("u"):
-            for digit in line[at + 2 : at + 6]:
-                if not _IS_HEX[digit]:
-                    return -1
-            at += 6
-        else:
-            return -1
-    return -1
-
-
-@inline
-def _after_null(line: In[np.uint8], at: int) -> int:
-    """It is -1 unless `null` starts here, and is a whole value. The line ends with a brace."""
-    if at + 4 >= len(line) or simd.read_uint32(line, at) != _NULL:
-        return -1
-    at += 4
-    while _IS_SPACE[line[at]]:
-        at += 1
-    return at if _ENDS_VALUE[line[at]] else -1
-
-
-@kernel
-def _are_well_spelled(data: In[np.uint8], offsets: In[np.int64]) -> bool:
-    """Whether each line has a brace at both ends, and no misspelt `null` or bad escape.
-
-    pyarrow overlooks those in the fields that it skips.
-    """
-    for number in range(len(offsets) - 1):
-        line = data[offsets[number] : offsets[number + 1]]
-        if line[0] != ord("{") or line[-1] != ord("}"):
-            return False
-        at = 1
-        while 0 < at < len(line):
-            if line[at] == _QUOTE:
-                at = _after_string(line, at + 1)
-            elif line[at] == ord("n"):
-                at = _after_null(line, at)
-            elif at + 8 <= len(line) and simd.read_uint64(line, at) == _INFINITY:
-                at += 8
-            else:
-                at += 1
-        if at < 0:
-            return False
-    return True

@@ -182,11 +182,11 @@ def _types_of(rows: list[dict[str, Any]], fields: Iterable[Field]) -> dict[Field
 
 
 def _typed_chunk(block: Block, types: dict[Field, pa.DataType]) -> Chunk | None:
-    """Read a block with pyarrow, if it can.
+    """Read a block with `typed_columns`, if it can.
 
-    pyarrow is quicker than `json`, but cannot tell a null from a field that is absent.
+    That is quicker than `json`, but cannot tell a null from a field that is absent.
     """
-    lines = split_lines(block.data, block.first_line)
+    lines = split_lines(block)
     columns = typed_columns(lines, types)
     if not columns or any(column.null_count for column in columns.values()):
         return None

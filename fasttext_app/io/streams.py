@@ -28,19 +28,23 @@ class Block(NamedTuple):
 
 
 def read_blocks(
-    stream: io.BufferedReader, origin: str, encoding: str = "utf-8", check: bool = True
+    stream: io.BufferedReader,
+    origin: str,
+    encoding: str = "utf-8",
+    check: bool = True,
+    batches: int = 1,
 ) -> Iterator[Block]:
     """Yield at least one block, without a byte-order mark.
 
     Lines end at line feeds, so a stray carriage return stays inside its line. They end at carriage
     returns too if the input starts with more of those. Without `check`, the caller must see that
-    the bytes are UTF-8.
+    the bytes are UTF-8. Each block after the first has the size of so many `batches`.
     """
     pending = b""
     line = 1
     ending = b"\n"
     decoder = codecs.getincrementaldecoder(encoding)()
-    for data, awaited in _pieces(stream):
+    for data, awaited in _pieces(stream, batches):
         more = bool(data)
         if codecs.lookup(encoding).name != "utf-8":
             data = as_utf8(decoder, data, origin, line + pending.count(ending))
@@ -82,20 +86,22 @@ def _ends_with_returns(start: bytes) -> bool:
     return first_line.count(b"\r") > len(others)
 
 
-def _pieces(stream: io.BufferedReader) -> Iterator[tuple[bytes, bool]]:
-    """Up to a batch of bytes at a time, and whether no more were ready. The last is empty."""
+def _pieces(stream: io.BufferedReader, batches: int) -> Iterator[tuple[bytes, bool]]:
+    """Up to a block of bytes at a time, and whether no more were ready. The last is empty."""
     parts = []
     size = 0
+    most = BATCH_BYTES
     pauses = _may_pause(stream)
     try:
-        while part := stream.read1(BATCH_BYTES - size):
+        while part := stream.read1(most - size):
             parts.append(part)
             size += len(part)
             awaited = pauses and not _has_more(stream)
-            if awaited or size >= BATCH_BYTES:
+            if awaited or size >= most:
                 yield b"".join(parts), awaited
                 parts = []
                 size = 0
+                most = batches * BATCH_BYTES
     except READ_ERRORS:
         if parts:  # What came before the damage, so that its place can be named.
             yield b"".join(parts), False

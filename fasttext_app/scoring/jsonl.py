@@ -1,6 +1,6 @@
 """Shards of JSON Lines. New fields are spliced into each line, so the others keep their bytes.
 
-pyarrow reads a block whose rows are all as expected. Any other block is read a line at a time by
+Kernels read a block whose rows are all as expected. Any other block is read a line at a time by
 Python's `json`, which can say what is wrong with each.
 """
 
@@ -23,9 +23,10 @@ from fasttext_app.io.json_rows import JsonLines, split_lines, typed_columns, val
 from fasttext_app.io.jsonl import fields_of, parse_object
 from fasttext_app.io.outputs import concat, json_members, json_numbers, json_strings, to_json
 from fasttext_app.io.partitions import partitions_of
-from fasttext_app.io.streams import read_blocks
+from fasttext_app.io.streams import Block, read_blocks
 from fasttext_app.io.table import Field, joined_text, strings_of
 from fasttext_app.native import arrow
+from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.scoring.plan import InputShard, ScoreOptions
 from fasttext_app.scoring.rows import Output
 from fasttext_app.scoring.shards import BLOCKS_AT_ONCE, Rejection, ShardBatch, ShardCodec
@@ -39,26 +40,19 @@ _BLOCKS_SEARCHED = 16
 
 
 class _Originals(NamedTuple):
-    lines: pa.LargeStringArray  # Each ends with its object's last brace.
+    lines: JsonLines  # Each ends with its object's last brace.
     kept: list[pa.LargeStringArray]  # The JSON of each field of `--keep`.
 
 
 class JsonLinesCodec(ShardCodec):
-    _types: dict[Field, pa.DataType] | None = None  # For pyarrow, if it can read these fields.
+    _types: dict[Field, pa.DataType] | None = None  # For `typed_columns`, if it can read them.
 
-    def _read(self, file: BufferedReader) -> Iterator[tuple[bytes, int]]:
-        blocks = read_blocks(file, self._origin, check=False)
-        for block in blocks:
+    def _read(self, file: BufferedReader) -> Iterator[tuple[Block, int]]:
+        for block in read_blocks(file, self._origin, check=False, batches=BLOCKS_AT_ONCE):
             if not self._texts and (objects := list(_objects(block.data))):
                 self._choose(self._expected(fields_of(objects)))
                 self._types = self._types_in(objects)
-                yield block.data, block.line_count
-                continue
-            group = [block]
-            try:
-                group.extend(islice(blocks, BLOCKS_AT_ONCE - 1 if self._texts else 0))
-            finally:  # The rows before any damage are scored.
-                yield b"".join(each.data for each in group), sum(each.line_count for each in group)
+            yield block, block.line_count
 
     def _expected(self, fields: list[Field]) -> list[Field]:
         """The first rows may lack a field that was asked for. With `skip`, even the text."""
@@ -76,8 +70,8 @@ class JsonLinesCodec(ShardCodec):
     def _types_in(self, objects: list[dict[str, Any]]) -> dict[Field, pa.DataType] | None:
         """The type of each field to read, from the first rows.
 
-        A kept field or a group must have one whose values pyarrow cannot change, as it might a
-        decimal's.
+        A kept field or a group must have one whose values keep their spelling, as a decimal's
+        might not.
         The new fields' names get the type null, so that a row which has one is noticed.
         """
         types = dict.fromkeys(self._texts, pa.large_string())
@@ -95,12 +89,12 @@ class JsonLinesCodec(ShardCodec):
                     types.setdefault((spelling,), pa.null())
         return types
 
-    def _parse(self, content: bytes, first_line: int) -> tuple[ShardBatch, list[Rejection]]:
+    def _parse(self, content: Block, first_line: int) -> tuple[ShardBatch, list[Rejection]]:
         self._check_free(dict.fromkeys(map(".".join, self._kept), first_line))
-        block = split_lines(content, first_line)
+        block = split_lines(content)
         columns = self._types and typed_columns(block, self._types)
         if not columns or any(columns[field].null_count for field in self._texts):
-            return self._parse_by_line(block, first_line)
+            return self._parse_by_line(content, block)
         cells = {field: columns[field] for field in self._texts}
         for field in self._optional:
             values = columns[field]
@@ -109,14 +103,17 @@ class JsonLinesCodec(ShardCodec):
                 values = pc.coalesce(values.cast(pa.large_string()), absent)
             cells[field] = joined_text([values], self._origin, block.numbers)
         kept = [self._as_json(field, columns[field]) for field in self._kept]
-        return ShardBatch(self._rows(cells, block.numbers), _Originals(block.lines, kept)), []
+        return ShardBatch(self._rows(cells, block.numbers), _Originals(block, kept)), []
 
-    def _as_it_was(self, content: bytes, originals: _Originals, row: int) -> str:
-        return originals.lines[row].as_py().strip()
+    def _as_it_was(self, content: Block, originals: _Originals, row: int) -> str:
+        lines = originals.lines
+        return content.data[lines.starts[row] : lines.stops[row]].decode().strip()
 
     def _selected(self, originals: _Originals, chosen: NDArray[np.bool_]) -> _Originals:
         mask = arrow.from_numpy(chosen)
-        return _Originals(originals.lines.filter(mask), [it.filter(mask) for it in originals.kept])
+        return _Originals(
+            originals.lines.select(chosen), [it.filter(mask) for it in originals.kept]
+        )
 
     def _as_json(self, field: Field, values: pa.Array) -> pa.LargeStringArray:
         is_text = values.type == pa.large_string()
@@ -124,9 +121,9 @@ class JsonLinesCodec(ShardCodec):
         return pc.coalesce(spelled, arrow.string(to_json(self._partitions.get(field[0]))))
 
     def _parse_by_line(
-        self, block: JsonLines, first_line: int
+        self, content: Block, block: JsonLines
     ) -> tuple[ShardBatch, list[Rejection]]:
-        lines = block.data.split(b"\n")
+        lines = content.data.split(b"\n")
         is_good = np.ones(len(block.numbers), np.bool_)
         fields = self._texts + self._optional
         texts = []
@@ -134,7 +131,7 @@ class JsonLinesCodec(ShardCodec):
         kept: list[list[str]] = [[] for _ in self._kept]
         first_lines: dict[str, int] = {}  # Of each key that is written.
         for at, number in enumerate(block.numbers.tolist()):
-            line = lines[number - first_line]
+            line = lines[number - content.first_line]
             try:
                 row = parse_object(line)
                 texts.append([self._text_of(row, field) for field in fields])
@@ -147,7 +144,7 @@ class JsonLinesCodec(ShardCodec):
             if not self._kept and not row.keys() <= first_lines.keys():
                 first_lines = dict.fromkeys(row, number) | first_lines
         self._check_free(first_lines)
-        good_lines = block.lines.filter(arrow.from_numpy(is_good))
+        good_lines = block.select(is_good)
         read = {field: arrow.strings([row[at] for row in texts]) for at, field in enumerate(fields)}
         rows = self._rows(read, block.numbers[is_good])
         return ShardBatch(rows, _Originals(good_lines, list(map(arrow.strings, kept)))), faults
@@ -196,10 +193,13 @@ class JsonLinesCodec(ShardCodec):
             else:
                 members[name] = json_numbers(written(column))
         if self._kept:
-            opening = ["{"]
-        else:
-            opening = self._opened(rewritten(written(batch.originals.lines), ()))
-        return arrow.to_bytes(concat(*opening, *json_members(members), "}\n"))[0].data
+            return arrow.to_bytes(concat("{", *json_members(members), "}\n"))[0].data
+        lines = batch.originals.lines.select(output.written)
+        endings = concat(self._commas(lines), *json_members(members), "}\n")
+        if not texts:
+            return _spliced(lines.data, lines.starts, lines.stops, endings)
+        data, offsets = arrow.to_bytes(rewritten(lines.strings(), ()))
+        return _spliced(data, offsets[:-1], offsets[1:], endings)
 
     def _with_texts(self, values: pa.Array, inner: Field, texts: pa.Array) -> pa.Array:
         """JSON values, with each new text that is not null as their field `inner`."""
@@ -213,14 +213,12 @@ class JsonLinesCodec(ShardCodec):
             changed.append(value[: span.start] + text + value[span.stop :] if span else value)
         return pc.replace_with_mask(values, is_changed, arrow.strings(changed))
 
-    def _opened(self, lines: pa.LargeStringArray) -> list[str | pa.Array]:
-        """What another member can follow: each row up to its last brace, and any comma."""
-        data, offsets = arrow.to_bytes(lines)
-        starts = arrow.substrings(data, offsets[:-1], offsets[1:] - 1)
+    def _commas(self, lines: JsonLines) -> str | pa.Array:
+        """What comes before the new members. A row whose text is a partition may be empty."""
         if any(field[0] not in self._partitions for field in self._texts):
-            return [starts, ", "]
-        has_members = pc.match_substring(starts, '"')
-        return [starts, pc.if_else(has_members, arrow.string(", "), arrow.string(""))]
+            return ", "
+        has_members = pc.match_substring(lines.strings(), '"')
+        return pc.if_else(has_members, arrow.string(", "), arrow.string(""))
 
     @contextmanager
     def write(
@@ -228,6 +226,39 @@ class JsonLinesCodec(ShardCodec):
     ) -> Iterator[Callable[[Any], object]]:
         with through_compression(file, self.shard.name, "wb") as stream:
             yield stream.write
+
+
+def _spliced(
+    data: NDArray[np.uint8], starts: np.ndarray, stops: np.ndarray, endings: pa.LargeStringArray
+) -> memoryview:
+    """The rows at these places, each with its ending in place of its last brace."""
+    added, offsets = arrow.to_bytes(endings)
+    out = np.empty(int((stops - 1 - starts).sum()) + len(added), np.uint8)
+    _splice(data, starts, stops, added, offsets, out)
+    return out.data
+
+
+@inline
+def _append(out: Out[np.uint8], size: int, part: In[np.uint8]) -> int:
+    target = out[size:]
+    for i in range(len(part)):
+        target[i] = part[i]
+    return size + len(part)
+
+
+@kernel
+def _splice(
+    data: In[np.uint8],
+    starts: In[np.int64],
+    stops: In[np.int64],
+    added: In[np.uint8],
+    offsets: In[np.int64],
+    out: Out[np.uint8],
+) -> None:
+    size = 0
+    for row in range(len(starts)):
+        size = _append(out, size, data[starts[row] : stops[row] - 1])
+        size = _append(out, size, added[offsets[row] : offsets[row + 1]])
 
 
 def _asked_for(options: ScoreOptions) -> list[str]:

@@ -1,4 +1,5 @@
 import json
+from itertools import product
 
 import pyarrow as pa
 from hypothesis import example, given, settings
@@ -7,9 +8,11 @@ from hypothesis import strategies as st
 from fasttext_app.io.json_rows import split_lines, typed_columns, value_at, value_span
 from fasttext_app.io.jsonl import parse_object
 from fasttext_app.io.outputs import json_numbers, json_strings, to_json
+from fasttext_app.io.streams import Block
 from fasttext_app.native import arrow
 
 FIELDS = [("a",), ("é",), ("a", "b"), ("a", "b", "a")]
+TYPES = [pa.large_string(), pa.int64(), pa.bool_(), pa.null(), pa.list_(pa.large_string())]
 STRING_PARTS = [*"ab /é😀\x7f", "x" * 61, *(f"\\{letter}" for letter in '"\\/bfnrt')]
 STRING_PARTS += [r"\u0000", r"\u00e9", r"\uFFFF", r"\ud83d", r"\uDE00", r"\ud83d\ude00", r"\\ud83d"]
 SCALARS = ["0", "-0", "12", "-3.50", "1e2", "1E-07", "2.5e+300", "1e999"]
@@ -36,15 +39,22 @@ starts = st.sampled_from(["", "", " ", "\ufeff"])
 lines = st.tuples(starts, objects(values), spaces).map(lambda parts: "".join(parts).encode())
 
 
-def assert_read_as_python_reads(data):
-    """Either pyarrow declines the block, or it gives what the `json` module does."""
-    block = split_lines(data, first_line=5)
+def lines_of(data, first_line=1):
+    return split_lines(Block(data, first_line, data.count(b"\n"), awaited=False))
+
+
+def assert_read_as_python_reads(data, kinds=TYPES):
+    """Either the block is declined, or it gives what the `json` module does."""
+    block = lines_of(data, first_line=5)
     numbered = {n: line for n, line in enumerate(data.split(b"\n"), 5) if line.strip()}
     assert block.numbers.tolist() == list(numbered)
-    for field in FIELDS:
-        if columns := typed_columns(block, {field: pa.large_string()}):
+    assert block.strings().view(pa.large_binary()).to_pylist() == [
+        *map(bytes.rstrip, numbered.values())
+    ]
+    for field, kind in product(FIELDS, kinds):
+        if columns := typed_columns(block, {field: kind}):
             cells = [value_at(parse_object(line), field, None) for line in numbered.values()]
-            assert columns[field].to_pylist() == cells
+            assert repr(columns[field].to_pylist()) == repr(cells)
 
 
 @settings(max_examples=60)
@@ -64,21 +74,34 @@ def test_every_small_change_to_a_row_is_judged_as_the_json_module_judges_it():
         assert_read_as_python_reads(line[:at] + b"\n")
         for debris in DEBRIS:
             for cut in (0, 1):
-                assert_read_as_python_reads(line[:at] + debris + line[at + cut :] + b"\n")
+                assert_read_as_python_reads(
+                    line[:at] + debris + line[at + cut :] + b"\n", TYPES[:1]
+                )
 
 
 def test_deep_rows_do_not_crash():
     for value in ("[" * 100_000 + "]" * 100_000, "[" * 100_000, '{"":' * 100_000):
-        block = split_lines(f'{{"x": {value}, "a": "b"}}\n'.encode(), 1)
+        block = lines_of(f'{{"x": {value}, "a": "b"}}\n'.encode())
         columns = typed_columns(block, {("a",): pa.large_string()})
         assert columns is None or columns["a",].to_pylist() == ["b"]
 
 
-def test_usual_rows_are_read_by_pyarrow():
+def test_usual_rows_are_not_declined():
     row = {"id": 7, "a": {"b": 'é\n"😀' * 40, "c": [1.5, None, {"d": True}]}}
-    block = split_lines(f"{json.dumps(row)}\n\n{to_json(row)}\r\n".encode(), 1)
+    block = lines_of(f"{json.dumps(row)}\n\n{to_json(row)}\r\n".encode())
     columns = typed_columns(block, {("a", "b"): pa.large_string(), ("id",): pa.int64()})
     assert [column.to_pylist() for column in columns.values()] == [[row["a"]["b"]] * 2, [7, 7]]
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(strings, st.lists(strings, max_size=3), values), min_size=1, max_size=3))
+def test_valid_rows_of_the_right_types_are_not_declined(rows):
+    lines = [f'{{"x":{x}, "\\u00e9":{a},"b":[ {" , ".join(b)} ]}}'.encode() for a, b, x in rows]
+    lines.append(b'{"b": null}')
+    types = {("é",): pa.large_string(), ("b",): pa.list_(pa.large_string())}
+    columns = typed_columns(lines_of(b"\n".join([*lines, b""])), types)
+    for field, column in columns.items():
+        assert column.to_pylist() == [value_at(parse_object(line), field, None) for line in lines]
 
 
 @settings(max_examples=60)
