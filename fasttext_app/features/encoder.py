@@ -34,7 +34,7 @@ from fasttext_app.features.tokens import END_OF_TEXT_HASH, Tokens, tokenize
 from fasttext_app.features.vocabulary import NumberedTokens, Vocabulary
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.fields import CATEGORY, NUMBER, TEXT, Cells, Field, cells_for
-from fasttext_app.native import arrow
+from fasttext_app.native import arrow, simd
 from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.ragged import Ragged, concatenate
@@ -258,7 +258,7 @@ def encoded_cells(
 
 
 @inline
-def _write_word_ngrams(
+def write_word_ngrams(
     keys: In[np.int64],
     longest: int,
     first_bucket: int,
@@ -266,7 +266,12 @@ def _write_word_ngrams(
     ids: Out[np.int32],
     count: int,
 ) -> int:
-    """Append the ids of a text's word n-grams, and return the new count of ids."""
+    """Append the ids of a text's word n-grams, and return the new count of ids.
+
+    Only the low 32 bits of a key count. Barrett's reduction takes the place of a division.
+    """
+    divisor = np.uint64(buckets)
+    inverse = ~np.uint64(0) // divisor
     for i in range(len(keys) - 1):
         state = np.uint64(np.int64(np.int32(keys[i])))
         last = i
@@ -275,7 +280,8 @@ def _write_word_ngrams(
             last += 1
             following = np.uint64(np.int64(np.int32(keys[np.uint64(last)])))
             state = state * np.uint64(116049371) + following
-            ids[np.uint64(count)] = first_bucket + np.int64(state % np.uint64(buckets))
+            rest = state - simd.high_product(state, inverse) * divisor
+            ids[np.uint64(count)] = first_bucket + np.int64(min(rest, rest - divisor))
             count += 1
             if last + 1 >= stop:
                 break
@@ -307,7 +313,7 @@ def write_ids(
         offsets[KINDS * text + WORDS + 1] = count
 
         if word_ngrams > 1:
-            count = _write_word_ngrams(
+            count = write_word_ngrams(
                 keys[first:end], word_ngrams, first_bucket, buckets, ids, count
             )
         offsets[KINDS * text + NGRAMS + 1] = count

@@ -22,7 +22,7 @@ from fasttext_app.native.characters import (
     next_space,
 )
 from fasttext_app.native.integers import WIDTH
-from fasttext_app.native.jit import In, Out, inline, kernel
+from fasttext_app.native.jit import In, Out, inline, kernel, nested
 
 FNV_START = 2166136261
 FNV_PRIME = 16777619
@@ -57,6 +57,28 @@ class Tokens(NamedTuple):
         return Tokens(self.data, starts, stops, keys, self.joined[which], offsets)
 
 
+class Words(NamedTuple):
+    """`Tokens` that were split at spaces, and are not hashed."""
+
+    data: In[np.uint8]
+    starts: In[np.int32]
+    stops: In[np.int32]
+    offsets: In[np.int64]
+
+
+def fasttext_words(texts: pa.LargeStringArray) -> Words:
+    """The words that `tokenize` finds with the "fasttext" tokenizer."""
+    data, text_offsets = arrow.to_bytes(_ended(texts))
+    starts, stops = np.empty((2, len(data) // 2 + len(texts)), np.int32)
+    offsets = np.zeros(len(text_offsets), np.int64)
+    _find_words(data, text_offsets, True, False, starts, stops, offsets)
+    return Words(data, starts[: offsets[-1]], stops[: offsets[-1]], offsets)
+
+
+def _ended(texts: pa.LargeStringArray) -> pa.LargeStringArray:
+    return pc.binary_join_element_wise(texts, arrow.string(END_OF_TEXT), arrow.string(" "))
+
+
 def tokenize(texts: pa.LargeStringArray, tokenizer: str, keep_labels: bool = False) -> Tokens:
     """Tokenize texts that are under 2 GB together.
 
@@ -65,7 +87,7 @@ def tokenize(texts: pa.LargeStringArray, tokenizer: str, keep_labels: bool = Fal
     """
     classic = tokenizer == "fasttext"
     if classic:
-        texts = pc.binary_join_element_wise(texts, arrow.string(END_OF_TEXT), arrow.string(" "))
+        texts = _ended(texts)
     data, text_offsets = arrow.to_bytes(texts)
     starts, stops = np.empty((2, len(data)), np.int32)
     keys = np.empty(len(data), np.int64)
@@ -239,6 +261,12 @@ def _classify_bytes(data: In[np.uint8], at: int, end: int) -> tuple[int, int]:
 
 @inline
 def _append_places(places: Out[np.int32], count: int, at: int, mask: int) -> int:
+    """Append `at` plus the place of each bit. It may also overwrite the cells after them."""
+    if count + 64 + WIDTH <= len(places):
+        for first in range(0, 64, WIDTH):
+            some = integers.lane_numbers() + (at + first)
+            count = integers.append(places, count, some, mask >> first)
+        return count
     bits = np.uint64(mask)
     while bits:
         places[np.uint64(count)] = at + simd.trailing_zeros(bits)
@@ -282,18 +310,16 @@ def _key(data: In[np.uint8], start: int, stop: int) -> int:
 
 
 @kernel
-def split_at_spaces(
+def _find_words(
     data: In[np.uint8],
     text_offsets: In[np.int64],
     classic: bool,
     keep_labels: bool,
     starts: Out[np.int32],
     stops: Out[np.int32],
-    keys: Out[np.int64],
-    joined: Out[np.bool_],
     offsets: Out[np.int64],
 ) -> None:
-    """Fill the arrays of `Tokens`, finding the edges of 64 bytes' tokens at a time."""
+    """Fill the arrays of `Words`, finding the edges of 64 bytes' words at a time."""
     count = 0
     for text in range(len(text_offsets) - 1):
         end = text_offsets[text + 1]
@@ -320,6 +346,26 @@ def split_at_spaces(
                 if word == _END_OF_TEXT and stop - start == 4:
                     break
         offsets[text + 1] = count
+
+
+_nested_find_words = nested(_find_words)
+
+
+@kernel
+def split_at_spaces(
+    data: In[np.uint8],
+    text_offsets: In[np.int64],
+    classic: bool,
+    keep_labels: bool,
+    starts: Out[np.int32],
+    stops: Out[np.int32],
+    keys: Out[np.int64],
+    joined: Out[np.bool_],
+    offsets: Out[np.int64],
+) -> None:
+    """Fill the arrays of `Tokens`."""
+    _nested_find_words(data, text_offsets, classic, keep_labels, starts, stops, offsets)
+    count = offsets[len(text_offsets) - 1]
     _hash_tokens(data, starts, stops, keys[:count])
     for i in range(count):
         joined[i] = False

@@ -13,6 +13,7 @@ from fasttext_app.io import json_scanner
 from fasttext_app.io.streams import Block
 from fasttext_app.io.table import Field
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 
 _BEFORE_KEY = re.compile(r'[\s\ufeff]*[{,]\s*(?=")')
 _BEFORE_VALUE = re.compile(r"\s*:\s*")
@@ -108,16 +109,16 @@ def _column(
     if not is_given.all():
         values = _column(data, starts[is_given], stops[is_given], kind)
         places = arrow.from_numpy(is_given.cumsum() - 1)
-        return values.take(arrow.only_where(places, arrow.from_numpy(is_given)))
+        return pc.take(values, arrow.only_where(places, arrow.from_numpy(is_given)))
     if kind == _STRINGS:
         items = np.empty(np.count_nonzero(data == ord('"')) // 2, np.int64)
         offsets = np.zeros(len(starts) + 1, np.int64)
         if not json_scanner.find_items(data, starts, items, offsets):
             raise ValueError("an item is not a string")
-        return arrow.lists(_strings(data, items[: offsets[-1]], len(data)), offsets).cast(kind)
+        return pc.cast(arrow.lists(_strings(data, items[: offsets[-1]], len(data)), offsets), kind)
     if kind == pa.large_string():
         return _strings(data, starts, int((stops - starts).sum()))
-    return arrow.substrings(data, starts, stops).cast(kind)
+    return pc.cast(arrow.substrings(data, starts, stops), kind)
 
 
 def _strings(data: NDArray[np.uint8], starts: NDArray[np.int64], most_bytes: int) -> pa.Array:

@@ -4,12 +4,12 @@ A word is found by its spelling, and not by its hash alone, so no text can chang
 """
 
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.features.tokens import Tokens
+from fasttext_app.features.tokens import Words
 from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.native.linear import aligned_zeros
@@ -18,11 +18,16 @@ from fasttext_app.native.simd import LANES
 MAX_BYTES = 120_000_000  # A full cache starts again, and the frequent words soon come back.
 LONGEST_WORD = 32  # In bytes. A longer word is seldom repeated, and is not kept.
 _CELLS = LONGEST_WORD // 8  # Of 64 bits, in a spelling.
-_COLUMNS = 2 * LANES  # So many are summed at once. A row is padded to a multiple of it.
 _SLOTS_PER_WORD = 4  # At least.
-_AHEAD = 16  # In new words, for prefetching.
+_AHEAD = 16  # In words, for prefetching.
+_RUN = 128  # So many words take each step of a search together, and wait for memory together.
+_FACTORS = np.array(  # Odd numbers, for hashing a spelling's cells.
+    [0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64
+)
 # For each size of word, which bits of its cells are its own.
 _MASKS = np.tril(np.full((LONGEST_WORD + 1, LONGEST_WORD), 255, np.uint8), -1).view("<u8").ravel()
+
+Spelling = tuple[int, int, int, int]
 
 
 class Spellings(NamedTuple):
@@ -30,29 +35,36 @@ class Spellings(NamedTuple):
 
     size: int
     slots: Out[np.int32]  # A word's number plus one, or 0.
-    keys: Out[np.int64]
     cells: Out[np.uint64]  # Each word's bytes, and then zeros. No word has a zero byte.
 
     @classmethod
     def empty(cls, capacity: int, slots: NDArray[np.int32]) -> "Spellings":
-        return cls(0, slots, np.empty(capacity, np.int64), np.empty(_CELLS * capacity, np.uint64))
+        return cls(
+            0, slots, aligned_zeros(max(capacity, 1), 2 * _CELLS).reshape(-1).view(np.uint64)
+        )
 
 
 class Sums(NamedTuple):
-    """For each word, the sum of its table rows, and how many of its ids count in a mean."""
+    """What a text needs of each word."""
 
-    cells: Out[np.float32]
-    counts: Out[np.int32]
+    cells: Out[np.float32]  # The sum of its table rows.
+    facts: Out[np.int32]  # Pairs: how many of its ids count in a mean, and fastText's hash of it.
 
 
 class Found(NamedTuple):
-    """What the cache has of some tokens."""
+    """What the cache has of some texts' words."""
 
-    numbers: NDArray[np.int32]  # A token's word in `kept`, or else `~` its word in `missing`.
+    numbers: NDArray[np.int32]  # For each, its number in `kept`, or else `~` that in `missing`.
     kept: Sums
     missing: Spellings
-    firsts: NDArray[np.int64]  # The first token of each missing word.
-    repeats: NDArray[np.bool_]  # Whether it has another.
+    firsts: NDArray[np.int64]  # Where each missing word first comes.
+    repeats: NDArray[np.bool_]  # Whether it comes again.
+
+
+class Totals(NamedTuple):
+    sums: NDArray[np.float32]  # For each text, of its words' rows.
+    counts: NDArray[np.int64]  # For each text, of the ids that count in its mean.
+    hashes: NDArray[np.int32]  # fastText's, for each word.
 
 
 class WordCache:
@@ -60,37 +72,42 @@ class WordCache:
 
     def __init__(self, width: int) -> None:
         self._width = width
-        self._padded_width = width + -width % _COLUMNS
+        self._padded_width = width + -width % (LANES if width <= 2 * LANES else 4 * LANES)
         # Slots double as they fill. While they do, there are up to three times as many as needed.
-        word_bytes = 4 * self._padded_width + LONGEST_WORD + 12 + 3 * 4 * _SLOTS_PER_WORD
+        word_bytes = 4 * self._padded_width + LONGEST_WORD + 8 + 3 * 4 * _SLOTS_PER_WORD
         self._capacity = MAX_BYTES // word_bytes
         self._writing = threading.Lock()
         self._clear()
 
-    def find(self, tokens: Tokens) -> Found:
+    def find(self, words: Words) -> Found:
         spellings, sums = self._content
-        numbers = np.empty(len(tokens.keys), np.int32)
-        absent = np.empty(len(tokens.keys), np.int64)
-        count = _find(tokens, spellings, numbers, absent)
+        numbers = np.empty(len(words.starts), np.int32)
+        absent = np.empty(len(words.starts), np.int64)
+        count = _find(words, spellings, np.empty(_CELLS * _RUN, np.uint64), numbers, absent)
         missing = Spellings.empty(count, _no_slots(count))
         repeats = np.zeros(count, np.bool_)
-        size = _number_missing(tokens, absent[:count], missing, numbers, repeats)
+        size = _number_missing(words, absent[:count], missing, numbers, repeats)
         return Found(numbers, sums, missing._replace(size=size), absent[:size], repeats[:size])
 
-    def add_up(
-        self, tokens: Tokens, found: Found, vectors: np.ndarray, counts: np.ndarray
-    ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        """Each text's sum and count, given those of the missing words, which are then kept.
+    def add_up(self, words: Words, found: Found, missing: Totals) -> Totals:
+        """The texts' totals, given those of each missing word, which are then kept.
 
         A text's words are added in order, so the floats do not depend on what was missing.
         """
+        vectors = missing.sums
         if self._width != self._padded_width:
-            vectors = np.pad(vectors, ((0, 0), (0, self._padded_width - self._width)))
-        fresh = Sums(vectors.reshape(-1), counts.astype(np.int32))
-        texts = len(tokens.offsets) - 1
+            vectors = np.zeros((len(vectors), self._padded_width), np.float32)
+            vectors[:, : self._width] = missing.sums
+        facts = np.empty(2 * len(vectors), np.int32)
+        facts[::2] = missing.counts
+        facts[1::2] = missing.hashes
+        fresh = Sums(vectors.reshape(-1), facts)
+        texts = len(words.offsets) - 1
         sums = np.empty((texts, self._padded_width), np.float32)
-        totals = np.empty(texts, np.int64)
-        _add_words(found.numbers, tokens.offsets, found.kept, fresh, sums.reshape(-1), totals)
+        counts = np.empty(texts, np.int64)
+        hashes = np.empty_like(found.numbers)
+        outputs = sums.reshape(-1), counts, hashes
+        _add_words(found.numbers, words.offsets, found.kept, fresh, *outputs)
         # No thread waits for the lock, so a child process that inherits it locked cannot hang.
         if found.missing.size and self._writing.acquire(blocking=False):
             try:
@@ -100,7 +117,7 @@ class WordCache:
                 raise
             finally:
                 self._writing.release()
-        return sums[:, : self._width], totals
+        return Totals(sums[:, : self._width], counts, hashes)
 
     def _keep(self, found: Found, fresh: Sums) -> None:
         """The second half of the cache is for words that came twice in one call."""
@@ -118,7 +135,7 @@ class WordCache:
     def _clear(self) -> None:
         """Readers keep the old arrays. The new ones take memory only as they are written."""
         cells = aligned_zeros(self._capacity, self._padded_width).reshape(-1)
-        sums = Sums(cells, np.empty(self._capacity, np.int32))
+        sums = Sums(cells, np.empty(2 * self._capacity, np.int32))
         self._content = Spellings.empty(self._capacity, _no_slots(0)), sums
 
 
@@ -127,7 +144,7 @@ def _no_slots(words: int) -> NDArray[np.int32]:
 
 
 @inline
-def _spelling(data: In[np.uint8], start: int, size: int) -> tuple[int, int, int, int]:
+def _spelling(data: In[np.uint8], start: int, size: int) -> Spelling:
     """The cells of a word of at most `LONGEST_WORD` bytes. It reads that many."""
     at = np.uint64(_CELLS * size)
     return (
@@ -139,7 +156,7 @@ def _spelling(data: In[np.uint8], start: int, size: int) -> tuple[int, int, int,
 
 
 @inline
-def _spelling_of(cells: In[np.uint64], word: int) -> tuple[int, int, int, int]:
+def _spelling_of(cells: In[np.uint64], word: int) -> Spelling:
     at = _CELLS * np.int64(word)
     return (
         simd.read_uint64(cells, at),
@@ -150,95 +167,109 @@ def _spelling_of(cells: In[np.uint64], word: int) -> tuple[int, int, int, int]:
 
 
 @inline
-def _can_keep(tokens: Tokens, i: int) -> bool:
-    start = tokens.starts[np.uint64(i)]
-    size = tokens.stops[np.uint64(i)] - start
-    return size <= LONGEST_WORD and start + LONGEST_WORD <= len(tokens.data)
+def _write_spelling(cells: Out[np.uint64], word: int, spelling: Spelling) -> None:
+    for cell in range(_CELLS):
+        cells[np.uint64(_CELLS * word + cell)] = spelling[cell]
 
 
 @inline
-def _token_spelling(tokens: Tokens, i: int) -> tuple[int, int, int, int]:
-    start = int(np.int64(tokens.starts[np.uint64(i)]))
-    return _spelling(tokens.data, start, tokens.stops[np.uint64(i)] - start)
+def _are_same(first: Spelling, second: Spelling) -> bool:
+    a, b, c, d = first
+    return not (a ^ second[0]) | (b ^ second[1]) | (c ^ second[2]) | (d ^ second[3])
 
 
 @inline
-def _prefetch_slot(table: Spellings, key: int) -> None:
-    simd.prefetch(table.slots, (key >> 32) & (len(table.slots) - 1))
+def _can_keep(words: Words, i: int) -> bool:
+    start = words.starts[np.uint64(i)]
+    size = words.stops[np.uint64(i)] - start
+    return size <= LONGEST_WORD and start + LONGEST_WORD <= len(words.data)
 
 
 @inline
-def _search(
-    table: Spellings, size: int, key: int, spelling: tuple[int, int, int, int]
-) -> tuple[int, int]:
+def _word_spelling(words: Words, i: int) -> Spelling:
+    """Zeros for a word that cannot be kept."""
+    if not _can_keep(words, i):
+        zero = np.uint64(0)
+        return zero, zero, zero, zero  # type: ignore[return-value]
+    start = int(np.int64(words.starts[np.uint64(i)]))
+    return _spelling(words.data, start, words.stops[np.uint64(i)] - start)
+
+
+@inline
+def _first_slot(table: Spellings, spelling: Spelling) -> int:
+    a, b, c, d = spelling
+    mixed = a * _FACTORS[0] + b * _FACTORS[1] + c * _FACTORS[2] + d * _FACTORS[3]
+    return int(np.int64(simd.high_product(mixed, len(table.slots))))
+
+
+@inline
+def _search(table: Spellings, size: int, spelling: Spelling) -> tuple[int, int]:
     """The word's number among the first `size`, or -1. Also the slot where the search ended."""
-    mask = len(table.slots) - 1
-    slot = (key >> 32) & mask
+    slot = _first_slot(table, spelling)
     while True:
         word = table.slots[np.uint64(slot)] - 1
         if np.uint64(word) >= np.uint64(size):
             return -1, slot
-        a, b, c, d = _spelling_of(table.cells, word)
-        if not (a ^ spelling[0]) | (b ^ spelling[1]) | (c ^ spelling[2]) | (d ^ spelling[3]):
+        if _are_same(_spelling_of(table.cells, word), spelling):
             return word, slot
-        slot = (slot + 1) & mask
-
-
-@inline
-def _write_word(table: Spellings, word: int, key: int, spelling: tuple[int, int, int, int]) -> None:
-    table.keys[word] = key
-    for cell in range(_CELLS):
-        table.cells[_CELLS * word + cell] = spelling[cell]
+        slot = (slot + 1) & (len(table.slots) - 1)
 
 
 @kernel
-def _find(tokens: Tokens, table: Spellings, numbers: Out[np.int32], absent: Out[np.int64]) -> int:
-    """Number the tokens that the table has. List the others, and return how many they are."""
-    keys = tokens.keys
-    mask = len(table.slots) - 1
+def _find(
+    words: Words,
+    table: Spellings,
+    spelled: Out[np.uint64],
+    numbers: Out[np.int32],
+    absent: Out[np.int64],
+) -> int:
+    """Number the words that the table has. List the others, and return how many they are.
+
+    `spelled` is scratch for a run's spellings. Its numbers are at first its slots.
+    """
     count = 0
-    for i in range(len(keys)):
-        if i + 64 < len(keys):
-            _prefetch_slot(table, keys[np.uint64(i + 64)])
-            coming = table.slots[np.uint64((keys[np.uint64(i + 24)] >> 32) & mask)]
-            simd.prefetch(table.cells, _CELLS * (coming - 1))
-        word = -1
-        if _can_keep(tokens, i):
-            word = _search(table, table.size, keys[i], _token_spelling(tokens, i))[0]
-        numbers[i] = word
-        absent[np.uint64(count)] = i
-        count += word < 0
+    for first in range(0, len(numbers), _RUN):
+        run = numbers[first : first + _RUN]
+        for i in range(len(run)):
+            spelling = _word_spelling(words, first + i)
+            _write_spelling(spelled, i, spelling)
+            run[i] = slot = _first_slot(table, spelling)
+            simd.prefetch(table.slots, slot)
+        for i in range(len(run)):
+            run[i] = word = table.slots[np.uint64(run[i])] - 1
+            simd.prefetch(table.cells, _CELLS * word)
+        for i, word in enumerate(run):
+            spelling = _spelling_of(spelled, i)
+            is_kept = np.uint64(word) < np.uint64(table.size)
+            if not (is_kept and _are_same(_spelling_of(table.cells, word), spelling)):
+                run[i] = _search(table, table.size, spelling)[0]
+                absent[np.uint64(count)] = first + i
+                count += run[i] < 0
     return count
 
 
 @kernel
 def _number_missing(
-    tokens: Tokens,
+    words: Words,
     absent: Out[np.int64],
     table: Spellings,
     numbers: Out[np.int32],
     repeats: Out[np.bool_],
 ) -> int:
-    """Put the absent tokens' words in an empty table, and return how many they are.
+    """Put the absent words in an empty table, and return how many distinct ones they are.
 
-    `absent` is left with the first token of each. A word that cannot be kept is spelled as zeros.
+    `absent` is left with the first place of each. A word that cannot be kept is always new.
     """
     size = 0
-    for n in range(len(absent)):
-        _prefetch_slot(table, tokens.keys[absent[min(n + _AHEAD, len(absent) - 1)]])
-        i = absent[n]
-        word = -1
-        if _can_keep(tokens, i):
-            spelling = _token_spelling(tokens, i)
-            word, slot = _search(table, size, tokens.keys[i], spelling)
-            if word < 0:
-                _write_word(table, size, tokens.keys[i], spelling)
-                table.slots[slot] = size + 1
-        else:
-            table.cells[_CELLS * size] = 0
+    for i in absent:
+        spelling = _word_spelling(words, i)
+        word, slot = _search(table, size, spelling)
         if word < 0:
             word = size
-            absent[size] = i
+            _write_spelling(table.cells, word, spelling)
+            if spelling[0]:
+                table.slots[slot] = word + 1
+            absent[word] = i
             size += 1
         else:
             repeats[word] = True
@@ -246,11 +277,16 @@ def _number_missing(
     return size
 
 
+@inline
+def _prefetch_slot(table: Spellings, cells: In[np.uint64], word: int) -> None:
+    simd.prefetch(table.slots, _first_slot(table, _spelling_of(cells, word)))
+
+
 @kernel
 def _fill_slots(table: Spellings) -> None:
     for word in range(table.size):
-        _prefetch_slot(table, table.keys[min(word + _AHEAD, table.size - 1)])
-        slot = _search(table, word, table.keys[word], _spelling_of(table.cells, word))[1]
+        _prefetch_slot(table, table.cells, min(word + _AHEAD, table.size - 1))
+        slot = _search(table, word, _spelling_of(table.cells, word))[1]
         table.slots[slot] = word + 1
 
 
@@ -261,19 +297,41 @@ def _append(
     """Add the chosen words that the table still lacks, and return its new size."""
     size = table.size
     for n, word in enumerate(chosen):
-        _prefetch_slot(table, words.keys[chosen[min(n + _AHEAD, len(chosen) - 1)]])
-        if not words.cells[_CELLS * word]:
-            continue
+        _prefetch_slot(table, words.cells, chosen[min(n + _AHEAD, len(chosen) - 1)])
         spelling = _spelling_of(words.cells, word)
-        known, slot = _search(table, size, words.keys[word], spelling)
-        if known < 0:
-            _write_word(table, size, words.keys[word], spelling)
+        known, slot = _search(table, size, spelling)
+        if spelling[0] and known < 0:
+            _write_spelling(table.cells, size, spelling)
             for j in range(0, width, LANES):
                 simd.store(sums.cells, size * width + j, simd.load(fresh.cells, word * width + j))
-            sums.counts[size] = fresh.counts[word]
+            for j in range(2):
+                sums.facts[2 * size + j] = fresh.facts[2 * word + j]
             table.slots[slot] = size + 1
             size += 1
     return size
+
+
+@inline
+def _place(word: int, kept: np.ndarray, fresh: np.ndarray) -> tuple[np.ndarray, int]:
+    """Which of two arrays has a word of `Found.numbers`, and its number there."""
+    return (kept, np.int64(word)) if word >= 0 else (fresh, np.int64(~word))  # type: ignore[return-value]
+
+
+@inline
+def _add_columns(
+    words: In[np.int32], kept: In[np.float32], fresh: In[np.float32], width: int, vectors: int
+) -> Any:
+    """The sums of the first 1, 2 or 4 vectors of these words' rows."""
+    a = b = c = d = simd.splat(0.0)
+    for word in words:
+        cells, row = _place(word, kept, fresh)
+        a = a + simd.load(cells, row * width)
+        if vectors > 1:
+            b = b + simd.load(cells, row * width + LANES)
+        if vectors > 2:
+            c = c + simd.load(cells, row * width + 2 * LANES)
+            d = d + simd.load(cells, row * width + 3 * LANES)
+    return a, b, c, d
 
 
 @kernel
@@ -283,22 +341,28 @@ def _add_words(
     kept: Sums,
     fresh: Sums,
     sums: Out[np.float32],
-    totals: Out[np.int64],
+    counts: Out[np.int64],
+    hashes: Out[np.int32],
 ) -> None:
-    for text in range(len(totals)):
-        width = len(sums) // len(totals)
+    for text in range(len(counts)):
+        width = len(sums) // len(counts)
         words = numbers[offsets[text] : offsets[text + 1]]
-        total = 0
-        for word in words:
+        own_hashes = hashes[offsets[text] :]
+        count = 0
+        for i, word in enumerate(words):
             simd.prefetch(kept.cells, word * width)
-            total += kept.counts[np.uint64(word)] if word >= 0 else fresh.counts[np.uint64(~word)]
-        totals[text] = total
-        for j in range(0, width, _COLUMNS):
-            left = right = simd.splat(0.0)
-            for word in words:
-                cells = kept.cells if word >= 0 else fresh.cells
-                at = (word if word >= 0 else ~word) * width + j
-                left = left + simd.load(cells, at)
-                right = right + simd.load(cells, at + LANES)
-            simd.store(sums, text * width + j, left)
-            simd.store(sums, text * width + j + LANES, right)
+            facts, row = _place(word, kept.facts, fresh.facts)
+            count += facts[np.uint64(2 * row)]
+            own_hashes[i] = facts[np.uint64(2 * row + 1)]
+        counts[text] = count
+        for j in range(0, width, 4 * LANES):
+            rows = words, kept.cells[j:], fresh.cells[j:], width
+            # Each number of vectors is a constant, so that each call compiles to its own loop.
+            if width == LANES:
+                found = _add_columns(*rows, 1)
+            elif width == 2 * LANES:
+                found = _add_columns(*rows, 2)
+            else:
+                found = _add_columns(*rows, 4)
+            for n in range(min(4, width // LANES)):
+                simd.store(sums, text * width + j + n * LANES, found[n])

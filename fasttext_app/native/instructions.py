@@ -238,6 +238,18 @@ def trailing_zeros(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def high_product(_: Any, first: Any, second: Any) -> Any:
+    """The upper 64 bits of the product of two unsigned numbers."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(*(builder.zext(factor, wide) for factor in arguments))
+        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
+
+    return types.uint64(types.uint64, types.uint64), emit
+
+
+@intrinsic
 def total(_: Any, vector: Any) -> Any:
     """The sum of the lanes."""
 

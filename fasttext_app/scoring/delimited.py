@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.io.formats import FORMATS, format_of
@@ -17,6 +16,7 @@ from fasttext_app.io.inputs import read_table
 from fasttext_app.io.outputs import delimited_rows, spreadsheet_cells
 from fasttext_app.io.table import Chunk, Field
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.scoring.rows import Output
 from fasttext_app.scoring.shards import Rejection, ShardBatch, ShardCodec
 from fasttext_app.storage.compression import through_compression

@@ -12,7 +12,6 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError, option, printable
@@ -26,6 +25,7 @@ from fasttext_app.io.partitions import partitions_of
 from fasttext_app.io.streams import Block, read_blocks
 from fasttext_app.io.table import Field, joined_text, strings_of
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.scoring.plan import InputShard, ScoreOptions
 from fasttext_app.scoring.rows import Output
@@ -174,7 +174,7 @@ class JsonLinesCodec(ShardCodec):
 
     def format(self, batch: ShardBatch, output: Output) -> memoryview:
         def written(column: pa.Array) -> pa.Array:
-            return column if output.written.all() else column.filter(mask)
+            return column if output.written.all() else pc.filter(column, mask)
 
         def rewritten(values: pa.Array, field: Field) -> pa.Array:
             for text_field, spelled in texts.items():

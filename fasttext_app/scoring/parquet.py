@@ -7,7 +7,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -17,6 +16,7 @@ from fasttext_app.io.outputs import to_json
 from fasttext_app.io.parquet import ParquetReader, with_new_columns
 from fasttext_app.io.table import Field, joined_text
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.scoring.rows import Output
 from fasttext_app.scoring.shards import JobError, Rejection, ShardBatch, ShardCodec
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.io.batch import Batch, no_labels
@@ -16,6 +15,7 @@ from fasttext_app.io.fields import Field as ModelField
 from fasttext_app.io.fields import joined
 from fasttext_app.io.table import Field
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 
 NO_GROUP = ""  # The group of a row with no value, and of every row if a step has no `by`.
 
@@ -57,7 +57,7 @@ class Rows:
         mask = arrow.from_numpy(chosen)
 
         def filtered(columns: Mapping[Any, pa.Array]) -> dict[Any, pa.Array]:
-            return {key: column.filter(mask) for key, column in columns.items()}
+            return {key: pc.filter(column, mask) for key, column in columns.items()}
 
         return replace(
             self,
@@ -80,7 +80,7 @@ class Groups(NamedTuple):
 
     @classmethod
     def of(cls, values: pa.Array) -> "Groups":
-        encoded = pc.coalesce(values, arrow.string(NO_GROUP)).dictionary_encode()
+        encoded = pc.dictionary_encode(pc.coalesce(values, arrow.string(NO_GROUP)))
         return cls(encoded.dictionary.to_pylist(), arrow.to_numpy(encoded.indices))
 
     @classmethod

@@ -16,6 +16,7 @@ from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.file import Arrays, Description, pack, unpack
 from fasttext_app.model.predictor import Predictor
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.ragged import row_numbers, weights_of
 from fasttext_app.scoring.recipe import Step
 from fasttext_app.scoring.shards import BLOCKS_AT_ONCE
@@ -81,7 +82,7 @@ class BatchScorer:
         return columns
 
     def names(self, labels: NDArray[np.int32]) -> pa.Array:
-        names = self._strings.take(arrow.from_numpy(labels.clip(0)))
+        names = pc.take(self._strings, arrow.from_numpy(labels.clip(0)))
         return arrow.only_where(names, arrow.from_numpy(labels >= 0))
 
     def scores(self, batch: Batch, judged: bool) -> Scores:
@@ -102,7 +103,7 @@ class BatchScorer:
             places = start + texts, np.arange(len(texts)) - ranked.offsets[texts]
             scores.labels[places] = ranked.values
             values[places] = weights_of(ranked)
-        shortest = arrow.from_numpy(values.ravel()).cast(pa.string()).cast(pa.float64())
+        shortest = pc.cast(pc.cast(arrow.from_numpy(values.ravel()), pa.string()), pa.float64())
         return scores._replace(values=arrow.to_numpy(shortest).reshape(values.shape))
 
     def passes(self, batch: Batch, scores: Scores) -> NDArray[np.bool_]:

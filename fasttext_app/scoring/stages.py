@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fasttext_app.io.batch import Batch
 from fasttext_app.native import arrow
+from fasttext_app.native import compute as pc
 from fasttext_app.scoring.counts import GroupCounts, ScoreCounts, StepCounts
 from fasttext_app.scoring.limits import NO_CAP, Limits, in_top, random_keys, tie_draws
 from fasttext_app.scoring.recipe import Step

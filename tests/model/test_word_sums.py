@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from fasttext_app import compat
-from fasttext_app.features.tokens import tokenize
+from fasttext_app.features.tokens import Words, tokenize
 from fasttext_app.io.memory import read_memory
 from fasttext_app.model import word_cache
 from fasttext_app.model.fasttext.convert import open_model
@@ -79,16 +79,20 @@ def test_no_bit_depends_on_the_cache_the_batch_or_the_threads(model, most_bytes,
         list(pool.map(check, range(60)))
 
 
-def keep(cache, tokens):
+def keep(cache, words):
     """A missing word's sum is its first byte. Returns those words, and the texts' sums."""
-    found = cache.find(tokens)
-    vectors = tokens.data[tokens.starts[found.firsts], None].astype(np.float32)
-    sums, _ = cache.add_up(tokens, found, vectors, np.ones(len(vectors)))
-    return tokens.strings(found.firsts).to_pylist(), sums.ravel().tolist()
+    found = cache.find(words)
+    starts, stops = words.starts[found.firsts], words.stops[found.firsts]
+    ones = np.ones(len(starts), np.int32)
+    missing = word_cache.Totals(words.data[starts, None].astype(np.float32), ones, ones)
+    sums = cache.add_up(words, found, missing).sums
+    return arrow.substrings(words.data, starts, stops).to_pylist(), sums.ravel().tolist()
 
 
 def tokens_of(*texts):
-    return tokenize(pa.array([*texts, " " * word_cache.LONGEST_WORD], pa.large_string()), "spaces")
+    padded = pa.array([*texts, " " * word_cache.LONGEST_WORD], pa.large_string())
+    tokens = tokenize(padded, "spaces")
+    return Words(tokens.data, tokens.starts, tokens.stops, tokens.offsets)
 
 
 def test_a_word_is_summed_once():
@@ -97,11 +101,13 @@ def test_a_word_is_summed_once():
     assert keep(cache, tokens_of("b c", "a")) == (["c"], [98 + 99, 97, 0])
 
 
-def test_words_with_one_hash_keep_their_own_sums():
+def test_words_that_differ_in_any_byte_are_kept_apart():
     cache = word_cache.WordCache(1)
-    for texts, sums in ((["a", "b"], [97, 98, 0]), (["c", "b"], [99, 98, 0])):
-        tokens = tokens_of(*texts)
-        assert keep(cache, tokens._replace(keys=np.zeros_like(tokens.keys)))[1] == sums
+    sizes = range(1, word_cache.LONGEST_WORD + 1)
+    words = {"a" * at + "b" + "a" * (size - at - 1) for size in sizes for at in range(size)}
+    for word in words:
+        assert keep(cache, tokens_of(word))[0] == [word]
+    assert keep(cache, tokens_of(*words)) == ([], [*(ord(word[0]) for word in words), 0])
 
 
 def test_a_crowded_cache_keeps_only_words_that_repeat_and_a_full_one_forgets(monkeypatch):
