@@ -2,7 +2,6 @@
 
 import math
 import threading
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from fasttext_app.config import COMBINERS, Bags
 from fasttext_app.features.bags import Bag, Plan, bags_of
 from fasttext_app.features.counted_ids import MAX_LISTED_IDS, by_form, counted, merged
 from fasttext_app.features.encoder import Encoder
+from fasttext_app.features.repeats import Tally, count_repeats
 from fasttext_app.native import integers, simd
 from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import In, Out, inline, kernel
@@ -32,25 +32,19 @@ _PREFETCH_DISTANCE = 192  # How many ids ahead to prefetch.
 class RowIndex(NamedTuple):
     """How a kernel finds an id's row and its idf.
 
-    `entries` takes 8 bytes for every id that there could be. Compact entries, which have a `shift`,
-    take about 10 for each row instead, and are slower to search.
+    `entries` takes 2 bits for every id that there could be, so it stays in the cache. Compact
+    entries, which have a `shift`, take 6 bytes for each row instead, and are slower to search.
+    Either kind ends with any idf.
     """
 
     entries: In[np.int32]
     shift: int
-    order: In[np.int32]  # If compact entries list the ids in another order, the row of each.
+    first_idf: int  # Its place in the entries.
+    order: In[np.int32]  # If the rows are not in the order of their ids, the row of each id.
     marks: In[np.uint32]  # Where ids with no row do not count, a bit that is clear for most.
     ids_are_rows: bool  # As in most of fastText's models. Nothing need be searched.
     uses_idf: bool
     rare_idf: float
-
-
-class Tally(NamedTuple):
-    """Scratch for counting a bag's repeats."""
-
-    slots: Out[np.int32]
-    distinct: Out[np.int32]
-    counts: Out[np.int32]
 
 
 class TfidfTransform:
@@ -84,57 +78,48 @@ class TfidfTransform:
             Plan.of(self.bags_of(table), self.stride, first_row)
             for table, first_row in enumerate(self.row_bounds[:-1])
         ]
-        self._compact = compact
-        self.index = self._new_index()
-
-    @cached_property
-    def index(self) -> RowIndex:
-        return self._new_index()
+        self.index = self._new_index(compact)
 
     def free_index(self) -> None:
-        """Free an index that has an entry for every id. It is made again when next needed."""
-        if not self._compact:
-            vars(self).pop("index", None)
+        """The index is small, so there is nothing to free."""
 
-    def _new_index(self) -> RowIndex:
-        row_ids = self.row_ids
+    def _new_index(self, compact: bool) -> RowIndex:
+        row_ids = rising_ids = self.row_ids
         idf = self.idf
         id_count = self.id_count
-        shift = 0
         order = np.empty(0, np.int32)
-        if self._compact:
+        if (row_ids[1:] < row_ids[:-1]).any():  # As fastText leaves them when it prunes.
+            order = np.argsort(row_ids).astype(np.int32)
+            rising_ids = row_ids[order]
+            idf = idf[order] if len(idf) else idf
+        if compact:
             shift = max(1, (id_count // (len(row_ids) + 1)).bit_length() + 1)
-            if (np.diff(row_ids) < 0).any():  # As fastText leaves them when it prunes.
-                order = np.argsort(row_ids).astype(np.int32)
-                entries = _compact(row_ids[order], idf[order] if len(idf) else idf, id_count, shift)
-            else:
-                entries = _compact(row_ids, idf, id_count, shift)
-                self.row_ids, bits = np.split(entries[entries[0] :], [len(row_ids)])
-                self.idf = bits.view(np.float32)
+            entries = _compact(rising_ids, idf, id_count, shift)
         else:
-            # Each id's row, from 1, beside the bits of its idf: one trip to memory fetches both.
-            entries = np.zeros(2 * id_count, np.int32)
-            _fill_entries(row_ids, idf.view(np.int32), entries)
+            shift = 0
+            entries = _bitmap(rising_ids, idf, id_count)
+        first_idf = len(entries) - len(idf)
+        if not len(order):  # Share the entries' memory.
+            self.idf = entries[first_idf:].view(np.float32)
+            self.row_ids = entries[entries[0] : first_idf] if compact else row_ids
         marks = _marks(row_ids, id_count) if not self.rare_idf else np.empty(0, np.uint32)
         uses_idf = self.settings.weighting == "tfidf"
         has_every_id = len(row_ids) == id_count and not uses_idf
         has_one_table = not self.settings.ngram_dim
         ids_are_rows = has_every_id and has_one_table and bool((np.diff(row_ids) > 0).all())
-        return RowIndex(entries, shift, order, marks, ids_are_rows, uses_idf, self.rare_idf)
+        return RowIndex(
+            entries, shift, first_idf, order, marks, ids_are_rows, uses_idf, self.rare_idf
+        )
 
     def bags_of(self, table: int) -> list[Bag]:
         return [bag for bag in self.bags if bag.table == table]
 
     def rows_of(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
         """Each id's row, or -1."""
-        entries = self.index.entries
-        order = self.index.order
-        if not self.index.shift:
-            return entries[::2][ids] - 1
-        listed = entries[entries[0] :][: len(self.row_ids)]
-        places, ends = (np.searchsorted(listed, ids, side) for side in ("left", "right"))
-        rows = order.take(places, mode="clip") if len(order) else places
-        return np.where(places < ends, rows, -1).astype(np.int32)
+        ids = np.ascontiguousarray(ids, np.int32)
+        rows = np.empty_like(ids)
+        _find_rows(ids.reshape(-1), self.index, rows.reshape(-1))
+        return rows
 
     def listed_rows(self, ids: Ragged) -> Ragged:
         """The row of each listed id that has one, unweighted and with its repeats."""
@@ -158,8 +143,7 @@ class TfidfTransform:
                 for part, is_counted in by_form(ids, self.stride)
             ]
             return tuple(map(concatenate, zip(*parts, strict=True)))
-        slots = np.empty(8 << longest.bit_length(), np.int32)
-        tally = Tally(slots, *np.empty((2, longest), np.int32))
+        tally = Tally.for_bags_of(longest)
         tables = []
         for plan in self.plans:
             rows = np.empty(len(ids.values), np.int32)
@@ -226,6 +210,20 @@ def inverse_frequency(frequencies: np.ndarray, texts: int) -> NDArray[np.float32
     return 1 + np.log(np.float32(1 + texts) / (1 + frequencies).astype(np.float32))
 
 
+def _bitmap(
+    rising_ids: NDArray[np.int32], idf: NDArray[np.float32], id_count: int
+) -> NDArray[np.int32]:
+    """Two cells for each run of 32 ids, then any idf.
+
+    The first cell has a bit for each id with a row. The second counts the rows of earlier runs.
+    """
+    cells = 2 * (id_count // 32 + 1)
+    entries = np.zeros(cells + len(idf), np.int32)
+    _fill_bitmap(rising_ids, entries)
+    entries[cells:] = idf.view(np.int32)
+    return entries
+
+
 def _compact(
     rising_ids: NDArray[np.int32], idf: NDArray[np.float32], id_count: int, shift: int
 ) -> NDArray[np.int32]:
@@ -258,12 +256,23 @@ def _count_documents(
     """
     for text in range(len(offsets) // stride):
         number = earlier_texts + text + 1
-        for i in range(offsets[stride * text], offsets[stride * text + stride]):
-            simd.prefetch_far(counters, ids[np.uint64(min(i + _PREFETCH_DISTANCE, len(ids) - 1))])
-            at = np.uint64(ids[np.uint64(i)])
-            cell = np.int64(counters[at])
-            count = (cell & _MOST_TEXTS) + (cell >> _TEXT_BITS != number)
-            counters[at] = number << _TEXT_BITS | count
+        start = offsets[stride * text]
+        stop = offsets[stride * text + stride]
+        if stop - start < WIDTH:
+            for identity in ids[start:stop]:
+                cell = np.int64(counters[identity])
+                count = (cell & _MOST_TEXTS) + (cell >> _TEXT_BITS != number)
+                counters[identity] = number << _TEXT_BITS | count
+            continue
+        for at in range(start, stop, WIDTH):
+            later = min(at + _PREFETCH_DISTANCE, len(ids) - WIDTH)
+            for lane in range(WIDTH):
+                simd.prefetch_far(counters, ids[np.uint64(later + lane)])
+            some = integers.load(ids, min(at, stop - WIDTH))  # An id seen twice counts once.
+            cells = integers.gather(counters, some)
+            counted = (cells & _MOST_TEXTS) + (number << _TEXT_BITS | 1)
+            is_new = cells >> _TEXT_BITS != number
+            integers.scatter(counters, some, integers.select(is_new, counted, cells))
 
 
 @kernel
@@ -274,10 +283,16 @@ def _move_counts(counters: Out[np.uint32], total: Out[np.int32]) -> None:
 
 
 @kernel
-def _fill_entries(row_ids: In[np.int32], idf: In[np.int32], entries: Out[np.int32]) -> None:
-    for row in range(len(row_ids)):
-        entries[2 * row_ids[row]] = row + 1
-        entries[2 * row_ids[row] + 1] = idf[row] if len(idf) else 0
+def _fill_bitmap(rising_ids: In[np.int32], entries: Out[np.int32]) -> None:
+    run = -1
+    bits = earlier = 0
+    for place, identity in enumerate(rising_ids):
+        is_new = identity >> 5 != run
+        run = identity >> 5
+        bits = simd.choose(is_new, 0, bits) | 1 << (identity & 31)
+        earlier = simd.choose(is_new, place, earlier)
+        entries[np.uint64(2 * run)] = bits
+        entries[np.uint64(2 * run + 1)] = earlier
 
 
 @inline
@@ -288,6 +303,11 @@ def _are_marked(ids: Any, marks: In[np.uint32]) -> int:
 
 @inline
 def _keep_marked(ids: In[np.int32], marks: In[np.uint32], kept: Out[np.int32]) -> int:
+    """Copy the marked ids, or all if there are no marks. Return how many were copied."""
+    if not len(marks):
+        for i in range(len(ids)):
+            kept[i] = ids[i]
+        return len(ids)
     count = 0
     whole = len(ids) - len(ids) % WIDTH
     for at in range(0, whole, WIDTH):
@@ -300,48 +320,27 @@ def _keep_marked(ids: In[np.int32], marks: In[np.uint32], kept: Out[np.int32]) -
 
 
 @inline
-def _count_repeats(
-    ids: In[np.int32],
-    entries: In[np.int32],
-    slots: Out[np.int32],
-    distinct: Out[np.int32],
-    counts: Out[np.int32],
-) -> int:
-    """List the distinct ids and their counts, start fetching any entries, and say how many.
-
-    `ids` may be the start of `distinct`.
-    """
-    size = 16
-    while size < 8 * len(ids) and size < len(slots):
-        size *= 2
-    for slot in range(size):
-        slots[slot] = -1
-    found = np.uint64(0)
-    for identity in ids:
-        if len(entries):
-            simd.prefetch_far(entries, 2 * identity)
-        slot = identity * 2654435761 >> 16
-        distinct[found] = identity
-        counts[found] = 0
-        while True:  # Whether an id is new is unpredictable, so only a collision branches.
-            cell = np.uint64(slot & (size - 1))
-            place = np.uint64(simd.choose(slots[cell] < 0, np.int64(found), slots[cell]))
-            if distinct[place] == identity:
-                break
-            slot += 1
-        slots[cell] = place
-        counts[place] += 1
-        found += np.uint64(place == found)
-    return int(np.int64(found))
+def find_row(index: RowIndex, identity: int) -> tuple[int, int]:
+    """The id's row and the place of any idf in the entries, or else -1 and a valid place."""
+    place = _search(index, identity) if index.shift else _rank(index.entries, identity)
+    row = place
+    if len(index.order) and place >= 0:
+        row = index.order[np.uint64(place)]
+    return row, index.first_idf + place
 
 
 @inline
-def find_row(index: RowIndex, identity: int) -> tuple[int, int]:
-    """The id's row and the place of any idf in the entries, or else -1 and a valid place."""
+def _rank(entries: In[np.int32], identity: int) -> int:
+    """The id's place among those that have a row, or -1, by a bitmap."""
+    cells = np.int64(simd.read_uint64(entries, identity >> 5 << 1))
+    bit = 1 << (identity & 31)
+    return simd.choose(cells & bit != 0, (cells >> 32) + integers.count(cells & bit - 1), -1)
+
+
+@inline
+def _search(index: RowIndex, identity: int) -> int:
+    """`_rank`, by compact entries."""
     entries = index.entries
-    if not index.shift:
-        return entries[np.uint64(2 * identity)] - 1, 2 * identity + 1
-    first = entries[0]
     run = identity >> index.shift
     low, high = entries[run], entries[run + 1]
     while high - low > WIDTH:
@@ -351,11 +350,13 @@ def find_row(index: RowIndex, identity: int) -> tuple[int, int]:
     # A bit for each of the ids from `low` on, compared in the vector that ends at `high`.
     matches = ~(integers.load(entries, high - WIDTH) != identity) & _ALL_LANES
     matches >>= WIDTH - (high - low)
-    if not matches:
-        return -1, 0
-    place = low + simd.trailing_zeros(matches)
-    row = index.order[np.uint64(place - first)] if len(index.order) else place - first
-    return row, place + (len(entries) - first) // 2
+    return low + simd.trailing_zeros(matches) - entries[0] if matches else -1
+
+
+@kernel
+def _find_rows(ids: In[np.int32], index: RowIndex, rows: Out[np.int32]) -> None:
+    for i, identity in enumerate(ids):
+        rows[i] = find_row(index, identity)[0]
 
 
 @kernel
@@ -387,8 +388,8 @@ def _list_rows(
 
 @inline
 def _weigh(
-    distinct: In[np.int32],
-    counts: In[np.int32],
+    distinct: Out[np.int32],
+    counts: Out[np.int32],
     index: RowIndex,
     first_row: int,
     rows: Out[np.int32],
@@ -398,23 +399,91 @@ def _weigh(
     """Append the ids' rows, with `weight = (1 + log count) × idf`, or the count alone.
 
     Return the new `used`, and the sums of all the ids' weights and of their squares.
+    `distinct` and `counts` are overwritten.
     """
     total = squares = np.float32(0)
-    for i in range(len(distinct)):
-        row, idf_at = find_row(index, distinct[i])
-        count = counts[i]
-        weight = np.float32(count)
-        idf = np.float32(1)
-        if index.uses_idf:
-            weight = _LOG_COUNTS[count] if count < 256 else np.float32(1 + math.log(count))
-            idf = simd.read_float(index.entries, idf_at)
-        weight *= idf if row >= 0 else index.rare_idf
+    size = len(distinct)
+    own_rows = rows[used : used + size]
+    own_weights = weights[used : used + size]
+    _write_places(index, distinct, own_rows, own_weights.view(np.int32))
+    idf = distinct.view(np.float32)
+    if index.uses_idf:
+        before_idf = index.entries[index.first_idf - 1 :]
+        for i in range(size):
+            distinct[i] = before_idf[np.uint32(own_rows[i] + 1)]
+        _write_log_counts(counts[:size], own_weights)
+    else:
+        for i in range(size):
+            idf[i] = 1
+            own_weights[i] = counts[i]
+    if len(index.order):
+        for i, place in enumerate(own_rows):
+            own_rows[i] = index.order[np.uint64(place)] if place >= 0 else -1
+    signs = np.int32(0)
+    for i in range(size):
+        row = own_rows[i]
+        weight = own_weights[i] * (idf[i] if row >= 0 else index.rare_idf)
+        own_rows[i] = row - first_row
+        own_weights[i] = weight
         total += weight
         squares += weight * weight
-        rows[np.uint64(used)] = row - first_row
-        weights[np.uint64(used)] = weight
+        signs = np.int32(signs | row)
+    if signs >= 0:
+        return used + len(distinct), total, squares
+    return _drop_missing(rows, weights, used, used + len(distinct)), total, squares
+
+
+@inline
+def _write_places(
+    index: RowIndex, ids: In[np.int32], places: Out[np.int32], bits: Out[np.int32]
+) -> None:
+    """Each id's place among those that have a row, or -1. `bits` is scratch.
+
+    A loop that only fetches can wait for many cache lines at once, so `_rank` is split in two.
+    """
+    if index.shift:
+        for i, identity in enumerate(ids):
+            places[i] = _search(index, identity)
+        return
+    for i in range(len(ids)):
+        cells = np.int64(simd.read_uint64(index.entries, ids[i] >> 5 << 1))
+        bits[i] = cells
+        places[i] = cells >> 32
+    for i in range(len(ids)):
+        up_to_own = np.uint32(np.uint32(bits[i]) << np.uint32(~ids[i] & 31))
+        place = np.int32(places[i] + np.int32(integers.count(up_to_own)) - 1)
+        places[i] = place if np.int32(up_to_own) < 0 else np.int32(-1)
+
+
+@inline
+def _write_log_counts(counts: In[np.int32], weights: Out[np.float32]) -> None:
+    """`1 + log count`"""
+    high_bits = np.int32(0)
+    for i in range(len(counts)):
+        high_bits = np.int32(high_bits | counts[i])
+        weights[i] = _LOG_COUNTS[np.uint8(counts[i])]
+    if high_bits > 255:
+        for i, count in enumerate(counts):
+            if count > 255:
+                weights[i] = 1 + math.log(count)
+
+
+@inline
+def _drop_missing(rows: Out[np.int32], weights: Out[np.float32], start: int, stop: int) -> int:
+    """Remove the negative rows from `start` to `stop`, with their weights. Return the new stop."""
+    used = start
+    rest = stop - (stop - start) % WIDTH
+    for at in range(start, rest, WIDTH):
+        some = integers.load(rows, at)
+        are_rows = some >> 31 == 0
+        integers.append(weights, used, integers.load(weights, at), are_rows)
+        used = integers.append(rows, used, some, are_rows)
+    for at in range(np.uint64(rest), np.uint64(stop)):
+        row = rows[at]
+        rows[np.uint64(used)] = row
+        weights[np.uint64(used)] = weights[at]
         used += row >= 0  # A branch here would often be mispredicted.
-    return used, total, squares
+    return used
 
 
 @inline
@@ -429,8 +498,8 @@ def _combine(weights: Out[np.float32], plan: Plan, bag: int, total: float, lengt
 
 @kernel
 def _write_counted_bag(
-    distinct: In[np.int32],
-    counts: In[np.int32],
+    distinct: Out[np.int32],
+    counts: Out[np.int32],
     plan: Plan,
     bag: int,
     index: RowIndex,
@@ -462,21 +531,17 @@ def write_weights(
     weights: Out[np.float32],
     offsets: Out[np.int64],
 ) -> None:
-    slots, distinct, counts = tally
+    distinct = tally.distinct
+    counts = tally.counts
     used = 0
-    is_worth_prefetching = not index.shift and not index.ids_are_rows
-    fetched = index.entries[: len(index.entries) if is_worth_prefetching else 0]
     for text in range(len(offsets) - 1):
         for bag in range(len(plan.starts)):
             start = id_offsets[plan.stride * text + plan.starts[bag]]
             stop = id_offsets[plan.stride * text + plan.stops[bag]]
             first = used
             total = squares = np.float32(0)
-            if len(index.marks):
-                marked = distinct[: _keep_marked(ids[start:stop], index.marks, distinct)]
-                found = _count_repeats(marked, fetched, slots, distinct, counts)
-            else:
-                found = _count_repeats(ids[start:stop], fetched, slots, distinct, counts)
+            size = _keep_marked(ids[start:stop], index.marks, distinct)
+            found = count_repeats(tally, size)
             if index.ids_are_rows:
                 for i in range(found):
                     weight = np.float32(counts[i])

@@ -11,7 +11,8 @@ from fasttext_app.features.bags import Plan
 from fasttext_app.features.char_ngrams import scratch_cells
 from fasttext_app.features.encoder import KINDS, Encoder, Hashing, write_ids
 from fasttext_app.features.normalization import normalize_one
-from fasttext_app.features.tfidf import RowIndex, Tally, TfidfTransform, write_weights
+from fasttext_app.features.repeats import Tally
+from fasttext_app.features.tfidf import RowIndex, TfidfTransform, write_weights
 from fasttext_app.features.tokens import END_OF_TEXT, Tokens, split_at_spaces, write_tokens
 from fasttext_app.features.vocabulary import find_keys
 from fasttext_app.io.fields import TEXT
@@ -29,7 +30,7 @@ _TOKEN_CELLS = 6  # For each byte: starts, stops, word ids, joins and two for ke
 _FIXED_CHAR_CELLS = scratch_cells(0, 0)
 _CHAR_CELLS = scratch_cells(1, 1) - scratch_cells(0, 0)
 _CELLS_A_BYTE = _TOKEN_CELLS + _CHAR_CELLS
-_CELLS_PER_ID = 13  # For its ids, rows, weights, distinct ids and counts, and up to eight slots.
+_CELLS_PER_ID = 15  # For its ids, rows and weights, four of a tally, and up to eight slots.
 
 _tokenize = nested(write_tokens)
 _find_keys = nested(find_keys)
@@ -98,7 +99,7 @@ class SingleText:
         self._ids_a_byte = encoder.most_ids(1, 1) * (1 + len(texts))
         folded = not head.weight.size
         width = len(head.bias) if folded else head.weight.shape[1]
-        self._fixed_cells = width + 5 * len(head.bias) + _FIXED_CHAR_CELLS + WIDTH + 256
+        self._fixed_cells = width + 5 * len(head.bias) + _FIXED_CHAR_CELLS + 5 * WIDTH + 256
         self._fixed_cells += 2 * encoder.stride
         self._can_abstain = familiarity is not None
 
@@ -248,14 +249,16 @@ def _predict(
         _mark_known(ids, id_offsets, evidence, index, slots, known)
         if not known[0]:
             return -1 if len(others.first_ids) else 0
-    distinct, scratch = _carve(scratch, count)
-    counts, scratch = _carve(scratch, count)
+    distinct, scratch = _carve(scratch, count + WIDTH)
+    counts, scratch = _carve(scratch, count + WIDTH)
+    repeated, scratch = _carve(scratch, count + WIDTH)
+    waiting, scratch = _carve(scratch, count + WIDTH)
     rows, scratch = _carve(scratch, count)
     floats = scratch.view(np.float32)
     weights, hidden, floats = floats[:count], floats[count : count + width], floats[count + width :]
     for j in range(width):
         hidden[j] = 0
-    tally = Tally(slots, distinct, counts)
+    tally = Tally(slots, distinct, counts, repeated, waiting)
     for table in (first_table, second_table):
         if table.width:
             _write_weights(ids, id_offsets, table.plan, index, tally, rows, weights, ends)

@@ -10,16 +10,25 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from fasttext_app.native import INTEGER_LANES as WIDTH
-from fasttext_app.native.instructions import address_of, broadcast, call
+from fasttext_app.native.instructions import _target_has, address_of, broadcast, call
 
 _I32 = ir.IntType(32)
 _I64 = ir.IntType(64)
 _MASK = ir.IntType(WIDTH)
 _FLAGS, _BYTES, _CELLS = (ir.VectorType(ir.IntType(bits), WIDTH) for bits in (1, 8, 32))
-_PAIRS = ir.VectorType(_I64, WIDTH // 2)
+_HALF = WIDTH // 2
+_PAIRS = ir.VectorType(_I64, _HALF)
+_EVERY_LANE = ir.Constant(_FLAGS, [1] * WIDTH)
+# For each mask of half a vector, the numbers of its lanes, and then the others.
+_LANE_ORDERS = bytearray(
+    lane
+    for mask in range(2**_HALF)
+    for lane in sorted(range(_HALF), key=lambda lane: not mask >> lane & 1)
+)
 
 
 class _IntegersType(types.Type):
@@ -90,18 +99,37 @@ def load_bytes(_: Any, array: Any, at: Any) -> Any:
     return _vector(array, types.int64), emit
 
 
+def _pointers(context: Any, builder: Any, kind: Any, array: Any, places: Any) -> Any:
+    start = context.make_array(kind)(context, builder, array).data
+    pointers = builder.gep(start, [places], source_etype=start.type.pointee)
+    pointers.type = ir.VectorType(start.type, WIDTH)  # llvmlite expects one pointer.
+    return pointers
+
+
 @intrinsic
 def gather(_: Any, array: Any, places: Any) -> Any:
     """For each of the places, which are under 2**31, the 32 bits that start at `array[place]`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start = context.make_array(array)(context, builder, arguments[0]).data
-        pointers = builder.gep(start, [arguments[1]], source_etype=start.type.pointee)
-        pointers.type = ir.VectorType(start.type, WIDTH)  # llvmlite expects one pointer.
-        rest = _I32(1), ir.Constant(_FLAGS, [1] * WIDTH), _CELLS(None)
+        pointers = _pointers(context, builder, array, *arguments)
+        rest = _I32(1), _EVERY_LANE, _CELLS(None)
         return call(builder, f"llvm.masked.gather.v{WIDTH}i32.v{WIDTH}p0", _CELLS, pointers, *rest)
 
     return _vector(array, _vector), emit
+
+
+@intrinsic
+def scatter(_: Any, array: Any, places: Any, vector: Any) -> Any:
+    """Write each lane to `array[place]`. If lanes share a place, it gets the first of them."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        backwards = _CELLS([*reversed(range(WIDTH))])
+        places, values = (builder.shuffle_vector(each, each, backwards) for each in arguments[1:])
+        pointers = _pointers(context, builder, array, arguments[0], places)
+        name = f"llvm.masked.scatter.v{WIDTH}i32.v{WIDTH}p0"
+        call(builder, name, ir.VoidType(), values, pointers, _I32(1), _EVERY_LANE)
+
+    return types.void(array, _vector, _vector), emit
 
 
 @intrinsic
@@ -138,15 +166,53 @@ def append(_: Any, array: Any, at: Any, vector: Any, mask: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        name = f"llvm.experimental.vector.compress.v{WIDTH}i32"
-        flags = _flags(builder, arguments[3])
-        packed = call(builder, name, _CELLS, arguments[2], flags, _CELLS(ir.Undefined))
-        place = address_of(context, builder, signature, arguments, _CELLS)
-        builder.store(packed, place, align=1)
-        count = builder.ctpop(builder.trunc(arguments[3], _MASK))
-        return builder.add(arguments[1], builder.zext(count, _I64))
+        _, at, vector, mask = arguments
+        if _target_has(context, "avx2") and not _target_has(context, "avx512f"):
+            parts = _packed_halves(builder, vector, mask)
+        else:
+            name = f"llvm.experimental.vector.compress.v{WIDTH}i32"
+            packed = call(
+                builder, name, _CELLS, vector, _flags(builder, mask), _CELLS(ir.Undefined)
+            )
+            parts = [(packed, builder.and_(mask, _I64(2**WIDTH - 1)))]
+        for packed, bits in parts:
+            place = address_of(context, builder, signature, (arguments[0], at), packed.type)
+            builder.store(packed, place, align=1)
+            at = builder.add(at, builder.ctpop(bits))
+        return at
 
     return types.int64(array, types.int64, _vector, types.int64), emit
+
+
+def _packed_halves(builder: Any, vector: Any, mask: Any) -> list[tuple[Any, Any]]:
+    """Each half of the vector with the mask's lanes first, and its half of the mask.
+
+    With AVX2, LLVM would move a lane at a time. One permutation from a table is far quicker.
+    """
+    cells, order_bytes = (ir.VectorType(ir.IntType(bits), _HALF) for bits in (32, 8))
+    table = builder.module.globals.get("lane_orders")
+    if table is None:
+        table = cgutils.global_constant(
+            builder, "lane_orders", cgutils.make_bytearray(_LANE_ORDERS)
+        )
+    halves = []
+    for first in (0, _HALF):
+        half = builder.shuffle_vector(vector, vector, cells([*range(first, first + _HALF)]))
+        bits = builder.and_(builder.lshr(mask, _I64(first)), _I64(2**_HALF - 1))
+        row = builder.gep(builder.bitcast(table, order_bytes.as_pointer()), [bits])
+        order = builder.zext(builder.load(row, align=1), cells)
+        halves.append((call(builder, "llvm.x86.avx2.permd", cells, half, order), bits))
+    return halves
+
+
+@intrinsic
+def count(_: Any, mask: Any) -> Any:
+    """How many bits are set, as a number of the same type."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return mask(mask), emit
 
 
 @intrinsic
@@ -216,5 +282,5 @@ for _name in ("add", "sub", "mul", "xor", "and_", "or_"):
     _define(getattr(operator, _name), _binary(_vector, getattr(ir.IRBuilder, _name)))
 _define(operator.lshift, _binary(_vector, ir.IRBuilder.shl))
 _define(operator.rshift, _binary(_vector, ir.IRBuilder.lshr))
-for _name, _symbol in (("lt", "<"), ("gt", ">"), ("ne", "!=")):
+for _name, _symbol in (("lt", "<"), ("gt", ">"), ("eq", "=="), ("ne", "!=")):
     _define(getattr(operator, _name), _comparison(_symbol))

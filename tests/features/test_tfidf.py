@@ -81,6 +81,24 @@ def test_fasttexts_shortcuts_give_the_same_bags(rows, compact, shuffled):
     assert bags.weights.tolist() == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("compact", [False, True])
+@pytest.mark.parametrize("spread", [3, 400, 200_000])
+def test_long_bags_with_missing_rows_match_a_plain_reference(spread, compact):
+    """Many ids share a slot of the hash table, or a run of the bitmap."""
+    chance, encoder = np.random.default_rng(spread), encoder_for(oov_buckets=0, buckets=spread)
+    row_ids = chance.permutation(spread)[: 2 * spread // 3].astype(np.int32)
+    idf = chance.uniform(1, 9, len(row_ids)).astype(np.float32)
+    settings = Bags(combiner="sum", separate_chars=False)
+    texts = [chance.integers(spread, size=size).tolist() for size in (1, 16, 33, 1000, 20_000)]
+    tfidf = TfidfTransform(settings, row_ids, idf, RARE, encoder, compact)
+    (bags,) = tfidf.transform(as_ids([([], [], ids) for ids in texts]))
+    row_of = {identity: row for row, identity in enumerate(row_ids.tolist())}
+    counts = [Counter(row_of[i] for i in ids if i in row_of) for ids in texts]
+    assert bags.to_lists() == [list(own) for own in counts]
+    expected = [(1 + math.log(n)) * idf[row] for own in counts for row, n in own.items()]
+    np.testing.assert_allclose(bags.weights, expected, rtol=1e-5)
+
+
 def test_a_word_repeated_many_times():
     (bags,) = transform_for(Bags(combiner="sum")).transform(as_ids([([2] * 1000, [], [])]))
     assert bags.weights.tolist() == pytest.approx([2 * (1 + math.log(1000))])
