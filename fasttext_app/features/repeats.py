@@ -1,8 +1,8 @@
 """Counting how often each id occurs in a bag, a vector of ids at a time.
 
 Every id writes its place to its slot of a hash table, from the last id to the first. Beside the
-place stands the rest of the hash, which no other id has. Each id then reads its slot back, and finds
-its own first occurrence. The few ids that find another id's try again, with another hash. The
+place stands the rest of the hash, which no other id has. Each id then reads its slot back, and
+finds its own first occurrence. The few ids that find another id's try again, with another hash. The
 table is never cleared, and no branch depends on whether an id is new.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from fasttext_app.native import integers
 from fasttext_app.native.integers import WIDTH
-from fasttext_app.native.jit import In, Out, inline
+from fasttext_app.native.jit import Out, inline
 
 _SLOTS_PER_ID = 4  # At least.
 _CACHED_SLOTS = 4096  # A short bag gets more, up to what the first cache holds.
