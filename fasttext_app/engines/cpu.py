@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from fasttext_app.config import Training
 from fasttext_app.engines.interface import BIAS_LR_SCALE, Examples, State, objective_of
 from fasttext_app.engines.sampling import Sampler
-from fasttext_app.native import simd
+from fasttext_app.native import integers, simd
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.native.linear import (
-    CACHE_LINE,
     add_rows,
     add_scaled,
     add_to_rows,
     dot,
     multiply,
+    prefetch_bag,
     sigmoid,
     softmax,
 )
@@ -37,7 +37,6 @@ NEGLIGIBLE_ERROR = 1e-3  # A label whose probability is this near its target tak
 _SKIP_FACTOR = 20
 
 _EXAMPLES_PER_TURN = 32  # The examples that a thread takes from the queue at a time.
-_PREFETCHED_IDS = 1024  # How many of the next example's ids are prefetched.
 _MAX_STALE_OUTPUT_SCALE = (
     0.05  # An output with at most this `output_lr_scale` may be read slightly stale.
 )
@@ -107,6 +106,7 @@ class _Scratch(NamedTuple):
     step: Out[np.float32]
     hidden: Out[np.float32]  # The vectors of a group of examples.
     scores: Out[np.float32]  # The group's scores.
+    places: Out[np.int32]  # Among one example's scores.
 
 
 class CpuEngine:
@@ -201,7 +201,8 @@ class CpuEngine:
         scores_size = max(group * label_count, settings.negatives + 1)
         cells = np.empty((1 + group) * width + scores_size + 64, np.float32)
         unshared = cells[32:-32]  # No other thread writes to these cache lines.
-        scratch = _Scratch(*np.split(unshared, [width, (1 + group) * width]))
+        step, hidden, scores = np.split(unshared, [width, (1 + group) * width])
+        scratch = _Scratch(step, hidden, scores, np.empty(scores_size + 32, np.int32))
         head = _Head(output.reshape(-1), bias)
         return _train(*self._table_pair(examples), head, targets, queue, learning, scratch)
 
@@ -275,6 +276,25 @@ def _to_errors(
     return loss
 
 
+@inline
+def _list_wrong(errors: In[np.float32], negligible: float, places: Out[np.int32]) -> int:
+    """List the places of the errors that are not negligible, and say how many.
+
+    `places` needs a vector's room to spare.
+    """
+    # Without their signs, floats are in the order of their bits.
+    least = np.float32(negligible).view(np.int32)
+    whole = len(errors) - len(errors) % integers.WIDTH
+    count = 0
+    for at in range(0, whole, integers.WIDTH):
+        is_beyond = integers.load(errors, at) & 0x7FFFFFFF > least
+        count = integers.append(places, count, integers.lane_numbers() + at, is_beyond)
+    for at in range(whole, len(errors)):
+        places[count] = at
+        count += abs(errors[at]) > negligible
+    return count
+
+
 @kernel
 def _train(
     first_table: _Table,
@@ -306,7 +326,8 @@ def _train(
         example = order[n]
         member = n & (group - 1)
         if n + 2 < len(order):
-            _prefetch(first_table, order[n + 1], order[n + 2])
+            bags = first_table.rows, first_table.weights, first_table.offsets
+            prefetch_bag(*bags, order[n + 1], order[n + 2])
 
         if not member:
             members = order[n : n + group]
@@ -342,29 +363,18 @@ def _train(
         one_label = objective == CROSS_ENTROPY and len(positives) == 1
         if one_label and -scores[positives[0]] < _SKIP_FACTOR * negligible:
             continue
-        moved = False
+        wrong = scratch.places[: _list_wrong(scores, negligible, scratch.places)]
         for j in range(dim):
             step[j] = 0
-        for i in range(len(scores)):
-            if abs(scores[i]) > negligible:
-                moved = True
-                label = scored[first + i] if sampled else i
-                change = -rate * scores[i]
-                add_scaled(step, 0, change, output, label * dim, dim)
-                if learning.output_scale:
-                    add_scaled(output, label * dim, change * learning.output_scale, hidden, 0, dim)
-                bias[label] += change * learning.bias_scale
-        if moved:
+        for i in wrong:
+            label = scored[first + i] if sampled else i
+            change = -rate * scores[i]
+            add_scaled(step, 0, change, output, label * dim, dim)
+            if learning.output_scale:
+                add_scaled(output, label * dim, change * learning.output_scale, hidden, 0, dim)
+            bias[label] += change * learning.bias_scale
+        if len(wrong):
             for number in range(table_count):
                 cells, width, column, rows, weights, offsets = tables[number]
                 start, stop = offsets[example], offsets[example + 1]
                 add_to_rows(cells, width, rows[start:stop], weights[start:stop], step, column)
-
-
-@inline
-def _prefetch(table: _Table, following: int, after_that: int) -> None:
-    simd.prefetch(table.offsets, after_that)
-    start, stop = table.offsets[following], table.offsets[following + 1]
-    for i in range(start, min(stop, start + _PREFETCHED_IDS), CACHE_LINE // 4):
-        simd.prefetch_far(table.rows, i)
-        simd.prefetch_far(table.weights, i)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, kernel
 from fasttext_app.native.linear import dot
-from fasttext_app.native.memory import read_once
+from fasttext_app.native.memory import read_once, zeros
 from fasttext_app.native.threads import ordered_map
 
 # Given in place of an output, so that the rows are not folded.
@@ -77,7 +77,7 @@ def store(
     """`table[rows]`, times a flat `output` if there is one. The result has `width` columns."""
     if not len(output) and not half and table.shape == (len(rows), width):
         return table
-    result = np.zeros((len(rows), width), np.float16 if half else np.float32)
+    result = zeros(len(rows) * width, np.float16 if half else np.float32).reshape(len(rows), width)
 
     def fill(start: int) -> None:
         span = slice(start, start + _ROWS_AT_ONCE)

@@ -12,17 +12,19 @@ from numpy.typing import NDArray
 
 from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, inline
+from fasttext_app.native.memory import zeros
 from fasttext_app.native.simd import LANES
 
 CACHE_LINE = 64
-NARROW = 2  # The width that two labels need. It has loops of its own.
-BYTES_AHEAD = 12_288  # Prefetching this far ahead hides the latency of memory.
+NARROW = 2  # The width that two labels need.
+_VECTORS_AHEAD = 192  # Prefetching this far ahead hides the latency of memory.
+_PREFETCHED_IDS = 1024  # Of the next bag.
 _BLOCK_CELLS = 2048  # About this much of a matrix stays in the L1 cache beside the vectors.
 
 
 def aligned_zeros(rows: int, width: int) -> NDArray[np.float32]:
     """A matrix of zeros that starts on a cache line, so that its rows span fewer of them."""
-    cells = np.zeros(rows * width + CACHE_LINE // 4, np.float32)
+    cells = zeros(rows * width + CACHE_LINE // 4, np.float32)
     start = -cells.ctypes.data % CACHE_LINE // 4
     return cells[start : start + rows * width].reshape(rows, width)
 
@@ -116,18 +118,6 @@ def multiply(
 
 
 @inline
-def _prefetch_row(table: In[np.uint8], row: int, size: int) -> None:
-    """Prefetch a row of `size` bytes."""
-    at = row * size
-    last = row * size + size - 1
-    while at < last:
-        simd.prefetch_far(table, at)
-        at += CACHE_LINE
-    if size & 31:  # It may end in one more line.
-        simd.prefetch_far(table, last)
-
-
-@inline
 def _cells(table: In[np.uint8], half: bool, at: int) -> Any:
     return simd.load_halves(table, 2 * at) if half else simd.load(table, 4 * at)
 
@@ -138,54 +128,82 @@ def _cell(table: In[np.uint8], half: bool, at: int) -> np.float32:
 
 
 @inline
-def _term(rows: In[np.int32], weights: In[np.float32], i: int, stop: int, width: int) -> Any:
-    """Where a row starts, and its weight. Past `stop` it is the last row, with no weight."""
-    index = np.uint64(min(i, stop - 1))
-    return rows[index] * width, weights[index] if i < stop else np.float32(0)
+def prefetch_bag(
+    rows: In[np.int32], weights: In[np.float32], offsets: In[np.int64], bag: int, after_that: int
+) -> None:
+    """Prefetch a bag's row numbers and weights, and the offset of the bag that will follow it."""
+    simd.prefetch(offsets, after_that)
+    start, stop = offsets[bag], offsets[bag + 1]
+    for i in range(start, min(stop, start + _PREFETCHED_IDS), CACHE_LINE // 4):
+        simd.prefetch_far(rows, i)
+        simd.prefetch_far(weights, i)
 
 
 @inline
-def _add_narrow_rows(
+def _prefetch_block(table: In[np.uint8], half: bool, width: int, row: int, count: int) -> None:
+    """Prefetch the first `count` vectors of a row."""
+    cell = 2 if half else 4
+    start = row * width * cell
+    size = count * LANES * cell
+    for line in range(0, size, CACHE_LINE):
+        simd.prefetch_far(table, start + line)
+    simd.prefetch_far(table, start + size - 1)  # They may end in one more line.
+
+
+@inline
+def _add_block(
     target: Out[np.float32],
-    to: int,
     table: In[np.uint8],
     half: bool,
-    rows: In[np.int32],
-    weights: In[np.float32],
-    start: int,
-    stop: int,
-) -> None:
-    for i in range(np.uint64(start), np.uint64(stop)):
-        simd.prefetch_far(table, NARROW * rows[i] * (2 if half else 4))
-    first = second = np.float32(0)
-    for i in range(np.uint64(start), np.uint64(stop)):
-        at = NARROW * rows[i]
-        first += weights[i] * _cell(table, half, at)
-        second += weights[i] * _cell(table, half, at + 1)
-    target[to] += first
-    target[to + 1] += second
-
-
-@inline
-def add_to_rows(
-    table: Out[np.float32],
     width: int,
     rows: In[np.int32],
     weights: In[np.float32],
-    source: In[np.float32],
-    at: int,
+    count: int,
 ) -> None:
-    """`table[rows] += weights[:, None] * source[at:][:width]`"""
-    if width != NARROW:
-        for i, row in enumerate(rows):
-            add_scaled(table, row * width, weights[i], source, at, width)
-        return
-    first, second = source[at], source[at + 1]
+    """`add_rows` for the first 1, 2, 4 or 8 vectors of each row. The sums stay in registers."""
+    a = b = c = d = e = f = g = h = simd.splat(0.0)
+    ahead = _VECTORS_AHEAD // count
+    for row in rows[:ahead]:
+        _prefetch_block(table, half, width, row, count)
     for i, row in enumerate(rows):
-        weight = weights[i]
-        cell = np.uint64(NARROW * row)
-        table[cell] += weight * first
-        table[cell + np.uint64(1)] += weight * second
+        if i + ahead < len(rows):
+            _prefetch_block(table, half, width, rows[np.uint64(i + ahead)], count)
+        at = row * width
+        weight = simd.splat(weights[i])
+        a = a + weight * _cells(table, half, at)
+        if count > 1:
+            b = b + weight * _cells(table, half, at + LANES)
+        if count > 2:
+            c = c + weight * _cells(table, half, at + 2 * LANES)
+            d = d + weight * _cells(table, half, at + 3 * LANES)
+        if count > 4:
+            e = e + weight * _cells(table, half, at + 4 * LANES)
+            f = f + weight * _cells(table, half, at + 5 * LANES)
+            g = g + weight * _cells(table, half, at + 6 * LANES)
+            h = h + weight * _cells(table, half, at + 7 * LANES)
+    sums = a, b, c, d, e, f, g, h
+    for n in range(count):
+        simd.store(target, n * LANES, simd.load(target, n * LANES) + sums[n])
+
+
+@inline
+def _add_pair(
+    target: Out[np.float32],
+    table: In[np.uint8],
+    half: bool,
+    width: int,
+    rows: In[np.int32],
+    weights: In[np.float32],
+    count: int,
+) -> None:
+    """`add_rows` for the first 1 or 2 cells of each row."""
+    first = second = np.float32(0)
+    for i, row in enumerate(rows):
+        first += weights[i] * _cell(table, half, row * width)
+        second += weights[i] * _cell(table, half, row * width + count - 1)
+    target[0] += first
+    if count > 1:
+        target[1] += second
 
 
 @inline
@@ -200,37 +218,121 @@ def add_rows(
     start: int,
     stop: int,
 ) -> None:
-    """Add to `target[to:]` the weighted table rows `rows[start:stop]`, four at a time.
+    """Add to `target[to:]` the weighted table rows `rows[start:stop]`, a few columns at a time.
 
     The table is the bytes of 32-bit floats, or with `half` of 16-bit ones.
     """
-    if width == NARROW:
-        _add_narrow_rows(target, to, table, half, rows, weights, start, stop)
-        return
-    size = width * (2 if half else 4)
-    fetched = start
-    ahead = 8 + BYTES_AHEAD // max(size, CACHE_LINE)
-    for i in range(start, stop, 4):
-        while fetched < min(i + ahead, stop):
-            _prefetch_row(table, rows[np.uint64(fetched)], size)
-            fetched += 1
-        a, wa = _term(rows, weights, i, stop, width)
-        b, wb = _term(rows, weights, i + 1, stop, width)
-        c, wc = _term(rows, weights, i + 2, stop, width)
-        d, wd = _term(rows, weights, i + 3, stop, width)
-        j = 0
-        while j + LANES <= width:
-            sums = simd.splat(wa) * _cells(table, half, a + j)
-            sums = sums + simd.splat(wb) * _cells(table, half, b + j)
-            sums = sums + simd.splat(wc) * _cells(table, half, c + j)
-            sums = sums + simd.splat(wd) * _cells(table, half, d + j)
-            simd.store(target, to + j, simd.load(target, to + j) + sums)
-            j += LANES
-        while j < width:
-            first = wa * _cell(table, half, a + j) + wb * _cell(table, half, b + j)
-            second = wc * _cell(table, half, c + j) + wd * _cell(table, half, d + j)
-            target[np.uint64(to + j)] += first + second
-            j += 1
+    size = 2 if half else 4
+    rows = rows[start:stop]
+    weights = weights[start:stop]
+    if width < LANES:
+        for row in rows:
+            simd.prefetch_far(table, row * width * size)
+    column = 0
+    while column < width:
+        sums = target[to + column :]
+        cells = table[column * size :]
+        left = width - column
+        # Each count is a constant, so that each call compiles to a loop of its own.
+        if left >= 8 * LANES:
+            _add_block(sums, cells, half, width, rows, weights, 8)
+            column += 8 * LANES
+        elif left >= 4 * LANES:
+            _add_block(sums, cells, half, width, rows, weights, 4)
+            column += 4 * LANES
+        elif left >= 2 * LANES:
+            _add_block(sums, cells, half, width, rows, weights, 2)
+            column += 2 * LANES
+        elif left >= LANES:
+            _add_block(sums, cells, half, width, rows, weights, 1)
+            column += LANES
+        else:
+            _add_pair(sums, cells, half, width, rows, weights, min(left, 2))
+            column += 2
+
+
+@inline
+def _add_vector(table: Out[np.float32], at: int, weight: Any, vector: Any) -> None:
+    simd.store(table, at, simd.load(table, at) + weight * vector)
+
+
+@inline
+def _add_to_block(
+    table: Out[np.float32],
+    width: int,
+    rows: In[np.int32],
+    weights: In[np.float32],
+    source: In[np.float32],
+    count: int,
+) -> None:
+    """`add_to_rows` for the first 1, 2, 4 or 8 vectors of each row, which stay in registers."""
+    a = b = c = d = e = f = g = h = simd.load(source, 0)
+    if count > 1:
+        b = simd.load(source, LANES)
+    if count > 2:
+        c = simd.load(source, 2 * LANES)
+        d = simd.load(source, 3 * LANES)
+    if count > 4:
+        e = simd.load(source, 4 * LANES)
+        f = simd.load(source, 5 * LANES)
+        g = simd.load(source, 6 * LANES)
+        h = simd.load(source, 7 * LANES)
+    vectors = a, b, c, d, e, f, g, h
+    for i, row in enumerate(rows):
+        weight = simd.splat(weights[i])
+        for n in range(count):
+            _add_vector(table, row * width + n * LANES, weight, vectors[n])
+
+
+@inline
+def _add_to_pair(
+    table: Out[np.float32],
+    width: int,
+    rows: In[np.int32],
+    weights: In[np.float32],
+    source: In[np.float32],
+    count: int,
+) -> None:
+    """`add_to_rows` for the first 1 or 2 cells of each row."""
+    first = source[0]
+    second = source[count - 1]
+    for i, row in enumerate(rows):
+        weight = weights[i]
+        table[np.uint64(row * width)] += weight * first
+        if count > 1:
+            table[np.uint64(row * width + 1)] += weight * second
+
+
+@inline
+def add_to_rows(
+    table: Out[np.float32],
+    width: int,
+    rows: In[np.int32],
+    weights: In[np.float32],
+    source: In[np.float32],
+    at: int,
+) -> None:
+    """`table[rows] += weights[:, None] * source[at:][:width]`, in the same parts as `add_rows`."""
+    column = 0
+    while column < width:
+        cells = table[column:]
+        part = source[at + column :]
+        left = width - column
+        if left >= 8 * LANES:
+            _add_to_block(cells, width, rows, weights, part, 8)
+            column += 8 * LANES
+        elif left >= 4 * LANES:
+            _add_to_block(cells, width, rows, weights, part, 4)
+            column += 4 * LANES
+        elif left >= 2 * LANES:
+            _add_to_block(cells, width, rows, weights, part, 2)
+            column += 2 * LANES
+        elif left >= LANES:
+            _add_to_block(cells, width, rows, weights, part, 1)
+            column += LANES
+        else:
+            _add_to_pair(cells, width, rows, weights, part, min(left, 2))
+            column += 2
 
 
 @inline

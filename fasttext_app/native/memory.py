@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from fasttext_app.errors import UserError
 from fasttext_app.storage.files import InMemory, Readable
@@ -18,6 +18,8 @@ Content = mmap.mmap | bytes
 
 _BASE_BYTES = 500_000_000  # For Python, the libraries, the vocabulary and the id counts.
 _BYTES_AT_ONCE = 2**22
+_HUGE_PAGE = 2**21
+_LARGEST_REUSED = 2**25  # glibc maps fresh pages for a larger block.
 
 _MIN_IDS_TO_RELEASE = 2**17  # Releasing takes a few ms, which a job with fewer ids would notice.
 
@@ -45,6 +47,24 @@ def check_memory(size: int, what: str, remedy: str) -> None:
         raise UserError(
             f"{what} would take {size / 1e9:.0f} GB, more than this machine has. {remedy}"
         )
+
+
+def zeros(count: int, dtype: DTypeLike) -> np.ndarray:
+    """`np.zeros`, on huge pages where Linux has them.
+
+    The allocator would reuse small pages for a few megabytes. Those are slower to fill, and to
+    read at random. NumPy gives larger arrays huge pages itself.
+    """
+    size = count * np.dtype(dtype).itemsize
+    if sys.platform != "linux" or not _HUGE_PAGE <= size <= _LARGEST_REUSED:
+        return np.zeros(count, dtype)
+    try:
+        pages = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    except OSError:  # The kernel has no huge pages, or no memory. NumPy reports the second.
+        return np.zeros(count, dtype)
+    start = -np.frombuffer(pages, np.uint8).ctypes.data % _HUGE_PAGE
+    return np.frombuffer(pages, dtype, count, start)
 
 
 def content_of(file: Readable) -> Content:

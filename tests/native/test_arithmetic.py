@@ -44,7 +44,7 @@ def add_then_sum(
     add_rows(sums, 0, table.view(np.uint8), False, len(sums), rows, weights, 0, len(rows))
 
 
-@pytest.mark.parametrize("width", [1, 2, 3, 8, 21])
+@pytest.mark.parametrize("width", [1, 2, 3, 8, 21, 125, 192])
 def test_adding_to_rows_and_summing_them_match_numpy(width):
     random = np.random.default_rng(0)
     table, weights, step = (

@@ -25,8 +25,15 @@ from fasttext_app.config import Training, filled
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.engines.interface import Examples
 from fasttext_app.errors import UserError, option
+from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, kernel
-from fasttext_app.native.linear import CACHE_LINE, add_rows, add_to_rows, aligned_zeros
+from fasttext_app.native.linear import (
+    CACHE_LINE,
+    add_rows,
+    add_to_rows,
+    aligned_zeros,
+    prefetch_bag,
+)
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged, row_numbers, weights_of
 from fasttext_app.tasks.losses import loss_named
@@ -46,7 +53,8 @@ MARGIN = 2.0
 TOLERANCE = 0.05  # It has converged when the gradient is this share of the first pass's.
 MAX_PASSES = 200
 BLEND_PASSES = 5  # Later passes change few answers, and a blend trains on several folds.
-_MAX_COLUMNS = 64  # The outputs solved together. A narrow table stays in the cache.
+_MAX_WHOLE_COLUMNS = 256  # Up to this width, all the outputs are solved together.
+_MAX_COLUMNS = 64  # A wider table is solved in parts, which stay in the cache.
 _LINE_CELLS = CACHE_LINE // 4
 
 
@@ -176,6 +184,8 @@ def _targets(labels: Ragged, first: int, count: int, has_margin: bool) -> NDArra
 
 def _column_spans(width: int, outputs: int) -> list[slice]:
     """Runs of about equal length, in whole cache lines."""
+    if width <= _MAX_WHOLE_COLUMNS:
+        return [slice(0, width)]
     count = -(-outputs // _MAX_COLUMNS)
     size = _LINE_CELLS * -(-outputs // (count * _LINE_CELLS))
     return [slice(first, min(first + size, width)) for first in range(0, outputs, size)]
@@ -235,7 +245,13 @@ def _descend(
     width = len(columns.bias)
     cells = columns.table.view(np.uint8)
     squares = 0.0
-    for example in order:
+    for n, example in enumerate(order):
+        if n + 2 < len(order):
+            following = order[n + 1]
+            prefetch_bag(bags.rows, bags.weights, bags.offsets, following, order[n + 2])
+            for j in range(following * width, (following + 1) * width, _LINE_CELLS):
+                simd.prefetch(columns.duals, j)
+                simd.prefetch(columns.targets, j)
         start, stop = bags.offsets[example], bags.offsets[example + 1]
         scores = changes
         for j in range(width):
