@@ -3,9 +3,11 @@
 import functools
 import math
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
 from typing import TypeVar
@@ -71,6 +73,42 @@ def ordered_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def map_meanwhile(
+    function: Callable[[Item], Result], items: Iterable[Item], helpers: int
+) -> Iterator[Callable[[], list[Result]]]:
+    """`map`, which `helpers` threads start while the `with` block runs.
+
+    It gives a function that joins in with the items that are left, and returns all the results.
+    """
+    numbered = enumerate(items)
+    results: dict[int, Result] = {}
+    taking = threading.Lock()
+    stopped = threading.Event()
+
+    def work() -> None:
+        while not stopped.is_set():
+            with taking:
+                taken = next(numbered, None)
+            if taken is None:
+                return
+            number, item = taken
+            results[number] = function(item)
+
+    def finish() -> list[Result]:
+        work()
+        for helper in started:
+            helper.result()
+        return [results[number] for number in sorted(results)]
+
+    with ThreadPoolExecutor(max(1, helpers)) as pool:
+        try:
+            started = [pool.submit(work) for _ in range(helpers)]
+            yield finish
+        finally:
+            stopped.set()
 
 
 def in_parts(function: Callable[..., object], arrays: Sequence[np.ndarray], threads: int) -> None:

@@ -1,37 +1,25 @@
 """`fit`: one training run, from data to a model. Everything that trains a model calls it."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from fasttext_app.config import Runtime
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.sources import DataSource, encode_like
 from fasttext_app.data.splits import HoldOut
-from fasttext_app.evaluation.metrics import MIN_EXAMPLES
 from fasttext_app.model.classifier import Classifier
-from fasttext_app.native.threads import ordered_map
 from fasttext_app.tasks.choice import task_of_loss
 from fasttext_app.training.calibration.assessment import card_of, with_score
 from fasttext_app.training.calibration.fit import Fit
-from fasttext_app.training.calibration.folds import (
-    HELD_OUT_TARGET,
-    SCORED_TARGET,
-    Folds,
-    plan_folds,
-)
-from fasttext_app.training.calibration.held_out import (
-    Assessor,
-    HeldOut,
-    Score,
-    inherits_calibration,
-    should_calibrate,
-    should_score_folds,
-)
+from fasttext_app.training.calibration.folds import CrossValidation, Folds, share_cores
+from fasttext_app.training.calibration.held_out import Assessor, HeldOut, Score
+from fasttext_app.training.calibration.plan import HeldOutPlan, Valid, split_off
 from fasttext_app.training.job import TrainingJob
 from fasttext_app.training.problem import Problem
 from fasttext_app.training.solvers import Solution, Solver, dual, sgd
 from fasttext_app.training.solvers.blend import blended, with_solver
-from fasttext_app.training.validation import Validation, split
+from fasttext_app.training.validation import Validation
 
 SOLVERS: dict[str, list[Solver]] = {
     "sgd": [sgd.solve],
@@ -51,11 +39,7 @@ class Fitted(NamedTuple):
     runtime: Runtime  # With the engine, the device and the threads that were chosen.
 
 
-def fit(
-    data: DataSource | EncodedDataset,
-    job: TrainingJob,
-    valid: DataSource | float | Folds | Validation | None = None,
-) -> Fitted:
+def fit(data: DataSource | EncodedDataset, job: TrainingJob, valid: Valid = None) -> Fitted:
     """Train one model.
 
     Args:
@@ -69,79 +53,60 @@ def fit(
     dataset = data if isinstance(data, EncodedDataset) else job.read(data)
 
     # Split.
-    validation = None
-    folds = None
-    if isinstance(valid, Folds):
-        folds = valid
-    elif isinstance(valid, Validation):  # It has been split off already.
-        validation = valid
-    elif valid is not None:
-        dataset, validation = split(dataset, valid, job)
-    has_validation = validation is not None and len(validation.dataset) >= MIN_EXAMPLES
-    # A share is no more typical than the rest of the data, which may be a model's mistakes.
-    is_doubtful = isinstance(valid, float) and inherits_calibration(dataset, job)
-    calibrates = should_calibrate(dataset, job, has_validation and not is_doubtful)
-    job = with_solver(dataset, job, has_held_out=calibrates)
-    scores_folds = validation is None and should_score_folds(dataset, job)
-    needs_folds = scores_folds or (calibrates and not has_validation)
-    if needs_folds and not folds and not job.teacher_labelled:
-        folds = plan_folds(dataset, job, HELD_OUT_TARGET if calibrates else SCORED_TARGET)
+    dataset, plan = split_off(dataset, valid, job)
+    job = with_solver(dataset, job, has_held_out=plan.calibrates)
+    plan = plan.with_folds(dataset, job)
+    run, helpers = share_cores(dataset, job, None if plan.validation else plan.folds)
     card = card_of(dataset, job.teacher_name)
 
     # Teach.
-    student = job
-    if job.teaching:
-        held_texts = validation.dataset.texts if validation else None
-        examples, student = job.teaching.teach(dataset, held_texts, job)
-        dataset = student.read(examples)
-        if held_texts:
-            validation = Validation(
-                job.initializer.read_validation(held_texts, dataset, job.config)
-            )
+    dataset, student, plan = _taught(dataset, run, plan)
 
-    # Solve and finalize.
+    # Solve and finalize. On small data the folds train meanwhile.
     problem = Problem(dataset, student)
+    labels = dataset.label_names
     del data, dataset  # The ids can then be freed as the solver weights them.
-    solutions = _solve(problem, student, validation)
-    del problem
-    solution = solutions[0]
-    solved = [each.model for each in solutions]
-
-    # Score each solver on examples that it has not seen.
-    assessor = Assessor(solved[0], job, calibrates, scores=valid is not None or scores_folds)
-    held_out = []
-    if folds:
-        held_out = job.group.broadcast(lambda: _cross_validate(folds, solution, job, assessor))
-    elif validation:
-        held_out = [assessor.assess(solved, validation.dataset)]
-
-    # Blend.
-    dual_share = assessor.dual_share(held_out)
-    model = blended(solved, dual_share)
+    assessor = Assessor(problem.task, problem.settings, labels, run, plan.calibrates, plan.scores)
+    with CrossValidation(plan.folds, run, partial(_assess_fold, assessor)) as cross_validation:
+        cross_validation.start(helpers, problem.settings)
+        solutions = _solve(problem, student, plan.validation)
+        del problem
+        held_out = cross_validation.finish(solutions[0])
 
     # Calibrate.
-    is_soft = bool(folds and folds.sample.stats.soft)
-    calibration = assessor.calibration(held_out, dual_share, is_soft)
-    if not calibrates and job.config.runtime.calibrate is None:
-        calibration = job.initializer.earlier_calibration(model.training)
+    solved = [solution.model for solution in solutions]
+    if plan.validation and not plan.folds:
+        held_out = [assessor.assess(solved, plan.validation.dataset)]
+    dual_share = assessor.dual_share(held_out)
+    model = replace(blended(solved, dual_share, job.threads), card=card)
     score = assessor.score(held_out)
-    if folds and calibration:
-        calibration = calibration.after_training_on(folds.trained_share)
-    if validation and score and not (calibrates or is_doubtful):
-        card = with_score(card, model, *score, validation.dataset.stats)
-    elif folds and score and scores_folds:
-        card = with_score(card, model, *score, folds.sample.stats, folds.trained_share)
-    model = replace(model, card=card)
+    model = _with_score(model, score, plan)
+    calibration = _calibration(model, assessor, held_out, dual_share, plan.folds)
     return Fitted(
         calibration.applied_to(model) if calibration else model,
-        solution.epochs,
-        validation.dataset if validation else None,
+        solutions[0].epochs,
+        plan.validation.dataset if plan.validation else None,
         calibration,
         score,
         solved,
         dual_share,
-        solution.runtime,
+        solutions[0].runtime,
     )
+
+
+def _taught(
+    dataset: EncodedDataset, job: TrainingJob, plan: HeldOutPlan
+) -> tuple[EncodedDataset, TrainingJob, HeldOutPlan]:
+    """The student's examples, job and validation data. With no teacher they are the run's own."""
+    if not job.teaching:
+        return dataset, job, plan
+    held_texts = plan.validation.dataset.texts if plan.validation else None
+    examples, student = job.teaching.teach(dataset, held_texts, job)
+    dataset = student.read(examples)
+    if held_texts:
+        held = job.initializer.read_validation(held_texts, dataset, job.config)
+        plan = replace(plan, validation=Validation(held))
+    return dataset, student, plan
 
 
 def _solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> list[Solution]:
@@ -156,6 +121,38 @@ def _solve(problem: Problem, job: TrainingJob, validation: Validation | None) ->
         solution = solution._replace(model=problem.finalized(solution.model, like=first))
         solutions.append(solution)
     return solutions
+
+
+def _with_score(model: Classifier, score: Score | None, plan: HeldOutPlan) -> Classifier:
+    """The model with this score on its card, if no calibration will give it one."""
+    if not (score and plan.scores_card):
+        return model
+    assert model.card
+    if plan.validation:
+        card = with_score(model.card, model, *score, plan.validation.dataset.stats)
+    else:
+        assert plan.folds
+        data = plan.folds.sample.stats
+        card = with_score(model.card, model, *score, data, plan.folds.trained_share)
+    return replace(model, card=card)
+
+
+def _calibration(
+    model: Classifier,
+    assessor: Assessor,
+    held_out: list[HeldOut],
+    dual_share: float | None,
+    folds: Folds | None,
+) -> Fit | None:
+    """A new calibration, or else any that the model inherits."""
+    job = assessor.job
+    is_soft = bool(folds and folds.sample.stats.soft)
+    calibration = assessor.calibration(model, held_out, dual_share, is_soft)
+    if not assessor.calibrates and job.config.runtime.calibrate is None:
+        calibration = job.initializer.earlier_calibration(model.training)
+    if folds and calibration:
+        return calibration.after_training_on(folds.trained_share)
+    return calibration
 
 
 def fit_fold(
@@ -179,15 +176,9 @@ def _fit_without(
     return fitted, validation
 
 
-def _cross_validate(
-    folds: Folds, solution: Solution, job: TrainingJob, assessor: Assessor
-) -> list[HeldOut]:
-    fold_job = folds.job_like(job, solution)
-    fold_job = replace(fold_job, none_is_stray=solution.model.task.min_labels > 0)
-
-    def assessed(held: HoldOut) -> HeldOut:
-        fitted, examples = _fit_without(folds.sample, held, fold_job)
-        return assessor.assess(fitted.solved, examples)
-
-    hold_outs = folds.hold_outs(solution.model.training.seed)
-    return list(ordered_map(assessed, hold_outs, folds.at_once(job, solution)))
+def _assess_fold(
+    assessor: Assessor, dataset: EncodedDataset, held: HoldOut, job: TrainingJob
+) -> HeldOut:
+    job = replace(job, none_is_stray=assessor.task.min_labels > 0)
+    fitted, examples = _fit_without(dataset, held, job)
+    return assessor.assess(fitted.solved, examples)

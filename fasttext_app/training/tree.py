@@ -34,7 +34,6 @@ from fasttext_app.training.calibration.folds import Folds, plan_folds
 from fasttext_app.training.calibration.scaling import fit_temperature
 from fasttext_app.training.fit import Fitted, fit
 from fasttext_app.training.job import TrainingJob
-from fasttext_app.training.solvers import Solution
 from fasttext_app.training.validation import Validation, split
 
 log = logging.getLogger(__name__)
@@ -120,8 +119,8 @@ def _cross_validate(
         datasets = [training, *(_cut(training, tree, level) for level in levels)]
         models = []
         for dataset, whole in zip(datasets, fitted, strict=True):
-            solution = Solution(whole.model, whole.runtime, whole.epochs)
-            own = replace(folds.job_like(job, solution), dual_share=whole.dual_share)
+            own = folds.job_like(job, whole.model.training, whole.runtime, whole.epochs)
+            own = replace(own, dual_share=whole.dual_share)
             model = fit(dataset, own.uncalibrated()).model
             models.append(whole.calibration.applied_to(model) if whole.calibration else model)
         yield _scored([replace(models[0], task=tree), *models[1:]], examples)

@@ -188,7 +188,10 @@ class _Tuner:
             unblended = replace(job.uncalibrated(), progress=progress, dual_share=0.0)
             solved = fit(training, unblended).solved
             seconds = max(seconds, time.monotonic() - started)
-            assessor = Assessor(solved[0], job, self.calibrates, scores=True)
+            model = solved[0]
+            assessor = Assessor(
+                model.task, model.training, model.labels, job, self.calibrates, scores=True
+            )
             held_out = assessor.assess(solved, validation)
             assert held_out.score
             scores.append(held_out.score.value)
@@ -203,7 +206,8 @@ class _Tuner:
             self.examples = examples
             if self._has_own_validation:
                 share = assessor.dual_share([held_out])
-                self.fits[str(settings)] = share, assessor.calibration([held_out], share, False)
+                calibration = assessor.calibration(model, [held_out], share, False)
+                self.fits[str(settings)] = share, calibration
             shown = ", ".join(f"{name} = {show(value)}" for name, value in settings.items())
             log.info(f"Best so far, {figure(abs(score))}: {shown}")
         return Outcome(settings, score, _FINAL_RUN * seconds + _CALIBRATING_SECONDS)

@@ -65,7 +65,8 @@ def share_for(sgd_noise, dual_noise, examples, copies=1):
     noisy = (truth + noise * random.normal(size=truth.shape) for noise in (sgd_noise, dual_noise))
     rest = truth.repeat(copies, 0), examples, *np.ones((3, copies * len(truth)))
     parts = [HeldOutScores(s.repeat(copies, 0), *rest) for s in noisy]
-    return blend.best_share([parts], fitted_to("one label", calibrate=False)[0].model)
+    model = fitted_to("one label", calibrate=False)[0].model
+    return blend.best_share([parts], model.task, model.training)
 
 
 def test_the_share_follows_the_evidence():

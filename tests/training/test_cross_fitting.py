@@ -54,18 +54,18 @@ def test_other_ways_of_training_can_aim_at_a_precision(job, options):
     assert {1, 2} <= {len(found.labels) for found in model.predict(texts)}  # It has thresholds.
 
 
-def test_two_folds_at_once_give_the_same_probabilities(monkeypatch):
+def test_folds_beside_the_run_give_the_same_probabilities(monkeypatch):
     monkeypatch.setattr(threads, "_usable_cores", lambda: 2)
     counts, data, found = [], noisy(500, 0), []
 
     def counted(function, items, count):
         counts.append(count)
-        return threads.ordered_map(function, items, count)
+        return threads.map_meanwhile(function, items, count)
 
-    monkeypatch.setattr("fasttext_app.training.fit.ordered_map", counted)
+    monkeypatch.setattr(folds, "map_meanwhile", counted)
     for memory in ("1GB", "4GB"):
         found.append(fasttext_app.train(*data, memory=memory).probabilities(data[0]))
-    assert counts == [1, 2] and np.array_equal(*found)
+    assert counts == [0, 1] and np.array_equal(*found)
 
 
 def test_fasttexts_recipe_keeps_its_scores():

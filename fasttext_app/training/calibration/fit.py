@@ -106,23 +106,32 @@ def calibrated(
 
 
 def held_out_scores(
-    model: Classifier, validation: EncodedDataset, like: Classifier | None = None, threads: int = 1
+    model: Classifier, validation: EncodedDataset, threads: int = 1
 ) -> HeldOutScores:
-    """For calibrating `like`, or the model itself. Labels beyond its own count as wrong answers."""
+    """For calibrating the model. Labels beyond its own count as wrong answers."""
     labels = len(model.labels)
-    rescales = (like or model).head.activation in _FITS
-    if loss_named((like or model).training.loss).batched and not model.nodes:
+    if loss_named(model.training.loss).batched and not model.nodes:
         batches = validation.sample_batches(_MAX_RANKED)
         step = max(1, _MAX_SCORES // 4 // labels)
         slices = (each.slice(at, at + step) for each in batches for at in range(0, len(each), step))
         ranked = ordered_map(lambda own: _by_rank(model, own), slices, threads)
         return _joined(list(ranked))
-    outputs = model.scores if rescales else model.probabilities
     parts = []
     for batch in held_out_batches(validation, labels):
         truth = dense_labels(batch.labels, labels)
-        parts.append(HeldOutScores(outputs(batch.ids), truth, *_of_texts(model, batch, truth)))
+        parts.append(HeldOutScores(_outputs(model, batch), truth, *_of_texts(model, batch, truth)))
     return _joined(parts)
+
+
+def held_out_outputs(model: Classifier, validation: EncodedDataset) -> Floats:
+    """Only the `outputs` of `held_out_scores`, for a model that scores every label."""
+    batches = held_out_batches(validation, len(model.labels))
+    return np.concatenate([_outputs(model, batch) for batch in batches])
+
+
+def _outputs(model: Classifier, batch: EncodedBatch) -> Floats:
+    rescales = model.head.activation in _FITS
+    return model.scores(batch.ids) if rescales else model.probabilities(batch.ids)
 
 
 def held_out_batches(validation: EncodedDataset, label_count: int) -> Iterator[EncodedBatch]:

@@ -6,15 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fasttext_app.config import Training
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.errors import option
 from fasttext_app.model.classic import departs
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.tasks.choice import task_of_loss
+from fasttext_app.tasks.task import Task
 from fasttext_app.training.calibration.fit import (
     Fit,
     HeldOutScores,
     fit_calibration,
+    held_out_outputs,
     held_out_scores,
 )
 from fasttext_app.training.checkpoint import CALIBRATION
@@ -76,9 +79,11 @@ def inherits_calibration(dataset: EncodedDataset, job: TrainingJob) -> bool:
 
 @dataclass(frozen=True)
 class Assessor:
-    """Gathers what is needed to blend and calibrate a model like `model`, or to score it."""
+    """Gathers what is needed to blend and calibrate a model, or to score it."""
 
-    model: Classifier
+    task: Task
+    settings: Training
+    labels: list[str]
     job: TrainingJob
     calibrates: bool
     scores: bool
@@ -87,13 +92,15 @@ class Assessor:
         """`solved` has each solver's model: the run's own, or those of a fold."""
         outputs = []
         if self.calibrates:
-            for model in solved:
-                own = held_out_scores(model, examples, self.model, self.job.threads)
-                outputs.append(_in_order(own, model.labels, self.model.labels))
+            first, *others = solved
+            own = held_out_scores(first, examples, self.job.threads)
+            # The models have the same rows, so they know the same of each text.
+            every = [own, *(own._replace(outputs=held_out_outputs(m, examples)) for m in others)]
+            outputs = [_in_order(scores, first.labels, self.labels) for scores in every]
         if not self.scores:
             return HeldOut(outputs, None)
-        model = blended(solved, self._share([outputs]))
-        metric = self.model.task.metric(self.model.training)
+        model = blended(solved, self._share([outputs]), self.job.threads)
+        metric = self.task.metric(self.settings)
         score = metric.score(measure(model, examples, self.job))
         return HeldOut(outputs, Score(score, len(examples)))
 
@@ -105,21 +112,21 @@ class Assessor:
         return share
 
     def _share(self, outputs: list[list[HeldOutScores]]) -> float | None:
-        if self.model.training.solver != "blend":
+        if self.settings.solver != "blend":
             return None
         if self.job.dual_share is not None:
             return self.job.dual_share
-        return best_share(outputs if self.calibrates else [], self.model)
+        return best_share(outputs if self.calibrates else [], self.task, self.settings)
 
     def calibration(
-        self, parts: list[HeldOut], dual_share: float | None, is_soft: bool
+        self, model: Classifier, parts: list[HeldOut], dual_share: float | None, is_soft: bool
     ) -> Fit | None:
         """Soft targets are probabilities already, so a model that learned them is not rescaled."""
         if not self.calibrates:
             return None
         outputs = [blended_scores(part.outputs, dual_share) for part in parts]
         fit = fit_calibration(
-            self.model,
+            model,
             outputs,
             keeps_scores=is_soft,
             has_pool=self.job.has_pool,

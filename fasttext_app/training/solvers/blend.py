@@ -9,10 +9,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from fasttext_app.config import Training
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.head import Floats
 from fasttext_app.model.tables import NO_FOLDING, as_floats, store
+from fasttext_app.native.memory import zeros
+from fasttext_app.native.threads import ordered_map
+from fasttext_app.tasks.task import Task
 from fasttext_app.training.calibration.fit import HeldOutScores
 from fasttext_app.training.checkpoint import BLEND
 from fasttext_app.training.job import TrainingJob
@@ -31,7 +35,7 @@ _SHARES = np.linspace(0, 1, 11)
 _SOFTNESS = 0.2  # A lead of this share of the average one counts as 73% of a right answer.
 _EVIDENCE = 0.5  # The log-odds that one more right answer gives a share.
 _ROW_OVERHEAD = 16  # The work of fetching a row.
-_ROWS_AT_ONCE = 2**10
+_CELLS_AT_ONCE = 2**17
 
 
 def with_solver(dataset: EncodedDataset, job: TrainingJob, has_held_out: bool) -> TrainingJob:
@@ -61,7 +65,7 @@ def _solver_for(dataset: EncodedDataset, job: TrainingJob, has_held_out: bool) -
     return "blend" if has_held_out and work <= MAX_BLEND_WORK else "sgd"
 
 
-def best_share(parts: Sequence[Sequence[HeldOutScores]], model: Classifier) -> float:
+def best_share(parts: Sequence[Sequence[HeldOutScores]], task: Task, settings: Training) -> float:
     """The dual solver's share of the sum.
 
     It is the mean of all shares, each weighted by how many right answers it gives. So it stays near
@@ -69,14 +73,14 @@ def best_share(parts: Sequence[Sequence[HeldOutScores]], model: Classifier) -> f
 
     Args:
         parts: For each set of held-out examples, the scores of SGD and of the dual solver.
-        model: Has the task and the metric.
+        task: The blended model's. With its `settings`, it names the metric.
     """
     if not parts:
         return EVEN_SHARE
     first = np.concatenate([sgd.outputs for sgd, _ in parts])
     second = np.concatenate([other.outputs for _, other in parts])
     truth = np.concatenate([sgd.truth for sgd, _ in parts])
-    if not model.task.min_labels:  # Having no label is one more label, whose score is 0.
+    if not task.min_labels:  # Having no label is one more label, whose score is 0.
         first, second = (np.pad(scores, ((0, 0), (0, 1))) for scores in (first, second))
         truth = np.column_stack([truth, ~truth.any(axis=1)])
     counted = truth.any(axis=1) & ~truth.all(axis=1)
@@ -87,9 +91,9 @@ def best_share(parts: Sequence[Sequence[HeldOutScores]], model: Classifier) -> f
     truth = truth[counted]
 
     weights = np.ones(len(truth))
-    if model.task.metric(model.training).name == "macro F1":
+    if task.metric(settings).name == "macro F1":
         weights = truth @ (1 / truth.sum(axis=0).clip(1))
-    if model.task.min_labels:  # Copies of a text are no more evidence.
+    if task.min_labels:  # Copies of a text are no more evidence.
         weights *= sum(sgd.texts for sgd, _ in parts) / weights.sum()
     else:
         weights /= weights.mean()
@@ -101,9 +105,13 @@ def best_share(parts: Sequence[Sequence[HeldOutScores]], model: Classifier) -> f
 
 def _best_of(first: Floats, second: Floats, among: NDArray[np.bool_]) -> Floats:
     """For each share and text, the highest blended score of the marked labels."""
-    start = np.where(among, first, -np.inf)
-    change = second - first
-    return np.stack([(start + share * change).max(axis=1) for share in _SHARES.tolist()])
+    # A blend lies between its two scores, so few labels can ever be the highest.
+    floor = np.where(among, np.minimum(first, second), -np.inf).max(axis=1, keepdims=True)
+    rivals = np.flatnonzero(among & (np.maximum(first, second) >= floor))
+    starts = np.searchsorted(rivals, np.arange(0, among.size, among.shape[1]))
+    start = first.ravel()[rivals]
+    change = second.ravel()[rivals] - start
+    return np.stack([np.maximum.reduceat(start + s * change, starts) for s in _SHARES.tolist()])
 
 
 def blended_scores(scores: Sequence[HeldOutScores], share: float | None) -> HeldOutScores:
@@ -114,7 +122,7 @@ def blended_scores(scores: Sequence[HeldOutScores], share: float | None) -> Held
     return first._replace(outputs=(1 - share) * first.outputs + share * second.outputs)
 
 
-def blended(models: Sequence[Classifier], share: float | None) -> Classifier:
+def blended(models: Sequence[Classifier], share: float | None, threads: int) -> Classifier:
     """`(1 - share) × the first model's scores + share × the second's`, in the first one's shape.
 
     The two have the same rows, and a column for each label. With no share there may be only one.
@@ -124,22 +132,28 @@ def blended(models: Sequence[Classifier], share: float | None) -> Classifier:
     first, second = models
     # The second table's columns, as the first output layer would read them.
     rotation = (second.head.weight.T @ np.linalg.pinv(first.head.weight).T).astype(np.float32)
-    table = _table_sum(first.tables[0], 1 - share, second.tables[0], share * rotation)
+    table = _table_sum(first.tables[0], 1 - share, second.tables[0], share * rotation, threads)
     folded = tuple(
-        _table_sum(own, 1 - share, other, share * np.eye(other.shape[1], dtype=np.float32))
+        _table_sum(own, 1 - share, other, share * np.eye(other.shape[1], dtype=np.float32), threads)
         for own, other in zip(first.folded, second.folded, strict=True)
     )
     head = replace(first.head, bias=(1 - share) * first.head.bias + share * second.head.bias)
     return replace(first, tables=(table,), head=head, folded=folded)
 
 
-def _table_sum(first: np.ndarray, scale: float, second: np.ndarray, matrix: Floats) -> np.ndarray:
+def _table_sum(
+    first: np.ndarray, scale: float, second: np.ndarray, matrix: Floats, threads: int
+) -> np.ndarray:
     """`scale × first + second @ matrix`, in 16 bits if both tables are."""
-    total = np.empty(first.shape, np.result_type(first, second))
+    total = zeros(first.size, np.result_type(first, second)).reshape(first.shape)
     half = total.dtype == np.float16
-    for start in range(0, len(first), _ROWS_AT_ONCE):
-        span = slice(start, start + _ROWS_AT_ONCE)
+    step = max(1, _CELLS_AT_ONCE // first.shape[1])
+
+    def fill(start: int) -> None:
+        span = slice(start, start + step)
         cells = as_floats(second[span]) @ matrix
         cells += scale * as_floats(first[span])
         total[span] = store(cells, np.arange(len(cells)), NO_FOLDING, cells.shape[1], half, 1)
+
+    list(ordered_map(fill, range(0, len(first), step), threads))
     return total
