@@ -1,6 +1,13 @@
 """The kernels' tests on a GPU, then the GPU's targets. It installs and downloads nothing.
 
 Each part has a process of its own, because a fault on a GPU spoils the rest of its process.
+It is stopped within eight minutes. A part that fails, runs out of time or lacks its data does not
+stop the rest, and the exit status is then 1. Every line is added to the log as it comes.
+
+Beforehand, on any machine, `--pack FOLDER` copies the data into .gpu-data/, to take along with the
+checkout. FOLDER holds SET/train.txt.xz and SET/test.txt.xz for banking77, imdb, sib200_langid and
+tib_subjects. The tests, `ranking` and `bandwidth` need no data. The marks are for one H100, and
+stand in benchmarks/parts/gpu.py.
 """
 
 import argparse
@@ -29,7 +36,7 @@ TESTS = {
     "test_classifier": "tests/kernels/test_classifier.py",
     "test_contention": "tests/gpu",
 }
-DATA_SETS = {  # What each function of `gpu_targets` reads.
+DATA_SETS = {  # What each function of `parts/gpu.py` reads.
     "accuracy": ("banking77", "imdb", "sib200_langid"),
     "training": ("imdb",),
     "uneven_work": ("imdb",),
@@ -51,7 +58,7 @@ def pack(source, target):
     files = files_of(PARTS)
     for file in files:
         if not (source / file).is_file():
-            sys.exit(f"{source / file} is missing. docs/gpu.md says what the folder holds.")
+            sys.exit(f"{source / file} is missing. --help says what the folder holds.")
     megabytes = sum((source / file).stat().st_size for file in files) / 1e6
     if megabytes > MAX_PACKED_MB:
         sys.exit(f"The data takes {megabytes:.0f} MB, over {MAX_PACKED_MB}. Compress it by xz -9.")
@@ -66,7 +73,7 @@ def command_for(part, data, rehearse):
         # The tests' conftest.py needs packages that a GPU machine may lack.
         return [sys.executable, "-m", "pytest", "-q", "--tb=short", "--noconftest", TESTS[part]]
     size = "rehearsal" if rehearse else "full"
-    return [sys.executable, "-m", "benchmarks.gpu_targets", part, data, size]
+    return [sys.executable, "-m", "benchmarks.parts.gpu", part, data, size]
 
 
 def run_part(command, report):

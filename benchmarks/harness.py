@@ -1,4 +1,4 @@
-"""Timing whole processes, and printing each figure beside its target."""
+"""Timing whole processes, and printing each figure beside its mark."""
 
 import compileall
 import json
@@ -10,14 +10,17 @@ import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+
+from benchmarks.targets import TARGETS, Mark
 
 ROOT = Path(__file__).parents[1]
 OURS = [sys.executable, "-m", "fasttext_app"]
-PEER_SCRIPT = Path(__file__).with_name("fasttext_peer.py")
 STOPWATCH = [sys.executable, "-I", "-S", Path(__file__).with_name("stopwatch.py")]
 LIBRARIES = {"fasttext": "fasttext", "fasttext-turbo": "fasttext", "fasttext-new": "fasttext_new"}
 FORKS = tuple(LIBRARIES)[1:]
+# With under ten threads fastText leaves part of its table uninitialised. Fresh pages hold zeros.
+FRESH_PAGES = "MALLOC_MMAP_THRESHOLD_=131072"
+MIN_SECONDS = 2  # A quicker command is repeated until it has run for this long in all.
 SLOW_SECONDS = 60  # A command that takes longer is run only once.
 
 
@@ -29,29 +32,11 @@ class Run:
     cpu_seconds: float
 
 
-class Result(NamedTuple):
-    score: float
-    seconds: float
-
-
 class Failed(SystemExit):
     """A command that ended badly. Unless it is caught, so do the benchmarks."""
 
 
 def run(*command):
-    """With under ten threads fastText leaves part of its table uninitialised, and sometimes fails.
-
-    It then starts again, with a fresh clock.
-    """
-    for _ in range(4 if PEER_SCRIPT in command else 0):
-        try:
-            return _timed(command)
-        except Failed as failure:
-            print(failure, file=sys.stderr)
-    return _timed(command)
-
-
-def _timed(command):
     command, scratch = list(map(str, command)), tempfile.NamedTemporaryFile
     os.sync()  # Or this command would pay for writing out the last one's files.
     with scratch() as out, scratch() as errors, scratch() as report:
@@ -68,15 +53,22 @@ def geometric_mean(values):
     return math.prod(values) ** (1 / len(values))
 
 
+def _compiled_kernels():
+    folder = os.environ.get("NUMBA_CACHE_DIR") or ROOT / "fasttext_app/native/__pycache__"
+    return set(Path(folder).rglob("*.kernel"))
+
+
 @dataclass
 class Bench:
     data: Path
     scratch: Path
-    peer_python: Path | None = None
+    peers: Path | None = None  # It holds an environment for each peer.
     nltk: Path | None = None
     repeats: int = 1
-    docs: Path | None = None  # The folder to write tables and the plot in, if any.
-    missed: list[str] = field(default_factory=list)
+    part: str = ""  # The one that is running.
+    marks: dict[str, float] = field(default_factory=dict)  # That part's figures, by their marks.
+    missed: list[str] = field(default_factory=list)  # Targets.
+    failed: list[str] = field(default_factory=list)  # Checks.
 
     def split(self, name, split):
         """The path of a set's split as plain text."""
@@ -86,29 +78,38 @@ class Bench:
             path.write_bytes(lzma.decompress((self.data / name / f"{split}.txt.xz").read_bytes()))
         return path
 
-    def peer(self, *arguments, name="fasttext"):
-        """The command for fastText or a fork. Their environments are in one folder."""
-        python = self.peer_python.parents[2] / name / "bin/python"
+    def program(self, module, environment=None):
+        """The command for a module of `peers/`, in a peer's environment or in this one."""
+        python = self.peers / environment / "bin/python" if environment else Path(sys.executable)
         if not python.exists():
-            sys.exit(f"{python} does not exist. `make bench` builds the peers.")
-        return [python, PEER_SCRIPT, LIBRARIES[name], *arguments]
+            raise Failed(f"{python} does not exist. Run `make .peers/{environment}/ready`.")
+        return ["env", f"PYTHONPATH={ROOT}", python, "-m", f"benchmarks.peers.{module}"]
 
-    def best_runs(self, *commands, may_fail=()):
-        """Each command's quickest run, or None for one of `may_fail` that never finished.
+    def peer(self, *arguments, name="fasttext", module="fasttext"):
+        """The command for fastText or a fork."""
+        command = [*self.program(module, name), LIBRARIES[name], *arguments]
+        if name == "fasttext" and arguments[:1] in (("train",), ("trial",)):
+            return ["env", FRESH_PAGES, *command]
+        return command
 
-        A command's runs follow one another, so that the later ones find its files in memory.
+    def best(self, *command, before=lambda: None):
+        """The quickest run, of those that compiled no kernel. `before` is called before each.
+
+        The runs follow one another, so that the later ones find the command's files in memory.
         """
-        runs = [[] for _ in commands]
-        for command, own in zip(commands, runs, strict=True):
-            for _ in range(self.repeats):
-                try:
-                    if not own or own[0].seconds <= SLOW_SECONDS:
-                        own.append(run(*command))
-                except Failed as failure:
-                    if command not in may_fail:
-                        raise
-                    print(failure, file=sys.stderr)
-        return [min(own, key=lambda each: each.seconds, default=None) for own in runs]
+        runs = []
+        while len(runs) < self.repeats or sum(each.seconds for each in runs) < MIN_SECONDS:
+            before()
+            kernels = _compiled_kernels()
+            timed = run(*command)
+            if _compiled_kernels() == kernels:
+                runs.append(timed)
+                if timed.seconds > SLOW_SECONDS:
+                    break
+        return min(runs, key=lambda each: each.seconds)
+
+    def best_runs(self, *commands):
+        return [self.best(*command) for command in commands]
 
     def race(self, *commands):
         """Each command's best time."""
@@ -126,16 +127,25 @@ class Bench:
             run(*app, "train", data, "--out", model)
         run(*app, "predict", model, sample)
 
-    def accuracy(self, model, test):
-        scores = json.loads(run(*OURS, "evaluate", model, test, "--json").output)
-        return 100 * scores["precision_at_k"]
+    def evaluate(self, model, test, *flags):
+        return json.loads(run(*OURS, "evaluate", model, test, "--json", *flags).output)
+
+    def accuracy(self, model, test, *flags):
+        return 100 * self.evaluate(model, test, *flags)["precision_at_k"]
 
     def check(self, what, figure, *, at_least=None, at_most=None, note=""):
-        """Print the figure beside its target, and return the same as a table's row."""
-        met = figure >= at_least if at_most is None else figure <= at_most
-        target = f"≥ {at_least:.4g}" if at_most is None else f"≤ {at_most:.4g}"
-        result = "met" if met else "MISSED"
-        print(f"  {what:<46}{figure:>9.2f}  {target:<8}{result:<8}{note}")
-        if not met:
-            self.missed.append(what)
-        return what, f"{figure:.2f}", target, result, note
+        """Print the figure beside its mark. A miss fails the run."""
+        if not self._meets(what, figure, Mark(at_least, at_most), "FAILED", note):
+            self.failed.append(f"{self.part}: {what}" if self.part else what)
+
+    def target(self, what, figure, note=""):
+        """Print the figure beside its mark in `targets.py`. A miss is only reported."""
+        mark = TARGETS[self.part][what]
+        if not self._meets(what, figure, mark, "missed", note):
+            self.missed.append(f"{self.part}: {what} is {figure:.2f}, not {mark}")
+
+    def _meets(self, what, figure, mark, otherwise, note):
+        self.marks[what] = float(figure)
+        met = mark.is_met(figure)
+        print(f"  {what:<52}{figure:>9.2f}  {mark!s:<9}{'met' if met else otherwise:<8}{note}")
+        return met

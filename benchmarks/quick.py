@@ -1,6 +1,10 @@
 """Accuracy, time and peak memory beside an earlier commit. It fails if one has become worse.
 
-The two take turns, so that a machine whose speed drifts slows both.
+The two take turns, so that a machine whose speed drifts slows both. Each command runs
+twice, and up to twice more while a figure looks worse. On one set, worse is a mean accuracy that is
+lower by the test split's standard error or 0.3 point, a best time that is longer by 15 percent plus
+0.05 seconds, or a least peak that is higher by 10 percent plus 10 MB. Over five sets or more, it is
+also a mean P@1 that is lower by 0.25 point, or times that are longer by 8 percent.
 """
 
 import argparse
@@ -19,7 +23,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.harness import ROOT, Bench, geometric_mean, run
-from benchmarks.texts import examples, lines_of, write_lines
+from benchmarks.sets.texts import examples, lines_of, write_lines
 
 LAST_RELEASE = "5e5ff54"  # 0.1.0
 CHECKOUTS = ROOT / ".bench-base"  # Kept between runs, for their compiled kernels.
@@ -229,8 +233,8 @@ def main():
             check(bench, found)
             comparisons += found
         check(bench, means(comparisons))
-    if bench.missed:
-        sys.exit(f"Worse than {options.base}: {'; '.join(bench.missed)}")
+    if bench.failed:
+        sys.exit(f"Worse than {options.base}: {'; '.join(bench.failed)}")
 
 
 if __name__ == "__main__":

@@ -1,24 +1,63 @@
-"""The benchmarks import, `bench-quick` tells a loss from noise, and `gpu-check` loses no figure."""
+"""What fails `bench` and `bench-quick`, and that `bench` and `gpu-check` lose no figure."""
 
-import importlib
-import pkgutil
 import sys
 
 import pytest
 
-import benchmarks
-from benchmarks import gpu, quick
+from benchmarks import __main__ as runner
+from benchmarks import gpu, harness, quick, render, store
+from benchmarks.targets import TARGETS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks need Linux")
 
 USUAL = {("P@1", "points"): 92.0, ("train", "s"): 2.0, ("train", "MB"): 400.0}
 
 
-def test_the_benchmarks_import():
-    for module in pkgutil.iter_modules(benchmarks.__path__):
-        # The others run as they are imported, or in a peer's environment.
-        if not module.name.endswith(("_peer", "_worker")) and not module.name.startswith("gpu_"):
-            importlib.import_module(f"benchmarks.{module.name}")
+def test_every_target_belongs_to_a_part():
+    assert TARGETS.keys() <= runner.PARTS.keys()
+
+
+@pytest.fixture
+def run_bench(tmp_path, monkeypatch):
+    """A function that runs `python -m benchmarks` with stand-ins for these parts."""
+    monkeypatch.setattr(store, "FIGURES", tmp_path / "figures.json")
+    monkeypatch.setattr(render, "write_docs", lambda: None)
+    monkeypatch.setattr(harness.Bench, "warm_up", lambda _: None)
+    monkeypatch.setattr("os.sched_setaffinity", lambda *_: None)
+
+    def run(**parts):
+        for name, part in parts.items():
+            part.__doc__ = name
+            monkeypatch.setitem(runner.PARTS, name, part)
+        folders = ["--data", str(tmp_path), "--peers", str(tmp_path)]
+        monkeypatch.setattr(sys, "argv", ["benchmarks", *parts, *folders, "--write-docs"])
+        runner.main()
+
+    return run
+
+
+def test_a_missed_target_is_reported_and_does_not_fail(run_bench, capsys):
+    run_bench(compression=lambda bench: bench.target("imdb: points lost", 5))
+    assert "Missed targets:\n  compression: imdb: points lost is 5.00" in capsys.readouterr().out
+
+
+def test_a_failed_check_and_a_crash_fail_the_run_after_the_other_parts(run_bench):
+    with pytest.raises(SystemExit, match=r"startup did not finish\s+speed: lead"):
+        run_bench(
+            startup=lambda bench: harness.run("false"),
+            speed=lambda bench: bench.check("lead", -1, at_least=0),
+            compression=lambda bench: {"mb": 1},
+        )
+    stored = store.read(store.FIGURES)
+    assert [*stored] == ["speed", "compression"] and stored["compression"]["figures"] == {"mb": 1}
+
+
+def test_a_run_that_compiles_is_not_timed(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(harness, "MIN_SECONDS", 0)
+    script = 'if test -e "$0"; then sleep 0.1; echo warm; else touch "$0"; fi'
+    best = harness.Bench(tmp_path, tmp_path).best("sh", "-c", script, tmp_path / "new.kernel")
+    assert best.output == "warm\n"
 
 
 def worse(*changes):

@@ -94,7 +94,7 @@ def test_sentencepiece_gives_a_long_text_the_same_pieces_in_parts(monkeypatch):
 
 
 def test_a_run_of_combining_marks_never_reaches_pythons_normalisation(model, monkeypatch):
-    """That takes quadratic time. `benchmarks/limits.py` times ours."""
+    """That takes quadratic time. `benchmarks/parts/limits.py` times ours."""
     marks, usual = "a" + "\u0301\u0316" * 60_000, unicodedata.normalize
 
     def normalize(form, text):

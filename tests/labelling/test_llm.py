@@ -13,7 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 import fasttext_app
-from benchmarks.chat_mock import ChatMock, Response, completion
+from benchmarks.peers.chat_mock import ChatMock, Response, completion
 from fasttext_app import UserError
 from fasttext_app.cli import app
 from fasttext_app.labelling import chat

@@ -1,0 +1,1 @@
+"""Reading the data sets, and cutting more from public corpora. Each module gives its credits."""
