@@ -12,7 +12,7 @@ _SCORING = ("test", "test-label", "predict", "predict-prob")
 _PRINTING = ("print-word-vectors", "print-sentence-vectors")
 
 
-class ClassicCommand(options.Command):
+class Command(options.Command):
     # The words after fastText's command are passed on unparsed, so `-thread` is not read as `-h`.
     allow_interspersed_args = False
 

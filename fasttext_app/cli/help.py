@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from typer.core import TyperGroup
 
-
 PROGRAM = "fasttext-app"
 _SECTIONS = ("Input", "Teacher", "Language model", "Model", "Features", "Running", "Other options")
 _MAX_TERM = 26  # A longer flag has its description on the next line.

@@ -18,7 +18,7 @@ _DIALECT = ("no_header", "delimiter", "quote", "escape", "encoding")
 _GROUPS_SHOWN = 20  # For each step. `--json` has them all.
 
 
-class ScoreCommand(options.Command):
+class Command(options.Command):
     """An option's value cannot be optional in typer, so a bare `--ray` is given an empty one."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
