@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Unpack, cast, overload
@@ -28,6 +28,7 @@ from fasttext_app.api.inputs import (
 )
 from fasttext_app.api.keywords import ExampleKeywords, TextKeywords
 from fasttext_app.errors import ArgumentTypeError, UserError, checked, listed, option, wrong_type
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.memory import is_one_example, read_memory
 from fasttext_app.model import file
@@ -54,7 +55,7 @@ Labels = str | float | Sequence[str | float] | None
 _ValuePrediction = ValuePrediction  # Its name in the pickles of 0.1.0.
 
 
-@dataclass(frozen=True)
+@frozen
 class Compression:
     """What `compress` saved, and what that cost."""
 
@@ -214,7 +215,6 @@ class Model:
             >>> model.predict_file("new.csv.gz", out="labels.parquet", keep="id", precision=0.95)
         """
         from fasttext_app.io.outputs import output_format
-        from fasttext_app.io.prediction_files import predictions_kind
 
         if text is None and inputs is None:
             raise UserError(f"Say what to label: inputs, or {option('text')}.")
@@ -230,7 +230,10 @@ class Model:
         path = None if hasattr(out, "write") else path_of("out", out)
         self._check_output(path, paths)
         form = output_format(format, path)
-        predictions_kind(classifier.labels, how.keep).check(path)
+        if path:
+            from fasttext_app.io.prediction_files import predictions_kind
+
+            predictions_kind(classifier.labels, how.keep).check(path)
         predictor = self._predictor(k, threshold, precision, label)
         if text is None:
             batches = texts_in(inputs, how, "inputs")

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +43,7 @@ class Token:
     field: str | None = None  # Its column, if the model has fields.
 
 
-@dataclass(frozen=True)
+@frozen
 class Explanation:
     """`score` is `bias` plus every token's contribution.
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from dataclasses import asdict, astuple, dataclass, field
+from dataclasses import asdict, astuple, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -212,7 +212,7 @@ class BaseEvaluation(ABC):
         return for_notebook(tables, self.notes())
 
 
-@dataclass(frozen=True)
+@frozen
 class Evaluation(BaseEvaluation):
     """A classifier's scores, as fractions. One with nothing to divide by is 0.
 

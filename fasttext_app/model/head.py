@@ -1,13 +1,14 @@
 """The output layer: from a text's vector to scores, probabilities and the best labels."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fasttext_app.frozen import frozen
 from fasttext_app.model.tree import children_of
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.native.jit import In, Out, inline, kernel, nested
@@ -27,7 +28,7 @@ _LARGEST_INSERTION_K = 32  # Beyond this, sorting every label is the quicker way
 Floats = NDArray[np.float32]
 
 
-@dataclass(frozen=True)
+@frozen
 class Head:
     """A linear layer and an activation. `hidden` is always texts × the layer's width."""
 

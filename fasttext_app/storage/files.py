@@ -5,24 +5,24 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from fasttext_app.errors import UserError
+from fasttext_app.frozen import frozen
 from fasttext_app.storage.drafts import clear_drafts, drafting
 from fasttext_app.storage.permissions import EVERYONE, Readers
 
 PathLike = str | os.PathLike[str]
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class InMemory:
     """A file's content, which can be opened and named as a `Path` can."""
 
     name: str
     content: bytes
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.name
 
     def open(self, mode: str) -> io.BytesIO:

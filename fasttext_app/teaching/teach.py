@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from itertools import chain
 
@@ -15,6 +15,7 @@ from fasttext_app.data.sources import DataSource, Replay, training_dataset
 from fasttext_app.errors import UserError, option, printable, require
 from fasttext_app.evaluation.text_table import figure
 from fasttext_app.features.labels import LabelIndex
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.memory import read_memory
 from fasttext_app.tasks.choice import implied_loss, task_of_loss
@@ -35,7 +36,7 @@ MAX_SCORED_EXAMPLES = 10_000  # The teacher is scored on a sample of a larger va
 Texts = Iterable[Batch]  # They can be read any number of times.
 
 
-@dataclass(frozen=True)
+@frozen
 class Distillation:
     """A teacher, with all that it is given besides labelled rows."""
 

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from fasttext_app.errors import option, require
+from fasttext_app.frozen import frozen
 from fasttext_app.storage.files import check_writable
 from fasttext_app.storage.permissions import Readers
 
 _POINTS = 1000  # About how many a run's training curves have.
 
 
-@dataclass(frozen=True)
+@frozen
 class Progress:
     """How far a training run has come. The `progress` function is given one."""
 

@@ -1,7 +1,7 @@
 """All that a run is given besides its data."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from fasttext_app.data.prepared import PreparedFolder
 from fasttext_app.data.sources import DataSource
 from fasttext_app.engines.choice import check_runtime
 from fasttext_app.errors import UserError
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
 from fasttext_app.native.memory import room_for_data
 from fasttext_app.native.threads import thread_count
@@ -47,7 +48,7 @@ class Teaching(Protocol):
         ...
 
 
-@dataclass(frozen=True)
+@frozen
 class TrainingJob:
     config: Config
     progress: Observer | None = None

@@ -1,13 +1,14 @@
 """Training again on all the data, with what the run on part of it has found."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.sources import Replay, replayable
+from fasttext_app.frozen import frozen
 from fasttext_app.model.card import Assessment
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.tasks.task import Task
@@ -22,7 +23,7 @@ from fasttext_app.training.tree import fit_tree
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@frozen
 class Refit:
     """All that the second run needs of the first."""
 

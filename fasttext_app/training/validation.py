@@ -1,7 +1,6 @@
 """Validation data: keeping it out of training, and scoring a model on it."""
 
 import logging
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +13,7 @@ from fasttext_app.errors import UserError, option
 from fasttext_app.evaluation.analysis import log_warnings
 from fasttext_app.evaluation.evaluate import evaluate
 from fasttext_app.evaluation.metrics import BaseEvaluation
+from fasttext_app.frozen import frozen
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.ragged import row_numbers
 from fasttext_app.training.calibration.fit import fit_calibration, held_out_scores
@@ -23,7 +23,7 @@ from fasttext_app.training.job import TrainingJob
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@frozen
 class Validation:
     dataset: EncodedDataset
     held_out: HoldOut | None = None  # The examples that were taken out of the training data.

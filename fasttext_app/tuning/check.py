@@ -1,7 +1,6 @@
 """What is wrong with a data set: its balance, copies, conflicts, leaks and likely wrong labels."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +41,7 @@ class Suspect(Row):
     margin: float  # How much likelier the suggestion is than the likeliest of the row's labels.
 
 
-@dataclass(frozen=True)
+@frozen
 class DataCheck:
     """What `check` found. Texts are the same if they have the same tokens.
 
