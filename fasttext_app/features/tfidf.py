@@ -80,9 +80,6 @@ class TfidfTransform:
         ]
         self.index = self._new_index(compact)
 
-    def free_index(self) -> None:
-        """The index is small, so there is nothing to free."""
-
     def _new_index(self, compact: bool) -> RowIndex:
         row_ids = rising_ids = self.row_ids
         idf = self.idf

@@ -57,7 +57,6 @@ def finalize(
         idf = tfidf.idf[kept] if len(tfidf.idf) else tfidf.idf
         row_ids = tfidf.row_ids[kept]
         tfidf = TfidfTransform(tfidf.settings, row_ids, idf, tfidf.rare_idf, model.encoder)
-        tfidf.free_index()
     rows = [np.flatnonzero(marks) for marks in np.split(kept, model.tfidf.row_bounds[1:-1])]
     return _stored(replace(model, tfidf=tfidf), rows, half, threads)
 

@@ -22,7 +22,7 @@ from fasttext_app.training.checkpoint import INIT_SCALES, WEIGHT_VISITS
 from fasttext_app.training.example_weights import averaging_one, in_copies
 from fasttext_app.training.finalize import finalize
 from fasttext_app.training.job import TrainingJob
-from fasttext_app.training.loader import Collator, DataLoader, InMemoryLoader, make_loader
+from fasttext_app.training.loader import Collator, DataLoader, make_loader
 from fasttext_app.training.relevance import RowScales
 from fasttext_app.training.word_vectors import VectorFeatures, ids_with_vectors
 
@@ -72,12 +72,9 @@ class Problem:
         """This rank's weighted examples. A solver leaves them as they are."""
         job = self._job
         repeats = self.settings.epochs != 1
-        loader = make_loader(
+        return make_loader(
             self.dataset, self._segments, self.collate, job.group, job.budget, job.threads, repeats
         )
-        if isinstance(loader, InMemoryLoader):  # Every id has been looked up.
-            self.tfidf.free_index()
-        return loader
 
     def first_weights(self, settings: Training) -> State:
         """New starting weights. They depend on the scales that `loader` fits, so get that first."""
