@@ -17,7 +17,7 @@ from fasttext_app.frozen import frozen
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.ragged import row_numbers
 from fasttext_app.training.calibration.fit import fit_calibration, held_out_scores
-from fasttext_app.training.checkpoint import RunFingerprint
+from fasttext_app.training.checkpoint import KEEPING_LABELS, RunFingerprint
 from fasttext_app.training.job import TrainingJob
 
 log = logging.getLogger(__name__)
@@ -64,11 +64,12 @@ def split(
         return training, Validation(other, held, valid)
 
     other = job.initializer.read_validation(valid, dataset, job.config)
-    copies = copies_of(other, dataset)
-    held, rest = _keeping_labels(copies, dataset, other, job.threads)
     saved = job.saved.restore_split(dataset, None) if job.saved else None
-    if saved and not np.array_equal(saved.keys, held.keys):  # An earlier release split it.
+    if saved and job.lacks(KEEPING_LABELS):
         held, rest = saved, other
+    else:
+        held, rest = _parted(dataset, other, job.threads)
+        held = saved or held
     if not len(held.keys):
         return dataset, Validation(rest, held)
     training, left_out = dataset.split(held.marks, job.threads)
@@ -88,14 +89,15 @@ def measure(model: Classifier, validation: EncodedDataset, job: TrainingJob) -> 
     return evaluate(model, validation, job.threads).evaluation
 
 
-def _keeping_labels(
-    copies: HoldOut, dataset: EncodedDataset, other: EncodedDataset, threads: int
+def _parted(
+    dataset: EncodedDataset, other: EncodedDataset, threads: int
 ) -> tuple[HoldOut, EncodedDataset]:
     """The copies to leave out of training, and the validation data that remains.
 
     If all of a label's texts are copies, the model could not learn it. Those leave the validation
     data instead.
     """
+    copies = copies_of(other, dataset)
     if not len(copies.keys):
         return copies, other
     training, shared = dataset.split(copies.marks, threads)

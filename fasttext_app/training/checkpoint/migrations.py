@@ -18,6 +18,7 @@ from fasttext_app.training.checkpoint.record import (
     BLEND,
     CALIBRATION,
     INIT_SCALES,
+    KEEPING_LABELS,
     WEIGHT_VISITS,
     RunFingerprint,
     RunRecord,
@@ -117,7 +118,7 @@ def migrated(description: Description, arrays: Arrays) -> tuple[Description, Arr
     fingerprint["has_init"] = fingerprint.pop("the checksum of --init", None) is not None
     if fingerprint["loss"] == "regression":  # Its values were summed as if they were labels.
         del fingerprint["labels_checksum"]
-    lacks = [BLEND, INIT_SCALES, WEIGHT_VISITS]
+    lacks = [BLEND, INIT_SCALES, KEEPING_LABELS, WEIGHT_VISITS]
     if not fingerprint.pop("calibrates by default", False):
         lacks.append(CALIBRATION)
     new = {"given": [], **description, "fingerprint": fingerprint, "lacks": lacks}

@@ -22,6 +22,7 @@ RunFingerprint = dict[str, Any]  # What identifies a run: its data and its setti
 BLEND = "blend"  # With the dual solver, by default.
 CALIBRATION = "calibration"  # By default, on folds.
 INIT_SCALES = "init_scales"  # Short steps for what the model of `--init` knows well.
+KEEPING_LABELS = "keeping_labels"  # A label's only texts leave the validation data.
 WEIGHT_VISITS = "weight_visits"  # Several visits to a heavy example.
 
 _IN_MESSAGES = {
