@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 # Control characters, and those that turn the writing direction of whatever follows.
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_CONTROLS = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
 
 # What a parser may raise for a damaged file. Too deep a nesting gives a `RecursionError`.
 PARSING_ERRORS = (ValueError, LookupError, TypeError, ArithmeticError, RecursionError)
@@ -92,7 +92,7 @@ def _flag(name: str) -> str:
 
 
 def _shell_word(text: str) -> str:
-    if not _CONTROLS.search(text):
+    if not re.search(_CONTROLS, text):
         return shlex.quote(text)
     escaped = _spelled_out(text.replace("\\", "\\\\").replace("'", "\\'"))
     return f"$'{escaped}'"
@@ -170,4 +170,4 @@ def printable(text: str) -> str:
 
 
 def _spelled_out(text: str) -> str:
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+    return re.sub(_CONTROLS, lambda found: ascii(found[0])[1:-1], text)

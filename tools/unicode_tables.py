@@ -153,4 +153,4 @@ def build() -> dict[str, np.ndarray]:
 
 
 if __name__ == "__main__":
-    np.savez_compressed(TABLES, **build())
+    np.savez(TABLES, **build())  # Not compressed, because every command reads it.

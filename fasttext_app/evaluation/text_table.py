@@ -1,7 +1,6 @@
 """A small table of words and figures, for a terminal, a page or a notebook."""
 
 from collections.abc import Iterable, Sequence
-from html import escape
 from typing import NamedTuple
 
 from fasttext_app.errors import printable
@@ -47,4 +46,6 @@ def _row(tag: str, cells: Sequence[Cell], sides: Sequence[str]) -> str:
 
 
 def _safe(text: str) -> str:
+    from html import escape  # Training prints these tables as text, and need not import it.
+
     return escape(printable(text))

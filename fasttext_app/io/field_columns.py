@@ -26,7 +26,7 @@ from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.table import Column, Table, joined_text
 
 TITLE_NAMES = "title", "subject"
-_SEVERAL_WORDS = re.compile(r"\S\s+\S|[\u0e00-\u0eff\u3040-\u9fff]{3}")  # Some scripts lack spaces.
+_SEVERAL_WORDS = r"\S\s+\S|[\u0e00-\u0eff\u3040-\u9fff]{3}"  # Some scripts lack spaces.
 _FEW_VALUES = 20
 _NAMES_SHOWN = 12
 
@@ -118,7 +118,7 @@ def is_free_text(cells: Column, targets: Sequence[Column], lines: NDArray[np.int
     is_varied = len(set(titles)) >= max(len(rows) / 3, min(_FEW_VALUES, 0.8 * len(rows)))
     labels = len({label for _, label in rows})
     varies_in_a_label = len(set(rows)) - labels >= (len(rows) - labels) / 4
-    phrases = sum(bool(_SEVERAL_WORDS.search(title)) for title in titles)
+    phrases = sum(bool(re.search(_SEVERAL_WORDS, title)) for title in titles)
     return is_varied and varies_in_a_label and 4 * phrases >= len(lines) > 0
 
 

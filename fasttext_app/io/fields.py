@@ -112,7 +112,11 @@ def joined(columns: Sequence[pa.LargeStringArray]) -> pa.LargeStringArray:
 
 
 def are_blank(cells: pa.LargeStringArray) -> NDArray[np.bool_]:
-    empty = np.diff(arrow.to_bytes(cells)[1]) == 0
+    data, offsets = arrow.to_bytes(cells)
+    empty = np.diff(offsets) == 0
+    firsts = data[offsets[:-1][~empty]]
+    if ((firsts > ord(" ")) & (firsts < 0x80)).all():  # Arrow is slow to build its table of spaces.
+        return empty
     return empty | arrow.to_numpy(pc.utf8_is_space(cells))
 
 

@@ -7,7 +7,6 @@ A file that is one object is loaded whole. These forms need no option:
 - Each label's texts: `{"billing": [...]}` or `[{"intent": "billing", "utterances": [...]}]`
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from types import NoneType
@@ -30,7 +29,7 @@ _EXAMPLE_LISTS = (
     "examples", "patterns", "phrases", "training_phrases", "queries", "questions", "samples",
     "texts", "utterances",
 )  # fmt: skip
-_SEVERAL_WORDS = re.compile(" |[\u0e00-\u0eff\u3040-\u9fff]{5}")  # Thai and Chinese have no spaces.
+_SEVERAL_WORDS = " |[\u0e00-\u0eff\u3040-\u9fff]{5}"  # Thai and Chinese have no spaces.
 
 
 class Names:
@@ -320,7 +319,7 @@ def are_texts(items: list[Any], is_named_so: bool = False) -> bool:
     texts = [_text_of(item) for item in items if item is not None]
     if set(map(type, texts)) != {str}:
         return False
-    return is_named_so or 2 * sum(map(bool, map(_SEVERAL_WORDS.search, texts))) > len(texts)
+    return is_named_so or 2 * sum(bool(re.search(_SEVERAL_WORDS, it)) for it in texts) > len(texts)
 
 
 def _text_of(item: Any) -> Any:

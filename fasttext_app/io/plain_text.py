@@ -8,7 +8,8 @@ from contextlib import suppress
 from io import BufferedReader
 from itertools import islice
 from pathlib import PurePath
-from statistics import median
+
+import numpy as np
 
 from fasttext_app.errors import MissingOptions, UserError, option
 from fasttext_app.io.columns import LABEL_NAMES, TEXT_NAMES, is_usual
@@ -144,5 +145,5 @@ def _has_header(rows: list[list[str]], sure: list[str]) -> bool:
     if any(all(cell.strip().isdecimal() for cell in column) for column in columns):
         return True  # A name stands above numbers.
     longest = max(map(len, header))
-    has_texts = any(median(map(len, column)) > 1.5 * longest for column in columns)
+    has_texts = any(np.median([*map(len, column)]) > 1.5 * longest for column in columns)
     return has_texts and len(even) >= _MIN_MATCHING_LINES and not is_prose

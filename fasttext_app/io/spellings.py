@@ -10,8 +10,8 @@ import numpy as np
 _LONGEST_NORMALIZED = 1000
 _FLOAT32_DIGITS = 9  # A float32 that is printed with more precision than it has shows this many.
 _NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(\.[0-9]+)?([eE][+-][0-9]+)?")
-_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
-_WORD_GAP = re.compile(r"[\s_-](?<=[^\W\d_].)[\s_-]*(?=[^\W\d_])")  # `1-2` is not `12`.
+_INVISIBLE = "[\u00ad\u200b-\u200f\u2060\ufeff]"
+_WORD_GAP = r"[\s_-](?<=[^\W\d_].)[\s_-]*(?=[^\W\d_])"  # `1-2` is not `12`.
 _OPENING = " '\"[{"  # Not a full stop: `.NET` is not `NET`.
 _CLOSING = " '\"]}.,;"
 
@@ -58,6 +58,6 @@ def folded(names: Sequence[str]) -> list[str]:
     plain = (name if name.isascii() else normalized("NFKC", name) for name in names)
     # There may be 100,000 labels, so they are changed as one string.
     joined = "\0".join(name.replace("\0", "") for name in plain).casefold()
-    joined = _WORD_GAP.sub("", _INVISIBLE.sub("", joined))
+    joined = re.sub(_WORD_GAP, "", re.sub(_INVISIBLE, "", joined))
     parts = joined.split("\0") if names else []
     return [part.lstrip(_OPENING).rstrip(_CLOSING) or part for part in parts]

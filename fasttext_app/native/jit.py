@@ -17,6 +17,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import source_hash
 from types import CodeType
 from typing import Any, TypeVar, cast, get_args, get_type_hints
 
@@ -85,7 +86,7 @@ class Kernel:
                 return pool.submit(compile_kernel, function, kinds, results).result()
 
         name = f"{function.__module__}.{function.__qualname__}"
-        cache_key = kinds, results, *_dependencies(function.__code__, function.__globals__)
+        cache_key = kinds, results, _digest(function)
         return objects.Source(name, repr(cache_key), compiled)
 
     @functools.cached_property
@@ -132,8 +133,8 @@ class _Callee:
         self._forceinline = forceinline
 
     @functools.cached_property
-    def dependencies(self) -> list[Any]:
-        return list(_dependencies(self.function.__code__, self.function.__globals__))
+    def digest(self) -> bytes:
+        return _digest(self.function)
 
     @property
     def _numba_type_(self) -> Any:
@@ -143,18 +144,22 @@ class _Callee:
         return dispatcher_of(self.function, self._forceinline)._numba_type_
 
 
+def _digest(function: Callable[..., Any]) -> bytes:
+    return source_hash(repr([*_dependencies(function.__code__, function.__globals__)]).encode())
+
+
 def _dependencies(code: CodeType, names: dict[str, Any]) -> Iterator[Any]:
     """A function's code, with that of the functions and constants that it uses, in any file."""
-    yield code.co_code, code.co_names
+    yield source_hash(code.co_code), code.co_names
     for value in (*code.co_consts, *map(names.get, code.co_names)):
         if isinstance(value, CodeType):
             yield from _dependencies(value, names)
         elif isinstance(value, _Callee):
-            yield from value.dependencies
+            yield value.digest
         elif is_group(value):
             yield cast(Any, value)._fields
         elif isinstance(value, np.ndarray):
-            yield value.tobytes()
+            yield source_hash(value.tobytes())
         elif isinstance(value, np.generic | int | float | str | bytes | tuple):
             yield value
 

@@ -10,11 +10,9 @@ from urllib.parse import unquote
 from fasttext_app.errors import UserError, first_line, require
 from fasttext_app.storage.files import PathLike
 
-_HUB_FILE = re.compile(
-    r"""hf:// (?:(?P<kind>model|dataset|space)s/)?+ (?P<repository>[^/@]+/[^/@]+)
-    (?:@(?P<revision>refs/(?:pr|convert)/[^/]+ | [^/]+))? / (?P<name>.+)""",
-    re.VERBOSE,
-)
+_HUB_FILE = r"""(?x)
+    hf:// (?:(?P<kind>model|dataset|space)s/)?+ (?P<repository>[^/@]+/[^/@]+)
+    (?:@(?P<revision>refs/(?:pr|convert)/[^/]+ | [^/]+))? / (?P<name>.+)"""
 _copied_from: dict[Path, str] = {}  # The URL to show for each copy that is in use.
 
 
@@ -63,7 +61,7 @@ def local_archive(url: str) -> Path | None:
 
 def _from_hub(url: str) -> Path:
     """Get a file from the Hugging Face cache, downloading it if that copy is not current."""
-    if not (parts := _HUB_FILE.fullmatch(url)):
+    if not (parts := re.fullmatch(_HUB_FILE, url)):
         raise UserError(
             f"{url} does not name a file. Write hf://OWNER/REPO/FILE, or "
             "hf://OWNER/REPO@REVISION/FILE."

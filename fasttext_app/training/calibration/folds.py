@@ -7,7 +7,7 @@ cross-validation. On large data there is one such model, which learns from a sam
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from fasttext_app.config import Runtime, Training
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.splits import FOLDS, HoldOut, folds, hold_out
 from fasttext_app.engines.choice import choose_runtime
+from fasttext_app.frozen import frozen
 from fasttext_app.native.threads import map_meanwhile
 from fasttext_app.training.calibration.held_out import HeldOut
 from fasttext_app.training.defaults import MANY_LABELS
@@ -38,7 +39,7 @@ _CELL_WORK = 8  # To allocate a cell of the table.
 _FOLD_WORK = 2e8  # To start a run.
 
 
-@dataclass(frozen=True)
+@frozen
 class Folds:
     sample: EncodedDataset  # The rows that are divided.
     count: int

@@ -1,10 +1,11 @@
 """Which examples a run is judged on: validation data, or folds of its own data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.data.sources import DataSource
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES
+from fasttext_app.frozen import frozen
 from fasttext_app.training.calibration.folds import (
     HELD_OUT_TARGET,
     SCORED_TARGET,
@@ -22,7 +23,7 @@ from fasttext_app.training.validation import Validation, split
 Valid = DataSource | float | Folds | Validation | None
 
 
-@dataclass(frozen=True)
+@frozen
 class HeldOutPlan:
     """If there are folds, they judge the run, and validation data only chooses the epoch."""
 

@@ -2,7 +2,7 @@
 
 import numbers
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.errors import UserError, checked, option
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES
+from fasttext_app.frozen import frozen
 from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.head import Floats
 from fasttext_app.model.predictor import Predictor
@@ -21,7 +22,7 @@ _POWERS = USUAL_POWER, 1.0, MAX_POWER, 0.5, 0.0  # For strays to choose from. Th
 Marks = NDArray[np.bool_]
 
 
-@dataclass(frozen=True)
+@frozen
 class Aims:
     """What the rule should do. With none of these, only stray texts make one."""
 

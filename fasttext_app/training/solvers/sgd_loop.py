@@ -9,6 +9,7 @@ from time import monotonic
 from typing import SupportsFloat
 
 from fasttext_app.engines.interface import Engine
+from fasttext_app.frozen import frozen
 from fasttext_app.training.callbacks import DeferredSignals, Observer, Progress
 from fasttext_app.training.checkpoint import Checkpoint, Position, RunRecord, TrainerState
 from fasttext_app.training.distributed import ProcessGroup
@@ -18,7 +19,7 @@ from fasttext_app.training.loader import ShuffleBuffer
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@frozen
 class Schedule:
     """A run's length, pauses and linear decay. Positions count the examples done in all epochs."""
 
