@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice, starmap
+from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -23,16 +23,13 @@ from fasttext_app.features.labels import LabelIndex
 from fasttext_app.features.long_texts import tokens_in_parts
 from fasttext_app.features.normalization import normalize
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
-from fasttext_app.features.vocabulary import (
-    Counts,
-    NumberedTokens,
-    TokenCounter,
-    Vocabulary,
-    counted,
-)
+from fasttext_app.features.token_counts import Counts, NumberedTokens, counted
+from fasttext_app.features.tokens import Spans
+from fasttext_app.features.vocabulary import TokenCounter, Vocabulary
 from fasttext_app.io.batch import Batch, empty_batch
 from fasttext_app.io.fields import Field
 from fasttext_app.native import arrow
+from fasttext_app.native.arena import Arena
 from fasttext_app.native.memory import release_memory
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import weights_of
@@ -42,11 +39,17 @@ SHORT_TEXT_BYTES = 400  # If the median text is longer, character n-grams come f
 _ALL_CHAR_BYTES = 2_000_000  # The limit for all long texts together. More would add over a second.
 _FEWEST_CHAR_BYTES = 250  # A shorter start gains nothing.
 TEXT_SHARE = 4  # If the texts take over budget / this, their ids would not fit in memory.
-# If the texts take under budget / this, their tokens are kept for the second pass.
-_TOKEN_SHARE = 16
+_TOKEN_SHARE = 4  # Tokens are kept for the second pass until they take budget / this.
 
 Result = TypeVar("Result")
-_Counts = Iterable[Counts]
+
+
+class _Counted(NamedTuple):
+    """The first pass's work on a batch."""
+
+    texts: pa.LargeStringArray
+    counts: Iterable[Counts]
+    tokens: NumberedTokens | None  # If they are kept.
 
 
 class DatasetBuilder:
@@ -70,6 +73,8 @@ class DatasetBuilder:
         self._texts = self._shuffler()
         self._numbers = np.empty(0, np.int32)
         self._numbered: deque[NumberedTokens | None] = deque()  # For the first batches.
+        self._numbered_bytes = 0
+        self._arena = Arena()
         self._origins: dict[str, None] = {}
         self._columns: set[tuple[str, ...]] = set()
         self.examples = self._short_texts = self._bytes = self._tokens = 0
@@ -174,13 +179,15 @@ class DatasetBuilder:
             item, tokens = pair
             encoder = self.encoder
             strings, targets, weights, others = item if isinstance(item, Texts) else item()
-            if tokens and not encoder.are_long(strings).any():
+            suffice = tokens and (tokens.spans or not any(encoder.settings.char_ngrams or ()))
+            if tokens and suffice and not encoder.are_long(strings).any():
                 ids = encoder.encode_numbered(tokens, others)
             else:
                 ids = encoder.encode_normalized(strings, others)
             return then(EncodedBatch(ids, targets, weights).renumbered(self._numbers))
 
-        if shuffle or self._texts.spilled or any(self.encoder.settings.char_ngrams or ()):
+        self._arena = Arena()  # The last block can then be freed.
+        if shuffle or self._texts.spilled:
             self._numbered.clear()
         items = self._texts.shuffled() if shuffle else self._texts.in_order()
         pairs = ((item, self._numbered.popleft() if self._numbered else None) for item in items)
@@ -194,17 +201,15 @@ class DatasetBuilder:
         index: LabelIndex,
         counter: TokenCounter | None,
     ) -> FieldSample:
-        def tokenized(batch: Batch) -> tuple[Batch, list[pa.LargeStringArray], _Counts]:
+        def tokenized(batch: Batch) -> tuple[Batch, _Counted, list[pa.LargeStringArray]]:
             main, *others = encoded_cells(fields, batch.texts, batch.fields)
             strings = normalize(main, settings)
-            tokens = _counts(strings, settings.tokenizer) if counter else ()
-            return batch, [strings, *others], tokens
+            return batch, self._count(strings, settings.tokenizer, counter), others
 
         counts = np.zeros(len(index.names))
         sample = FieldSample(fields)
-        for batch, (strings, *others), tokens in ordered_map(tokenized, batches, self._threads):
+        for batch, main, others in ordered_map(tokenized, batches, self._threads):
             targets = index.targets_of(batch)
-            sizes = np.diff(arrow.to_bytes(strings)[1])
             counts = padded_sum(
                 counts, targets.stats(np.ones(len(batch), np.float32)).output_weights
             )
@@ -212,46 +217,69 @@ class DatasetBuilder:
             self._origins[batch.origin] = None
             self._columns.add(batch.text_columns)
             self.examples += len(batch)
-            self._short_texts += int((sizes < SHORT_TEXT_BYTES).sum())
-            self._bytes += int(sizes.sum())
+            self._short_texts += _short_count(main.texts)
+            self._bytes += len(arrow.to_bytes(main.texts)[0])
             self._other_bytes += sum(len(arrow.to_bytes(cells)[0]) for cells in others)
             sample.add(others, targets)
-            self._keep(Texts(strings, targets, batch.weights, tuple(others)), tokens, counter)
+            self._keep(Texts(main.texts, targets, batch.weights, tuple(others)), main, counter)
         self.label_names = index.names
         self.label_counts = counts
         return sample
 
     def _split(self, pieces: SentencePieceTokenizer, counter: TokenCounter | None) -> None:
-        def tokenized(texts: Texts) -> tuple[Texts, _Counts]:
-            strings = pieces.split(texts.strings)
-            tokens = _counts(strings, "sentencepiece") if counter else ()
-            return texts._replace(strings=strings), tokens
+        def tokenized(texts: Texts) -> tuple[Texts, _Counted]:
+            return texts, self._count(pieces.split(texts.strings), "sentencepiece", counter)
 
         unsplit = self._texts
         self._texts = self._shuffler()
         self._numbered.clear()
-        for texts, tokens in ordered_map(tokenized, unsplit.in_order(), self._threads):
-            self._keep(texts, tokens, counter)
+        for texts, main in ordered_map(tokenized, unsplit.in_order(), self._threads):
+            self._keep(texts._replace(strings=main.texts), main, counter)
 
-    def _keep(self, texts: Texts, tokens: _Counts, counter: TokenCounter | None) -> None:
+    def _count(
+        self, texts: pa.LargeStringArray, tokenizer: str, counter: TokenCounter | None
+    ) -> _Counted:
+        """On any thread. Only the first part is counted now, to save memory. It is usually all."""
+        if not counter or not len(texts):
+            return _Counted(texts, (), None)
+        keeps = self._numbered_bytes < self._budget // _TOKEN_SHARE and not self._texts.spilled
+        keep = self._arena.keep
+        if keeps:
+            data, offsets = arrow.to_bytes(texts)
+            texts = arrow.from_bytes(keep(data), offsets)
+        parts = tokens_in_parts(texts, tokenizer)
+        spans, _ = next(parts)
+        first = counted(spans)
+        counts = chain([first], _later_counts(parts, first))
+        if not keeps:
+            return _Counted(texts, counts, None)
+        kept = None
+        if not self._may_do_without_chars(texts):
+            places = keep(spans.starts), keep(spans.stops), keep(spans.joined)
+            kept = Spans(spans.data, *places, spans.offsets)
+        tokens = NumberedTokens(keep(first.distinct.keys), keep(first.numbers), spans.offsets, kept)
+        return _Counted(texts, counts, tokens)
+
+    def _keep(self, texts: Texts, main: _Counted, counter: TokenCounter | None) -> None:
         self._texts.add(texts)
-        whole = None
-        for part, (distinct, times, witnesses, numbered) in enumerate(tokens):
+        tokens = main.tokens
+        for number, part in enumerate(main.counts):
             assert counter
-            counter.add(distinct, times, witnesses)
-            self._tokens += int(times.sum())
-            whole = None if part else numbered
-        if self._bytes <= self._budget // _TOKEN_SHARE:
-            self._numbered.append(whole if self._may_do_without_chars() else None)
+            counter.add(part.distinct, part.times, part.witnesses)
+            self._tokens += len(part.numbers)
+            if number:  # The kept tokens are only those of the first part.
+                tokens = None
+        if self._texts.spilled:
+            self._numbered.clear()
+            return
+        self._numbered.append(tokens)
+        self._numbered_bytes += tokens.size() if tokens else 0
 
-    def _may_do_without_chars(self) -> bool:
-        """Whether the model may have no character n-grams.
-
-        The second pass can then reuse the tokens of the first.
-        """
+    def _may_do_without_chars(self, texts: pa.LargeStringArray) -> bool:
+        """Whether a model of such texts may have no character n-grams."""
         if (lengths := self._config.features.char_ngrams) is not None:
             return not any(lengths)
-        return 2 * self._short_texts <= self.examples
+        return 2 * _short_count(texts) <= len(texts)
 
 
 def _with_char_ngrams(settings: Features, examples: int, short_texts: int) -> Features:
@@ -277,7 +305,11 @@ def _with_first(batches: Iterable[Batch]) -> tuple[Batch, Iterator[Batch]]:
     return read[-1] if read else empty_batch(""), chain(read, rest)
 
 
-def _counts(strings: pa.LargeStringArray, tokenizer: str) -> _Counts:
-    """The first part, which is usually all, is counted now. The others wait, to save memory."""
-    parts = starmap(counted, tokens_in_parts(strings, tokenizer))
-    return chain(list(islice(parts, 1)), parts)
+def _short_count(texts: pa.LargeStringArray) -> int:
+    return int(np.count_nonzero(np.diff(arrow.to_bytes(texts)[1]) < SHORT_TEXT_BYTES))
+
+
+def _later_counts(parts: Iterable[tuple[Spans, bool]], latest: Counts) -> Iterator[Counts]:
+    for spans, continues in parts:
+        latest = counted(spans, latest.text_hashes if continues else None)
+        yield latest

@@ -15,11 +15,10 @@ from fasttext_app.features.labels import LabelIndex
 from fasttext_app.features.tfidf import FrequencyCounter
 from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
+from fasttext_app.native.arena import Arena
 from fasttext_app.native.threads import ordered_map
 from fasttext_app.ragged import Ragged
 from fasttext_app.storage.spool import Spool
-
-_BLOCK_IDS = 10 * 2**20  # glibc keeps freed blocks of up to 32 MB.
 
 Reader = Callable[[int, int], Iterator[EncodedBatch]]  # Gives examples from a start to a stop.
 RowFilter = Callable[[EncodedBatch, int], NDArray[np.bool_]]  # Takes the batch's first row number.
@@ -221,7 +220,7 @@ class DatasetWriter:
         self._frequencies = FrequencyCounter(encoder.id_count, encoder.stride)
         self._stats = DatasetStats.empty()
         self._fingerprint = 0
-        self._room = np.empty(0, np.int32)  # What is left of the latest block.
+        self._arena = Arena()
 
     def count(self, batch: EncodedBatch, fingerprint: int) -> None:
         """Add to the statistics a batch that is stored elsewhere."""
@@ -234,24 +233,9 @@ class DatasetWriter:
     def add(self, batch: EncodedBatch) -> Segment:
         self.count(batch, batch.fingerprint())
         if self._spool is None:
-            return Segment.in_memory(replace(batch, ids=self._in_block(batch.ids)))
+            ids = Ragged(self._arena.keep(batch.ids.values), batch.ids.offsets, batch.ids.weights)
+            return Segment.in_memory(replace(batch, ids=ids))
         return Segment.of(partial(self._spool.__getitem__, self._spool.append(batch)), len(batch))
-
-    def _in_block(self, ids: Ragged) -> Ragged:
-        """Copy the ids into a large shared block of memory.
-
-        A large block gets huge pages, and goes back to the system once its batches are freed.
-
-        A batch's own array would do neither.
-        """
-        if not _BLOCK_IDS // 64 < (count := len(ids.values)) < _BLOCK_IDS:
-            return ids
-        with self._lock:
-            room = self._room if count <= len(self._room) else np.empty(_BLOCK_IDS, np.int32)
-            values = room[:count]
-            self._room = room[count:]
-        values[:] = ids.values
-        return Ragged(values, ids.offsets, ids.weights)
 
     def dataset(self, segments: Iterable[Segment], label_names: list[str]) -> EncodedDataset:
         segments = tuple(segments)

@@ -30,8 +30,9 @@ from fasttext_app.features.counted_ids import (
 from fasttext_app.features.long_texts import count_ids, text_runs
 from fasttext_app.features.normalization import normalize
 from fasttext_app.features.sentencepiece import SentencePieceTokenizer
-from fasttext_app.features.tokens import END_OF_TEXT_HASH, Tokens, tokenize
-from fasttext_app.features.vocabulary import NumberedTokens, Vocabulary
+from fasttext_app.features.token_counts import NumberedTokens
+from fasttext_app.features.tokens import END_OF_TEXT_HASH, Spans, Tokens, tokenize
+from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.fields import CATEGORY, NUMBER, TEXT, Cells, Field, cells_for
 from fasttext_app.native import arrow, simd
@@ -39,7 +40,7 @@ from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.ragged import Ragged, concatenate
 
-_NO_TOKENS = Tokens(*(np.empty(0, kind) for kind in ("u1", "i4", "i4", "i8", "?", "i8")))
+_NO_SPANS = Spans(*(np.empty(0, kind) for kind in ("u1", "i4", "i4", "?", "i8")))
 WHOLE_TEXT = Field("", main=True)  # The one field of a model that has no others.
 _WORD_BUCKETS = 2**20  # Shared by the text fields other than the main one.
 _CATEGORY_BUCKETS = 2**21  # Shared by the category fields.
@@ -200,10 +201,11 @@ class Encoder:
     def encode_numbered(
         self, tokens: NumberedTokens, others: Sequence[pa.LargeStringArray] = ()
     ) -> Ragged:
-        """`encode_tokens`, for an encoder with no character n-grams and texts that are not long."""
-        assert not any(self.settings.char_ngrams or ())
-        keys, word_ids = tokens.found(self.vocabulary.index)
-        ids = self._ids(_NO_TOKENS._replace(keys=keys, offsets=tokens.offsets), word_ids)
+        """`encode_tokens`, for texts that are not long. Character n-grams need their spans."""
+        assert tokens.spans or not any(self.settings.char_ngrams or ())
+        spans = tokens.spans or _NO_SPANS._replace(offsets=tokens.offsets)
+        keys, word_ids = tokens.spread(self.word_ids(tokens.keys))
+        ids = self._ids(spans.with_keys(keys), word_ids)
         return self._with_others(ids, others)
 
     def _with_others(self, main: Ragged, others: Sequence[pa.LargeStringArray]) -> Ragged:
@@ -272,20 +274,35 @@ def write_word_ngrams(
     """
     divisor = np.uint64(buckets)
     inverse = ~np.uint64(0) // divisor
+    if longest == 2:  # The usual case takes a few instructions in a loop of its own.
+        pairs = ids[count:]
+        for i in range(len(keys) - 1):
+            state = _extended(_low_half(keys[i]), keys[i + 1])
+            pairs[i] = first_bucket + _remainder(state, divisor, inverse)
+        return count + max(0, len(keys) - 1)
     for i in range(len(keys) - 1):
-        state = np.uint64(np.int64(np.int32(keys[i])))
-        last = i
-        stop = min(i + longest, len(keys))
-        while True:  # The compiler would unroll a `for`, which is slower for the usual one round.
-            last += 1
-            following = np.uint64(np.int64(np.int32(keys[np.uint64(last)])))
-            state = state * np.uint64(116049371) + following
-            rest = state - simd.high_product(state, inverse) * divisor
-            ids[np.uint64(count)] = first_bucket + np.int64(min(rest, rest - divisor))
+        state = _low_half(keys[i])
+        for last in range(np.uint64(i + 1), np.uint64(min(i + longest, len(keys)))):
+            state = _extended(state, keys[last])
+            ids[np.uint64(count)] = first_bucket + _remainder(state, divisor, inverse)
             count += 1
-            if last + 1 >= stop:
-                break
     return count
+
+
+@inline
+def _low_half(key: int) -> np.uint64:
+    return np.uint64(np.int64(np.int32(key)))
+
+
+@inline
+def _extended(state: np.uint64, key: int) -> np.uint64:
+    return state * np.uint64(116049371) + _low_half(key)
+
+
+@inline
+def _remainder(state: np.uint64, divisor: np.uint64, inverse: np.uint64) -> int:
+    rest = np.int64(state - simd.high_product(state, inverse) * divisor) - np.int64(divisor)
+    return int(rest + (rest >> 63 & np.int64(divisor)))
 
 
 @kernel

@@ -19,8 +19,15 @@ from numpy.typing import NDArray
 
 from fasttext_app.config import MAX_CHAR_NGRAM, Features
 from fasttext_app.features.counted_ids import CHARS, KINDS, IdCounter, spans
-from fasttext_app.features.tokens import END_OF_TEXT, Tokens, as_tokens, keys_of, tokenize
-from fasttext_app.features.vocabulary import text_hashes
+from fasttext_app.features.tokens import (
+    END_OF_TEXT,
+    Spans,
+    Tokens,
+    as_tokens,
+    keys_of,
+    split,
+    tokenize,
+)
 from fasttext_app.native import arrow
 from fasttext_app.native.characters import LABEL_PREFIX, character_start
 from fasttext_app.ragged import Ragged
@@ -36,20 +43,14 @@ Bytes = NDArray[np.uint8]
 Encode = Callable[[Tokens], Ragged]
 
 
-def tokens_in_parts(
-    texts: pa.LargeStringArray, tokenizer: str
-) -> Iterator[tuple[Tokens, NDArray[np.int32]]]:
-    """Every token of a batch, in order, with the `text_hashes` of the texts that a part is from.
-
-    All the parts of a long text have the hash of the first, so that they count as one text.
-    """
+def tokens_in_parts(texts: pa.LargeStringArray, tokenizer: str) -> Iterator[tuple[Spans, bool]]:
+    """Every token of a batch, in order. A part is marked true if it continues a long text."""
     for run, long in text_runs(texts, np.diff(arrow.to_bytes(texts)[1]) > LONGEST_TOKENIZED):
-        parts = _parts(arrow.to_bytes(run)[0], tokenizer) if long else [tokenize(run, tokenizer)]
-        hashes = None
-        for tokens in parts:
-            if hashes is None:
-                hashes = text_hashes(tokens.keys, tokens.offsets)
-            yield tokens, hashes
+        if not long:
+            yield split(run, tokenizer), False
+            continue
+        for number, tokens in enumerate(_parts(arrow.to_bytes(run)[0], tokenizer)):
+            yield tokens.spans(), number > 0
 
 
 def text_runs(

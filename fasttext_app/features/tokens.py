@@ -12,17 +12,9 @@ from numpy.typing import NDArray
 
 from fasttext_app.native import arrow, integers, simd
 from fasttext_app.native import compute as pc
-from fasttext_app.native.characters import (
-    LETTER,
-    SPACE,
-    UNSPACED,
-    character_at,
-    character_classes,
-    is_label,
-    next_space,
-)
+from fasttext_app.native.characters import character_classes, is_label, next_space, wide_point_at
 from fasttext_app.native.integers import WIDTH
-from fasttext_app.native.jit import In, Out, inline, kernel, nested
+from fasttext_app.native.jit import In, Out, inline, kernel
 
 FNV_START = 2166136261
 FNV_PRIME = 16777619
@@ -56,6 +48,27 @@ class Tokens(NamedTuple):
         offsets = np.searchsorted(which, self.offsets)
         return Tokens(self.data, starts, stops, keys, self.joined[which], offsets)
 
+    def spans(self) -> "Spans":
+        return Spans(self.data, self.starts, self.stops, self.joined, self.offsets)
+
+
+class Spans(NamedTuple):
+    """`Tokens` that are not hashed."""
+
+    data: In[np.uint8]
+    starts: In[np.int32]
+    stops: In[np.int32]
+    joined: In[np.bool_]
+    offsets: In[np.int64]
+
+    def with_keys(self, keys: NDArray[np.int64]) -> Tokens:
+        return Tokens(self.data, self.starts, self.stops, keys, self.joined, self.offsets)
+
+    def hashed(self) -> Tokens:
+        keys = np.empty(len(self.starts), np.int64)
+        hash_tokens(self.data, self.starts, self.stops, keys)
+        return self.with_keys(keys)
+
 
 class Words(NamedTuple):
     """`Tokens` that were split at spaces, and are not hashed."""
@@ -68,38 +81,36 @@ class Words(NamedTuple):
 
 def fasttext_words(texts: pa.LargeStringArray) -> Words:
     """The words that `tokenize` finds with the "fasttext" tokenizer."""
-    data, text_offsets = arrow.to_bytes(_ended(texts))
-    starts, stops = np.empty((2, len(data) // 2 + len(texts)), np.int32)
-    offsets = np.zeros(len(text_offsets), np.int64)
-    _find_words(data, text_offsets, True, False, starts, stops, offsets)
-    return Words(data, starts[: offsets[-1]], stops[: offsets[-1]], offsets)
-
-
-def _ended(texts: pa.LargeStringArray) -> pa.LargeStringArray:
-    return pc.binary_join_element_wise(texts, arrow.string(END_OF_TEXT), arrow.string(" "))
+    data, starts, stops, _, offsets = split(texts, "fasttext")
+    return Words(data, starts, stops, offsets)
 
 
 def tokenize(texts: pa.LargeStringArray, tokenizer: str, keep_labels: bool = False) -> Tokens:
-    """Tokenize texts that are under 2 GB together.
+    return split(texts, tokenizer, keep_labels).hashed()
+
+
+def split(texts: pa.LargeStringArray, tokenizer: str, keep_labels: bool = False) -> Spans:
+    """Find the tokens of texts that are under 2 GB together.
 
     "unicode" needs valid UTF-8. Every other tokenizer splits any bytes at ASCII spaces, and
     "fasttext" also ends each text with its first `</s>`, or adds one.
     """
     classic = tokenizer == "fasttext"
     if classic:
-        texts = _ended(texts)
+        texts = pc.binary_join_element_wise(texts, arrow.string(END_OF_TEXT), arrow.string(" "))
     data, text_offsets = arrow.to_bytes(texts)
-    starts, stops = np.empty((2, len(data)), np.int32)
-    keys = np.empty(len(data), np.int64)
-    joined = np.empty(len(data), np.bool_)
+    most = len(data) if tokenizer == "unicode" else len(data) // 2 + len(texts)
+    starts, stops = np.empty((2, most), np.int32)
     offsets = np.zeros(len(text_offsets), np.int64)
-    outputs = starts, stops, keys, joined, offsets
     if tokenizer == "unicode":
-        write_tokens(data, text_offsets, character_classes(tokenizer), keep_labels, *outputs)
+        joined = np.zeros(most, np.bool_)
+        classes = character_classes(tokenizer)
+        find_tokens(data, text_offsets, classes, keep_labels, starts, stops, joined, offsets)
     else:
-        split_at_spaces(data, text_offsets, classic, keep_labels, *outputs)
+        find_words(data, text_offsets, classic, keep_labels, starts, stops, offsets)
+        joined = np.zeros(offsets[-1], np.bool_)
     used = slice(offsets[-1])
-    return Tokens(data, starts[used], stops[used], keys[used], joined[used], offsets)
+    return Spans(data, starts[used], stops[used], joined[used], offsets)
 
 
 def as_tokens(words: pa.LargeStringArray) -> Tokens:
@@ -128,117 +139,134 @@ def fnv_step(state: int, byte: np.uint8) -> int:
 
 
 @kernel
-def write_tokens(
+def find_tokens(
     data: In[np.uint8],
     text_offsets: In[np.int64],
     classes: In[np.uint8],
     keep_labels: bool,
     starts: Out[np.int32],
     stops: Out[np.int32],
-    keys: Out[np.int64],
     joined: Out[np.bool_],
     offsets: Out[np.int64],
 ) -> None:
-    """Fill the arrays of `Tokens`. The tokens of a run of plain texts are hashed together."""
-    count = hashed = 0
+    """Fill the arrays of `Spans`, 64 bytes at a time. `joined` must start all false.
+
+    Each mask has a bit for each of those bytes. A token is a run of letters, or any other visible
+    character. A `last_` variable carries a mask's highest bit to the next 64 bytes.
+    """
+    started = stopped = 0
     for text in range(len(text_offsets) - 1):
-        at, end = text_offsets[text], text_offsets[text + 1]
-        plain_count = _split_plain(data, at, end, starts, stops, count)
-        count = max(count, plain_count)
-        if plain_count < 0 or text + 2 == len(text_offsets):
-            _hash_tokens(data, starts[hashed:], stops[hashed:], keys[hashed:count])
-            for i in range(hashed, count):
-                joined[np.uint64(i)] = False
-        if plain_count < 0:
-            outputs = starts, stops, keys, joined
-            count = hashed = _split_any(data, at, end, classes, keep_labels, *outputs, count)
-        offsets[text + 1] = count
+        end = text_offsets[text + 1]
+        last_visible = last_letter = last_unspaced = label_stop = 0
+        for at in range(text_offsets[text], end + 1, 64):
+            visible, letters, leads, trails, underscores = _classify_ascii(data, at, end)
+            unspaced = 0
+            if leads | trails:
+                more_visible, more_letters, unspaced = _classify_others(data, at, leads, classes)
+                visible = _spread(visible | more_visible, trails, last_visible)
+                letters = _spread(letters | more_letters, trails, last_letter)
+                unspaced = _spread(unspaced, trails, last_unspaced)
+            openings = 0 if keep_labels else underscores & ~(visible << 1 | last_visible)
+            if openings or label_stop > at:
+                labels, label_stop = _find_labels(data, at, end, classes, openings, label_stop)
+                visible &= ~labels
+                letters &= ~labels
+                unspaced &= ~labels
+
+            edges = ~(trails | letters & (letters << 1 | last_letter))
+            firsts = edges & visible
+            joins = firsts & unspaced & (unspaced << 1 | last_unspaced)
+            while joins:
+                earlier = _before(simd.trailing_zeros(joins))
+                joined[np.uint64(started + integers.count(firsts & earlier))] = True
+                joins &= ~earlier << 1
+            started = _append_places(starts, started, at, firsts)
+            stopped = _append_places(stops, stopped, at, edges & (visible << 1 | last_visible))
+            last_visible = visible >> 63 & 1
+            last_letter = letters >> 63 & 1
+            last_unspaced = unspaced >> 63 & 1
+        offsets[text + 1] = started
 
 
 @inline
-def _split_plain(
-    data: In[np.uint8],
-    start: int,
-    end: int,
-    starts: Out[np.int32],
-    stops: Out[np.int32],
-    count: int,
-) -> int:
-    """Find the edges of a text's tokens, 64 bytes at a time. Return the new count.
-
-    Return -1 unless the text is ASCII with no `_`, which might start a label.
-    """
-    stopped = count
-    last_letter = 0
-    last_symbol = 0
-    for at in range(start, end + 1, 64):
-        if at + 64 > len(data):
-            return -1
-        inside = ~(-1 << (end - at)) if end - at < 64 else -1
-        visible = simd.bytes_between(data, at, 33, 126) & inside
-        others = simd.bytes_between(data, at, 128, 255)
-        if (others | simd.bytes_between(data, at, ord("_"), ord("_"))) & inside:
-            return -1
-        letters = simd.bytes_between(data, at, ord("a"), ord("z"))
-        letters |= simd.bytes_between(data, at, ord("A"), ord("Z"))
-        letters = (letters | simd.bytes_between(data, at, ord("0"), ord("9"))) & inside
-        symbols = visible & ~letters
-        after_letters = letters << 1 | last_letter
-        last_letter = letters >> 63 & 1
-        after_symbols = symbols << 1 | last_symbol
-        last_symbol = symbols >> 63 & 1
-        count = _append_places(starts, count, at, symbols | letters & ~after_letters)
-        stopped = _append_places(stops, stopped, at, after_symbols | after_letters & ~letters)
-    return count
+def _before(place: int) -> int:
+    """A mask of the bytes before this place, which is not negative."""
+    return ~(-1 << place) if place < 64 else -1
 
 
 @inline
-def _split_any(
-    data: In[np.uint8],
-    at: int,
-    end: int,
-    classes: In[np.uint8],
-    keep_labels: bool,
-    starts: Out[np.int32],
-    stops: Out[np.int32],
-    keys: Out[np.int64],
-    joined: Out[np.bool_],
-    first: int,
-) -> int:
-    """Find the tokens of a text in any script.
+def _classify_ascii(data: In[np.uint8], at: int, end: int) -> tuple[int, int, int, int, int]:
+    """Masks of the 64 bytes from `at` on, as far as `end`.
 
-    Return the new count. Word ends are unpredictable, so the loop is branchless there.
-
-    Every character writes its token's entries. A space writes the next token's, to be overwritten.
+    They have the visible ASCII, its letters and digits, the first and the later bytes of other
+    characters, and each `_`.
     """
-    count = np.uint64(first)
-    previous = SPACE
-    key = FNV_START
-    while at < end:
-        if is_label(data, at, end) and previous == SPACE and not keep_labels:
-            at = next_space(data, at, end, classes)
-            continue
-        kind, stop = character_at(data, at, classes)
-        while True:  # This character, and then those that need neither of the steps above.
-            continues = (kind | previous) == LETTER
-            starts[count] = at
-            joined[count] = (kind & previous) == UNSPACED
-            key = fnv_step(simd.choose(continues, key, FNV_START), data[np.uint64(at)])
-            at += 1
-            while at < stop:
-                key = fnv_step(key, data[np.uint64(at)])
-                at += 1
-            token = count - np.uint64(continues)
-            stops[token] = stop
-            keys[token] = key
-            count = token + np.uint64(kind != SPACE)
-            previous = kind
-            byte = data[np.uint64(at)] if at < end else np.uint8(0x80)
-            if byte >= 0x80 or byte == ord("_"):
-                break
-            kind = classes[byte]
-            stop = at + 1
-    return int(np.int64(count))
+    if len(data) < 64:
+        visible = letters = leads = trails = underscores = 0
+        for i in range(end - at):
+            byte = data[np.uint64(at + i)]
+            is_letter = (np.uint8((byte | 32) - ord("a")) < 26) | (np.uint8(byte - ord("0")) < 10)
+            visible |= int(np.uint8(byte - 33) < 94) << i
+            letters |= int(is_letter) << i
+            leads |= int(byte >= 0xC0) << i
+            trails |= int(byte & 0xC0 == 0x80) << i
+            underscores |= int(byte == ord("_")) << i
+        return visible, letters, leads, trails, underscores
+    first = min(at, len(data) - 64)
+    shift = (at - first) & 63
+    inside = _before(end - at)
+    letters = simd.bytes_between(data, first, ord("a"), ord("z"))
+    letters |= simd.bytes_between(data, first, ord("A"), ord("Z"))
+    letters |= simd.bytes_between(data, first, ord("0"), ord("9"))
+    return (
+        simd.bytes_between(data, first, 33, 126) >> shift & inside,
+        letters >> shift & inside,
+        simd.bytes_between(data, first, 0xC0, 0xFF) >> shift & inside,
+        simd.bytes_between(data, first, 0x80, 0xBF) >> shift & inside,
+        simd.bytes_between(data, first, ord("_"), ord("_")) >> shift & inside,
+    )
+
+
+@inline
+def _classify_others(
+    data: In[np.uint8], at: int, leads: int, classes: In[np.uint8]
+) -> tuple[int, int, int]:
+    """Of the characters that start at `leads`: the visible, the letters and the unspaced."""
+    low = high = 0  # The two bits of each one's class.
+    left = np.uint64(leads)
+    while left:
+        place = simd.trailing_zeros(left)
+        kind = np.int64(classes[np.uint64(wide_point_at(data, at + place))])
+        low |= (kind & 1) << place
+        high |= (kind >> 1) << place
+        left &= left - np.uint64(1)
+    return leads & ~(low & ~high), leads & ~(low | high), low & high
+
+
+@inline
+def _spread(mask: int, trails: int, carried: int) -> int:
+    """Extend a mask from the first byte of each character to its others."""
+    for _ in range(3):
+        mask |= (mask << 1 | carried) & trails
+    return mask
+
+
+@inline
+def _find_labels(
+    data: In[np.uint8], at: int, end: int, classes: In[np.uint8], openings: int, stop: int
+) -> tuple[int, int]:
+    """A mask of the labels' bytes, and where the latest label stops.
+
+    Labels may start at `openings`. One that started before `at` runs on to `stop`.
+    """
+    labels = _before(max(0, stop - at))
+    while openings:
+        place = simd.trailing_zeros(openings)
+        if at + place >= stop and is_label(data, at + place, end):
+            stop = next_space(data, at + place, end, classes)
+            labels |= _before(stop - at) & ~_before(place)
+        openings &= ~_before(place + 1)
+    return labels, stop
 
 
 @inline
@@ -275,8 +303,8 @@ def _append_places(places: Out[np.int32], count: int, at: int, mask: int) -> int
     return count
 
 
-@inline
-def _hash_tokens(
+@kernel
+def hash_tokens(
     data: In[np.uint8], starts: In[np.int32], stops: In[np.int32], keys: Out[np.int64]
 ) -> None:
     """`fnv_step` on a vector of tokens at once, in halves of 32 bits."""
@@ -310,7 +338,7 @@ def _key(data: In[np.uint8], start: int, stop: int) -> int:
 
 
 @kernel
-def _find_words(
+def find_words(
     data: In[np.uint8],
     text_offsets: In[np.int64],
     classic: bool,
@@ -346,29 +374,6 @@ def _find_words(
                 if word == _END_OF_TEXT and stop - start == 4:
                     break
         offsets[text + 1] = count
-
-
-_nested_find_words = nested(_find_words)
-
-
-@kernel
-def split_at_spaces(
-    data: In[np.uint8],
-    text_offsets: In[np.int64],
-    classic: bool,
-    keep_labels: bool,
-    starts: Out[np.int32],
-    stops: Out[np.int32],
-    keys: Out[np.int64],
-    joined: Out[np.bool_],
-    offsets: Out[np.int64],
-) -> None:
-    """Fill the arrays of `Tokens`."""
-    _nested_find_words(data, text_offsets, classic, keep_labels, starts, stops, offsets)
-    count = offsets[len(text_offsets) - 1]
-    _hash_tokens(data, starts, stops, keys[:count])
-    for i in range(count):
-        joined[i] = False
 
 
 @kernel

@@ -1,7 +1,6 @@
 """The words that have an id of their own, and the counts that choose them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -54,40 +53,6 @@ class KeyIndex:
         numbers = np.empty(len(keys), np.int32)
         find_keys(self.slots, self.keys, keys, numbers)
         return numbers
-
-
-class NumberedTokens(NamedTuple):
-    """All that word ids and word n-grams need of some texts. Token `i` has `keys[numbers[i]]`."""
-
-    keys: NDArray[np.int64]
-    numbers: NDArray[np.int32]
-    offsets: NDArray[np.int64]
-
-    def found(self, index: KeyIndex) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
-        """Each token's key, and its number in `index`."""
-        keys = np.empty(len(self.numbers), np.int64)
-        ids = np.empty_like(self.numbers)
-        _expand(self.numbers, self.keys, index.find(self.keys), keys, ids)
-        return keys, ids
-
-
-class Counts(NamedTuple):
-    distinct: Tokens
-    times: NDArray[np.int64]
-    witnesses: Witnesses
-    numbered: NumberedTokens
-
-
-def counted(tokens: Tokens, texts: NDArray[np.int32]) -> Counts:
-    """Count a batch's tokens, given `text_hashes`. Threads do this, to leave a counter less."""
-    numbers, firsts = KeyIndex().add(tokens.keys)
-    counts = np.zeros(len(firsts), np.int64)
-    _count(numbers, _ONCE, counts)
-    witnesses = no_witnesses(len(firsts))
-    add_witnesses(numbers, tokens.offsets, texts, witnesses.ravel())
-    distinct = tokens.only(firsts)
-    numbered = NumberedTokens(distinct.keys, numbers, tokens.offsets)
-    return Counts(distinct, counts, witnesses, numbered)
 
 
 def text_hashes(keys: NDArray[np.int64], offsets: NDArray[np.int64]) -> NDArray[np.int32]:
@@ -283,23 +248,10 @@ def find_keys(
 
 
 @kernel
-def _expand(
-    numbers: In[np.int32],
-    distinct_keys: In[np.int64],
-    distinct_ids: In[np.int32],
-    keys: Out[np.int64],
-    ids: Out[np.int32],
-) -> None:
-    for i in range(len(numbers)):
-        number = np.uint64(numbers[i])
-        keys[i], ids[i] = distinct_keys[number], distinct_ids[number]
-
-
-@kernel
 def _count(numbers: In[np.int32], times: In[np.int64], counts: Out[np.int64]) -> None:
     """Count the numbers. NumPy would hold the GIL for this."""
     for i in range(len(numbers)):
-        counts[numbers[i]] += times[i] if len(times) else 1
+        counts[np.uint64(numbers[i])] += times[i] if len(times) else 1
 
 
 @kernel
@@ -313,7 +265,7 @@ def _hash_texts(keys: In[np.int64], offsets: In[np.int64], hashes: Out[np.int32]
 
 
 @inline
-def _witness(witnesses: Out[np.int32], word: int, text: int) -> None:
+def witness(witnesses: Out[np.int32], word: int, text: int) -> None:
     """Note that this text has the word, unless it or enough others are noted already.
 
     Whether they are is unpredictable, so nothing branches.
@@ -336,11 +288,13 @@ def add_witnesses(
     """
     for text in range(len(texts)):
         for i in range(np.uint64(offsets[text]), np.uint64(offsets[text + 1])):
-            _witness(witnesses, words[i], texts[text])
+            witness(witnesses, words[i], texts[text])
 
 
 @kernel
 def _merge_witnesses(words: In[np.int32], added: In[np.int32], witnesses: Out[np.int32]) -> None:
-    for i in range(len(added)):
-        if added[i]:
-            _witness(witnesses, words[i // MIN_TEXTS], added[i])
+    for i in range(len(words)):
+        later = words[np.uint64(min(i + _PREFETCH_DISTANCE, len(words) - 1))]
+        simd.prefetch(witnesses, MIN_TEXTS * later)
+        for place in range(MIN_TEXTS):  # A zero changes nothing.
+            witness(witnesses, words[i], added[np.uint64(MIN_TEXTS * i + place)])

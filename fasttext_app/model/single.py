@@ -13,7 +13,7 @@ from fasttext_app.features.encoder import KINDS, Encoder, Hashing, write_ids
 from fasttext_app.features.normalization import normalize_one
 from fasttext_app.features.repeats import Tally
 from fasttext_app.features.tfidf import RowIndex, TfidfTransform, write_weights
-from fasttext_app.features.tokens import END_OF_TEXT, Tokens, split_at_spaces, write_tokens
+from fasttext_app.features.tokens import END_OF_TEXT, Tokens, find_tokens, find_words, hash_tokens
 from fasttext_app.features.vocabulary import find_keys
 from fasttext_app.io.fields import TEXT
 from fasttext_app.model.familiarity import NO_EVIDENCE, Evidence, Familiarity, mark_known
@@ -32,10 +32,11 @@ _CHAR_CELLS = scratch_cells(1, 1) - scratch_cells(0, 0)
 _CELLS_A_BYTE = _TOKEN_CELLS + _CHAR_CELLS
 _CELLS_PER_ID = 15  # For its ids, rows and weights, four of a tally, and up to eight slots.
 
-_tokenize = nested(write_tokens)
+_find_tokens = nested(find_tokens)
 _find_keys = nested(find_keys)
 _write_ids = nested(write_ids)
-_split_at_spaces = nested(split_at_spaces)
+_find_words = nested(find_words)
+_hash_tokens = nested(hash_tokens)
 _write_weights = nested(write_weights)
 _classify = nested(classify)
 _complete = nested(complete)
@@ -228,11 +229,13 @@ def _predict(
     characters, scratch = _carve(scratch, _FIXED_CHAR_CELLS + _CHAR_CELLS * len(data))
     keys = cells.view(np.int64)
     joined = joins.view(np.bool_)
-    outputs = starts, stops, keys, joined, ends
+    for i in range(len(data)):
+        joined[i] = False
     if words.unicode:
-        _tokenize(data, text_ends, words.classes, False, *outputs)
+        _find_tokens(data, text_ends, words.classes, False, starts, stops, joined, ends)
     else:
-        _split_at_spaces(data, text_ends, words.classic, False, *outputs)
+        _find_words(data, text_ends, words.classic, False, starts, stops, ends)
+    _hash_tokens(data, starts, stops, keys[: ends[1]])
     _find_keys(words.slots, words.keys, keys[: ends[1]], word_ids)
     tokens = Tokens(data, starts, stops, keys, joined, ends)
     _write_ids(tokens, word_ids, hashing, characters.view(np.uint32), ids, id_offsets)

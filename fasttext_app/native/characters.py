@@ -58,6 +58,18 @@ def code_point_at(data: In[np.uint8], at: int) -> tuple[int, int]:
 
 
 @inline
+def wide_point_at(data: In[np.uint8], at: int) -> int:
+    """`code_point_at` for a character that is not ASCII, with no branch on its size."""
+    if at + 4 > len(data):
+        return code_point_at(data, at)[0]
+    word = np.int64(simd.read_uint32(data, at))
+    lead = word & 0xFF
+    later = (word >> 2 & 0xFC0 | word >> 16 & 0x3F) << 6 | word >> 24 & 0x3F
+    unused = int(lead < 0xF0) + int(lead < 0xE0)  # Of the four bytes.
+    return int(((lead & ~(-8 << unused)) << 18 | later) >> 6 * unused)
+
+
+@inline
 def write_utf8(out: Out[np.uint8], at: int, point: int) -> int:
     """Write a code point as UTF-8 at `out[at]`, and return where it stops."""
     size = 1 if point < 0x80 else 2 if point < 0x800 else 3 if point < 0x10000 else 4

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from fasttext_app.data import dataset as datasets
 from fasttext_app.features.encoder import KINDS, Encoder
 from fasttext_app.features.tfidf import FrequencyCounter
 from fasttext_app.features.tokens import as_tokens
@@ -12,14 +11,15 @@ from tests.helpers import TRAIN, dataset_of, examples_of
 
 
 @pytest.mark.parametrize("tokenizer", ["unicode", "fasttext"])
-def test_tokens_kept_from_the_first_pass_give_the_encoders_ids(monkeypatch, tokenizer):
+@pytest.mark.parametrize("chars", [0, "2-4"])
+def test_tokens_kept_from_the_first_pass_give_the_encoders_ids(monkeypatch, tokenizer, chars):
     texts, labels = examples_of(TRAIN)
     monkeypatch.setattr("fasttext_app.io.batch.BATCH_BYTES", 500)
-    monkeypatch.setattr(datasets, "_BLOCK_IDS", 1000)
+    monkeypatch.setattr("fasttext_app.native.arena.BLOCK_BYTES", 4000)
     with monkeypatch.context() as patch:
         patch.delattr(Encoder, "encode_normalized")
         settings = {"tokenizer": tokenizer, "word_ngrams": 3, "min_word_count": 3}
-        dataset = dataset_of(texts, labels, char_ngrams=0, **settings)
+        dataset = dataset_of(texts, labels, char_ngrams=chars, **settings)
     ids = concatenate([batch.ids for batch in dataset.batches()])
     assert len(dataset.segments) > 3
     assert ids.to_lists() == dataset.encoder.encode(arrow.strings(texts)).to_lists()

@@ -13,7 +13,7 @@ from fasttext_app.config import Features
 from fasttext_app.features.normalization import normalize
 from fasttext_app.features.tokens import keys_of, tokenize
 from fasttext_app.native import arrow
-from fasttext_app.native.characters import SYMBOL, character_classes
+from fasttext_app.native.characters import LETTER, SPACE, SYMBOL, UNSPACED, character_classes
 from tests.helpers import encoder_for
 
 CLASSIC = {"tokenizer": "fasttext", "normalize": False, "lowercase": False, "oov_buckets": 0}
@@ -35,6 +35,37 @@ def test_tokens_and_their_keys_match_a_plain_pattern(texts):
     expected = [re.findall("[a-zé]+|[^ ]", text) for text in kept]
     assert [words[a:b].to_pylist() for a, b in pairwise(tokens.offsets.tolist())] == expected
     assert (tokens.keys == keys_of(words)).all()
+
+
+def plain_tokens(text):
+    """Each token, and whether it is joined to the one before."""
+    classes = character_classes("unicode")
+    spaced = "".join(" " if classes[ord(c)] == SPACE else c for c in text)
+    found = []
+    for chunk in spaced.split(" "):
+        previous = SPACE
+        for character in "" if chunk.startswith("__label__") else chunk:
+            kind = classes[ord(character)]
+            if kind == previous == LETTER:
+                found[-1] = found[-1][0] + character, False
+            else:
+                found.append((character, kind == previous == UNSPACED))
+            previous = kind
+    return found
+
+
+@pytest.mark.parametrize("batch", [1, 500])
+def test_texts_in_any_script_match_a_plain_reference(batch):
+    """Characters and labels lie across the edges of the 64 bytes that are read at once."""
+    chance = random.Random(batch)
+    pieces = [*"aZ9 _.éжก中€😀𠀀𐐀\u00a0\u3000", "word", " __label__", "я" * 40, "文" * 30]
+    for _ in range(500 // batch):
+        texts = ["".join(chance.choices(pieces, k=chance.randrange(50))) for _ in range(batch)]
+        tokens = tokenize(arrow.strings(texts), "unicode")
+        words = tokens.strings(np.arange(len(tokens.keys))).to_pylist()
+        pairs = list(zip(words, tokens.joined.tolist(), strict=True))
+        found = [pairs[a:b] for a, b in pairwise(tokens.offsets.tolist())]
+        assert found == list(map(plain_tokens, texts))
 
 
 def test_ascii_texts_of_any_length_match_a_plain_pattern():

@@ -61,7 +61,7 @@ def test_the_parts_have_the_ids_of_the_whole(texts, tokenizer, lengths, start, n
 def test_the_parts_have_the_tokens_of_the_whole(texts, tokenizer, small_parts):
     whole = tokenize(arrow.strings(texts), tokenizer)
     with small_parts:
-        parts = [part for part, _ in tokens_in_parts(arrow.strings(texts), tokenizer)]
+        parts = [part.hashed() for part, _ in tokens_in_parts(arrow.strings(texts), tokenizer)]
     assert [key for part in parts for key in part.keys] == whole.keys.tolist()
     assert [mark for part in parts for mark in part.joined] == whole.joined.tolist()
 
