@@ -370,8 +370,7 @@ def find_words(
                 starts[np.uint64(count)] = start
                 stops[np.uint64(count)] = stop
                 count += 1
-                word = simd.read_uint32(data, min(start, len(data) - 4)) if classic else 0
-                if word == _END_OF_TEXT and stop - start == 4:
+                if classic and stop - start == 4 and simd.read_uint32(data, start) == _END_OF_TEXT:
                     break
         offsets[text + 1] = count
 
