@@ -7,6 +7,7 @@ A file that is one object is loaded whole. These forms need no option:
 - Each label's texts: `{"billing": [...]}` or `[{"intent": "billing", "utterances": [...]}]`
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from types import NoneType
