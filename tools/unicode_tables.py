@@ -1,4 +1,4 @@
-"""Write `fasttext_app/native/unicode.npz`: `python -m tools.unicode_tables`.
+"""Write `fasttext_app/native/unicode.safetensors`: `python -m tools.unicode_tables`.
 
 Stored models depend on these tables, so their contents must never change. NFKC and lower case are
 read from pyarrow 27, as `constraints.txt` pins it. The tokenizer's classes are from Unicode 14,
@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import safetensors.numpy
 
 from fasttext_app.features import normalization as layout
 from fasttext_app.native.characters import SPACE, SYMBOL, TABLES, UNSPACED
@@ -153,4 +154,4 @@ def build() -> dict[str, np.ndarray]:
 
 
 if __name__ == "__main__":
-    np.savez(TABLES, **build())  # Not compressed, because every command reads it.
+    TABLES.write_bytes(safetensors.numpy.save(build()))

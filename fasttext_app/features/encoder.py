@@ -6,7 +6,7 @@ a block of its own, in which everything is hashed. `counted_ids.py` gives the fo
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -33,6 +33,7 @@ from fasttext_app.features.sentencepiece import SentencePieceTokenizer
 from fasttext_app.features.token_counts import NumberedTokens
 from fasttext_app.features.tokens import END_OF_TEXT_HASH, Spans, Tokens, tokenize
 from fasttext_app.features.vocabulary import Vocabulary
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
 from fasttext_app.io.fields import CATEGORY, NUMBER, TEXT, Cells, Field, cells_for
 from fasttext_app.native import arrow, simd
@@ -77,7 +78,7 @@ class Block(NamedTuple):
         return ids
 
 
-@dataclass(frozen=True)
+@frozen
 class Encoder:
     settings: Features
     vocabulary: Vocabulary

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fasttext_app.config import Features
 from fasttext_app.native import arrow, simd
-from fasttext_app.native.characters import POINT_BITS, TABLES, code_point_at, write_utf8
+from fasttext_app.native.characters import POINT_BITS, code_point_at, unicode_tables, write_utf8
 from fasttext_app.native.jit import In, Out, ending_with, inline, kernel, nested
 
 # A code point's properties:
@@ -94,9 +94,9 @@ def _scratch(text_bytes: int) -> NDArray[np.int32]:
 @functools.cache
 def _tables() -> tuple[np.ndarray, ...]:
     rows = np.zeros(2**POINT_BITS, np.uint16)
-    with np.load(TABLES) as tables:
-        rows[tables["points"]] = tables["rows"]
-        return rows, tables["properties"], tables["decompositions"], tables["compositions"]
+    tables = unicode_tables()
+    rows[tables["points"]] = tables["rows"]
+    return rows, tables["properties"], tables["decompositions"], tables["compositions"]
 
 
 @functools.cache

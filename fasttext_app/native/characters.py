@@ -8,6 +8,7 @@ import functools
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 
 from fasttext_app.native import simd
@@ -16,11 +17,16 @@ from fasttext_app.native.jit import In, Out, inline
 # The classes of character. The tokenizer tests their bits, so the values must not change.
 LETTER, SPACE, SYMBOL, UNSPACED = range(4)
 LABEL_PREFIX = "__label__"
-TABLES = Path(__file__).with_name("unicode.npz")
+TABLES = Path(__file__).with_name("unicode.safetensors")
 POINT_BITS = 21  # Any four bytes decode to a number that fits, whether they are UTF-8 or not.
 
 _LABEL_START = int.from_bytes(LABEL_PREFIX[:8].encode(), "little")
 _BYTES = 256
+
+
+@functools.cache
+def unicode_tables() -> dict[str, np.ndarray]:
+    return safetensors.numpy.load_file(TABLES)
 
 
 @functools.cache
@@ -31,9 +37,8 @@ def character_classes(tokenizer: str) -> NDArray[np.uint8]:
             [SPACE if b in b"\0\t\n\v\f\r " else LETTER for b in range(_BYTES)], np.uint8
         )
     classes = np.zeros(2**POINT_BITS, np.uint8)
-    with np.load(TABLES) as tables:
-        for start, stop, kind in tables["class_ranges"].tolist():
-            classes[start:stop] = kind
+    for start, stop, kind in unicode_tables()["class_ranges"].tolist():
+        classes[start:stop] = kind
     return classes
 
 

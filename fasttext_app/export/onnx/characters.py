@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from fasttext_app.config import Features
 from fasttext_app.export.onnx.graph import Graph, Value
 from fasttext_app.features import normalization as layout
-from fasttext_app.native.characters import POINT_BITS, TABLES, character_classes
+from fasttext_app.native.characters import POINT_BITS, character_classes, unicode_tables
 
 _POINTS = 0x110000
 _CURLY_QUOTES = "‘’“”"  # The only characters in NFKC form that `normalize` changes.
@@ -53,10 +53,10 @@ def _properties(settings: Features) -> dict[str, NDArray[np.int64]]:
     """For each code point. `shift` is what cleaning adds to it, and `class` is the result's."""
     points = np.arange(_POINTS)
     rows = np.zeros(_POINTS, np.uint16)
-    with np.load(TABLES) as tables:
-        rows[tables["points"]] = tables["rows"]
-        frozen = tables["properties"].reshape(-1, layout.PROPERTY_COUNT).astype(np.int64).T
-        first_parts = tables["decompositions"][frozen[layout.START]]
+    tables = unicode_tables()
+    rows[tables["points"]] = tables["rows"]
+    frozen = tables["properties"].reshape(-1, layout.PROPERTY_COUNT).astype(np.int64).T
+    first_parts = tables["decompositions"][frozen[layout.START]]
     cleaned = points + (frozen[layout.TO_LOWER][rows] if settings.lowercase else 0)
     for quote in _CURLY_QUOTES:
         cleaned[ord(quote)] = ord(layout.normalize_one(quote, settings))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fasttext_app.export.onnx.characters import Characters
 from fasttext_app.export.onnx.graph import Graph, Value
-from fasttext_app.native.characters import POINT_BITS, TABLES
+from fasttext_app.native.characters import POINT_BITS, unicode_tables
 
 _MAX_MARKS = 3  # The most combining marks that one NFKC character decomposes into.
 _COMBINING_CLASSES = 256
@@ -140,8 +140,8 @@ def _within(value: Value, start: int, stop: int) -> Value:
 
 def _composing_pairs() -> NDArray[np.int64]:
     """The first characters, the second ones and their rising composites, without Hangul."""
-    with np.load(TABLES) as tables:
-        pairs = tables["compositions"] >> POINT_BITS * np.array([[2], [1], [0]])
+    tables = unicode_tables()
+    pairs = tables["compositions"] >> POINT_BITS * np.array([[2], [1], [0]])
     pairs &= 2**POINT_BITS - 1
     pairs = pairs[:, (pairs[2] < _SYLLABLE) | (pairs[2] >= _SYLLABLE + _SYLLABLES)]
     return pairs[:, np.argsort(pairs[2])]
