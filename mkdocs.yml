@@ -33,22 +33,16 @@ nav:
       - guides/tagging.md
       - guides/from-fasttext.md
       - guides/ship.md
+  - Topics:
+      - data.md
+      - training.md
+      - predicting.md
+      - accuracy.md
+      - privacy.md
   - Reference:
       - commands.md
       - settings.md
       - python.md
-      - data.md
-      - fields.md
-      - training.md
-      - teachers.md
-      - predicting.md
-      - scoring.md
-      - serving.md
-      - deploying.md
-      - from-fasttext.md
-      - gpu.md
-      - formats.md
-      - limits.md
   - Project:
       - benchmarks.md
       - architecture.md

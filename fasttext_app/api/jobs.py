@@ -82,7 +82,7 @@ def train(
         teacher: A model to learn from: a name on the Hugging Face hub, a folder, or word vectors.
         unlabelled: Paths, a table or texts for the teacher to label.
         label_names: A file, a list, or a dictionary of labels and their descriptions. With these,
-            or with a teacher that classifies, `data` may be left out. See `docs/teachers.md`.
+            or with a teacher that classifies, `data` may be left out. See `docs/guides/tickets.md`.
         llm: The address of an OpenAI-compatible chat server, to label some of `unlabelled`.
             See `docs/labelling.md`.
         llm_model: That server's name for the model.

@@ -108,11 +108,11 @@ assert ray.is_initialized()
 
 
 def test_the_manuals_ray_udf(ray_env, model, model_file, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/scoring.md").read_text("utf-8"), re.S)
-    shared, own = blocks[0], next(block for block in blocks if "import ray" in block)
+    page = (ROOT / "docs/guides/corpus.md").read_text("utf-8")
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.S)
     shutil.copy(model_file, tmp_path / "model.safetensors")
     write(tmp_path / "crawl/a.parquet", ROWS)
-    code = (shared + own).replace("/data", str(tmp_path))
+    code = example.replace("/data", str(tmp_path))
     python(code, env=ray_env, cwd=tmp_path)
     rows = [row for path in (tmp_path / "scored").iterdir() for row in read(path)]
     found = [row["bug_score"] for row in sorted(rows, key=lambda row: row["id"])]

@@ -1,36 +1,21 @@
-"""The files that each page's examples read, made from the public data sets."""
+"""The files that each page tells its reader to download or save, made from local copies."""
 
 import csv
-import gzip
-import json
 import lzma
-import random
+import re
 import shutil
-from collections import Counter
+import tarfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import fasttext_app
 from tools.docs import ROOT
 
-_HOSTILE = "anger", "annoyance", "disapproval", "disgust"
-_SHARDS = 4
-_STEPS = """[[step]]
-model = "lid.176.ftz"
-prefix = "lang_"
-keep_above = { en = 0.65, de = 0.9, fr = 0.8 }
-
-[[step]]
-model = "quality.safetensors"
-prefix = "quality_"
-label = "hq"
-keep_top = "50%"
-by = "lang_label"
-at_most = 150
-"""
+_EMOTIONS = {"anger": "2", "annoyance": "3", "disapproval": "10", "disgust": "11"}
+_OTHER_EMOTION = "27"  # No page tells the others apart.
 
 
 @dataclass(frozen=True)
@@ -42,70 +27,55 @@ class Inputs:
     def write_for(self, page: str) -> None:
         """A page with no data of its own gets a model that was trained on the sample."""
         (self.folder / "data/sample").mkdir(parents=True)
-        for split in ("train", "test"):
-            shutil.copy(ROOT / f"data/sample/{split}.txt", self.folder / "data/sample")
+        for name in ("train.txt", "test.txt", "tickets.csv", "inbox.csv"):
+            shutil.copy(ROOT / "data/sample" / name, self.folder / "data/sample")
         WRITERS.get(page, Inputs.sample_model)(self)
 
     def sample_model(self) -> None:
         model = fasttext_app.train(ROOT / "data/sample/train.txt")
         model.save(self.folder / "model.safetensors")
 
-    def tutorial(self) -> None:
+    def banking77(self) -> None:
         self._copy("banking77/train.csv", "banking77/test.csv")
 
-    def tickets(self) -> None:
-        seen: Counter[str] = Counter()
-        few, pool = [], []
-        for (label,), text in self._examples("banking77/train"):
-            seen[label] += 1
-            if seen[label] <= 10:
-                few.append((text, label))
-            else:
-                pool.append((len(pool) + 1, text))
-        self._csv("few.csv", ("text", "category"), few)
-        self._csv("pool.csv", ("id", "text"), pool)
-        self._copy("banking77/test.csv")
-
-    def moderation(self) -> None:
-        for name, split in (("comments.csv", "train"), ("test.csv", "test")):
-            examples = self._examples(f"goemotions/{split}")
-            rows = ([text, *(int(it in own) for it in _HOSTILE)] for own, text in examples)
-            self._csv(name, ("text", *_HOSTILE), rows)
+    def goemotions(self) -> None:
+        """Its publisher's rows have a text, the numbers of its labels, and an id."""
+        for split in ("train", "test"):
+            rows = (
+                (text, ",".join(_EMOTIONS.get(label, _OTHER_EMOTION) for label in labels), "id")
+                for labels, text in self._examples(f"goemotions/{split}")
+            )
+            self._tsv(f"{split}.tsv", rows)
 
     def languages(self) -> None:
-        self._splits("sib200_langid")
+        """SIB-200's repository has a folder for each language, with each text in column 3."""
+        for split in ("train", "test"):
+            by_language = defaultdict(list)
+            for (language,), text in self._examples(f"sib200_langid/{split}"):
+                by_language[language].append(("0", "topic", text))
+            for language, rows in by_language.items():
+                name = f"sib-200/data/annotated/{language}/{split}.tsv"
+                self._tsv(name, [("index_id", "category", "text"), *rows])
         self._copy("models/lid.176.ftz")
 
     def corpus(self) -> None:
-        sources = {"sib200": "sib200_langid/test", "reddit": "goemotions/test"}
-        rows = [
-            {"source": source, "text": text}
-            for source, split in sources.items()
-            for _, text in self._examples(split)
-        ]
-        random.Random(0).shuffle(rows)
-        (self.folder / "crawl").mkdir()
-        for shard in range(_SHARDS):
-            with gzip.open(
-                self.folder / f"crawl/{shard:02}.jsonl.gz", "wt", encoding="utf-8"
-            ) as to:
-                to.writelines(
-                    json.dumps(it, ensure_ascii=False) + "\n" for it in rows[shard::_SHARDS]
-                )
-        edited = [it for own, it in self._examples("sib200_langid/train") if own == ["eng_Latn"]]
-        casual = [text for _, text in self._examples("goemotions/train")[: len(edited)]]
-        for name, texts in (("edited.csv", edited), ("casual.csv", casual)):
-            self._csv(name, ["text"], ([text] for text in texts))
-        self._copy("models/lid.176.ftz")
-        (self.folder / "steps.toml").write_text(_STEPS)
-        shutil.copy(self.data / "emobank/train.csv", self.folder / "rated.csv")
-        shutil.copy(self.data / "emobank/test.csv", self.folder / "rated-test.csv")
+        self.languages()
+        self.goemotions()
+        page = (ROOT / "docs/guides/corpus.md").read_text("utf-8")
+        (recipe,) = re.findall(r"```toml\n(.*?)```", page, re.S)
+        (self.folder / "steps.toml").write_text(recipe, "utf-8")
 
-    def tagging(self) -> None:
-        self._splits("tib_subjects")
+    def cooking_archive(self) -> None:
+        with tarfile.open(self.data / "cooking/cooking.stackexchange.tar.gz") as archive:
+            member = archive.extractfile("cooking.stackexchange.txt")
+            assert member
+            content = b"".join(islice(member, self.rows))
+        (self.folder / "cooking.stackexchange.txt").write_bytes(content)
 
-    def from_fasttext(self) -> None:
-        self._splits("cooking")
+    def cooking_splits(self) -> None:
+        for split in ("train", "test"):
+            lines = self._lines(f"cooking/{split}")
+            (self.folder / f"{split}.txt").write_text("".join(lines), "utf-8")
 
     def ship(self) -> None:
         self._copy("banking77/test.csv")
@@ -123,14 +93,11 @@ class Inputs:
             examples.append((labels, " ".join(words[len(labels) :])))
         return examples
 
-    def _splits(self, name: str) -> None:
-        for split in ("train", "test"):
-            lines = self._lines(f"{name}/{split}")
-            (self.folder / f"{split}.txt").write_text("".join(lines), "utf-8")
-
-    def _csv(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        with (self.folder / name).open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([header, *rows])
+    def _tsv(self, name: str, rows: Iterable[Sequence[str]]) -> None:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, delimiter="\t", lineterminator="\n").writerows(rows)
 
     def _copy(self, *names: str) -> None:
         for name in names:
@@ -138,13 +105,12 @@ class Inputs:
 
 
 WRITERS: dict[str, Callable[[Inputs], None]] = {
-    "docs/tutorial.md": Inputs.tutorial,
-    "docs/labelling.md": Inputs.tickets,
-    "docs/guides/tickets.md": Inputs.tickets,
-    "docs/guides/moderation.md": Inputs.moderation,
+    "docs/tutorial.md": Inputs.banking77,
+    "docs/guides/tickets.md": Inputs.banking77,
+    "docs/guides/moderation.md": Inputs.goemotions,
     "docs/guides/languages.md": Inputs.languages,
     "docs/guides/corpus.md": Inputs.corpus,
-    "docs/guides/tagging.md": Inputs.tagging,
-    "docs/guides/from-fasttext.md": Inputs.from_fasttext,
+    "docs/guides/tagging.md": Inputs.cooking_splits,
+    "docs/guides/from-fasttext.md": Inputs.cooking_archive,
     "docs/guides/ship.md": Inputs.ship,
 }

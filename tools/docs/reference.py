@@ -12,9 +12,9 @@ from typing import Any
 from typer.main import get_command
 
 import fasttext_app
-from fasttext_app import config, sklearn
+from fasttext_app import compat, config, sklearn
 from fasttext_app.cli import app, groups
-from fasttext_app.cli.help import command_page, program_page
+from fasttext_app.cli.help import command_page
 from fasttext_app.evaluation.drift import DriftEvaluation
 from fasttext_app.evaluation.metrics import ValueEvaluation
 from tools.docs import DOCS
@@ -26,6 +26,8 @@ _SETTING_GROUPS = {
     "Model and training": config.Training,
     "Running": config.Runtime,
 }
+_SETTING_FLAGS = groups.FEATURES | groups.TRAINING | groups.LIMITS
+_SETTING_SECTIONS = "Model", "Features", "Running"  # Those of `--help`.
 _FOR_DISPLAY = "headline", "overall", "summary", "curves", "leading_labels", "notes", "warnings"
 _INTERNAL = {"Evaluation": (*_FOR_DISPLAY, "weakest")}
 _ABSENT_BY_DEFAULT = ("tokenizer_model", "steps", "seconds")  # For others, `None` is "auto".
@@ -53,37 +55,55 @@ def _code(language: str, *lines: str) -> str:
 
 
 def _commands() -> Iterator[str]:
-    """The flags that describe an input are listed once, unless a command has them as common."""
+    """A flag is described once: with the input flags, the settings, or the first command."""
     program = get_command(app)
     commands = program.commands  # type: ignore[attr-defined]
-    reading = {each.opts[0] for each in commands["train"].params if each.name in groups.WEIGHTED}
-    shared: dict[tuple[str, str], list[str]] = {}
-    yield _table(
-        ("command", "what it does"),
-        (
-            (f"[`{name}`](#{name})", summary)
-            for rows in program_page(program).sections.values()
-            for name, summary in rows
-            if name in commands
-        ),
-    )
+    train_flags = commands["train"].params
+    reading = {each.opts[0] for each in train_flags if each.name in groups.WEIGHTED}
+    settings = {each.opts[0] for each in train_flags if each.name in _SETTING_FLAGS}
+    input_rows: dict[tuple[str, str], None] = {}
+    described: dict[tuple[str, str], str] = {}  # Each row, and the command that shows it.
     for name, command in commands.items():
-        page, rows, has_shared = command_page(command), [], False
+        page = command_page(command)
+        rows = []
+        elsewhere: dict[str, list[str]] = {}
+        takes_input = False
         for title, section in page.sections.items():
-            for term, text in section:
-                if title == "Input" and term.split()[0] in reading:
-                    shared.setdefault((term, text), []).append(name)
-                    has_shared = True
-                elif not term.endswith("--quiet"):
-                    rows.append(_flag_row(term, text))
+            for row in section:
+                flag = _flag_name(row[0])
+                if title == "Input" and flag in reading:
+                    input_rows[row] = None
+                    takes_input = True
+                elif flag in settings and title in _SETTING_SECTIONS:
+                    elsewhere.setdefault("The [settings](settings.md)", []).append(flag)
+                elif (first := described.setdefault(row, name)) != name:
+                    elsewhere.setdefault(f"As for [`{first}`](#{first})", []).append(flag)
+                elif flag != "--quiet":
+                    rows.append(_flag_row(*row))
         yield from (f"## {name}", _with_flags_as_code(page.summary), _code("text", page.usage))
         yield page.details and _code("text", page.details)
         yield _table(("argument or flag", "meaning"), rows) if rows else ""
-        yield "It also takes the [input flags](#input-flags)." if has_shared else ""
+        yield _other_flags(elsewhere, takes_input)
         yield _code("sh", *page.examples)
     yield "## Input flags"
     yield "[Data](data.md) explains them. Those about labels apply only to labelled input."
-    yield _table(("flag", "meaning"), (_flag_row(*row) for row in shared))
+    yield _table(("flag", "meaning"), (_flag_row(*row) for row in input_rows))
+
+
+def _flag_name(term: str) -> str:
+    """The long flag in a term such as `-k, --k N`, or an argument's whole term."""
+    found = re.search(r"--[a-z-]+", term)
+    return found[0] if found else term
+
+
+def _other_flags(elsewhere: dict[str, list[str]], takes_input: bool) -> str:
+    lines = []
+    for place, flags in elsewhere.items():
+        if shown := ", ".join(f"`{flag}`" for flag in flags if flag != "--quiet"):
+            lines.append(f"- {place}: {shown}.")
+    if takes_input:
+        lines.append("- The [input flags](#input-flags).")
+    return "\n".join(lines)
 
 
 def _flag_row(term: str, text: str) -> tuple[str, str]:
@@ -91,11 +111,12 @@ def _flag_row(term: str, text: str) -> tuple[str, str]:
 
 
 def _with_flags_as_code(text: str) -> str:
-    return re.sub(r"(?<!\S)(--[a-z][a-z-]*|\\(?=\.))", r"`\1`", text)
+    """Code that the text marks itself is matched first, and so stays as it is."""
+    pattern = r"`([^`]+)`|(?<!\S)(--[a-z][a-z-]*|\\(?=\.))"
+    return re.sub(pattern, r"`\1\2`", text)
 
 
 def _settings() -> Iterator[str]:
-    flags = groups.FEATURES | groups.TRAINING | groups.LIMITS
     for title, group in _SETTING_GROUPS.items():
         meanings = _field_docstrings(group)
         names = [each.name for each in dataclasses.fields(group)]
@@ -107,7 +128,7 @@ def _settings() -> Iterator[str]:
             values = ", ".join(f"`{config.show(each)}`" for each in setting.choices)
             rule = re.sub(r"^a (whole )?number from ", "", setting.rule)
             rule = re.sub(r" to \d+(,\d{3}){3,}$| to 1e\+\d+$", " or more", rule)
-            shown = f"`{name}`" + (" (flag)" if name in flags else "")
+            shown = f"`{name}`" + (" (flag)" if name in _SETTING_FLAGS else "")
             rows.append((shown, _default(name), values or rule, meaning))
         yield from (f"## {title}", inspect.getdoc(group) or "")
         yield _table(("name", "default", "values", "meaning"), rows)
@@ -165,6 +186,26 @@ def _python() -> Iterator[str]:
             yield from (_fields(each), _parts(each))
         if inspect.isclass(each) and each not in results:
             yield from _members(each)
+    yield from _compat()
+
+
+def _compat() -> Iterator[str]:
+    """Only the names, since fastText's own documentation describes them."""
+    model_class = compat.FastText._FastText
+    functions = [name for name in compat.__all__ if name not in ("FastText", "train_unsupervised")]
+    members = [name for name in vars(model_class) if not name.startswith("_")]
+    yield "## fasttext_app.compat"
+    yield "[fastText's interface](guides/from-fasttext.md). The module has " + _names(functions)
+    yield "A model has " + _names(members)
+    yield (
+        "It also supports `word in model` and `model[word]`. Its `f` has only `f.predict`, "
+        "`f.multilinePredict` and `f.getArgs`. `load_model` opens our models too, and `save_model` "
+        "writes our format if the name ends with `.safetensors`."
+    )
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names) + "."
 
 
 def _members(kind: Any) -> Iterator[str]:
@@ -222,10 +263,13 @@ def _link(match: re.Match[str]) -> str:
 
 
 def _fields(kind: Any) -> str:
-    """Each with its type, and the comment on its line."""
+    """Each with its type, and the comment on its line or above it."""
     lines, shown = inspect.getsource(kind).splitlines(), []
     for node in _definition(kind).body:
         if isinstance(node, ast.AnnAssign):
+            above = lines[node.lineno - 2].strip()
+            if above.startswith("# "):
+                shown.append(above)
             comment = "".join(lines[node.lineno - 1].partition("  # ")[1:])
             annotation = ast.unparse(node.annotation).replace("'", "")
             shown.append(f"{ast.unparse(node.target)}: {annotation}{comment}")
@@ -241,7 +285,7 @@ def _parts(kind: Any) -> str:
     rows = [
         (f"`{name}`", ", ".join(f"`{it.name}`" for it in dataclasses.fields(known[name])))
         for name in dict.fromkeys(re.findall(r"\w+", types))
-        if dataclasses.is_dataclass(known.get(name))
+        if dataclasses.is_dataclass(known.get(name)) and known[name] is not kind
     ]
     return _table(("part", "fields"), rows) if rows else ""
 
