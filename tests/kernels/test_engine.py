@@ -1,4 +1,5 @@
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import fasttext_app
 from fasttext_app.engines.cuda import adagrad, engine, loader
 from fasttext_app.engines.cuda.engine import FusedEngine
 from fasttext_app.engines.pytorch import TorchEngine
+from fasttext_app.ragged import Ragged
 from fasttext_app.training import validation
 from tests.engines.problems import sampler_for, softened
 from tests.helpers import TRAIN, examples_of
@@ -211,3 +213,20 @@ def test_captured_steps_exchange_nothing_with_the_host(monkeypatch, optimizer, s
     )
     assert_same_training(engines, examples_with([3, 5], 60))
     assert "addmm" in called and not called & {"lift_fresh", "_to_copy"}
+
+
+def test_a_step_scores_little_more_than_its_candidates_and_makes_room_for_more(monkeypatch):
+    columns, correct = [], engine.correct_scores
+
+    def noted(scores, *others):
+        columns.append(scores.shape[1])
+        correct(scores, *others)
+
+    monkeypatch.setattr(engine, "correct_scores", noted)
+    settings, sampler = settings_with(loss="sampled"), sampler_for(200, 4)
+    engines = both_engines(settings, 60, [8], 200, steps_a_graph=1, sampler=sampler)
+    examples = examples_with([2, 3, 1, 2], 60)
+    for distinct, slots in ((5, 16), (20, 32)):  # Each text has five labels.
+        labels = Ragged(np.arange(20, dtype=np.int32) % distinct, np.arange(0, 21, 5))
+        assert_same_training(engines, replace(examples, labels=labels))
+        assert columns[-1] == slots

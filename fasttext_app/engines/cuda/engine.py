@@ -1,5 +1,6 @@
 """The fused engine: the PyTorch engine's steps, as a few kernels that a CUDA graph replays."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
@@ -40,9 +41,12 @@ from fasttext_app.ragged import take
 from fasttext_app.tasks.losses import loss_named
 
 STEPS_PER_GRAPH = 8  # Enough that launching a graph takes far less time than running it.
-_UNUSED_CORRECTION = (
-    -1e30
-)  # Added to the score of an unused candidate slot, to give it no probability.
+# Added to the score of an unused candidate slot, to give it no probability.
+_UNUSED_CORRECTION = -1e30
+_CANDIDATE_HEADROOM = 1.15  # A graph has this many slots for each candidate of a large batch.
+_SLOT_MULTIPLE = 16  # Matrix products are quickest at such sizes.
+
+Draw = tuple[NDArray[np.int32], NDArray[np.float32]]  # A batch's candidates and their corrections.
 
 _INSTEAD = "The torch engine trains from here on, more slowly."
 
@@ -67,6 +71,7 @@ class FusedEngine:
         self._device = device
         self._threads = threads
         self._sampler = sampler
+        self._slots = 0  # For the candidates of one step.
         tensor = partial(torch.as_tensor, device=device)
         self._tables = [tensor(table) for table in state.tables]
         self._output = tensor(state.output)
@@ -99,12 +104,10 @@ class FusedEngine:
         self._losses.zero_()
         blocks = self._loader.blocks(order)
         for texts, block_rates in zip(blocks, send(rates, self._device), strict=True):
+            if self._sampler:
+                self._send_candidates(next(draws))
             self._texts.view(-1).copy_(texts)
             self._rates.copy_(block_rates)
-            if self._sampler:
-                candidates, corrections = next(draws)
-                self._candidates.copy_(send(candidates, self._device))
-                self._corrections.copy_(send(corrections, self._device))
             self._replay()
         return Readout(self._losses.sum())
 
@@ -133,6 +136,8 @@ class FusedEngine:
         if self._loader and self._loader.accepts(examples):
             return
         earlier = self._loader.room if self._loader else None
+        if self._sampler and not self._slots:
+            self._slots = self._slots_for(self._trial_draws(examples))
         for may_reside in (True, False):
             self.unload()  # Its memory makes room for the new one.
             try:
@@ -162,8 +167,7 @@ class FusedEngine:
         ]
 
         if self._sampler:
-            most = most_ids[-1] + self._sampler.drawn
-            shape = len(self._rates), min(most, len(self._bias))
+            shape = len(self._rates), self._slots
             self._candidates = self._bias.new_full(shape, -1, dtype=torch.int64)
             self._corrections = self._bias.new_full(shape, _UNUSED_CORRECTION)
 
@@ -181,16 +185,34 @@ class FusedEngine:
 
     def _draw(
         self, examples: Examples, steps: Iterable[tuple[NDArray[np.int64], float]]
-    ) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-        """The candidate labels of one graph's batches, and their corrections."""
-        assert self._sampler
+    ) -> list[Draw]:
+        """For each of one graph's batches."""
+        sampler = self._sampler
+        assert sampler
+        return [sampler.draw(take(examples.labels, batch).values, rate) for batch, rate in steps]
+
+    def _trial_draws(self, examples: Examples) -> list[Draw]:
+        """For a graph of random batches, to show how many candidates are usual."""
+        batches = np.random.default_rng(0).integers(len(examples), size=self._texts.shape)
+        return self._draw(examples, ((batch, 1.0) for batch in batches))
+
+    def _slots_for(self, draws: list[Draw]) -> int:
+        wanted = _CANDIDATE_HEADROOM * max(len(drawn) for drawn, _ in draws)
+        return min(_SLOT_MULTIPLE * math.ceil(wanted / _SLOT_MULTIPLE), len(self._bias))
+
+    def _send_candidates(self, draws: list[Draw]) -> None:
+        """If a batch has more candidates than there are slots, the graph is captured again."""
+        assert self._loader
+        if any(len(drawn) > self._slots for drawn, _ in draws):
+            self._slots = self._slots_for(draws)
+            self._capture(self._loader)
         candidates = np.full(self._candidates.shape, -1, np.int64)
         corrections = np.full(candidates.shape, _UNUSED_CORRECTION, np.float32)
-        for number, (batch, rate) in enumerate(steps):
-            drawn, own = self._sampler.draw(take(examples.labels, batch).values, rate)
+        for number, (drawn, own) in enumerate(draws):
             candidates[number, : len(drawn)] = drawn
             corrections[number, : len(drawn)] = own
-        return candidates, corrections
+        self._candidates.copy_(send(candidates, self._device))
+        self._corrections.copy_(send(corrections, self._device))
 
     def _step(
         self, bags: list[Lanes], labels: DeviceBags, probabilities: Tensor | None, number: int
