@@ -32,16 +32,19 @@ def fit_temperature(
 
     `spans` has the number of labels that each column stands for, if that is not one.
     """
+    if spans is None:
+        spans = np.ones(scores.shape[1], np.float32)
     gaps = scores - scores.max(axis=1, keepdims=True)
     correct = np.take_along_axis(truth, scores.argmax(axis=1)[:, None], 1).sum()
     # As if a few more texts had been guessed at random, so few examples never give certainty.
-    chance = 1 / (scores.shape[1] if spans is None else spans.sum())
+    chance = 1 / spans.sum()
     accuracy = (correct + _GUESSES * chance) / (len(scores) + _GUESSES)
     low, high = _MIN_SCALE, _MAX_SCALE
+    powers = np.empty_like(gaps)
     for _ in range(16):
         scale = (low * high) ** 0.5
-        powers = np.exp(gaps * np.float32(scale))
-        confidence = (1 / (powers if spans is None else powers * spans).sum(axis=1)).mean()
+        np.exp(np.multiply(gaps, np.float32(scale), out=powers), out=powers)
+        confidence = (1 / (powers @ spans)).mean()
         low, high = (scale, high) if confidence < accuracy else (low, scale)
     return Scaling(scale)
 

@@ -34,8 +34,9 @@ from fasttext_app.native.linear import (
     aligned_zeros,
     prefetch_bag,
 )
+from fasttext_app.native.memory import zeros
 from fasttext_app.native.threads import ordered_map
-from fasttext_app.ragged import Ragged, row_numbers, weights_of
+from fasttext_app.ragged import Ragged, weights_of
 from fasttext_app.tasks.losses import loss_named
 from fasttext_app.training import defaults
 from fasttext_app.training.job import TrainingJob
@@ -52,7 +53,11 @@ BIAS_STEP = 0.01
 MARGIN = 2.0
 TOLERANCE = 0.05  # It has converged when the gradient is this share of the first pass's.
 MAX_PASSES = 200
-BLEND_PASSES = 5  # Later passes change few answers, and a blend trains on several folds.
+# A blend trains on several folds, so it stops when further passes would change few answers. On
+# held-out folds, the fourth and fifth gained up to a point with rare labels, and nothing without.
+BLEND_PASSES = 3
+RARE_LABEL_BLEND_PASSES = 5
+RARE_LABEL_EXAMPLES = 20  # A label with fewer is rare.
 _MAX_WHOLE_COLUMNS = 256  # Up to this width, all the outputs are solved together.
 _MAX_COLUMNS = 64  # A wider table is solved in parts, which stay in the cache.
 _LINE_CELLS = CACHE_LINE // 4
@@ -67,14 +72,24 @@ class _Bags(NamedTuple):
     example_weights: In[np.float32]
 
 
+class _Targets(NamedTuple):
+    """Each example's listed outputs and their targets."""
+
+    outputs: In[np.int32]
+    values: In[np.float32]
+    offsets: In[np.int64]
+    unlisted: float  # The target of any other output.
+    margin: float  # A target of this size has a loss on one side only.
+
+
 class _Columns(NamedTuple):
     """The outputs that are solved together."""
 
     table: Out[np.float32]  # Rows × columns.
     bias: Out[np.float32]
     duals: Out[np.float32]  # Examples × columns.
-    targets: In[np.float32]  # Examples × columns.
-    margin: float  # A target of this size has a loss on one side only.
+    first: int  # The output that the first column is for.
+    count: int  # Any further columns are padding.
 
 
 def obstacle(dataset: EncodedDataset, settings: Training, job: TrainingJob) -> str | None:
@@ -113,6 +128,8 @@ def solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> 
     (table,) = state.tables
     state.output[:] = np.eye(*state.output.shape)
     bags = _weighted_bags(examples, problem.tfidf.idf, len(table))
+    targets = _targets(examples.labels, has_margin)
+    most_passes = _most_passes(settings, problem.label_counts)
 
     spans = _column_spans(table.shape[1], len(state.bias))
     threads = min(job.threads, len(spans))
@@ -138,13 +155,9 @@ def solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> 
     def solve_in(own: NDArray[np.float32], span: slice) -> int:
         outputs = len(state.bias[span])
         bias = np.pad(state.bias[span], (0, own.shape[1] - outputs))
-        targets = np.zeros((len(examples), own.shape[1]), np.float32)
-        targets[:, :outputs] = _targets(examples.labels, span.start, outputs, has_margin)
-        margin = MARGIN if has_margin else np.inf
-        duals = np.zeros(targets.size, np.float32)
-        passes = _converge(
-            bags, _Columns(own.reshape(-1), bias, duals, targets.reshape(-1), margin), settings
-        )
+        duals = zeros(len(examples) * own.shape[1], np.float32)
+        columns = _Columns(own.reshape(-1), bias, duals, span.start, outputs)
+        passes = _converge(bags, targets, columns, settings, most_passes)
         state.bias[span] = bias[:outputs]
         return passes
 
@@ -174,12 +187,11 @@ def _weighted_bags(examples: Examples, idf: NDArray[np.float32], row_count: int)
     return _Bags(bags.values, weights_of(bags), bags.offsets, steps / mean, lengths / mean, weights)
 
 
-def _targets(labels: Ragged, first: int, count: int, has_margin: bool) -> NDArray[np.float32]:
-    """Examples × the `count` outputs from `first` on."""
-    targets = np.zeros((len(labels), count), np.float32)
-    inside = (labels.values >= first) & (labels.values < first + count)
-    targets[row_numbers(labels)[inside], labels.values[inside] - first] = weights_of(labels)[inside]
-    return MARGIN * (2 * targets - 1) if has_margin else targets
+def _targets(labels: Ragged, has_margin: bool) -> _Targets:
+    values = weights_of(labels)
+    if has_margin:
+        return _Targets(labels.values, MARGIN * (2 * values - 1), labels.offsets, -MARGIN, MARGIN)
+    return _Targets(labels.values, values, labels.offsets, 0.0, np.inf)
 
 
 def _column_spans(width: int, outputs: int) -> list[slice]:
@@ -191,19 +203,27 @@ def _column_spans(width: int, outputs: int) -> list[slice]:
     return [slice(first, min(first + size, width)) for first in range(0, outputs, size)]
 
 
-def _converge(bags: _Bags, columns: _Columns, settings: Training) -> int:
+def _most_passes(settings: Training, label_counts: NDArray[np.int64]) -> int:
+    if settings.solver != "blend":
+        return MAX_PASSES
+    return RARE_LABEL_BLEND_PASSES if label_counts.min() < RARE_LABEL_EXAMPLES else BLEND_PASSES
+
+
+def _converge(
+    bags: _Bags, targets: _Targets, columns: _Columns, settings: Training, most: int
+) -> int:
     """Make passes until the gradient is small, and return how many."""
     random = np.random.default_rng([settings.seed, 1])
     one_pass = partial(
         _descend,
         bags,
+        targets,
         columns,
         BIAS_STEP if settings.bias else 0.0,
-        np.empty(len(columns.bias), np.float32),
+        *np.zeros((2, len(columns.bias)), np.float32),
         np.empty(np.diff(bags.offsets).max(), np.float32),
     )
     enough = TOLERANCE**2 * one_pass(random.permutation(len(bags.lengths)))
-    most = BLEND_PASSES if settings.solver == "blend" else MAX_PASSES
     for passes in range(2, most + 1):
         if one_pass(random.permutation(len(bags.lengths))) <= enough:
             return passes
@@ -235,8 +255,10 @@ def _squared_lengths(
 @kernel
 def _descend(
     bags: _Bags,
+    listed: _Targets,
     columns: _Columns,
     bias_step: float,
+    targets: Out[np.float32],
     changes: Out[np.float32],
     moves: Out[np.float32],
     order: In[np.int64],
@@ -251,22 +273,27 @@ def _descend(
             prefetch_bag(bags.rows, bags.weights, bags.offsets, following, order[n + 2])
             for j in range(following * width, (following + 1) * width, _LINE_CELLS):
                 simd.prefetch(columns.duals, j)
-                simd.prefetch(columns.targets, j)
         start, stop = bags.offsets[example], bags.offsets[example + 1]
         scores = changes
         for j in range(width):
             scores[j] = columns.bias[j]
         add_rows(scores, 0, cells, False, width, bags.rows, bags.weights, start, stop)
 
+        for j in range(columns.count):
+            targets[j] = listed.unlisted
+        for i in range(listed.offsets[example], listed.offsets[example + 1]):
+            column = listed.outputs[i] - columns.first
+            if 0 <= column < columns.count:
+                targets[column] = listed.values[i]
+
         weight = bags.example_weights[example]
         curvature = np.float32(weight * (bags.lengths[example] + bias_step) + PENALTY)
         duals = columns.duals[example * width : (example + 1) * width]
-        targets = columns.targets[example * width : (example + 1) * width]
         moved = np.float32(0)
         for j in range(width):
             slope = weight * (targets[j] - scores[j]) - np.float32(PENALTY) * duals[j]
             dual = duals[j] + slope / curvature
-            if abs(targets[j]) >= columns.margin and dual * targets[j] < 0:
+            if abs(targets[j]) >= listed.margin and dual * targets[j] < 0:
                 dual = np.float32(0)
             changes[j] = dual - duals[j]
             duals[j] = dual
