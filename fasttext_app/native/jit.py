@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import source_hash
 from types import CodeType
-from typing import Any, TypeVar, cast, get_args, get_type_hints
+from typing import Any, TypeVar, cast, get_args
 
 import numpy as np
 
@@ -92,7 +92,7 @@ class Kernel:
     @functools.cached_property
     def _signature(self) -> tuple[list[Any], Sequence[type]]:
         """The kinds of the parameters, and the types of the results."""
-        hints = get_type_hints(inspect.unwrap(self))
+        hints = inspect.get_annotations(inspect.unwrap(self), eval_str=True)
         result = hints.pop("return")
         results = get_args(result) or ([result] if result in NUMBER_FORMATS else [])
         return [kind_of(hint) for hint in hints.values()], results

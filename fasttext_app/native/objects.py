@@ -5,6 +5,7 @@ import functools
 import logging
 import marshal
 import os
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.util import source_hash
@@ -94,12 +95,12 @@ def _usable_toolchains() -> list[bytes]:
     If the user chose a target, there is only that one.
     """
     targets: list[dict[str, str]] = [{}]
-    if not {_CPU_NAME, _CPU_FEATURES} & os.environ.keys():
+    if _CPU_NAME not in os.environ and _CPU_FEATURES not in os.environ:
         *better, baseline = portable_targets()
         present = set(linker.host()[1].split(","))
         targets += [each for each in better if set(each[_CPU_FEATURES].split(",")) <= present]
         targets.append(baseline)
-    return [_toolchain(os.environ | target) for target in targets]
+    return [_toolchain(ChainMap(target, os.environ)) for target in targets]
 
 
 def _toolchain(variables: Mapping[str, str]) -> bytes:

@@ -1,7 +1,6 @@
 """The compressions that a file's extension may name."""
 
 import bz2
-import gzip
 import io
 import lzma
 import zlib
@@ -20,6 +19,8 @@ _ZSTD_READ_BYTES = 2**13  # One read is decompressed whole, and may grow 32,000 
 
 
 def _gzip(file: Any, mode: str) -> Any:
+    import gzip
+
     return gzip.GzipFile("", mode, 3, file, mtime=0)
 
 
