@@ -7,6 +7,7 @@ MinHash proposes the pairs to compare, so the time is linear in the data.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.features.encoder import CHARS, KINDS, NGRAMS
 from fasttext_app.native import arrow
 from fasttext_app.native.jit import In, Out, inline, kernel
+from fasttext_app.native.memory import zeros
 from fasttext_app.ragged import Ragged
 
 SKETCH_IDS = 24
@@ -32,10 +34,19 @@ _LARGE_GROUP_SIMILARITY = 0.7
 _LEVELS = 127  # The highest commonness, which is the scaled logarithm of an id's frequency.
 _MASKED_LEVEL = 115  # A masked word weighs about a tenth of the rarest ids.
 _HASH_BITS = 24
+_USUAL_FREQUENCIES = 2**12  # The levels of lower frequencies are looked up.
 
 # Two texts can share a word or two by chance. That counts only if they have little else.
 _ENOUGH_SHARED = 1.5 * _LEVELS
 _LITTLE_ELSE = 0.75
+
+
+class _Listed(NamedTuple):
+    """Scratch for the ids that one text's sketch is chosen from."""
+
+    ids: Out[np.int32]
+    levels: Out[np.int32]
+    histogram: Out[np.int32]  # Of the levels.
 
 
 class Sketcher:
@@ -44,11 +55,12 @@ class Sketcher:
     def __init__(self, dataset: EncodedDataset) -> None:
         frequencies = dataset.frequencies
         encoder = dataset.encoder
-        shared = np.flatnonzero(frequencies > 1)
-        shared = shared[(shared >= encoder.first_bucket) | (frequencies[shared] >= _MIN_TEXTS)]
-        levels = _LEVELS * np.log(frequencies[shared]) / math.log(max(len(dataset), 2))
-        self._levels = np.zeros(len(frequencies), np.uint8)  # Level 0 marks what is masked.
-        self._levels[shared] = levels.round().clip(1, _LEVELS - 1)
+        self._levels = zeros(len(frequencies), np.uint8)  # Level 0 marks what is masked.
+        usual = _levels_of(np.arange(min(_USUAL_FREQUENCIES, len(dataset) + 1)), len(dataset))
+        _look_up(usual, frequencies.astype(np.int32, copy=False), self._levels)
+        others = np.flatnonzero(frequencies >= len(usual))
+        self._levels[others] = _levels_of(frequencies[others], len(dataset))
+        self._levels[: encoder.first_bucket] *= frequencies[: encoder.first_bucket] >= _MIN_TEXTS
         letters, offsets = arrow.to_bytes(encoder.vocabulary.words)
         initials = np.append(letters, np.uint8(0))[offsets[:-1]]
         self._levels[np.flatnonzero((initials >= ord("0")) & (initials <= ord("9")))] = 0
@@ -61,7 +73,11 @@ class Sketcher:
         sizes = np.diff(ids.offsets[:: self._stride])
         values = np.empty(int(sizes.clip(max=SKETCH_IDS).sum()), np.int32)
         offsets = np.zeros(count + 1, np.int64)
-        _sketch(ids.values, ids.offsets, self._stride, self._levels, self._longest, values, offsets)
+        listed = _Listed(
+            *np.empty((2, sizes.max(initial=0) + 1), np.int32), np.empty(_LEVELS, np.int32)
+        )
+        shape = self._stride, self._longest
+        _sketch(ids.values, ids.offsets, *shape, self._levels, listed, values, offsets)
         return Ragged(values[: offsets[-1]], offsets)
 
     def draws(self, sketches: Ragged, keys: NDArray[np.uint64]) -> NDArray[np.float64]:
@@ -72,6 +88,11 @@ class Sketcher:
         rarest = np.append(sketches.values, 0)[sketches.offsets[:-1]] >> _HASH_BITS
         has_rare_id = (sketches.lengths() > 0) & (rarest <= self._common_level)
         return np.where(has_rare_id, _buckets(sketches, 0) / 2.0**31, keys / 2.0**64)
+
+
+def _levels_of(frequencies: np.ndarray, texts: int) -> NDArray[np.uint8]:
+    levels = _LEVELS * np.log(frequencies.clip(1)) / math.log(max(texts, 2))
+    return levels.round().clip(1, _LEVELS - 1).astype(np.uint8) * (frequencies > 1)
 
 
 def groups_of(
@@ -102,6 +123,13 @@ def _buckets(sketches: Ragged, band: int) -> NDArray[np.int32]:
     return buckets
 
 
+@kernel
+def _look_up(table: In[np.uint8], places: In[np.int32], out: Out[np.uint8]) -> None:
+    """`table.take(places, mode="clip")`. NumPy would first copy the places to 64 bits."""
+    for i in range(len(places)):
+        out[i] = table[np.uint64(min(max(places[i], 0), len(table) - 1))]
+
+
 @inline
 def _mixed(value: int | np.integer, seed: int | np.integer) -> np.int64:
     """A hash of 31 bits."""
@@ -119,7 +147,7 @@ def _weight(code: int) -> int:
 def _insert(sketch: Out[np.int32], size: int, level: int, id_: int) -> int:
     """Keep the lowest distinct codes, in rising order. Return how many there now are."""
     code = np.int64(level) << _HASH_BITS | _mixed(id_, 0) & (1 << _HASH_BITS) - 1
-    if not level or (size == SKETCH_IDS and code >= sketch[size - 1]):
+    if size == SKETCH_IDS and code >= sketch[size - 1]:
         return size
     at = size
     while at and sketch[at - 1] > code:
@@ -134,32 +162,61 @@ def _insert(sketch: Out[np.int32], size: int, level: int, id_: int) -> int:
 
 
 @inline
-def _sketch_field(
+def _list_field(
     words: In[np.int32],
     ngrams: In[np.int32],
     levels: In[np.uint8],
     longest: int,
-    sketch: Out[np.int32],
-    size: int,
+    listed: _Listed,
+    first: int,
 ) -> int:
-    """Add one field's ids to a sketch. Return its new size."""
-    expected = 0
-    for i, word in enumerate(words):
-        size = _insert(sketch, size, levels[word] if levels[word] else _MASKED_LEVEL, word)
-        expected += min(longest, len(words) - i) - 1
-    if expected == len(ngrams):  # They are listed by first word, and then by length.
-        at = 0
-        for first in range(len(words)):
-            is_whole = levels[words[first]] > 0
-            for last in range(first + 1, min(first + longest, len(words))):
-                is_whole &= levels[words[last]] > 0
-                if is_whole:
-                    size = _insert(sketch, size, levels[ngrams[at]], ngrams[at])
-                at += 1
-    else:  # Some words have no id, so the n-grams cannot be matched to theirs.
-        for ngram in ngrams:
-            size = _insert(sketch, size, levels[ngram], ngram)
-    return size
+    """List one field's ids from `first` on, and return the stop. Level 0 leaves an id out."""
+    word_levels = listed.levels[first:]
+    ngram_levels = word_levels[len(words) :]
+    for i in range(len(words)):
+        listed.ids[np.uint64(first + i)] = words[i]
+        word_levels[i] = levels[np.uint32(words[i])]
+    for i in range(len(ngrams)):
+        listed.ids[np.uint64(first + len(words) + i)] = ngrams[i]
+        ngram_levels[i] = levels[np.uint32(ngrams[i])]
+
+    # N-grams are listed by first word, and then by length. If some words have no id, they cannot
+    # be matched to theirs.
+    most = min(longest, len(words)) - 1
+    if len(ngrams) == _ngrams_before(len(words), len(words), most):
+        for masked in range(len(words)):
+            if not word_levels[masked]:
+                for start in range(max(0, masked - most), masked + 1):
+                    at = _ngrams_before(start, len(words), most)
+                    for last in range(max(masked, start + 1), min(start + most + 1, len(words))):
+                        ngram_levels[at + last - start - 1] = 0
+    for i in range(len(words)):
+        word_levels[i] = word_levels[i] if word_levels[i] else _MASKED_LEVEL
+    return first + len(words) + len(ngrams)
+
+
+@inline
+def _ngrams_before(word: int, words: int, most: int) -> int:
+    """How many n-grams start before this word. Each word starts `most`, but for the last few."""
+    short = max(0, word - (words - most))
+    return word * most - short * (short + 1) // 2
+
+
+@inline
+def _last_level(levels: In[np.int32], histogram: Out[np.int32]) -> int:
+    """A level up to which there are likely to be enough distinct ids for a sketch."""
+    if len(levels) <= 2 * SKETCH_IDS:
+        return _LEVELS
+    for level in range(_LEVELS):
+        histogram[level] = 0
+    for level in levels:
+        histogram[np.uint32(level)] += 1
+    count = 0
+    for level in range(1, _LEVELS):
+        count += histogram[level]
+        if count >= SKETCH_IDS + SKETCH_IDS // 4:
+            return level
+    return _LEVELS
 
 
 @kernel
@@ -167,17 +224,29 @@ def _sketch(
     ids: In[np.int32],
     id_offsets: In[np.int64],
     stride: int,
-    levels: In[np.uint8],
     longest: int,
+    levels: In[np.uint8],
+    listed: _Listed,
     values: Out[np.int32],
     offsets: Out[np.int64],
 ) -> None:
+    """Inserting is slow, so the rarest ids go first. The others are seldom needed."""
     for text in range(len(offsets) - 1):
-        size = 0
+        count = 0
         for run in range(stride * text, stride * (text + 1), KINDS):
             words = ids[id_offsets[run] : id_offsets[run + NGRAMS]]
             ngrams = ids[id_offsets[run + NGRAMS] : id_offsets[run + CHARS]]
-            size = _sketch_field(words, ngrams, levels, longest, values[offsets[text] :], size)
+            count = _list_field(words, ngrams, levels, longest, listed, count)
+        own_levels = listed.levels[:count]
+        last = _last_level(own_levels, listed.histogram)
+        sketch = values[offsets[text] :]
+        size = 0
+        for low, high in ((0, last), (last, _LEVELS)):
+            if size == SKETCH_IDS or low == high:
+                break
+            for i in range(count):
+                if np.uint32(own_levels[i] - low - 1) < high - low:
+                    size = _insert(sketch, size, own_levels[i], listed.ids[i])
         offsets[text + 1] = offsets[text] + size
 
 

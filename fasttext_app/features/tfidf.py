@@ -15,6 +15,7 @@ from fasttext_app.features.repeats import Tally, count_repeats
 from fasttext_app.native import integers, simd
 from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import In, Out, inline, kernel
+from fasttext_app.native.memory import zeros
 from fasttext_app.ragged import Ragged, concatenate
 
 MAX_FREQUENCY = 2**30  # Every id has a frequency, so they are kept in 32 bits.
@@ -174,7 +175,8 @@ class FrequencyCounter:
     def __init__(self, id_count: int, stride: int) -> None:
         self._stride = stride
         self._idle: list[tuple[NDArray[np.uint32], int]] = []  # Counters, and the texts in each.
-        self._total = np.zeros(id_count, np.int32)
+        self._id_count = id_count
+        self._total: NDArray[np.int32] | None = None
         self._lock = threading.Lock()
         self._turns = threading.Semaphore(_MAX_COUNTING_THREADS)
 
@@ -184,13 +186,14 @@ class FrequencyCounter:
             try:
                 counters, texts = self._idle.pop()
             except IndexError:
-                counters = np.zeros(len(self._total), np.uint32)
+                counters = zeros(self._id_count, np.uint32)
                 texts = 0
             for start in range(0, len(ids), stride * _MOST_TEXTS):
                 offsets = ids.offsets[start : start + stride * _MOST_TEXTS + 1]
                 if texts + len(offsets) // stride > _MOST_TEXTS:
                     with self._lock:
-                        _move_counts(counters, self._total)
+                        self._add_to_total(counters)
+                    counters = zeros(self._id_count, np.uint32)
                     texts = 0
                 _count_documents(ids.values, offsets, stride, texts, counters)
                 texts += len(offsets) // stride
@@ -199,12 +202,24 @@ class FrequencyCounter:
     def total(self) -> np.ndarray:
         """Each id's frequency. It frees the counters, so call it once, at the end."""
         while self._idle:
-            _move_counts(self._idle.pop()[0], self._total)
-        return self._total
+            self._add_to_total(self._idle.pop()[0])
+        return np.zeros(self._id_count, np.int32) if self._total is None else self._total
+
+    def _add_to_total(self, counters: NDArray[np.uint32]) -> None:
+        """The counters cannot be used again: the first become the total."""
+        counters &= _MOST_TEXTS
+        if self._total is None:
+            self._total = counters.view(np.int32)
+        else:
+            self._total += counters.view(np.int32)
+            np.minimum(self._total, MAX_FREQUENCY, out=self._total)
 
 
 def inverse_frequency(frequencies: np.ndarray, texts: int) -> NDArray[np.float32]:
-    return 1 + np.log(np.float32(1 + texts) / (1 + frequencies).astype(np.float32))
+    idf = np.asarray(np.add(frequencies, 1, dtype=np.float32))  # One array, changed in place.
+    np.log(np.divide(np.float32(1 + texts), idf, out=idf), out=idf)
+    idf += 1
+    return idf
 
 
 def _bitmap(
@@ -215,7 +230,7 @@ def _bitmap(
     The first cell has a bit for each id with a row. The second counts the rows of earlier runs.
     """
     cells = 2 * (id_count // 32 + 1)
-    entries = np.zeros(cells + len(idf), np.int32)
+    entries = zeros(cells + len(idf), np.int32)
     _fill_bitmap(rising_ids, entries)
     entries[cells:] = idf.view(np.int32)
     return entries
@@ -270,13 +285,6 @@ def _count_documents(
             counted = (cells & _MOST_TEXTS) + (number << _TEXT_BITS | 1)
             is_new = cells >> _TEXT_BITS != number
             integers.scatter(counters, some, integers.select(is_new, counted, cells))
-
-
-@kernel
-def _move_counts(counters: Out[np.uint32], total: Out[np.int32]) -> None:
-    for i in range(len(total)):
-        total[i] = min(total[i] + (counters[i] & _MOST_TEXTS), MAX_FREQUENCY)
-        counters[i] = 0
 
 
 @kernel

@@ -1,5 +1,6 @@
 """The words that have an id of their own, and the counts that choose them."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,12 +13,14 @@ from fasttext_app.features.tokens import Tokens, as_tokens, keys_of, tokenize
 from fasttext_app.native import arrow, simd
 from fasttext_app.native import compute as pc
 from fasttext_app.native.jit import In, Out, inline, kernel
+from fasttext_app.native.memory import zeros
 
 MIN_TEXTS = 3  # Under `hide_rare_words`, the distinct texts that a word needs to be spelled.
 FEWEST_REMEMBERED = 900_000
 _WORD_BYTES = 32  # Generous for the average word.
 _CACHED_SLOTS = 2**17  # This many slots fit in the cache, and spare a small index most collisions.
 _PREFETCH_DISTANCE = 48  # How many keys ahead to prefetch.
+_VECTOR_BYTES = 4 * simd.LANES
 _ONCE = np.empty(0, np.int64)
 
 # Words × `MIN_TEXTS`: the hashes of the first distinct texts that had each word, then zeros.
@@ -38,8 +41,9 @@ class KeyIndex:
             known = self.keys[: self.size]
             capacity = 1 << (self.size + len(keys)).bit_length()
             slots = max(2 * capacity, min(8 * capacity, _CACHED_SLOTS))
-            self.keys = np.empty(capacity, np.int64)
-            self.slots = np.full(slots, -1, np.int32)
+            self.keys = zeros(capacity, np.int64)
+            self.slots = zeros(slots, np.int32)
+            self.slots.fill(-1)
             self.size = 0
             self.add(known)
         numbers = np.empty(len(keys), np.int32)
@@ -79,26 +83,28 @@ class TokenCounter:
 
     def _clear(self) -> None:
         self._index = KeyIndex()
-        self._words = [arrow.strings([])]
+        self._spellings = np.zeros(0, np.uint8)
+        self._offsets = np.zeros(1, np.int64)  # Of each word in the spellings.
         self._counts = np.zeros(0, np.int64)
         self._witnesses = no_witnesses(0)
-        self._bytes = 0
 
     def add(
         self, tokens: Tokens, times: NDArray[np.int64] = _ONCE, witnesses: Witnesses | None = None
     ) -> None:
         """Count each token once, or so many `times`."""
+        earlier = self._index.size
         numbers, firsts = self._index.add(tokens.keys)
-        self._words.append(tokens.strings(firsts))
-        self._bytes += len(arrow.to_bytes(self._words[-1])[0])
-        if len(self._counts) < self._index.size:
-            room = len(self._index.keys) - len(self._counts)
-            self._counts = np.pad(self._counts, (0, room))
-            self._witnesses = np.pad(self._witnesses, ((0, room), (0, 0)))
-        _count(numbers, times, self._counts)
-        if witnesses is not None:
-            _merge_witnesses(numbers, witnesses.ravel(), self._witnesses.ravel())
-        if max(self._index.size, self._bytes // _WORD_BYTES) > 2 * self._wanted:
+        size = self._index.size
+        used = int(self._offsets[earlier])
+        new_bytes = int((tokens.stops[firsts] - tokens.starts[firsts]).sum())
+        self._spellings = _with_room(self._spellings, used, used + new_bytes)
+        self._offsets = _with_room(self._offsets, earlier + 1, size + 1)
+        self._counts = _with_room(self._counts, earlier, size)
+        self._witnesses = _with_room(self._witnesses, earlier, size)
+        _spell(tokens, firsts, self._spellings, self._offsets[earlier:])
+        added = (no_witnesses(0) if witnesses is None else witnesses).ravel()
+        _count(numbers, times, added, self._counts, self._witnesses.ravel())
+        if max(size, self._offsets[size] // _WORD_BYTES) > 2 * self._wanted:
             self._forget()
 
     def commonest(self) -> tuple[pa.LargeStringArray, NDArray[np.int64]]:
@@ -125,7 +131,8 @@ class TokenCounter:
         return Vocabulary(self._spelled(order[fits | is_known[order]]))
 
     def _spelled(self, numbers: NDArray[np.int64]) -> pa.LargeStringArray:
-        return pc.take(pa.concat_arrays(self._words), arrow.from_numpy(numbers))
+        words = arrow.from_bytes(self._spellings, self._offsets[: self._index.size + 1])
+        return pc.take(words, arrow.from_numpy(numbers))
 
     def _forget(self) -> None:
         order = _falling_order(self._counts[: self._index.size])[: self._wanted]
@@ -191,6 +198,16 @@ class Vocabulary:
         return len(self.words)
 
 
+def _with_room(array: np.ndarray, used: int, needed: int) -> np.ndarray:
+    """The array, or else a longer one with its `used` rows. Rows not yet written take no memory."""
+    if needed <= len(array):
+        return array
+    shape = 3 * needed, *array.shape[1:]
+    longer = zeros(math.prod(shape), array.dtype).reshape(shape)
+    longer[:used] = array[:used]
+    return longer
+
+
 def _falling_order(counts: NDArray[np.int64]) -> NDArray[np.int64]:
     """A stable argsort of the counts, from the largest.
 
@@ -248,10 +265,41 @@ def find_keys(
 
 
 @kernel
-def _count(numbers: In[np.int32], times: In[np.int64], counts: Out[np.int64]) -> None:
-    """Count the numbers. NumPy would hold the GIL for this."""
-    for i in range(len(numbers)):
-        counts[np.uint64(numbers[i])] += times[i] if len(times) else 1
+def _spell(
+    tokens: Tokens, chosen: In[np.int64], spellings: Out[np.uint8], offsets: Out[np.int64]
+) -> None:
+    """Copy the chosen tokens to `spellings`, from `offsets[0]` on, and note where each stops."""
+    used = offsets[0]
+    for i, token in enumerate(chosen):
+        start = tokens.starts[np.uint64(token)]
+        size = tokens.stops[np.uint64(token)] - start
+        room = min(len(tokens.data) - start, len(spellings) - used)
+        if size <= _VECTOR_BYTES <= room:
+            simd.store(spellings, used, simd.load(tokens.data, start))
+        else:
+            for at in range(size):
+                spellings[np.uint64(used + at)] = tokens.data[np.uint64(start + at)]
+        used += size
+        offsets[i + 1] = used
+
+
+@kernel
+def _count(
+    words: In[np.int32],
+    times: In[np.int64],
+    added: In[np.int32],
+    counts: Out[np.int64],
+    witnesses: Out[np.int32],
+) -> None:
+    """Add to the words' counts, once or so many `times`, and to their witnesses any `added`."""
+    for i in range(len(words)):
+        later = words[np.uint64(min(i + _PREFETCH_DISTANCE, len(words) - 1))]
+        simd.prefetch(counts, later)
+        counts[np.uint64(words[i])] += times[i] if len(times) else 1
+        if len(added):
+            simd.prefetch(witnesses, MIN_TEXTS * later)
+            for place in range(MIN_TEXTS):  # A zero changes nothing.
+                witness(witnesses, words[i], added[np.uint64(MIN_TEXTS * i + place)])
 
 
 @kernel
@@ -289,12 +337,3 @@ def add_witnesses(
     for text in range(len(texts)):
         for i in range(np.uint64(offsets[text]), np.uint64(offsets[text + 1])):
             witness(witnesses, words[i], texts[text])
-
-
-@kernel
-def _merge_witnesses(words: In[np.int32], added: In[np.int32], witnesses: Out[np.int32]) -> None:
-    for i in range(len(words)):
-        later = words[np.uint64(min(i + _PREFETCH_DISTANCE, len(words) - 1))]
-        simd.prefetch(witnesses, MIN_TEXTS * later)
-        for place in range(MIN_TEXTS):  # A zero changes nothing.
-            witness(witnesses, words[i], added[np.uint64(MIN_TEXTS * i + place)])

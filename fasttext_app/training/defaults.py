@@ -160,10 +160,11 @@ def for_engine(settings: Training, engine: str | None, example_count: int) -> Tr
 
 def ids_with_rows(frequencies: NDArray[np.int64], width: int, prune: bool) -> NDArray[np.int32]:
     """The ids that get a table row, in rising order."""
-    ids = np.flatnonzero(frequencies > 0)  # NumPy is several times faster on booleans.
-    if prune and 4 * width * len(ids) > ALL_IDS_BYTES:
-        shared = ids[frequencies[ids] > 1]
-        ids = shared if len(shared) else ids
+    has_row = frequencies > 0
+    if prune and 4 * width * np.count_nonzero(has_row) > ALL_IDS_BYTES:
+        is_shared = frequencies > 1
+        has_row = is_shared if is_shared.any() else has_row
+    ids = np.flatnonzero(has_row)
     if prune and 4 * width * len(ids) > TABLE_BYTES:
         commonest = np.argsort(-frequencies[ids], kind="stable")[: TABLE_BYTES // (4 * width)]
         ids = ids[np.sort(commonest)]

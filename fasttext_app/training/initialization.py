@@ -91,7 +91,7 @@ class Initializer:
         idf = np.empty(0, np.float32)
         rare_idf = 1.0
         if bags.weighting == "tfidf":
-            idf = inverse_frequency(dataset.frequencies[row_ids], len(dataset))
+            idf = inverse_frequency(dataset.frequencies.take(row_ids), len(dataset))
             rare_idf = float(inverse_frequency(np.array(1), len(dataset)))
         return TfidfTransform(bags, row_ids, idf, rare_idf, dataset.encoder)
 
@@ -156,10 +156,11 @@ def _without_outsize_texts(dataset: EncodedDataset, width: int) -> NDArray[np.in
     most = defaults.ONE_TEXT_BYTES // (4 * width)
     if dataset.on_disk or np.count_nonzero(frequencies == 1) <= most:
         return frequencies
+    texts = [text for batch in dataset.batches() for text in counted_texts(batch.ids, batch.stride)]
+    if not texts:
+        return frequencies
     frequencies = frequencies.copy()
-    for ids in (
-        text for batch in dataset.batches() for text in counted_texts(batch.ids, batch.stride)
-    ):
+    for ids in texts:
         if len(own := ids.values[frequencies[ids.values] == 1]) > most:
             frequencies[own] = 0
     return frequencies if frequencies.any() else dataset.frequencies

@@ -228,19 +228,20 @@ def make_loader(
         loaded = list(batches)
         batches = _drained(loaded)
         capacity = sum(len(batch.ids.values) for batch in loaded)
-    targets: list[Ragged] = []
 
-    def noted(batch: EncodedBatch) -> EncodedBatch:
-        if unfitted:
-            targets.append(unfitted.targets(batch))
-        return batch
+    def weighed(batch: EncodedBatch) -> tuple[Examples, Ragged | None]:
+        return collate(batch), unfitted.targets(batch) if unfitted else None
 
-    examples = _joined(
-        ordered_map(collate, map(noted, batches), threads), capacity + added, threads
-    )
+    def pieces() -> Iterator[Examples]:
+        for piece, targets in ordered_map(weighed, batches, threads):
+            yield piece
+            if unfitted and targets is not None:
+                unfitted.count(piece.bags, targets)
+
+    examples = _joined(pieces(), capacity + added, threads)
     release_memory(capacity)
     if unfitted:
-        unfitted.fit([(examples.bags, concatenate(targets))], threads)
+        unfitted.fit(threads)
         unfitted.scale(examples.bags, threads)
         examples = collate.rescaled(examples)
     return InMemoryLoader(examples)
@@ -252,7 +253,9 @@ def _fit_scales(
     def weighed(batch: EncodedBatch) -> tuple[tuple[Ragged, ...], Ragged]:
         return collate.transform(batch.ids), scales.targets(batch)
 
-    scales.fit(ordered_map(weighed, read_segments(segments), threads), threads)
+    for bags, targets in ordered_map(weighed, read_segments(segments), threads):
+        scales.count(bags, targets)
+    scales.fit(threads)
 
 
 def buffers_between(

@@ -6,9 +6,10 @@ scores are then the same, and a row's steps are longer by the square of its scal
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +19,11 @@ from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.engines.interface import State
 from fasttext_app.features.tfidf import TfidfTransform
-from fasttext_app.native import simd
-from fasttext_app.native.jit import In, Out, kernel
-from fasttext_app.native.memory import check_memory
-from fasttext_app.native.threads import in_parts
+from fasttext_app.native import integers, simd
+from fasttext_app.native.integers import WIDTH
+from fasttext_app.native.jit import In, Out, inline, kernel
+from fasttext_app.native.memory import check_memory, zeros
+from fasttext_app.native.threads import in_parts, ordered_map
 from fasttext_app.ragged import Ragged, row_numbers, weights_of
 from fasttext_app.training.defaults import class_weights
 
@@ -29,6 +31,10 @@ from fasttext_app.training.defaults import class_weights
 _PRIOR_TEXTS = 2.0  # Smoothing: each id gets this many extra texts, with the overall mix of labels.
 _MIN_DIVERGENCE = 1e-4  # No scale may be zero.
 
+_SMALL_COUNTS = 32  # Logarithms for whole counts under this are looked up.
+_SMALL_LOGARITHMS = np.log(np.arange(_SMALL_COUNTS) + _PRIOR_TEXTS)
+_FEW_LABELS = 4
+_CELLS_AT_ONCE = 2**19  # Of the counts, for one thread.
 _PREFETCH_DISTANCE = 192  # How many rows ahead to prefetch.
 
 
@@ -45,12 +51,18 @@ class RowScales:
         self._frequencies = dataset.frequencies
         self._tfidf = tfidf
         self._settings = settings
+        self._counts: NDArray[np.float32] | None = None  # Rows × labels: the texts' weight.
+        self._totals = np.zeros(len(self._class_shares()) if self.wanted else 0)  # Of each column.
         self._scales: list[NDArray[np.float32]] = []
 
     def set_steps(self, steps: NDArray[np.float32]) -> None:
         """Multiply the length of each row's steps by these."""
-        parts = np.split(np.sqrt(steps), self._tfidf.row_bounds[1:-1])
-        self._scales = [np.append(part, np.float32(1)) for part in parts]
+        self._scales = []
+        for part in np.split(steps, self._tfidf.row_bounds[1:-1]):
+            scales = zeros(len(part) + 1, np.float32)
+            np.sqrt(part, out=scales[:-1])
+            scales[-1] = 1
+            self._scales.append(scales)
 
     def targets(self, batch: EncodedBatch) -> Ragged:
         """Each text's classes, with what it adds to their counts."""
@@ -60,19 +72,42 @@ class RowScales:
         weights = batch.weights()[row_numbers(targets)] * shares * weights_of(targets)
         return Ragged(targets.values, targets.offsets, weights)
 
-    def fit(self, parts: Iterable[tuple[Sequence[Ragged], Ragged]], threads: int) -> None:
-        """`parts` has every text once: its bags for each table, and its `targets`."""
+    def count(self, tables_bags: Sequence[Ragged], targets: Ragged) -> None:
+        """Add some texts: their bags for each table, and their `targets`. One thread does this."""
+        shape = len(self._tfidf.row_ids), len(self._totals)
+        if self._counts is None:
+            size = math.prod(shape)
+            check_memory(4 * size, "The counts for relevance", "Set relevance = false.")
+            self._counts = zeros(size + WIDTH, np.float32)
+        classes = targets.values, weights_of(targets), targets.offsets
+        for bags, (start, stop) in zip(tables_bags, pairwise(self._tfidf.row_bounds), strict=True):
+            own = self._counts[start * shape[1] : stop * shape[1]]
+            _count(bags.values, bags.offsets, *classes, own, self._totals)
+
+    def fit(self, threads: int) -> None:
+        """Set the steps, once every text has been counted.
+
+        `step = sqrt(KL(labels given this id ‖ labels overall))`. Weighted by the rows' squared
+        weights over the data, the steps average 1.
+        """
+        counts, self._counts = self._counts, None
+        assert counts is not None
         tfidf = self._tfidf
-        shape = len(tfidf.row_ids), len(self._class_shares())
-        check_memory(4 * math.prod(shape), "The counts for relevance", "Set relevance = false.")
-        counts = np.zeros(shape, np.float32)
-        tables = np.split(counts, tfidf.row_bounds[1:-1])
-        for tables_bags, targets in parts:
-            classes = targets.values, weights_of(targets), targets.offsets
-            for bags, own in zip(tables_bags, tables, strict=True):
-                _count(bags.values, bags.offsets, *classes, shape[1], own.reshape(-1))
-        shares = self._frequencies[tfidf.row_ids].astype(np.float32)
-        self.set_steps(_steps(counts, shares * tfidf.idf**2 if len(tfidf.idf) else shares, threads))
+        prior = self._totals / (self._totals.sum() or 1)
+        terms = _small_terms(prior)
+        steps = zeros(len(tfidf.row_ids), np.float32)
+
+        def write(rows: range) -> None:
+            _write_steps(
+                prior, terms, counts[rows.start * len(prior) :], steps[rows.start : rows.stop]
+            )
+
+        size = max(1, _CELLS_AT_ONCE // len(prior))
+        parts = [range(start, start + size) for start in range(0, len(steps), size)]
+        list(ordered_map(write, parts, min(threads, len(parts)) or 1))
+        frequencies = self._frequencies.astype(np.int32, copy=False)
+        _divide_by_mean(steps, tfidf.row_ids, frequencies, tfidf.idf)
+        self.set_steps(steps)
 
     def scale(self, tables_bags: tuple[Ragged, ...], threads: int = 1) -> tuple[Ragged, ...]:
         """Multiply the bags' weights by their rows' scales, in place."""
@@ -100,21 +135,12 @@ class RowScales:
         return np.append(shares, np.ones(extra_classes))
 
 
-def _steps(counts: NDArray[np.float32], shares: np.ndarray, threads: int) -> np.ndarray:
-    """For each row, `step = sqrt(KL(labels given this id ‖ labels overall))`.
-
-    `counts` has the weight of the texts with each row and label. By the rows' `shares`, which are
-    their squared weights over the data, the steps average 1.
-    """
-    totals = np.zeros(counts.shape[1])
-    _add_rows(counts.ravel(), totals)
-    steps = np.empty(len(counts), np.float32)
-    prior = totals / (totals.sum() or 1)
-    in_parts(partial(_divergences, prior), (counts, steps), threads)
-    np.sqrt(steps.clip(_MIN_DIVERGENCE, out=steps), out=steps)
-    total = shares.sum(dtype=np.float64)
-    steps /= (steps * shares).sum(dtype=np.float64) / total if total else 1
-    return steps
+def _small_terms(prior: NDArray[np.float64]) -> NDArray[np.float64]:
+    """`_term` for each label and each small whole count. Most counts are such."""
+    shares = prior.clip(1e-300)[:, None]
+    smoothed = np.arange(_SMALL_COUNTS) + _PRIOR_TEXTS * shares
+    terms = smoothed * np.log(smoothed / shares)
+    return (terms - terms[:, :1]).ravel()
 
 
 @kernel
@@ -124,23 +150,27 @@ def _count(
     labels: In[np.int32],
     weights: In[np.float32],
     label_offsets: In[np.int64],
-    label_count: int,
     counts: Out[np.float32],
+    totals: Out[np.float64],
 ) -> None:
-    """Add each text's targets to the counts of its rows.
+    """Add each text's targets to the counts of its rows, and to the labels' totals.
 
     Rows beyond `counts` are those of word vectors, and are passed over.
     """
+    label_count = len(totals)
     for text in range(len(label_offsets) - 1):
         for j in range(label_offsets[text], label_offsets[text + 1]):
             label = labels[j]
             weight = weights[j]
+            added = 0
             for i in range(offsets[text], offsets[text + 1]):
                 later = rows[np.uint64(min(i + _PREFETCH_DISTANCE, len(rows) - 1))]
                 simd.prefetch_far(counts, later * label_count + label)
                 cell = rows[np.uint64(i)] * label_count + label
                 if cell < len(counts):
                     counts[np.uint64(cell)] += weight
+                    added += 1
+            totals[label] += added * np.float64(weight)
 
 
 @kernel
@@ -159,25 +189,55 @@ def _scale_rows(scales: In[np.float32], width: int, table: Out[np.float32]) -> N
             table[cell] *= scale
 
 
-@kernel
-def _add_rows(counts: In[np.float32], totals: Out[np.float64]) -> None:
-    for start in range(0, len(counts), len(totals)):
-        for label in range(len(totals)):
-            totals[label] += counts[start + label]
+@inline
+def _term(count: float, label: int, prior: In[np.float64], small_terms: In[np.float64]) -> float:
+    """What a label's count adds to the sum in a row's divergence, over a count of 0."""
+    if 0 <= count < _SMALL_COUNTS and count == int(count):
+        return small_terms[np.uint64(_SMALL_COUNTS * label + int(count))]
+    added = _PRIOR_TEXTS * prior[label]
+    smoothed = count + added
+    return smoothed * math.log(smoothed / prior[label]) - added * math.log(_PRIOR_TEXTS)
 
 
 @kernel
-def _divergences(prior: In[np.float64], counts: In[np.float32], out: Out[np.float32]) -> None:
-    """Kullback-Leibler, of each row's smoothed shares. Labels with no count share a logarithm."""
+def _write_steps(
+    prior: In[np.float64], small_terms: In[np.float64], counts: In[np.float32], out: Out[np.float32]
+) -> None:
+    """The root of each row's divergence, from smoothed shares. `counts` has a vector to spare."""
+    labels = len(prior)
     for row in range(len(out)):
-        total = _PRIOR_TEXTS
-        rest = _PRIOR_TEXTS
-        divergence = 0.0
-        for label in range(len(prior)):
-            count = counts[row * len(prior) + label]
-            if count > 0:
-                smoothed = count + _PRIOR_TEXTS * prior[label]
-                divergence += smoothed * math.log(smoothed / prior[label])
-                total += count
-                rest -= _PRIOR_TEXTS * prior[label]
-        out[row] = (divergence + rest * math.log(_PRIOR_TEXTS)) / total - math.log(total)
+        texts = 0.0
+        terms = _PRIOR_TEXTS * math.log(_PRIOR_TEXTS)
+        for first in range(0, labels, WIDTH):
+            left = (1 << min(WIDTH, labels - first)) - 1
+            if labels > _FEW_LABELS:  # Most counts are then 0.
+                left &= integers.load(counts, row * labels + first) != 0
+            while left:
+                label = first + simd.trailing_zeros(left)
+                count = np.float64(counts[np.uint64(row * labels + label)])
+                terms += _term(count, label, prior, small_terms)
+                texts += count
+                left &= left - 1
+        total = texts + _PRIOR_TEXTS
+        if 0 <= texts < _SMALL_COUNTS and texts == int(texts):
+            logarithm = _SMALL_LOGARITHMS[np.uint64(texts)]
+        else:
+            logarithm = math.log(total)
+        out[row] = math.sqrt(np.float32(max(terms / total - logarithm, _MIN_DIVERGENCE)))
+
+
+@kernel
+def _divide_by_mean(
+    steps: Out[np.float32], row_ids: In[np.int32], frequencies: In[np.int32], idf: In[np.float32]
+) -> None:
+    """The mean is weighted by `frequency × idf²`."""
+    total = weighted = 0.0
+    for row in range(len(steps)):
+        share = np.float64(frequencies[np.uint32(row_ids[row])])
+        if len(idf):
+            share *= idf[row] * idf[row]
+        total += share
+        weighted += share * steps[row]
+    mean = np.float32(weighted / total if total else 1)
+    for row in range(len(steps)):
+        steps[row] /= mean
