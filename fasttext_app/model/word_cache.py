@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.features.tokens import Words
-from fasttext_app.native import simd
+from fasttext_app.native import integers, simd
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.native.linear import aligned_zeros
 from fasttext_app.native.simd import LANES
@@ -19,13 +19,15 @@ MAX_BYTES = 120_000_000  # A full cache starts again, and the frequent words soo
 LONGEST_WORD = 32  # In bytes. A longer word is seldom repeated, and is not kept.
 _CELLS = LONGEST_WORD // 8  # Of 64 bits, in a spelling.
 _SLOTS_PER_WORD = 4  # At least.
-_AHEAD = 16  # In words, for prefetching.
+_WORDS_AHEAD = 48  # How far ahead to prefetch.
 _RUN = 128  # So many words take each step of a search together, and wait for memory together.
 _FACTORS = np.array(  # Odd numbers, for hashing a spelling's cells.
     [0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64
 )
-# For each size of word, which bits of its cells are its own.
-_MASKS = np.tril(np.full((LONGEST_WORD + 1, LONGEST_WORD), 255, np.uint8), -1).view("<u8").ravel()
+_READ_BYTES = 4 * integers.WIDTH  # A vector reads so many, of which a spelling is the first half.
+_SPELLING_LANES = 2 ** (LONGEST_WORD // 4) - 1
+# For each size of word, which bits of its cells are its own. The last row is padding.
+_MASKS = np.tril(np.full((LONGEST_WORD + 2, LONGEST_WORD), 255, np.uint8), -1).view("<u8").ravel()
 
 Spelling = tuple[int, int, int, int]
 
@@ -39,16 +41,15 @@ class Spellings(NamedTuple):
 
     @classmethod
     def empty(cls, capacity: int, slots: NDArray[np.int32]) -> "Spellings":
-        return cls(
-            0, slots, aligned_zeros(max(capacity, 1), 2 * _CELLS).reshape(-1).view(np.uint64)
-        )
+        cells = aligned_zeros(capacity + 1, 2 * _CELLS)  # The last row is padding.
+        return cls(0, slots, cells.reshape(-1).view(np.uint64))
 
 
 class Sums(NamedTuple):
-    """What a text needs of each word."""
+    """For each word, the sum of its table rows, and how many of its ids count in a mean."""
 
-    cells: Out[np.float32]  # The sum of its table rows.
-    facts: Out[np.int32]  # Pairs: how many of its ids count in a mean, and fastText's hash of it.
+    cells: Out[np.float32]
+    counts: Out[np.int32]
 
 
 class Found(NamedTuple):
@@ -61,20 +62,14 @@ class Found(NamedTuple):
     repeats: NDArray[np.bool_]  # Whether it comes again.
 
 
-class Totals(NamedTuple):
-    sums: NDArray[np.float32]  # For each text, of its words' rows.
-    counts: NDArray[np.int64]  # For each text, of the ids that count in its mean.
-    hashes: NDArray[np.int32]  # fastText's, for each word.
-
-
 class WordCache:
     _content: tuple[Spellings, Sums]  # Replaced whole, so that a reader sees a matching pair.
 
     def __init__(self, width: int) -> None:
         self._width = width
-        self._padded_width = width + -width % (LANES if width <= 2 * LANES else 4 * LANES)
+        self._padded_width = width + -width % (2 * LANES if width <= 2 * LANES else 4 * LANES)
         # Slots double as they fill. While they do, there are up to three times as many as needed.
-        word_bytes = 4 * self._padded_width + LONGEST_WORD + 8 + 3 * 4 * _SLOTS_PER_WORD
+        word_bytes = 4 * self._padded_width + LONGEST_WORD + 4 + 3 * 4 * _SLOTS_PER_WORD
         self._capacity = MAX_BYTES // word_bytes
         self._writing = threading.Lock()
         self._clear()
@@ -83,31 +78,26 @@ class WordCache:
         spellings, sums = self._content
         numbers = np.empty(len(words.starts), np.int32)
         absent = np.empty(len(words.starts), np.int64)
-        count = _find(words, spellings, np.empty(_CELLS * _RUN, np.uint64), numbers, absent)
+        count = _find(words, spellings, numbers, absent)
         missing = Spellings.empty(count, _no_slots(count))
         repeats = np.zeros(count, np.bool_)
         size = _number_missing(words, absent[:count], missing, numbers, repeats)
         return Found(numbers, sums, missing._replace(size=size), absent[:size], repeats[:size])
 
-    def add_up(self, words: Words, found: Found, missing: Totals) -> Totals:
-        """The texts' totals, given those of each missing word, which are then kept.
+    def add_up(
+        self, words: Words, found: Found, vectors: np.ndarray, counts: np.ndarray
+    ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """Each text's sum and count, given those of the missing words, which are then kept.
 
         A text's words are added in order, so the floats do not depend on what was missing.
         """
-        vectors = missing.sums
         if self._width != self._padded_width:
-            vectors = np.zeros((len(vectors), self._padded_width), np.float32)
-            vectors[:, : self._width] = missing.sums
-        facts = np.empty(2 * len(vectors), np.int32)
-        facts[::2] = missing.counts
-        facts[1::2] = missing.hashes
-        fresh = Sums(vectors.reshape(-1), facts)
+            vectors = np.pad(vectors, ((0, 0), (0, self._padded_width - self._width)))
+        fresh = Sums(vectors.reshape(-1), counts.astype(np.int32))
         texts = len(words.offsets) - 1
         sums = np.empty((texts, self._padded_width), np.float32)
-        counts = np.empty(texts, np.int64)
-        hashes = np.empty_like(found.numbers)
-        outputs = sums.reshape(-1), counts, hashes
-        _add_words(found.numbers, words.offsets, found.kept, fresh, *outputs)
+        totals = np.empty(texts, np.int64)
+        _add_words(found.numbers, words.offsets, found.kept, fresh, sums.reshape(-1), totals)
         # No thread waits for the lock, so a child process that inherits it locked cannot hang.
         if found.missing.size and self._writing.acquire(blocking=False):
             try:
@@ -117,7 +107,7 @@ class WordCache:
                 raise
             finally:
                 self._writing.release()
-        return Totals(sums[:, : self._width], counts, hashes)
+        return sums[:, : self._width], totals
 
     def _keep(self, found: Found, fresh: Sums) -> None:
         """The second half of the cache is for words that came twice in one call."""
@@ -135,7 +125,7 @@ class WordCache:
     def _clear(self) -> None:
         """Readers keep the old arrays. The new ones take memory only as they are written."""
         cells = aligned_zeros(self._capacity, self._padded_width).reshape(-1)
-        sums = Sums(cells, np.empty(2 * self._capacity, np.int32))
+        sums = Sums(cells, np.empty(self._capacity, np.int32))
         self._content = Spellings.empty(self._capacity, _no_slots(0)), sums
 
 
@@ -215,34 +205,47 @@ def _search(table: Spellings, size: int, spelling: Spelling) -> tuple[int, int]:
         slot = (slot + 1) & (len(table.slots) - 1)
 
 
-@kernel
-def _find(
-    words: Words,
-    table: Spellings,
-    spelled: Out[np.uint64],
-    numbers: Out[np.int32],
-    absent: Out[np.int64],
-) -> int:
-    """Number the words that the table has. List the others, and return how many they are.
+@inline
+def _guess(words: Words, first: int, table: Spellings, guesses: Out[np.int32]) -> None:
+    """For a run of words, the number in the first slot of each one's search."""
+    starts, stops = words.starts[first:], words.stops[first:]
+    for i in range(len(guesses)):
+        size = np.uint32(stops[i] - starts[i])
+        if size <= 16:  # The compiler drops the work on the cells that are zero.
+            a, b, _, _ = _spelling(words.data, starts[i], size)
+            slot = _first_slot(table, (a, b, np.uint64(0), np.uint64(0)))
+        else:
+            slot = _first_slot(table, _spelling(words.data, starts[i], min(size, LONGEST_WORD)))
+        simd.prefetch(table.slots, slot)
+        guesses[i] = slot
+    for i in range(len(guesses)):
+        guesses[i] = table.slots[np.uint64(guesses[i])] - 1
+        simd.prefetch(table.cells, _CELLS * guesses[i])
 
-    `spelled` is scratch for a run's spellings. Its numbers are at first its slots.
-    """
+
+@inline
+def _is_spelled(words: Words, i: int, table: Spellings, word: int) -> bool:
+    """Whether a guess is right. There must be `_READ_BYTES` from the word's start on."""
+    start = words.starts[np.uint64(i)]
+    size = words.stops[np.uint64(i)] - start
+    if size > LONGEST_WORD or np.uint64(word) >= np.uint64(table.size):
+        return False
+    spelling = integers.load(words.data, start) & integers.load(_MASKS, _CELLS * size)
+    return not (spelling != integers.load(table.cells, _CELLS * word)) & _SPELLING_LANES
+
+
+@kernel
+def _find(words: Words, table: Spellings, numbers: Out[np.int32], absent: Out[np.int64]) -> int:
+    """Number the words that the table has. List the others, and return how many they are."""
     count = 0
     for first in range(0, len(numbers), _RUN):
         run = numbers[first : first + _RUN]
+        has_room = words.starts[first + len(run) - 1] + _READ_BYTES <= len(words.data)
+        if has_room:
+            _guess(words, first, table, run)
         for i in range(len(run)):
-            spelling = _word_spelling(words, first + i)
-            _write_spelling(spelled, i, spelling)
-            run[i] = slot = _first_slot(table, spelling)
-            simd.prefetch(table.slots, slot)
-        for i in range(len(run)):
-            run[i] = word = table.slots[np.uint64(run[i])] - 1
-            simd.prefetch(table.cells, _CELLS * word)
-        for i, word in enumerate(run):
-            spelling = _spelling_of(spelled, i)
-            is_kept = np.uint64(word) < np.uint64(table.size)
-            if not (is_kept and _are_same(_spelling_of(table.cells, word), spelling)):
-                run[i] = _search(table, table.size, spelling)[0]
+            if not (has_room and _is_spelled(words, first + i, table, run[i])):
+                run[i] = _search(table, table.size, _word_spelling(words, first + i))[0]
                 absent[np.uint64(count)] = first + i
                 count += run[i] < 0
     return count
@@ -285,7 +288,7 @@ def _prefetch_slot(table: Spellings, cells: In[np.uint64], word: int) -> None:
 @kernel
 def _fill_slots(table: Spellings) -> None:
     for word in range(table.size):
-        _prefetch_slot(table, table.cells, min(word + _AHEAD, table.size - 1))
+        _prefetch_slot(table, table.cells, min(word + _WORDS_AHEAD, table.size - 1))
         slot = _search(table, word, _spelling_of(table.cells, word))[1]
         table.slots[slot] = word + 1
 
@@ -297,41 +300,50 @@ def _append(
     """Add the chosen words that the table still lacks, and return its new size."""
     size = table.size
     for n, word in enumerate(chosen):
-        _prefetch_slot(table, words.cells, chosen[min(n + _AHEAD, len(chosen) - 1)])
+        _prefetch_slot(table, words.cells, chosen[min(n + _WORDS_AHEAD, len(chosen) - 1)])
         spelling = _spelling_of(words.cells, word)
         known, slot = _search(table, size, spelling)
         if spelling[0] and known < 0:
             _write_spelling(table.cells, size, spelling)
             for j in range(0, width, LANES):
                 simd.store(sums.cells, size * width + j, simd.load(fresh.cells, word * width + j))
-            for j in range(2):
-                sums.facts[2 * size + j] = fresh.facts[2 * word + j]
+            sums.counts[size] = fresh.counts[word]
             table.slots[slot] = size + 1
             size += 1
     return size
 
 
 @inline
-def _place(word: int, kept: np.ndarray, fresh: np.ndarray) -> tuple[np.ndarray, int]:
-    """Which of two arrays has a word of `Found.numbers`, and its number there."""
-    return (kept, np.int64(word)) if word >= 0 else (fresh, np.int64(~word))  # type: ignore[return-value]
-
-
-@inline
 def _add_columns(
-    words: In[np.int32], kept: In[np.float32], fresh: In[np.float32], width: int, vectors: int
+    numbers: In[np.int32],
+    start: int,
+    stop: int,
+    kept: Sums,
+    fresh: Sums,
+    width: int,
+    column: int,
+    vectors: int,
 ) -> Any:
-    """The sums of the first 1, 2 or 4 vectors of these words' rows."""
+    """The sums of 2 or 4 vectors of one text's words, from this column on, and of their counts."""
     a = b = c = d = simd.splat(0.0)
-    for word in words:
-        cells, row = _place(word, kept, fresh)
-        a = a + simd.load(cells, row * width)
-        if vectors > 1:
-            b = b + simd.load(cells, row * width + LANES)
+    total = 0
+    for i in range(np.uint64(start), np.uint64(stop)):
+        later = numbers[min(i + np.uint64(_WORDS_AHEAD), np.uint64(len(numbers) - 1))]
+        for line in range(0, vectors, 2):
+            simd.prefetch(kept.cells, later * width + column + line * LANES)
+        word = np.int64(numbers[i])
+        sums = kept
+        if word < 0:
+            sums = fresh
+            word = ~word
+        total += sums.counts[np.uint64(word)]
+        at = word * width + column
+        a = a + simd.load(sums.cells, at)
+        b = b + simd.load(sums.cells, at + LANES)
         if vectors > 2:
-            c = c + simd.load(cells, row * width + 2 * LANES)
-            d = d + simd.load(cells, row * width + 3 * LANES)
-    return a, b, c, d
+            c = c + simd.load(sums.cells, at + 2 * LANES)
+            d = d + simd.load(sums.cells, at + 3 * LANES)
+    return (a, b, c, d), total
 
 
 @kernel
@@ -341,28 +353,15 @@ def _add_words(
     kept: Sums,
     fresh: Sums,
     sums: Out[np.float32],
-    counts: Out[np.int64],
-    hashes: Out[np.int32],
+    totals: Out[np.int64],
 ) -> None:
-    for text in range(len(counts)):
-        width = len(sums) // len(counts)
-        words = numbers[offsets[text] : offsets[text + 1]]
-        own_hashes = hashes[offsets[text] :]
-        count = 0
-        for i, word in enumerate(words):
-            simd.prefetch(kept.cells, word * width)
-            facts, row = _place(word, kept.facts, fresh.facts)
-            count += facts[np.uint64(2 * row)]
-            own_hashes[i] = facts[np.uint64(2 * row + 1)]
-        counts[text] = count
-        for j in range(0, width, 4 * LANES):
-            rows = words, kept.cells[j:], fresh.cells[j:], width
-            # Each number of vectors is a constant, so that each call compiles to its own loop.
-            if width == LANES:
-                found = _add_columns(*rows, 1)
-            elif width == 2 * LANES:
-                found = _add_columns(*rows, 2)
+    for text in range(len(totals)):
+        width = len(sums) // len(totals)
+        words = numbers, offsets[text], offsets[text + 1], kept, fresh
+        for column in range(0, width, 4 * LANES):
+            if width == 2 * LANES:  # With constants, this compiles to a shorter loop.
+                found, totals[text] = _add_columns(*words, 2 * LANES, 0, 2)
             else:
-                found = _add_columns(*rows, 4)
+                found, totals[text] = _add_columns(*words, width, column, 4)
             for n in range(min(4, width // LANES)):
-                simd.store(sums, text * width + j + n * LANES, found[n])
+                simd.store(sums, text * width + column + n * LANES, found[n])

@@ -13,19 +13,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fasttext_app.features.counted_ids import KINDS
-from fasttext_app.features.encoder import Encoder, write_word_ngrams
+from fasttext_app.features.counted_ids import KINDS, NGRAMS
+from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.long_texts import text_runs
 from fasttext_app.features.tfidf import TfidfTransform
-from fasttext_app.features.tokens import Words, as_tokens, fasttext_words
+from fasttext_app.features.tokens import Words, as_tokens, fasttext_words, tokenize
 from fasttext_app.model.backend import check_finite, hidden_limit, pooled, texts_at_once
 from fasttext_app.model.head import Floats, Head
 from fasttext_app.model.lookup import sum_rows
-from fasttext_app.model.word_cache import Totals, WordCache
+from fasttext_app.model.word_cache import WordCache
 from fasttext_app.native import arrow
-from fasttext_app.native.jit import In, Out, kernel
 from fasttext_app.native.linear import aligned_zeros
-from fasttext_app.ragged import Ragged, concatenate
+from fasttext_app.ragged import Ragged, concatenate, take
 
 LONGEST_TEXT = 2**15  # In bytes. A longer text's repeats are counted, which rounds less.
 _BYTES_AT_ONCE = 2**20
@@ -49,7 +48,9 @@ class WordSums:
         self._most_bytes = min(_BYTES_AT_ONCE, _BYTES_TIMES_WIDTH // table.shape[1])
         settings = encoder.settings
         self._word_encoder = replace(encoder, settings=replace(settings, word_ngrams=1))
-        self._cache = WordCache(table.shape[1])
+        self._ngram_encoder = replace(encoder, settings=replace(settings, char_ngrams=(0, 0)))
+        has_chars = any(settings.char_ngrams or ())  # Without them, a word has one row at most.
+        self._cache = WordCache(table.shape[1]) if has_chars else None
 
     def top_k(
         self,
@@ -73,7 +74,7 @@ class WordSums:
                 yield pooled(self._tfidf, (self._table,), ids, self._limit)[0]
                 continue
             for part in self._parts(run):
-                sums, counts = self._summed(fasttext_words(part))
+                sums, counts = self._summed(part)
                 means = aligned_zeros(*sums.shape)
                 np.divide(sums, counts.clip(1).astype(np.float32)[:, None], out=means)
                 check_finite(means, self._limit)
@@ -86,45 +87,27 @@ class WordSums:
             for start in range(first, last, self._most_texts):
                 yield texts[start : min(start + self._most_texts, last)]
 
-    def _summed(self, words: Words) -> Summed:
-        found = self._cache.find(words)
-        edges = words.starts[found.firsts], words.stops[found.firsts]
-        missing = as_tokens(arrow.substrings(words.data, *edges))
-        ids = self._word_encoder.encode_tokens(missing)
-        summed = self._sum_ids(Ragged(ids.values, ids.offsets[::KINDS].copy()))
-        totals = Totals(*summed, missing.keys.astype(np.int32))
-        sums, counts, hashes = self._cache.add_up(words, found, totals)
+    def _summed(self, texts: pa.LargeStringArray) -> Summed:
+        if self._cache is None:
+            return self._sum_ids(self._encoder.encode_tokens(tokenize(texts, "fasttext")), KINDS)
         if self._encoder.settings.word_ngrams == 1:
-            return sums, counts
-        ngram_sums, ngram_counts = self._sum_ids(self._ngrams(hashes, words.offsets))
+            return self._sum_words(self._cache, fasttext_words(texts))
+        tokens = tokenize(texts, "fasttext")
+        words = Words(tokens.data, tokens.starts, tokens.stops, tokens.offsets)
+        sums, counts = self._sum_words(self._cache, words)
+        ids = self._ngram_encoder.encode_tokens(tokens)
+        ngram_sums, ngram_counts = self._sum_ids(take(ids, np.arange(NGRAMS, len(ids), KINDS)), 1)
         return sums + ngram_sums, counts + ngram_counts
 
-    def _ngrams(self, hashes: NDArray[np.int32], word_offsets: NDArray[np.int64]) -> Ragged:
-        settings = self._encoder.settings
-        ids = np.empty((settings.word_ngrams - 1) * len(hashes), np.int32)
-        offsets = np.zeros_like(word_offsets)
-        shape = settings.word_ngrams, self._encoder.first_bucket, settings.buckets
-        _write_ngrams(hashes, word_offsets, *shape, ids, offsets)
-        return Ragged(ids[: offsets[-1]], offsets)
+    def _sum_words(self, cache: WordCache, words: Words) -> Summed:
+        found = cache.find(words)
+        edges = words.starts[found.firsts], words.stops[found.firsts]
+        ids = self._word_encoder.encode_tokens(as_tokens(arrow.substrings(words.data, *edges)))
+        return cache.add_up(words, found, *self._sum_ids(ids, KINDS))
 
-    def _sum_ids(self, ids: Ragged) -> Summed:
+    def _sum_ids(self, ids: Ragged, stride: int) -> Summed:
+        """Each text has `stride` runs of ids."""
+        ids = Ragged(ids.values, np.ascontiguousarray(ids.offsets[::stride]))
         rows = self._tfidf.listed_rows(ids)
         counted = ids if self._tfidf.rare_idf else rows
         return sum_rows(self._table, rows), counted.lengths()
-
-
-@kernel
-def _write_ngrams(
-    hashes: In[np.int32],
-    word_offsets: In[np.int64],
-    longest: int,
-    first_bucket: int,
-    buckets: int,
-    ids: Out[np.int32],
-    offsets: Out[np.int64],
-) -> None:
-    for text in range(len(offsets) - 1):
-        own = hashes[word_offsets[text] : word_offsets[text + 1]]
-        offsets[text + 1] = write_word_ngrams(
-            own, longest, first_bucket, buckets, ids, offsets[text]
-        )

@@ -83,9 +83,8 @@ def keep(cache, words):
     """A missing word's sum is its first byte. Returns those words, and the texts' sums."""
     found = cache.find(words)
     starts, stops = words.starts[found.firsts], words.stops[found.firsts]
-    ones = np.ones(len(starts), np.int32)
-    missing = word_cache.Totals(words.data[starts, None].astype(np.float32), ones, ones)
-    sums = cache.add_up(words, found, missing).sums
+    vectors = words.data[starts, None].astype(np.float32)
+    sums, _ = cache.add_up(words, found, vectors, np.ones(len(vectors)))
     return arrow.substrings(words.data, starts, stops).to_pylist(), sums.ravel().tolist()
 
 
