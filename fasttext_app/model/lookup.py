@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.native.jit import In, Out, kernel
-from fasttext_app.native.linear import add_rows
+from fasttext_app.native.linear import NARROW, add_bags
 from fasttext_app.ragged import Ragged, row_numbers, weights_of
 
 
@@ -14,7 +14,10 @@ def sum_rows(table: np.ndarray, bags: Ragged) -> NDArray[np.float32]:
     sums = np.zeros((len(bags), width), np.float32)
     data = table.reshape(-1).view(np.uint8)
     half = table.dtype == np.float16
-    _sum_rows(data, half, width, bags.values, weights_of(bags), bags.offsets, sums.reshape(-1))
+    weights = bags.weights
+    if weights is None:
+        weights = np.ones(bags.lengths().max(initial=0), np.float32)
+    _sum_rows(data, half, width, bags.values, weights, bags.offsets, sums.reshape(-1))
     return sums
 
 
@@ -28,8 +31,10 @@ def _sum_rows(
     offsets: In[np.int64],
     sums: Out[np.float32],
 ) -> None:
-    for i in range(len(offsets) - 1):
-        add_rows(sums, i * width, table, half, width, rows, weights, offsets[i], offsets[i + 1])
+    if width == NARROW and not half:  # With constants, this compiles to a shorter loop.
+        add_bags(sums, table, False, NARROW, rows, weights, offsets)
+    else:
+        add_bags(sums, table, half, width, rows, weights, offsets)
 
 
 def combined_weights(bags: Ragged, combiner: str) -> NDArray[np.float32]:

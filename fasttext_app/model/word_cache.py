@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.features.tokens import Words
-from fasttext_app.native import integers, simd
+from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.native.linear import aligned_zeros
 from fasttext_app.native.simd import LANES
@@ -24,10 +24,8 @@ _RUN = 128  # So many words take each step of a search together, and wait for me
 _FACTORS = np.array(  # Odd numbers, for hashing a spelling's cells.
     [0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64
 )
-_READ_BYTES = 4 * integers.WIDTH  # A vector reads so many, of which a spelling is the first half.
-_SPELLING_LANES = 2 ** (LONGEST_WORD // 4) - 1
-# For each size of word, which bits of its cells are its own. The last row is padding.
-_MASKS = np.tril(np.full((LONGEST_WORD + 2, LONGEST_WORD), 255, np.uint8), -1).view("<u8").ravel()
+# For each size of word, which bits of its cells are its own.
+_MASKS = np.tril(np.full((LONGEST_WORD + 1, LONGEST_WORD), 255, np.uint8), -1).view("<u8").ravel()
 
 Spelling = tuple[int, int, int, int]
 
@@ -41,7 +39,7 @@ class Spellings(NamedTuple):
 
     @classmethod
     def empty(cls, capacity: int, slots: NDArray[np.int32]) -> "Spellings":
-        cells = aligned_zeros(capacity + 1, 2 * _CELLS)  # The last row is padding.
+        cells = aligned_zeros(capacity, 2 * _CELLS)
         return cls(0, slots, cells.reshape(-1).view(np.uint64))
 
 
@@ -225,13 +223,16 @@ def _guess(words: Words, first: int, table: Spellings, guesses: Out[np.int32]) -
 
 @inline
 def _is_spelled(words: Words, i: int, table: Spellings, word: int) -> bool:
-    """Whether a guess is right. There must be `_READ_BYTES` from the word's start on."""
+    """Whether a guess is right. There must be `LONGEST_WORD` bytes from the word's start on."""
     start = words.starts[np.uint64(i)]
     size = words.stops[np.uint64(i)] - start
-    if size > LONGEST_WORD or np.uint64(word) >= np.uint64(table.size):
+    if np.uint64(word) >= np.uint64(table.size):
         return False
-    spelling = integers.load(words.data, start) & integers.load(_MASKS, _CELLS * size)
-    return not (spelling != integers.load(table.cells, _CELLS * word)) & _SPELLING_LANES
+    kept = _spelling_of(table.cells, word)
+    if size < 16:  # Its zeros then start in the second cell.
+        a, b, _, _ = _spelling(words.data, start, size)
+        return not (a ^ kept[0]) | (b ^ kept[1])
+    return size <= LONGEST_WORD and _are_same(kept, _spelling(words.data, start, size))
 
 
 @kernel
@@ -240,7 +241,7 @@ def _find(words: Words, table: Spellings, numbers: Out[np.int32], absent: Out[np
     count = 0
     for first in range(0, len(numbers), _RUN):
         run = numbers[first : first + _RUN]
-        has_room = words.starts[first + len(run) - 1] + _READ_BYTES <= len(words.data)
+        has_room = words.starts[first + len(run) - 1] + LONGEST_WORD <= len(words.data)
         if has_room:
             _guess(words, first, table, run)
         for i in range(len(run)):

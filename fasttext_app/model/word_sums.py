@@ -21,13 +21,14 @@ from fasttext_app.features.tokens import Words, as_tokens, fasttext_words, token
 from fasttext_app.model.backend import check_finite, hidden_limit, pooled, texts_at_once
 from fasttext_app.model.head import Floats, Head
 from fasttext_app.model.lookup import sum_rows
+from fasttext_app.model.short_words import ShortWords
 from fasttext_app.model.word_cache import WordCache
 from fasttext_app.native import arrow
 from fasttext_app.native.linear import aligned_zeros
 from fasttext_app.ragged import Ragged, concatenate, take
 
 LONGEST_TEXT = 2**15  # In bytes. A longer text's repeats are counted, which rounds less.
-_BYTES_AT_ONCE = 2**20
+_BYTES_AT_ONCE = 2**22
 _BYTES_TIMES_WIDTH = 2**25  # Bounds the memory for the sums of a part's new words.
 
 Summed = tuple[Floats, NDArray[np.int64]]  # For each text, its rows' sum and the mean's divisor.
@@ -50,7 +51,7 @@ class WordSums:
         self._word_encoder = replace(encoder, settings=replace(settings, word_ngrams=1))
         self._ngram_encoder = replace(encoder, settings=replace(settings, char_ngrams=(0, 0)))
         has_chars = any(settings.char_ngrams or ())  # Without them, a word has one row at most.
-        self._cache = WordCache(table.shape[1]) if has_chars else None
+        self._words = WordCache(table.shape[1]) if has_chars else ShortWords(encoder)
 
     def top_k(
         self,
@@ -88,13 +89,13 @@ class WordSums:
                 yield texts[start : min(start + self._most_texts, last)]
 
     def _summed(self, texts: pa.LargeStringArray) -> Summed:
-        if self._cache is None:
-            return self._sum_ids(self._encoder.encode_tokens(tokenize(texts, "fasttext")), KINDS)
+        if isinstance(self._words, ShortWords):
+            return self._sum_ids(self._words.encode(texts), 1)
         if self._encoder.settings.word_ngrams == 1:
-            return self._sum_words(self._cache, fasttext_words(texts))
+            return self._sum_words(self._words, fasttext_words(texts))
         tokens = tokenize(texts, "fasttext")
         words = Words(tokens.data, tokens.starts, tokens.stops, tokens.offsets)
-        sums, counts = self._sum_words(self._cache, words)
+        sums, counts = self._sum_words(self._words, words)
         ids = self._ngram_encoder.encode_tokens(tokens)
         ngram_sums, ngram_counts = self._sum_ids(take(ids, np.arange(NGRAMS, len(ids), KINDS)), 1)
         return sums + ngram_sums, counts + ngram_counts

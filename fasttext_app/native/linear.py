@@ -18,6 +18,7 @@ from fasttext_app.native.simd import LANES
 CACHE_LINE = 64
 NARROW = 2  # The width that two labels need.
 _VECTORS_AHEAD = 192  # Prefetching this far ahead hides the latency of memory.
+_NARROW_ROWS_AHEAD = 64
 _PREFETCHED_IDS = 1024  # Of the next bag.
 _BLOCK_CELLS = 2048  # About this much of a matrix stays in the L1 cache beside the vectors.
 
@@ -158,17 +159,19 @@ def _add_block(
     width: int,
     rows: In[np.int32],
     weights: In[np.float32],
+    is_fetched: bool,
     count: int,
 ) -> None:
-    """`add_rows` for the first 1, 2, 4 or 8 vectors of each row. The sums stay in registers."""
+    """`_add_bag` for the first 1, 2, 4 or 8 vectors of each row. The sums stay in registers."""
     a = b = c = d = e = f = g = h = simd.splat(0.0)
     ahead = _VECTORS_AHEAD // count
-    for row in rows[:ahead]:
-        _prefetch_block(table, half, width, row, count)
-    for i, row in enumerate(rows):
+    if not is_fetched:
+        for row in rows[:ahead]:
+            _prefetch_block(table, half, width, row, count)
+    for i in range(len(weights)):
         if i + ahead < len(rows):
             _prefetch_block(table, half, width, rows[np.uint64(i + ahead)], count)
-        at = row * width
+        at = rows[i] * width
         weight = simd.splat(weights[i])
         a = a + weight * _cells(table, half, at)
         if count > 1:
@@ -194,13 +197,17 @@ def _add_pair(
     width: int,
     rows: In[np.int32],
     weights: In[np.float32],
+    is_fetched: bool,
     count: int,
 ) -> None:
-    """`add_rows` for the first 1 or 2 cells of each row."""
+    """`_add_bag` for the first 1 or 2 cells of each row."""
     first = second = np.float32(0)
-    for i, row in enumerate(rows):
-        first += weights[i] * _cell(table, half, row * width)
-        second += weights[i] * _cell(table, half, row * width + count - 1)
+    for i in range(len(weights)):
+        if is_fetched and i + _NARROW_ROWS_AHEAD < len(rows):
+            later = rows[np.uint64(i + _NARROW_ROWS_AHEAD)]
+            simd.prefetch_far(table, later * width * (2 if half else 4))
+        first += weights[i] * _cell(table, half, rows[i] * width)
+        second += weights[i] * _cell(table, half, rows[i] * width + count - 1)
     target[0] += first
     if count > 1:
         target[1] += second
@@ -222,32 +229,65 @@ def add_rows(
 
     The table is the bytes of 32-bit floats, or with `half` of 16-bit ones.
     """
+    _add_bag(target[to:], table, half, width, rows[start:stop], weights[start:stop], False)
+
+
+@inline
+def add_bags(
+    targets: Out[np.float32],
+    table: In[np.uint8],
+    half: bool,
+    width: int,
+    rows: In[np.int32],
+    weights: In[np.float32],
+    offsets: In[np.int64],
+) -> None:
+    """`add_rows` for each bag in turn. Its first rows are fetched during the bag before it.
+
+    With fewer weights than rows, every bag has the first weights.
+    """
+    for bag in range(len(offsets) - 1):
+        start = offsets[bag]
+        own = weights[start:] if len(weights) >= len(rows) else weights
+        own = own[: offsets[bag + 1] - start]
+        _add_bag(targets[bag * width :], table, half, width, rows[start:], own, True)
+
+
+@inline
+def _add_bag(
+    target: Out[np.float32],
+    table: In[np.uint8],
+    half: bool,
+    width: int,
+    rows: In[np.int32],
+    weights: In[np.float32],
+    is_fetched: bool,
+) -> None:
+    """Add the rows that have weights, and prefetch the next. `is_fetched` says the first were."""
     size = 2 if half else 4
-    rows = rows[start:stop]
-    weights = weights[start:stop]
-    if width < LANES:
+    if width < LANES and not is_fetched:
         for row in rows:
             simd.prefetch_far(table, row * width * size)
     column = 0
     while column < width:
-        sums = target[to + column :]
+        sums = target[column:]
         cells = table[column * size :]
         left = width - column
         # Each count is a constant, so that each call compiles to a loop of its own.
         if left >= 8 * LANES:
-            _add_block(sums, cells, half, width, rows, weights, 8)
+            _add_block(sums, cells, half, width, rows, weights, is_fetched, 8)
             column += 8 * LANES
         elif left >= 4 * LANES:
-            _add_block(sums, cells, half, width, rows, weights, 4)
+            _add_block(sums, cells, half, width, rows, weights, is_fetched, 4)
             column += 4 * LANES
         elif left >= 2 * LANES:
-            _add_block(sums, cells, half, width, rows, weights, 2)
+            _add_block(sums, cells, half, width, rows, weights, is_fetched, 2)
             column += 2 * LANES
         elif left >= LANES:
-            _add_block(sums, cells, half, width, rows, weights, 1)
+            _add_block(sums, cells, half, width, rows, weights, is_fetched, 1)
             column += LANES
         else:
-            _add_pair(sums, cells, half, width, rows, weights, min(left, 2))
+            _add_pair(sums, cells, half, width, rows, weights, is_fetched, min(left, 2))
             column += 2
 
 
