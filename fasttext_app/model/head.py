@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.frozen import frozen
+from fasttext_app.model.panels import multiply_panels, panels_of
 from fasttext_app.model.tree import children_of
 from fasttext_app.native.arrow import offsets_of
 from fasttext_app.native.jit import In, Out, inline, kernel, nested
-from fasttext_app.native.linear import multiply, sigmoid, softmax
+from fasttext_app.native.linear import sigmoid, softmax
 from fasttext_app.ragged import Ragged, compress, weights_of
 from fasttext_app.tasks.losses import IDENTITY, SIGMOID, SOFTMAX, STEPPED_SIGMOID, TREE
 
@@ -24,6 +25,7 @@ ODDS_CEILING = 1.001  # A share's odds are share / (this - share), so rounding n
 MAX_ODDS = 8, 1e9  # The largest power and factor. They keep odds within 32 bits.
 _STEPS = (1 / (1 + np.exp(-np.linspace(-8, 8, 513)))).astype(np.float32)
 _LARGEST_INSERTION_K = 32  # Beyond this, sorting every label is the quicker way to rank them.
+_LABELS_AT_ONCE = 32  # Most such runs have no label that wins a place, and are skipped.
 
 Floats = NDArray[np.float32]
 
@@ -52,6 +54,11 @@ class Head:
         from fasttext_app.model.shortlist import Shortlist
 
         return Shortlist(self.weight, self.bias, self.clusters)
+
+    @cached_property
+    def panels(self) -> Floats:
+        """The layer as `classify` takes it. It is empty if the weight has no columns."""
+        return panels_of(self.weight, self.bias) if self.weight.size else np.empty(0, np.float32)
 
     @cached_property
     def activation(self) -> int:
@@ -122,7 +129,7 @@ class Head:
             scores = self.shortlist.scores(hidden)
             return scores if activation == IDENTITY else plain._forward(scores, activation)
         result = np.empty((len(hidden), len(self.bias)), np.float32)
-        layer = self.weight.ravel(), self.bias
+        layer = self.panels, self.bias
         classify(hidden.ravel(), *layer, activation, *self.bend, result.reshape(-1))
         if activation in (STEPPED_SIGMOID, TREE):
             reach = np.empty(2 * len(self.bias), np.float32)
@@ -215,7 +222,7 @@ def _descend(scores: Out[np.float32], children: In[np.int32], reach: Out[np.floa
 @kernel
 def classify(
     hidden: In[np.float32],
-    output: In[np.float32],
+    panels: In[np.float32],
     bias: In[np.float32],
     activation: int,
     knee: float,
@@ -224,16 +231,16 @@ def classify(
 ) -> None:
     """Turn hidden vectors into the labels' probabilities.
 
-    With no `output`, the hidden vectors are scores already.
+    With no `panels`, the hidden vectors are scores already.
 
     `STEPPED_SIGMOID` and `TREE` need `complete` next. It is apart so that others never compile it.
     """
     count = len(bias)
-    if len(output):
-        multiply(probabilities, output, hidden, bias)
+    if len(panels):
+        multiply_panels(probabilities, panels, hidden, count)
     for text in range(len(probabilities) // count):
         scores = probabilities[text * count : (text + 1) * count]
-        if not len(output):
+        if not len(panels):
             for label in range(count):
                 scores[label] = hidden[text * count + label] + bias[label]
         if slope and activation == SIGMOID:
@@ -259,6 +266,16 @@ def complete(
             _descend(probabilities[start : start + count], children, reach)
 
 
+@inline
+def _any_wins(values: In[np.float32], at: int, bar: np.float32, threshold: float) -> bool:
+    """For a run of labels. It compiles to vector instructions."""
+    wins = False
+    for i in range(_LABELS_AT_ONCE):
+        value = values[np.uint64(at + i)]
+        wins |= (not value <= bar) & (value >= threshold)
+    return wins
+
+
 @kernel
 def insert_best(
     probabilities: In[np.float32],
@@ -275,8 +292,15 @@ def insert_best(
         first = end = offsets[text]
         # The last place's value. While a place is free it is NaN, which no value is at or under.
         bar = np.float32(np.nan)
-        for turn in range(count):
+        turn = 0
+        while turn < count:
+            if not turn % _LABELS_AT_ONCE and turn + _LABELS_AT_ONCE <= count:
+                run = text * count + (count - turn - _LABELS_AT_ONCE if last_wins else turn)
+                if not _any_wins(probabilities, run, bar, threshold):
+                    turn += _LABELS_AT_ONCE
+                    continue
             label = count - 1 - turn if last_wins else turn
+            turn += 1
             value = probabilities[np.uint64(text * count + label)]
             if not value <= bar and value >= threshold:
                 end = min(end + 1, first + k)
