@@ -18,8 +18,9 @@ from fasttext_app.scoring.parquet import ParquetCodec
 from fasttext_app.scoring.plan import DROPPED_BY, InputShard, ScoreOptions
 from fasttext_app.scoring.record import JobRecord
 from fasttext_app.scoring.rows import Output
-from fasttext_app.scoring.shards import Rejection, ShardBatch, ShardCodec
+from fasttext_app.scoring.shards import Processed, Rejection, ShardBatch, ShardCodec, process_shards
 from fasttext_app.scoring.stages import Outcome, Stage, run_stages
+from fasttext_app.storage.files import write_behind
 
 _CODECS = {
     "jsonl": JsonLinesCodec,
@@ -29,10 +30,8 @@ _CODECS = {
 }
 
 
-def open_shard(
-    shard: InputShard, options: ScoreOptions, report: Callable[[Rejection], None]
-) -> ShardCodec:
-    return _CODECS[format_of(shard.name)](shard, options, report)
+def open_shard(shard: InputShard, options: ScoreOptions) -> ShardCodec:
+    return _CODECS[format_of(shard.name)](shard, options)
 
 
 @dataclass(frozen=True)
@@ -43,28 +42,37 @@ class ScoringJob:
 
     def score(self, shard: InputShard) -> ScoreCounts:
         """Write the shard's output on one thread, and record it as complete."""
-        with self._drafted(shard, 1, lambda position: None) as counts:
-            return counts
+        ((_, counts),) = self.score_each([shard], 1, lambda position: None)
+        return counts
 
     def score_each(
         self, shards: list[InputShard], threads: int, progress: Callable[[int], None]
     ) -> Generator[tuple[InputShard, ScoreCounts], None, None]:
         """Each shard is flushed or uploaded, and recorded, while the next is scored."""
-        with ThreadPoolExecutor(1) as pool:
+        codecs = (open_shard(shard, self.options) for shard in shards)
+        with (
+            ThreadPoolExecutor(1) as pool,
+            closing(process_shards(codecs, self._scored, threads)) as coming,
+        ):
             publishing = pool.submit(lambda: None)
-            for shard in shards:
+            for codec, processed in coming:
                 with ExitStack() as stack:
-                    counts = stack.enter_context(self._drafted(shard, threads, progress))
+                    counts = stack.enter_context(self._drafted(codec, processed, progress))
                     publishing.result()
                     publishing = pool.submit(stack.pop_all().close)
-                yield shard, counts
+                yield codec.shard, counts
             publishing.result()
+
+    def _scored(self, codec: ShardCodec, batch: ShardBatch) -> tuple[list[Any], Outcome]:
+        outcome = run_stages(self.stages, batch.rows)
+        return [codec.format(batch, output) for output in self._outputs(outcome)], outcome
 
     @contextmanager
     def _drafted(
-        self, shard: InputShard, threads: int, progress: Callable[[int], None]
+        self, codec: ShardCodec, processed: Iterator[Processed], progress: Callable[[int], None]
     ) -> Iterator[ScoreCounts]:
-        """Entering this scores the shard. Leaving it makes the output appear."""
+        """Entering this writes the shard's output. Leaving it makes that appear."""
+        shard = codec.shard
         counts = ScoreCounts(steps=[StepCounts() for _ in self.stages])
         targets = self.record.outputs(shard)
         readers = self.record.readers
@@ -79,11 +87,6 @@ class ScoringJob:
             entry = json.dumps({"file": shard.source.origin, **rejection._asdict()})
             rejects.write(f"{entry}\n".encode())
 
-        def scored(batch: ShardBatch) -> tuple[list[Any], Outcome]:
-            outcome = run_stages(self.stages, batch.rows)
-            return [codec.format(batch, output) for output in self._outputs(outcome)], outcome
-
-        codec = open_shard(shard, self.options, report)
         with ExitStack() as stack:
             files = [stack.enter_context(target.writing(readers)) for target in targets]
             blank = np.zeros(len(self.stages), np.int64)
@@ -92,13 +95,14 @@ class ScoringJob:
                     streams.enter_context(codec.write(file, output.columns))
                     for file, output in zip(files, self._outputs(self._no_rows()), strict=True)
                 ]
-                results = streams.enter_context(closing(codec.map(scored, threads)))
-                for (parts, outcome), position in results:
+                for (parts, outcome), position in codec.results(processed, report):
                     counts.add(outcome.counts)
                     blank += outcome.blank
                     progress(position)
                     for write, part in zip(writers, parts, strict=True):
                         write(part)
+                    for file in files:
+                        write_behind(file)
             for number, step in enumerate(counts.steps):
                 codec.check_has_texts(number, blank[number], step.kept + step.dropped)
             yield counts

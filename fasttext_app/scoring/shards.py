@@ -1,14 +1,14 @@
 """Reading a shard a batch at a time, and writing its rows again with their scores.
 
 One thread reads and decompresses. Others each parse, score and format a batch. The caller's thread
-reports the faults in order, and compresses and writes.
+reports the faults in order, and compresses and writes. They do not pause between shards.
 """
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from io import BufferedReader
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +33,6 @@ from fasttext_app.storage.places import StoreError
 BLOCKS_AT_ONCE = 3  # With one, threads wait for the GIL for a tenth of their time.
 _ROWS_TO_JUDGE = 10  # A smaller shard may be mostly blank by chance.
 
-Result = TypeVar("Result")
 Writing = AbstractContextManager[Callable[[Any], object]]
 _DAMAGE = (UserError, *READ_ERRORS, pa.ArrowException)
 
@@ -61,11 +60,18 @@ class _Piece(NamedTuple):
     position: int  # The bytes of the file that have been read.
 
 
+class Processed(NamedTuple):
+    """What became of a piece."""
+
+    faults: list[Rejection]
+    results: list[tuple[Any, int]]  # For any good rows, with the piece's `position`.
+    error: Exception | None = None  # It ends the job, once the earlier pieces are dealt with.
+
+
 @dataclass
 class ShardCodec:
     shard: InputShard
     options: ScoreOptions
-    report: Callable[[Rejection], None]
 
     def __post_init__(self) -> None:
         self._origin = self.shard.source.origin
@@ -76,31 +82,22 @@ class ShardCodec:
         self._optional: list[Field] = []
         self._kept: list[Field] = []
         self._partitions: dict[str, str | None] = {}  # Those that serve as fields.
+        self._is_damaged = False
 
-    def map(
-        self, work: Callable[[ShardBatch], Result], threads: int
-    ) -> Generator[tuple[Result, int], None, None]:
-        """The result for each batch of good rows, with the bytes of the file that were read."""
-
-        def process(piece: _Piece | Rejection) -> tuple[list[Rejection], list[tuple[Result, int]]]:
-            if isinstance(piece, Rejection):
-                return [piece], []
-            try:
-                batch, faults = self._parse(piece.content, piece.line)
-                batch, faults = self._with_good_numbers(piece.content, batch, faults)
-                batch, faults = self._within_limit(batch, faults)
-            except _DAMAGE as error:
-                return [self._damage(error, piece.line)], []
-            return faults, [(work(batch), piece.position)] if len(batch.rows) else []
-
-        pieces = self._pieces()
-        with closing(pieces), closing(ahead(pieces) if threads > 1 else pieces) as coming:
-            for faults, results in ordered_map(process, coming, threads):
-                for fault in faults:
-                    self._reject(fault)
-                yield from results
-                if faults and faults[-1].content is None:
-                    return
+    def results(
+        self, processed: Iterator[Processed], report: Callable[[Rejection], None]
+    ) -> Iterator[tuple[Any, int]]:
+        """The work's result for each batch, with the bytes of the file that were read."""
+        for piece in processed:
+            if self._is_damaged:
+                continue
+            if piece.error:
+                raise piece.error
+            for fault in piece.faults:
+                self._check_may_skip(fault)
+                report(fault)
+                self._is_damaged = fault.content is None
+            yield from piece.results
 
     def format(self, batch: ShardBatch, output: Output) -> Any:
         """A part of an output shard. Threads may call this together."""
@@ -126,7 +123,16 @@ class ShardCodec:
         """`ShardBatch.originals` of the chosen rows."""
         raise NotImplementedError
 
-    def _pieces(self) -> Generator[_Piece | Rejection, None, None]:
+    def process(self, piece: _Piece, work: Callable[["ShardCodec", ShardBatch], Any]) -> Processed:
+        try:
+            batch, faults = self._parse(piece.content, piece.line)
+            batch, faults = self._with_good_numbers(piece.content, batch, faults)
+            batch, faults = self._within_limit(batch, faults)
+        except _DAMAGE as error:
+            return Processed([self._damage(error, piece.line)], [])
+        return Processed(faults, [(work(self, batch), piece.position)] if len(batch.rows) else [])
+
+    def pieces(self) -> Generator[_Piece | Processed, None, None]:
         source = self.shard.source
         seeks = FORMATS[format_of(source.path)].seeks
         line = 1
@@ -136,8 +142,10 @@ class ShardCodec:
                     position = min((stream if seeks else raw).tell(), self.shard.size)
                     yield _Piece(content, line, position)
                     line += count
+                    if self._is_damaged:
+                        return
         except _DAMAGE as error:
-            yield self._damage(error, line)
+            yield Processed([self._damage(error, line)], [])
 
     def check_has_texts(self, step: int, blank: int, rows: int) -> None:
         """Refuse a shard whose text is mostly blank, as when it has moved to another field."""
@@ -198,7 +206,7 @@ class ShardCodec:
             return Rejection(line, str(error).removeprefix(f"{self._origin}, "), None)
         return Rejection(line, f"the file is cut short or unreadable ({error}).", None)
 
-    def _reject(self, fault: Rejection) -> None:
+    def _check_may_skip(self, fault: Rejection) -> None:
         if self.options.on_error == "stop":
             # Damage may name a line of its own, at or after the first that could not be read.
             line = "" if fault.problem.startswith("line ") else f"line {fault.line}: "
@@ -206,7 +214,6 @@ class ShardCodec:
                 f"{self._origin}, {line}{fault.problem} Mend it, or pass "
                 f"{option(on_error='skip')} to set it aside."
             )
-        self.report(fault)
 
     def _choose(self, fields: list[Field], table: Table | None = None) -> None:
         """Find the fields to read and to keep. `table` has their names, if it is a file's own."""
@@ -262,3 +269,35 @@ class ShardCodec:
 
     def _rows(self, cells: Mapping[Field, pa.Array], lines: NDArray[np.int64]) -> Rows:
         return Rows(self.shard.name, self._origin, self._steps, lines, cells)
+
+
+def process_shards(
+    codecs: Iterable[ShardCodec], work: Callable[[ShardCodec, ShardBatch], Any], threads: int
+) -> Generator[tuple[ShardCodec, Iterator[Processed]], None, None]:
+    """Do the work on each batch of good rows. Each codec comes with what its `results` takes."""
+
+    def items() -> Generator[tuple[ShardCodec, Any], None, None]:
+        """For each shard: its codec, then its pieces, and then `None`."""
+        for codec in codecs:
+            yield codec, codec
+            try:
+                with closing(codec.pieces()) as pieces:
+                    yield from ((codec, piece) for piece in pieces)
+            except Exception as error:
+                yield codec, Processed([], [], error)
+            yield codec, None
+
+    def process(pair: tuple[ShardCodec, Any]) -> Any:
+        codec, item = pair
+        try:
+            return codec.process(item, work) if isinstance(item, _Piece) else item
+        except Exception as error:
+            return Processed([], [], error)
+
+    with (
+        closing(items()) as read,
+        closing(ahead(read) if threads > 1 else read) as coming,
+        closing(cast(Generator, ordered_map(process, coming, threads))) as results,
+    ):
+        for codec in results:
+            yield codec, iter(results.__next__, None)

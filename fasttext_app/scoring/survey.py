@@ -20,7 +20,7 @@ from fasttext_app.scoring.job import open_shard
 from fasttext_app.scoring.limits import NO_CAP, Limits, cutoff_for
 from fasttext_app.scoring.plan import InputShard, ScoreOptions
 from fasttext_app.scoring.rows import NO_GROUP, Groups, Lines
-from fasttext_app.scoring.shards import ShardBatch
+from fasttext_app.scoring.shards import ShardBatch, ShardCodec, process_shards
 from fasttext_app.scoring.stages import Stage
 
 log = logging.getLogger(__name__)
@@ -83,9 +83,12 @@ class Survey:
         return sample.groups()
 
     def read(self, shard: InputShard, sample: Sample, threads: int) -> None:
-        codec = open_shard(shard, self.options, lambda rejection: None)
-        with closing(codec.map(lambda batch: list(self._draw(batch, sample)), threads)) as results:
-            for parts, _ in results:
+        def draw(_: ShardCodec, batch: ShardBatch) -> list[tuple[str, Drawn]]:
+            return list(self._draw(batch, sample))
+
+        with closing(process_shards([open_shard(shard, self.options)], draw, threads)) as coming:
+            codec, processed = next(coming)
+            for parts, _ in codec.results(processed, lambda rejection: None):
                 for group, drawn in parts:
                     sample.add(group, drawn)
 

@@ -4,8 +4,9 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from fasttext_app.errors import UserError
 from fasttext_app.frozen import frozen
@@ -13,6 +14,7 @@ from fasttext_app.storage.drafts import clear_drafts, drafting
 from fasttext_app.storage.permissions import EVERYONE, Readers
 
 PathLike = str | os.PathLike[str]
+_LARGE_FILE_BYTES = 2**24
 
 
 @frozen
@@ -77,6 +79,16 @@ def replacing(target: Path, clear: bool = True, readers: Readers = EVERYONE) -> 
             f"Could not write {target}: {error.strerror or error}. Nothing there was changed. "
             "Check the free space and the permissions."
         ) from error
+
+
+def write_behind(file: BinaryIO) -> None:
+    """Start writing a large file to disk, and free the memory of what is there already.
+
+    The last flush then has little left to do, and the file pushes nothing else out of memory.
+    """
+    with suppress(OSError):
+        if hasattr(os, "posix_fadvise") and file.tell() > _LARGE_FILE_BYTES:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def is_stream(target: Path) -> bool:
