@@ -70,21 +70,6 @@ class Spans(NamedTuple):
         return self.with_keys(keys)
 
 
-class Words(NamedTuple):
-    """`Tokens` that were split at spaces, and are not hashed."""
-
-    data: In[np.uint8]
-    starts: In[np.int32]
-    stops: In[np.int32]
-    offsets: In[np.int64]
-
-
-def fasttext_words(texts: pa.LargeStringArray) -> Words:
-    """The words that `tokenize` finds with the "fasttext" tokenizer."""
-    data, starts, stops, _, offsets = split(texts, "fasttext")
-    return Words(data, starts, stops, offsets)
-
-
 def tokenize(texts: pa.LargeStringArray, tokenizer: str, keep_labels: bool = False) -> Tokens:
     return split(texts, tokenizer, keep_labels).hashed()
 

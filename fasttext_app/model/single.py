@@ -71,7 +71,7 @@ class _Table(NamedTuple):
 
 class _Head(NamedTuple):
     width: int
-    output: In[np.float32]
+    panels: In[np.float32]
     bias: In[np.float32]
     activation: int
     knee: float
@@ -115,7 +115,6 @@ class SingleText:
         tokenizer = encoder.settings.tokenizer
         index = encoder.vocabulary.index
         classes = character_classes(tokenizer)
-        weight = head.weight.reshape(-1)
         self._predict = ending_with(
             _predict,
             _Words(tokenizer == "unicode", classic, classes, index.slots, index.keys),
@@ -125,7 +124,7 @@ class SingleText:
             tfidf.index,
             first,
             second,
-            _Head(width, weight, head.bias, head.activation, *head.bend, head.children),
+            _Head(width, head.panels, head.bias, head.activation, *head.bend, head.children),
         )
 
     def predict(
@@ -278,7 +277,7 @@ def _predict(
             )
 
     probabilities, reach = floats[: len(bias)], floats[len(bias) : 3 * len(bias)]
-    _classify(hidden, head.output, bias, activation, head.knee, head.slope, probabilities)
+    _classify(hidden, head.panels, bias, activation, head.knee, head.slope, probabilities)
     _complete(activation, head.children, reach, probabilities)
     labels = answer[:k]
     values = answer[k:].view(np.float32)

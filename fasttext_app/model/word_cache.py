@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fasttext_app.features.tokens import Words
+from fasttext_app.features.tokens import Spans
 from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.native.linear import aligned_zeros
@@ -72,7 +72,7 @@ class WordCache:
         self._writing = threading.Lock()
         self._clear()
 
-    def find(self, words: Words) -> Found:
+    def find(self, words: Spans) -> Found:
         spellings, sums = self._content
         numbers = np.empty(len(words.starts), np.int32)
         absent = np.empty(len(words.starts), np.int64)
@@ -83,7 +83,7 @@ class WordCache:
         return Found(numbers, sums, missing._replace(size=size), absent[:size], repeats[:size])
 
     def add_up(
-        self, words: Words, found: Found, vectors: np.ndarray, counts: np.ndarray
+        self, words: Spans, found: Found, vectors: np.ndarray, counts: np.ndarray
     ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """Each text's sum and count, given those of the missing words, which are then kept.
 
@@ -167,14 +167,14 @@ def _are_same(first: Spelling, second: Spelling) -> bool:
 
 
 @inline
-def _can_keep(words: Words, i: int) -> bool:
+def _can_keep(words: Spans, i: int) -> bool:
     start = words.starts[np.uint64(i)]
     size = words.stops[np.uint64(i)] - start
     return size <= LONGEST_WORD and start + LONGEST_WORD <= len(words.data)
 
 
 @inline
-def _word_spelling(words: Words, i: int) -> Spelling:
+def _word_spelling(words: Spans, i: int) -> Spelling:
     """Zeros for a word that cannot be kept."""
     if not _can_keep(words, i):
         zero = np.uint64(0)
@@ -204,7 +204,7 @@ def _search(table: Spellings, size: int, spelling: Spelling) -> tuple[int, int]:
 
 
 @inline
-def _guess(words: Words, first: int, table: Spellings, guesses: Out[np.int32]) -> None:
+def _guess(words: Spans, first: int, table: Spellings, guesses: Out[np.int32]) -> None:
     """For a run of words, the number in the first slot of each one's search."""
     starts, stops = words.starts[first:], words.stops[first:]
     for i in range(len(guesses)):
@@ -222,7 +222,7 @@ def _guess(words: Words, first: int, table: Spellings, guesses: Out[np.int32]) -
 
 
 @inline
-def _is_spelled(words: Words, i: int, table: Spellings, word: int) -> bool:
+def _is_spelled(words: Spans, i: int, table: Spellings, word: int) -> bool:
     """Whether a guess is right. There must be `LONGEST_WORD` bytes from the word's start on."""
     start = words.starts[np.uint64(i)]
     size = words.stops[np.uint64(i)] - start
@@ -236,7 +236,7 @@ def _is_spelled(words: Words, i: int, table: Spellings, word: int) -> bool:
 
 
 @kernel
-def _find(words: Words, table: Spellings, numbers: Out[np.int32], absent: Out[np.int64]) -> int:
+def _find(words: Spans, table: Spellings, numbers: Out[np.int32], absent: Out[np.int64]) -> int:
     """Number the words that the table has. List the others, and return how many they are."""
     count = 0
     for first in range(0, len(numbers), _RUN):
@@ -254,7 +254,7 @@ def _find(words: Words, table: Spellings, numbers: Out[np.int32], absent: Out[np
 
 @kernel
 def _number_missing(
-    words: Words,
+    words: Spans,
     absent: Out[np.int64],
     table: Spellings,
     numbers: Out[np.int32],

@@ -17,7 +17,7 @@ from fasttext_app.features.counted_ids import KINDS, NGRAMS
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.long_texts import text_runs
 from fasttext_app.features.tfidf import TfidfTransform
-from fasttext_app.features.tokens import Words, as_tokens, fasttext_words, tokenize
+from fasttext_app.features.tokens import Spans, as_tokens, split
 from fasttext_app.model.backend import check_finite, hidden_limit, pooled, texts_at_once
 from fasttext_app.model.head import Floats, Head
 from fasttext_app.model.lookup import sum_rows
@@ -91,16 +91,15 @@ class WordSums:
     def _summed(self, texts: pa.LargeStringArray) -> Summed:
         if isinstance(self._words, ShortWords):
             return self._sum_ids(self._words.encode(texts), 1)
-        if self._encoder.settings.word_ngrams == 1:
-            return self._sum_words(self._words, fasttext_words(texts))
-        tokens = tokenize(texts, "fasttext")
-        words = Words(tokens.data, tokens.starts, tokens.stops, tokens.offsets)
+        words = split(texts, "fasttext")
         sums, counts = self._sum_words(self._words, words)
-        ids = self._ngram_encoder.encode_tokens(tokens)
+        if self._encoder.settings.word_ngrams == 1:
+            return sums, counts
+        ids = self._ngram_encoder.encode_tokens(words.hashed())
         ngram_sums, ngram_counts = self._sum_ids(take(ids, np.arange(NGRAMS, len(ids), KINDS)), 1)
         return sums + ngram_sums, counts + ngram_counts
 
-    def _sum_words(self, cache: WordCache, words: Words) -> Summed:
+    def _sum_words(self, cache: WordCache, words: Spans) -> Summed:
         found = cache.find(words)
         edges = words.starts[found.firsts], words.stops[found.firsts]
         ids = self._word_encoder.encode_tokens(as_tokens(arrow.substrings(words.data, *edges)))

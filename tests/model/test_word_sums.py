@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from fasttext_app import compat
-from fasttext_app.features.tokens import Words, tokenize
+from fasttext_app.features.tokens import split
 from fasttext_app.io.memory import read_memory
 from fasttext_app.model import word_cache
 from fasttext_app.model.fasttext.convert import open_model
@@ -19,10 +19,22 @@ from fasttext_app.native import arrow
 SHAPES = {
     "characters": {"dim": 19, "minn": 2, "maxn": 4},
     "word n-grams": {"dim": 5, "wordNgrams": 3},
+    "word pairs, pruned": {"dim": 4, "wordNgrams": 2},
     "both, folded": {"dim": 40, "minn": 1, "maxn": 3, "wordNgrams": 2},
     "pruned": {"dim": 6, "minn": 2, "maxn": 4, "wordNgrams": 2, "loss": "hs"},
 }
-AWKWARD = ["", " ", "a </s> b", "__label__0 a", "a\0b", "é" * 16, "é" * 16 + "a", "é" * 16 + "b"]
+AWKWARD = [
+    "",
+    " ",
+    "a </s> b",
+    "__label__0 a",
+    "a\0b",
+    "</s>",
+    "</s>a",
+    "é" * 16,
+    "é" * 16 + "a",
+    "é" * 16 + "b",
+]
 
 
 def random_texts(count, seed):
@@ -39,7 +51,7 @@ def model(request, tmp_path_factory):
     (folder / "train.txt").write_text("".join(lines), "utf-8")
     settings = {"bucket": 4000, "epoch": 20, "lr": 1, "thread": 1, "verbose": 0}
     trained = compat.train_supervised(folder / "train.txt", **settings, **SHAPES[request.param])
-    if request.param == "pruned":
+    if request.param.endswith("pruned"):
         trained.quantize(cutoff=600, qnorm=True)
     trained.save_model(folder / "model.bin")
     return open_model(folder / "model.bin")[0]
@@ -90,8 +102,7 @@ def keep(cache, words):
 
 def tokens_of(*texts):
     padded = pa.array([*texts, " " * word_cache.LONGEST_WORD], pa.large_string())
-    tokens = tokenize(padded, "spaces")
-    return Words(tokens.data, tokens.starts, tokens.stops, tokens.offsets)
+    return split(padded, "spaces")
 
 
 def test_a_word_is_summed_once():
