@@ -12,15 +12,17 @@ import pyarrow as pa
 from fasttext_app.features.encoder import Encoder, write_word_ngrams
 from fasttext_app.features.tokens import END_OF_TEXT, END_OF_TEXT_HASH, find_words, hash_tokens
 from fasttext_app.features.vocabulary import find_keys
-from fasttext_app.native import arrow, simd
+from fasttext_app.native import arrow, integers, simd
+from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import In, Out, inline, kernel, nested
 from fasttext_app.ragged import Ragged
 
 _LONGEST_WORD = 8  # In bytes. A spelling is then one number.
-_MOST_SLOTS = 2**16  # They take 1 MB.
+_MOST_SLOTS = 2**14  # They take 256 KB, and stay in the cache.
 _RUN_BYTES = 2**14  # The scratch for so much text stays in the cache.
 _FACTOR = np.uint64(0x9E3779B97F4A7C15)
 _NO_WORD = ord(" ")  # The spelling in an empty slot.
+_MISSED = 2**31 - 1  # In place of an id, for a word that no slot has.
 _END_OF_TEXT = int.from_bytes(END_OF_TEXT.encode(), "little")
 # For each size of word, its own bits. A longer word is spelled 0, which no slot is.
 _MASKS = np.array([256**size - 1 for size in range(_LONGEST_WORD + 1)] + [0], np.uint64)
@@ -72,10 +74,10 @@ class ShortWords:
         """For each text, the ids of its words and then of its word n-grams."""
         data, text_offsets = arrow.to_bytes(texts)
         most_words = len(data) // 2 + 2 * len(texts)
-        run_words = min(most_words, _RUN_BYTES + int(np.diff(text_offsets).max(initial=0))) + 1
+        run_words = min(most_words, _RUN_BYTES + int(np.diff(text_offsets).max(initial=0))) + WIDTH
         cells = np.empty((8, run_words), np.int32)
         scratch = _Scratch(np.zeros_like(text_offsets), *cells, np.empty(run_words, np.int64))
-        ids = np.empty(most_words * self._model.word_ngrams, np.int32)
+        ids = np.empty(most_words * self._model.word_ngrams + WIDTH, np.int32)
         offsets = np.zeros_like(text_offsets)
         _encode(data, text_offsets, self._model, scratch, ids, offsets)
         return Ragged(ids[: offsets[-1]], offsets)
@@ -105,25 +107,33 @@ def _fill_slots(
 
 
 @inline
+def _first_lanes(count: int) -> int:
+    return (1 << min(count, WIDTH)) - 1
+
+
+@inline
 def _look_up(data: In[np.uint8], count: int, model: _Model, scratch: _Scratch) -> None:
-    """Fill in the hashes and the ids of so many words. Which words miss is unpredictable."""
+    """Fill in the hashes and the ids of so many words.
+
+    The misses are listed in a loop of their own. A store whose place waited for a slot would, on
+    some processors, hold up the loads after it.
+    """
     starts, stops, slots = scratch.starts, scratch.stops, model.slots
     readable = count
     while readable and starts[readable - 1] + _LONGEST_WORD > len(data):
         readable -= 1
-    missed = np.uint64(0)
+        scratch.ids[readable] = _MISSED
     for i in range(readable):
         size = min(np.uint32(stops[i] - starts[i]), np.uint32(_LONGEST_WORD + 1))
         spelling = simd.read_uint64(data, starts[i]) & _MASKS[size]
         at = _slot_of(spelling, slots)
-        found = simd.read_uint64(slots, at + 2)
-        scratch.others[missed] = i
-        missed += np.uint64(simd.read_uint64(slots, at) != spelling)
-        scratch.hashes[i] = found
-        scratch.ids[i] = found >> np.uint64(32)
-    for i in range(readable, count):
-        scratch.others[missed] = i
-        missed += np.uint64(1)
+        is_found = simd.read_uint64(slots, at) == spelling
+        scratch.hashes[i] = simd.read_uint32(slots, at + 2)
+        scratch.ids[i] = simd.choose(is_found, simd.read_uint32(slots, at + 3), _MISSED)
+    missed = 0
+    for at in range(0, count, WIDTH):
+        lanes = (integers.load(scratch.ids, at) == _MISSED) & _first_lanes(count - at)
+        missed = integers.append(scratch.others, missed, integers.lane_numbers() + at, lanes)
 
     others = scratch.others[:missed]
     keys = scratch.other_keys[:missed]
@@ -145,10 +155,9 @@ def _append_text(
     first, end = scratch.offsets[text], scratch.offsets[text + 1]
     if end > first and scratch.stops[end - 1] - scratch.starts[end - 1] == len(END_OF_TEXT):
         end -= simd.read_uint32(data, scratch.starts[end - 1]) == _END_OF_TEXT
-    for i in range(np.uint64(first), np.uint64(end)):
-        word = scratch.ids[i]
-        ids[np.uint64(used)] = word
-        used += word >= 0
+    for at in range(first, end, WIDTH):
+        words = integers.load(scratch.ids, at)
+        used = integers.append(ids, used, words, (words != -1) & _first_lanes(end - at))
     ids[used] = model.end_id
     used += model.end_id >= 0
     if model.word_ngrams > 1:
