@@ -7,20 +7,20 @@ import pickle
 import socket
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from importlib import import_module
 from logging.handlers import BufferingHandler
 from typing import Any
 from urllib.parse import urlsplit
 
 from fasttext_app.errors import UserError, names_flags, naming_flags, option, require
+from fasttext_app.frozen import frozen
 from fasttext_app.scoring.plan import InputShard
 from fasttext_app.storage.places import Place
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@frozen
 class RayCluster:
     address: str | None = None  # By default, a Ray that is running, or else a new one here.
 

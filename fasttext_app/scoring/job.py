@@ -4,17 +4,15 @@ import json
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from fasttext_app.frozen import frozen
 from fasttext_app.io.formats import format_of
 from fasttext_app.native import arrow
 from fasttext_app.scoring.counts import ScoreCounts, StepCounts
-from fasttext_app.scoring.delimited import DelimitedCodec
 from fasttext_app.scoring.jsonl import JsonLinesCodec
-from fasttext_app.scoring.parquet import ParquetCodec
 from fasttext_app.scoring.plan import DROPPED_BY, InputShard, ScoreOptions
 from fasttext_app.scoring.record import JobRecord
 from fasttext_app.scoring.rows import Output
@@ -22,19 +20,21 @@ from fasttext_app.scoring.shards import Processed, Rejection, ShardBatch, ShardC
 from fasttext_app.scoring.stages import Outcome, Stage, run_stages
 from fasttext_app.storage.files import write_behind
 
-_CODECS = {
-    "jsonl": JsonLinesCodec,
-    "parquet": ParquetCodec,
-    "csv": DelimitedCodec,
-    "tsv": DelimitedCodec,
-}
-
 
 def open_shard(shard: InputShard, options: ScoreOptions) -> ShardCodec:
-    return _CODECS[format_of(shard.name)](shard, options)
+    form = format_of(shard.name)
+    if form == "jsonl":
+        return JsonLinesCodec(shard, options)
+    if form == "parquet":
+        from fasttext_app.scoring.parquet import ParquetCodec
+
+        return ParquetCodec(shard, options)
+    from fasttext_app.scoring.delimited import DelimitedCodec
+
+    return DelimitedCodec(shard, options)
 
 
-@dataclass(frozen=True)
+@frozen
 class ScoringJob:
     stages: Sequence[Stage]
     record: JobRecord

@@ -189,7 +189,9 @@ class JsonLinesCodec(ShardCodec):
             members[".".join(field)] = rewritten(written(column), field)
         for name, column in output.columns.items():
             if column.type == pa.large_string():
-                members[name] = pc.coalesce(json_strings(written(column)), arrow.string("null"))
+                labels = pc.dictionary_encode(written(column))
+                spelled = pc.take(json_strings(labels.dictionary), labels.indices)
+                members[name] = pc.coalesce(spelled, arrow.string("null"))
             else:
                 members[name] = json_numbers(written(column))
         if self._kept:

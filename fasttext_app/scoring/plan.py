@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from fasttext_app.errors import UserError, option
+from fasttext_app.frozen import frozen
 from fasttext_app.io.fields import Field
 from fasttext_app.io.formats import format_of
 from fasttext_app.io.options import ReadOptions
@@ -35,7 +36,7 @@ class StepColumns(NamedTuple):
     number_column: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class ScoreOptions:
     """How the shards are read and written."""
 
@@ -91,7 +92,7 @@ class ScoreOptions:
         return None
 
 
-@dataclass(frozen=True)
+@frozen
 class InputShard:
     source: InputFile
     name: PurePath  # Its place under the output folder.

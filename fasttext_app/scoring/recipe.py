@@ -6,13 +6,14 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 from fasttext_app.errors import UserError, checked, listed, naming_flags, option, wrong_type
 from fasttext_app.features.cleaning import TOKENIZING_CLEANERS
+from fasttext_app.frozen import frozen
 from fasttext_app.io.streams import read_text
 from fasttext_app.scoring.thresholds import Threshold, read_thresholds, threshold_of
 from fasttext_app.storage.downloads import is_url, shown
@@ -27,7 +28,7 @@ _JOB_OPTIONS = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     """One model, and the rows to keep by its scores. The fields are `score`'s options."""
 

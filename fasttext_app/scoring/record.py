@@ -231,7 +231,9 @@ class JobRecord:
             )
 
 
-def described(step: Step, model: Path, cleaners: Sequence[str], is_named: bool) -> dict[str, Any]:
+def described(
+    step: Step, model_checksum: int, cleaners: Sequence[str], is_named: bool
+) -> dict[str, Any]:
     """What shapes a step's output, without the options that are at their defaults.
 
     Files are known by their content. `is_named` says whether the step's name is written to rows.
@@ -243,7 +245,7 @@ def described(step: Step, model: Path, cleaners: Sequence[str], is_named: bool) 
         return name
 
     options = {name: getattr(step, name) for name in STEP_KEYS if name != "any_label"}
-    options["model"] = _checksum(model)
+    options["model"] = model_checksum
     options["name"] = step.name if is_named else None
     options["label"] = sorted(set(step.label))
     options["clean"] = sorted(map(cleaner, cleaners))
@@ -302,7 +304,7 @@ def _changed(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     return [name for name in old | new if old.get(name) != new.get(name)]
 
 
-def _checksum(path: Path) -> int:
+def checksum_of(path: Path) -> int:
     crc = 0
     with path.open("rb") as stream:
         while block := stream.read(2**20):

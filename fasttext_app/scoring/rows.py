@@ -1,7 +1,7 @@
 """What the steps of a job see of a batch of rows, whatever the shard's format."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch, no_labels
 from fasttext_app.io.field_columns import batch_with
 from fasttext_app.io.fields import Field as ModelField
@@ -29,7 +30,7 @@ class StepFields(NamedTuple):
     inputs: Mapping[ModelField, list[Field]]  # Where each of the model's fields is.
 
 
-@dataclass(frozen=True)
+@frozen
 class Rows:
     shard: PurePath  # Its place under the output folder.
     origin: str

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
@@ -17,7 +18,7 @@ from fasttext_app.scoring.job import ScoringJob
 from fasttext_app.scoring.jsonl import check_fields_exist
 from fasttext_app.scoring.plan import REJECTED, InputShard, ScoreOptions, StepColumns, plan_shards
 from fasttext_app.scoring.recipe import Step, blaming
-from fasttext_app.scoring.record import JobRecord, described
+from fasttext_app.scoring.record import JobRecord, checksum_of, described
 from fasttext_app.scoring.rows import NO_GROUP
 from fasttext_app.scoring.scorer import BatchScorer
 from fasttext_app.scoring.stages import Stage
@@ -127,10 +128,13 @@ def _open_models(
     stages = []
     descriptions = []
     for number, step in enumerate(steps):
-        with blaming(step.origin), model_on_disk(step.model) as path:
+        with blaming(step.origin), model_on_disk(step.model) as path, ThreadPoolExecutor(1) as pool:
+            checksum = pool.submit(checksum_of, path)
             classifier = load_classifier(path, verify).cleaning(step.clean)
             cleaners = classifier.encoder.cleaners
-            descriptions.append(described(step, path, cleaners, is_named=bool(options.dropped)))
+            descriptions.append(
+                described(step, checksum.result(), cleaners, is_named=bool(options.dropped))
+            )
             stages.append(Stage(step, number, BatchScorer(classifier, step), options.seed))
     return stages, descriptions
 

@@ -1,13 +1,14 @@
 """Taking a batch of rows through a job's steps. Each sees only the rows that are left."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fasttext_app.frozen import frozen
 from fasttext_app.io.batch import Batch
 from fasttext_app.native import arrow
 from fasttext_app.native import compute as pc
@@ -35,7 +36,7 @@ class Verdict(NamedTuple):
     blank: int  # How many of the texts were.
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage:
     """A step that is ready to run."""
 

@@ -8,13 +8,14 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.errors import option, printable
+from fasttext_app.frozen import frozen
 from fasttext_app.scoring.counts import check_group_count
 from fasttext_app.scoring.job import open_shard
 from fasttext_app.scoring.limits import NO_CAP, Limits, cutoff_for
@@ -68,7 +69,7 @@ class Sample:
         return drawn
 
 
-@dataclass(frozen=True)
+@frozen
 class Survey:
     """It samples the rows that reach the last stage or, for `at_most`, those that pass it."""
 
