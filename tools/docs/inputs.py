@@ -2,6 +2,7 @@
 
 import csv
 import lzma
+import math
 import re
 import shutil
 import tarfile
@@ -83,8 +84,11 @@ class Inputs:
         model.save(self.folder / "model.safetensors")
 
     def _lines(self, split: str) -> list[str]:
+        """They are taken evenly, since a split may be sorted by label."""
         with lzma.open(self.data / f"{split}.txt.xz", "rt", encoding="utf-8", newline="\n") as file:
-            return list(islice(file, self.rows))
+            lines = list(file)
+        step = math.ceil(len(lines) / self.rows) if self.rows else 1
+        return lines[::step]
 
     def _examples(self, split: str) -> list[tuple[list[str], str]]:
         examples = []
