@@ -26,6 +26,7 @@ from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import Ragged, emptied, take, weights_of
 from fasttext_app.storage.files import PathLike
 from fasttext_app.tasks.classification import check_ranking
+from fasttext_app.tasks.task import Rule
 
 _FEW_TEXTS = 32  # Up to this many are quicker one at a time than as a batch.
 
@@ -61,7 +62,8 @@ class LinePredictor:
             return ranked.values.tolist(), weights_of(ranked).astype(np.float64)
         check_ranking(k, 0)
         epsilon = self._epsilon
-        labels, values = self.model.predict_one(text + self._ending, k, threshold + NUDGE - epsilon)
+        rule = Rule(k, threshold + NUDGE - epsilon)
+        labels, values = self.model.predict_one(text + self._ending, rule)
         return labels, np.array([value + epsilon for value in values])
 
     def predict_many(
@@ -97,7 +99,7 @@ class LinePredictor:
         if departures(self.model) or not self._tokenizes_like_model:
             return self.rank(self.parse(batch.texts), k, threshold)[0]
         check_ranking(k, 0)
-        ranked = self.model.rank_cleaned(batch, k, threshold + NUDGE - self._epsilon)
+        ranked = self.model.predict_cleaned(batch, Rule(k, threshold + NUDGE - self._epsilon))
         return Ragged(ranked.values, ranked.offsets, weights_of(ranked) + self._epsilon)
 
     def parse(self, texts: pa.LargeStringArray) -> ParsedLines:

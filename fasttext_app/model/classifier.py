@@ -29,7 +29,7 @@ from fasttext_app.model.backend import (
 from fasttext_app.model.card import Card
 from fasttext_app.model.classic import departures
 from fasttext_app.model.familiarity import Familiarity
-from fasttext_app.model.head import Floats, Head
+from fasttext_app.model.head import Floats, Head, reaching
 from fasttext_app.model.rejection import Rejection, known_weight_shares, sureness
 from fasttext_app.model.tables import largest_cell, scaled
 from fasttext_app.native.characters import LABEL_PREFIX
@@ -37,7 +37,7 @@ from fasttext_app.ragged import Ragged, emptied, weights_of
 from fasttext_app.storage.permissions import EVERYONE, Readers
 from fasttext_app.tasks.classification import SINGLE_LABEL
 from fasttext_app.tasks.nodes import Nodes
-from fasttext_app.tasks.task import Task
+from fasttext_app.tasks.task import Rule, Task
 
 if TYPE_CHECKING:
     from fasttext_app.model.single import SingleText
@@ -212,74 +212,42 @@ class Classifier:
         least = max(least_sureness, self.rejection.least_sureness)
         return known & (self.sureness(ids, ranked) >= np.float32(least))
 
-    def rank(
-        self,
-        ids: Ragged,
-        k: int,
-        threshold: float,
-        among: np.ndarray | None = None,
-        keeps_best: bool = False,
-        abstains: bool = False,
-    ) -> Ragged:
-        """Each text's likeliest labels, of all or of those `among`, weighted by probability.
+    def rank(self, ids: Ragged, k: int, threshold: float) -> Ragged:
+        """Each text's likeliest labels, weighted by probability."""
+        return self.given(ids, Rule(k, threshold))
 
-        With `keeps_best`, a text gets its best label even if that is under the threshold.
-        With `abstains`, only the texts that the model `accepts` get any.
-        """
-        ranked = self._finite(self.backend.top_k, ids, self._limit(k), threshold, among, keeps_best)
-        if not abstains:
-            return ranked
-        return emptied(ranked, ~self.accepts(ids, ranked if among is None else None))
+    def given(self, ids: Ragged, rule: Rule) -> Ragged:
+        """The labels that the rule gives each text, weighted by probability."""
+        ranked = self._top_k(self.backend.top_k, ids, rule)
+        if rule.abstains:
+            best = ranked if rule.among is None else None
+            ranked = emptied(ranked, ~self.accepts(ids, best, rule.least_sureness))
+        return _reaching_own_thresholds(ranked, rule)
 
-    def predict(
-        self,
-        batch: Batch,
-        k: int,
-        threshold: float,
-        among: np.ndarray | None = None,
-        keeps_best: bool = False,
-        abstains: bool = False,
-    ) -> Ragged:
-        """`rank` for texts. A blank text gets no labels."""
+    def predict(self, batch: Batch, rule: Rule) -> Ragged:
+        """`given` for texts. A blank text gets no labels."""
         batch = replace(batch, texts=self.encoder.clean(batch.texts))
-        ranked = self.rank_cleaned(batch, k, threshold, among, keeps_best, abstains)
-        return emptied(ranked, batch.blank())
+        return emptied(self.predict_cleaned(batch, rule), batch.blank())
 
-    def rank_cleaned(
-        self,
-        batch: Batch,
-        k: int,
-        threshold: float,
-        among: np.ndarray | None = None,
-        keeps_best: bool = False,
-        abstains: bool = False,
-    ) -> Ragged:
-        """`rank` for texts that have been through the encoder's `clean`, blank or not."""
-        needs_ids = batch.fields or (abstains and self.rejects_by_sureness)
+    def predict_cleaned(self, batch: Batch, rule: Rule) -> Ragged:
+        """`given` for texts that have been through the encoder's `clean`, blank or not."""
+        needs_ids = batch.fields or (rule.abstains and self.rejects_by_sureness)
         if len(batch) and not needs_ids and self._word_sums:
-            rule = self._limit(k), threshold, among, keeps_best
-            return self._finite(self._word_sums.top_k, batch.texts, *rule)
-        ids = self.encoder.encode_cleaned(batch.texts, batch.fields)
-        return self.rank(ids, k, threshold, among, keeps_best, abstains)
+            ranked = self._top_k(self._word_sums.top_k, batch.texts, rule)
+            return _reaching_own_thresholds(ranked, rule)
+        return self.given(self.encoder.encode_cleaned(batch.texts, batch.fields), rule)
 
-    def predict_one(
-        self,
-        text: str,
-        k: int,
-        threshold: float,
-        among: np.ndarray | None = None,
-        keeps_best: bool = False,
-        abstains: bool = False,
-    ) -> tuple[list[int], list[float]]:
+    def predict_one(self, text: str, rule: Rule) -> tuple[list[int], list[float]]:
         """`predict` for one text, with little overhead: label numbers and their probabilities."""
         is_plain = self.head.clusters is None and not self.head.odds
-        if among is None and is_plain and not (abstains and self.rejects_by_sureness):
-            answer = self._single.predict(text, self._limit(k), threshold, keeps_best, abstains)
+        if rule.among is None and is_plain and not (rule.abstains and self.rejects_by_sureness):
+            k = self._limit(rule.k)
+            answer = self._single.predict(text, k, rule.threshold, rule.keeps_best, rule.abstains)
             if answer is not None:
-                return answer
+                return _one_reaching_own_thresholds(*answer, rule)
         from fasttext_app.io.memory import read_memory
 
-        ranked = self.predict(next(read_memory([text])), k, threshold, among, keeps_best, abstains)
+        ranked = self.predict(next(read_memory([text])), rule)
         return ranked.values.tolist(), weights_of(ranked).tolist()
 
     def check_weights(self) -> None:
@@ -326,6 +294,10 @@ class Classifier:
         (table,), head = self.layers()
         return WordSums(self.encoder, self.tfidf, table, head)
 
+    def _top_k(self, top_k: Callable[..., Ragged], texts: Any, rule: Rule) -> Ragged:
+        k = self._limit(rule.k)
+        return self._finite(top_k, texts, k, rule.threshold, rule.among, rule.keeps_best)
+
     def _finite(self, compute: Callable[..., Result], *arguments: Any) -> Result:
         try:
             return compute(*arguments)
@@ -340,6 +312,25 @@ class Classifier:
 
     def _limit(self, k: int) -> int:
         return len(self.labels) if k == -1 else min(int(k), len(self.labels))
+
+
+def _reaching_own_thresholds(ranked: Ragged, rule: Rule) -> Ragged:
+    if rule.own_thresholds is None:
+        return ranked
+    return reaching(ranked, rule.own_thresholds[ranked.values], rule.keeps_best)
+
+
+def _one_reaching_own_thresholds(
+    numbers: list[int], values: list[float], rule: Rule
+) -> tuple[list[int], list[float]]:
+    if rule.own_thresholds is None:
+        return numbers, values
+    kept = [
+        place
+        for place, number in enumerate(numbers)
+        if values[place] >= rule.own_thresholds[number] or (rule.keeps_best and place == 0)
+    ]
+    return [numbers[place] for place in kept], [values[place] for place in kept]
 
 
 def _padded(matrix: np.ndarray, width: int) -> np.ndarray:

@@ -11,12 +11,11 @@ from fasttext_app.features.labels import find_label
 from fasttext_app.io.batch import Batch
 from fasttext_app.model.backend import FLOATS_AT_ONCE, slices
 from fasttext_app.model.classifier import Classifier
-from fasttext_app.model.head import Floats, reaching
+from fasttext_app.model.head import Floats
 from fasttext_app.native.threads import ordered_map, thread_count
-from fasttext_app.ragged import Ragged, emptied, weights_of
+from fasttext_app.ragged import Ragged, weights_of
 from fasttext_app.tasks.nodes import Nodes, Paths
-from fasttext_app.tasks.targets import Targets
-from fasttext_app.tasks.task import Prediction
+from fasttext_app.tasks.task import Prediction, Rule
 
 
 class Best(NamedTuple):
@@ -45,7 +44,7 @@ class Predictor:
         labels: The only ones to choose from.
     """
 
-    __slots__ = ("among", "model", "rule")
+    __slots__ = ("model", "rule")
 
     def __init__(
         self,
@@ -57,10 +56,9 @@ class Predictor:
     ) -> None:
         self.model = model
         self.rule = model.task.rule(model, k, threshold, precision, labels)
-        self.among: np.ndarray | None = None
         if labels:
             chosen = [find_label(self.names, name, model.label_prefix) for name in labels]
-            self.among = np.unique(np.array(chosen, np.int32))
+            self.rule.among = np.unique(np.array(chosen, np.int32))
 
     @property
     def names(self) -> list[str]:
@@ -79,52 +77,38 @@ class Predictor:
         """Each text's answers, as the task's type of `Targets`."""
         if self.model.nodes:
             return self._paths(self.model.nodes, ids)
-        if least := self.rule.least_sureness:
-            ranked = self.model.rank(ids, self.k, self.threshold, self.among)
-            accepted = self.model.accepts(ids, ranked if self.among is None else None, least)
-            return self._answers(emptied(ranked, ~accepted))
-        return self._answers(self.model.rank(ids, *self._arguments()))
+        return self.model.task.answers(self.model.given(ids, self.rule))
 
     def predict(self, batch: Batch) -> Any:
         """`rank` for texts. A blank text gets no labels."""
-        if self._needs_ids:
-            encoder = self.model.encoder
-            batch = replace(batch, texts=encoder.clean(batch.texts))
-            answers = self.rank(encoder.encode_cleaned(batch.texts, batch.fields))
-            if isinstance(answers, Paths):
-                return answers.without(batch.blank())
-            return self._answers(emptied(answers, batch.blank()))
-        return self._answers(self.model.predict(batch, *self._arguments()))
+        model = self.model
+        if not model.nodes:
+            return model.task.answers(model.predict(batch, self.rule))
+        batch = replace(batch, texts=model.encoder.clean(batch.texts))
+        ids = model.encoder.encode_cleaned(batch.texts, batch.fields)
+        return self._paths(model.nodes, ids).without(batch.blank())
 
     def predict_one(self, text: str) -> Prediction:
         """`predict` for one text, with little overhead."""
         model = self.model
-        if self._needs_ids:
+        if model.nodes:
             from fasttext_app.io.memory import read_memory
 
             return model.task.predictions(self.predict(next(read_memory([text]))), self.names)[0]
-        numbers, values = model.predict_one(text, *self._arguments())
-        if (thresholds := self.rule.own_thresholds) is not None:
-            kept = [
-                place
-                for place, number in enumerate(numbers)
-                if values[place] >= thresholds[number] or (self.rule.keeps_best and place == 0)
-            ]
-            numbers = [numbers[place] for place in kept]
-            values = [values[place] for place in kept]
+        numbers, values = model.predict_one(text, self.rule)
         return model.task.one_prediction([model.labels[number] for number in numbers], values)
 
     def best(self, batch: Batch) -> Best:
         """For `score`, which ranks texts by the best label's probability, however low that is."""
         model = self.model
-        if self._needs_ids:
-            ranked = self.predict(batch)
-        elif self.among is None:
-            ranked = model.predict(batch, 1, -np.inf, abstains=self.rule.abstains)
-        else:  # A model that never abstains gives a named label's probability for a blank text too.
-            batch = replace(batch, texts=model.encoder.clean(batch.texts))
-            ranked = model.rank_cleaned(batch, 1, -np.inf, self.among, abstains=self.rule.abstains)
-        return self.best_of(ranked)
+        if model.nodes or self.rule.least_sureness:
+            return self.best_of(self.predict(batch))
+        rule = Rule(1, -np.inf, self.rule.abstains, among=self.rule.among)
+        if rule.among is None:
+            return self.best_of(model.predict(batch, rule))
+        # A model that never abstains gives a named label's probability for a blank text too.
+        batch = replace(batch, texts=model.encoder.clean(batch.texts))
+        return self.best_of(model.predict_cleaned(batch, rule))
 
     def best_of(self, ranked: Ragged) -> Best:
         """From at most one output for each text."""
@@ -154,23 +138,9 @@ class Predictor:
         parts = ordered_map(formatted, filter(len, batches), threads, lambda batch: batch.awaited)
         formatter.write(parts, stream)
 
-    @property
-    def _needs_ids(self) -> bool:
-        """Whether only `rank` can apply the rule, and not the model's own ways to label texts."""
-        return bool(self.model.nodes or self.rule.least_sureness)
-
-    def _arguments(self) -> tuple[int, float, np.ndarray | None, bool, bool]:
-        rule = self.rule
-        return rule.k, rule.threshold, self.among, rule.keeps_best, rule.abstains
-
     def _paths(self, nodes: Nodes, ids: Ragged) -> Paths:
         model = self.model
         parts = slices(ids, model.tfidf.stride, FLOATS_AT_ONCE // len(model.labels))
-        rule = self.k, self.threshold, self.among
+        rule = self.k, self.threshold, self.rule.among
         paths = Paths.joined([nodes.rank(model.probabilities(part), *rule) for part in parts])
         return paths.without(~model.accepts(ids)) if self.rule.abstains else paths
-
-    def _answers(self, given: Ragged) -> Targets:
-        if (thresholds := self.rule.own_thresholds) is not None:
-            given = reaching(given, thresholds[given.values], self.rule.keeps_best)
-        return self.model.task.answers(given)

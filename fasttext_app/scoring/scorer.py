@@ -51,10 +51,10 @@ class BatchScorer:
         has_precision = classifier.rejection and classifier.rejection.precision
         threshold = 0.0 if has_precision and (step.label or step.filters) else None
         self._predictor = Predictor(classifier, threshold=threshold, labels=step.label)
-        among = self._predictor.among
+        among = self._predictor.rule.among
         self._ranks = min(step.k, len(classifier.labels if among is None else among))
         self._ranker = Predictor(classifier, labels=step.label)
-        self._ranker.rule = Rule(self._ranks, -np.inf, abstains=True)
+        self._ranker.rule = Rule(self._ranks, -np.inf, abstains=True, among=among)
         self._strings = arrow.strings(self._predictor.names)
         self._above = self._thresholds("keep_above")
         self._below = self._thresholds("keep_below")
@@ -167,8 +167,8 @@ class BatchScorer:
             if (first := spellings.setdefault(number, name)) != name:
                 raise UserError(f"{first!r} and {name!r} are one label. Give it one threshold.")
             thresholds[number] = threshold
-        if self._predictor.among is not None:
-            thresholds[~np.isin(np.arange(len(labels)), self._predictor.among)] = np.inf
+        if self._predictor.rule.among is not None:
+            thresholds[~np.isin(np.arange(len(labels)), self._predictor.rule.among)] = np.inf
         ancestors = len(self._predictor.names) - len(labels)
         return np.append(thresholds, np.full(ancestors, np.inf))
 

@@ -114,10 +114,11 @@ class Rule:
 
     k: int
     threshold: float
-    abstains: bool  # Whether a text that the model does not accept gets no answer.
+    abstains: bool = False  # Whether a text that the model does not accept gets no answer.
     keeps_best: bool = False  # Whether the highest output is given whatever its value.
     own_thresholds: Floats | None = None  # Each output's, if they are not all `threshold`.
     least_sureness: float = 0.0  # A higher cut than that of the model's stored rule.
+    among: NDArray[np.int32] | None = None  # The only outputs to choose from, in rising order.
 
 
 class Screen(Protocol):

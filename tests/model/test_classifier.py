@@ -14,6 +14,7 @@ from fasttext_app.engines.pytorch import BagClassifier
 from fasttext_app.io.memory import read_memory
 from fasttext_app.model import backend as module
 from fasttext_app.native import arrow
+from fasttext_app.tasks.task import Rule
 from tests.helpers import TEST, TRAIN, classifier_of, examples_of
 
 TEXTS = examples_of(TEST)[0]
@@ -60,8 +61,8 @@ def test_ranking_matches_a_sort(monkeypatch, k, threshold):
 
 
 def assert_one_is_as_a_batch(model, text, k, threshold):
-    labels, probabilities = model.predict_one(text, k, threshold)
-    expected = model.predict(next(read_memory([text])), k, threshold)
+    labels, probabilities = model.predict_one(text, Rule(k, threshold))
+    expected = model.predict(next(read_memory([text])), Rule(k, threshold))
     assert labels == expected.values.tolist()
     assert probabilities == pytest.approx(expected.weights.tolist(), abs=1e-5)
 
@@ -100,12 +101,12 @@ def test_any_one_text_is_labelled_as_in_a_batch(model, text):
 
 def test_one_text_that_is_not_unicode_is_refused(model):
     with pytest.raises(UserError, match="not valid"):
-        classifier_of(model).predict_one("late \ud800", 1, 0.0)
+        classifier_of(model).predict_one("late \ud800", Rule(1, 0.0))
 
 
 def test_threads_share_the_one_text_path(model):
     def label(text):
-        return classifier_of(model).predict_one(text * 20, 3, 0.0)
+        return classifier_of(model).predict_one(text * 20, Rule(3, 0.0))
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(label, TEXTS * 10)) == [label(text) for text in TEXTS] * 10

@@ -7,14 +7,21 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from fasttext_app import compat
+from fasttext_app.config import Features
+from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.tokens import split
+from fasttext_app.features.vocabulary import Vocabulary
 from fasttext_app.io.memory import read_memory
 from fasttext_app.model import word_cache
 from fasttext_app.model.fasttext.convert import open_model
+from fasttext_app.model.short_words import ShortWords
 from fasttext_app.model.word_sums import LONGEST_TEXT
 from fasttext_app.native import arrow
+from fasttext_app.tasks.task import Rule
 
 SHAPES = {
     "characters": {"dim": 19, "minn": 2, "maxn": 4},
@@ -64,7 +71,7 @@ def by_label(ranked):
 
 def probabilities(model, texts):
     (batch,) = read_memory(texts)
-    return by_label(model.rank_cleaned(batch, -1, -np.inf))
+    return by_label(model.predict_cleaned(batch, Rule(-1, -np.inf)))
 
 
 def test_the_sums_of_words_give_the_probabilities_of_ids(model):
@@ -89,6 +96,38 @@ def test_no_bit_depends_on_the_cache_the_batch_or_the_threads(model, most_bytes,
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(check, range(60)))
+
+
+WORDS = [
+    "a",
+    "ab",
+    "é",
+    "1234567",
+    "12345678",
+    "123456789",
+    "</s>",
+    "</s>a",
+    "__label__a",
+    "x" * 70,
+]
+SPACES = [" ", " ", "\0", "\t\r"]
+
+
+@given(
+    st.lists(st.sampled_from(WORDS), unique=True),
+    st.lists(st.lists(st.sampled_from(WORDS + SPACES), max_size=40).map("".join), max_size=5),
+    st.integers(1, 3),
+)
+@example(WORDS, random_texts(2000, 3) + ["a b " * 6000] * 2, 2)
+def test_short_words_get_the_ids_that_the_encoder_gives(known, texts, word_ngrams):
+    settings = Features(
+        tokenizer="fasttext", word_ngrams=word_ngrams, char_ngrams=(0, 0), oov_buckets=0, buckets=97
+    )
+    encoder = Encoder(settings, Vocabulary(arrow.strings(known)))
+    expected = encoder.encode_tokens(split(arrow.strings(texts), "fasttext").hashed())
+    found = ShortWords(encoder).encode(arrow.strings(texts))
+    assert found.values.tolist() == expected.values.tolist()
+    assert found.offsets.tolist() == expected.offsets[:: encoder.stride].tolist()
 
 
 def keep(cache, words):
