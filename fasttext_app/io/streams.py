@@ -87,10 +87,14 @@ def _ends_with_returns(start: bytes) -> bool:
 
 
 def _pieces(stream: io.BufferedReader, batches: int) -> Iterator[tuple[bytes, bool]]:
-    """Up to a block of bytes at a time, and whether no more were ready. The last is empty."""
-    parts = []
+    """Up to a block of bytes at a time, and whether no more were ready. The last is empty.
+
+    Most end with a line feed, which saves `read_blocks` from copying them again.
+    """
+    parts: list[bytes | memoryview] = []
     size = 0
     most = BATCH_BYTES
+    is_first = True  # It is left whole, to show how lines end.
     pauses = _may_pause(stream)
     try:
         while part := stream.read1(most - size):
@@ -98,8 +102,11 @@ def _pieces(stream: io.BufferedReader, batches: int) -> Iterator[tuple[bytes, bo
             size += len(part)
             awaited = pauses and not _has_more(stream)
             if awaited or size >= most:
+                end = len(part) if awaited or is_first else part.rfind(b"\n") + 1 or len(part)
+                parts[-1] = memoryview(part)[:end]
                 yield b"".join(parts), awaited
-                parts = []
+                parts = [part[end:]] if end < len(part) else []
+                is_first = False
                 size = 0
                 most = batches * BATCH_BYTES
     except READ_ERRORS:

@@ -46,15 +46,15 @@ class _Scratch(NamedTuple):
     """For the words of a run of texts."""
 
     offsets: Out[np.int64]
+    other_keys: Out[np.int64]  # The other words are those that no slot has.
     starts: Out[np.int32]
     stops: Out[np.int32]
     hashes: Out[np.int32]
     ids: Out[np.int32]
-    others: Out[np.int32]  # The places of those that no slot has.
+    others: Out[np.int32]  # Their places.
     other_starts: Out[np.int32]
     other_stops: Out[np.int32]
     other_ids: Out[np.int32]
-    other_keys: Out[np.int64]
 
 
 class ShortWords:
@@ -76,7 +76,7 @@ class ShortWords:
         most_words = len(data) // 2 + 2 * len(texts)
         run_words = min(most_words, _RUN_BYTES + int(np.diff(text_offsets).max(initial=0))) + WIDTH
         cells = np.empty((8, run_words), np.int32)
-        scratch = _Scratch(np.zeros_like(text_offsets), *cells, np.empty(run_words, np.int64))
+        scratch = _Scratch(np.zeros_like(text_offsets), np.empty(run_words, np.int64), *cells)
         ids = np.empty(most_words * self._model.word_ngrams + WIDTH, np.int32)
         offsets = np.zeros_like(text_offsets)
         _encode(data, text_offsets, self._model, scratch, ids, offsets)

@@ -27,7 +27,7 @@ _FACTORS = np.array(  # Odd numbers, for hashing a spelling's cells.
 # For each size of word, which bits of its cells are its own.
 _MASKS = np.tril(np.full((LONGEST_WORD + 1, LONGEST_WORD), 255, np.uint8), -1).view("<u8").ravel()
 
-Spelling = tuple[int, int, int, int]
+Spelling = tuple[Any, Any, Any, Any]  # Its cells.
 
 
 class Spellings(NamedTuple):
@@ -178,7 +178,7 @@ def _word_spelling(words: Spans, i: int) -> Spelling:
     """Zeros for a word that cannot be kept."""
     if not _can_keep(words, i):
         zero = np.uint64(0)
-        return zero, zero, zero, zero  # type: ignore[return-value]
+        return zero, zero, zero, zero
     start = int(np.int64(words.starts[np.uint64(i)]))
     return _spelling(words.data, start, words.stops[np.uint64(i)] - start)
 
@@ -208,7 +208,7 @@ def _guess(words: Spans, first: int, table: Spellings, guesses: Out[np.int32]) -
     """For a run of words, the number in the first slot of each one's search."""
     starts, stops = words.starts[first:], words.stops[first:]
     for i in range(len(guesses)):
-        size = np.uint32(stops[i] - starts[i])
+        size = stops[i] - starts[i]
         if size <= 16:  # The compiler drops the work on the cells that are zero.
             a, b, _, _ = _spelling(words.data, starts[i], size)
             slot = _first_slot(table, (a, b, np.uint64(0), np.uint64(0)))
