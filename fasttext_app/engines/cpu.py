@@ -37,10 +37,10 @@ NEGLIGIBLE_ERROR = 1e-3  # A label whose probability is this near its target tak
 _SKIP_FACTOR = 20
 
 _EXAMPLES_PER_TURN = 32  # The examples that a thread takes from the queue at a time.
-_MAX_STALE_OUTPUT_SCALE = (
-    0.05  # An output with at most this `output_lr_scale` may be read slightly stale.
-)
+# An output with at most this `output_lr_scale` may be read slightly stale.
+_MAX_STALE_OUTPUT_SCALE = 0.05
 _SMALL_OUTPUT_BYTES = 2**19  # A larger output leaves a core's own cache, and is slow to merge.
+_TINY_OUTPUT_BYTES = 2**16  # A larger output is read from the second level of the cache.
 # The examples that one pass over a large output scores. It must divide `_EXAMPLES_PER_TURN`.
 _GROUP_SIZE = 8
 # The share of the two copies' summed updates that is applied. They are similar, so the whole sum
@@ -137,12 +137,11 @@ class CpuEngine:
         state = self._state
         scale = self._settings.output_lr_scale or 0.0
         shared = state.output, state.bias
-        may_lag = (
-            scale <= _MAX_STALE_OUTPUT_SCALE and not self._sampler
-        )  # A quick output would overshoot.
+        # A quick output would overshoot.
+        may_lag = scale <= _MAX_STALE_OUTPUT_SCALE and not self._sampler
         small = state.output.nbytes <= _SMALL_OUTPUT_BYTES
         apart = may_lag and small and scale > 0 and self._threads > 1
-        group = _GROUP_SIZE if may_lag and not small else 1
+        group = _GROUP_SIZE if may_lag and _groups_pay(state.output, examples) else 1
         before = deepcopy(shared) if apart else shared
         other = deepcopy(shared) if apart else shared
         queues = [_Queue(order, np.zeros(1, np.int64))] * self._threads
@@ -216,6 +215,14 @@ class CpuEngine:
             column += table.shape[1]
         first, second = tables if len(tables) > 1 else (tables[0], tables[0]._replace(width=0))
         return first, second
+
+
+def _groups_pay(output: NDArray[np.float32], examples: Examples) -> bool:
+    """Whether reading the output is much of a step's work."""
+    if output.nbytes > _SMALL_OUTPUT_BYTES:
+        return True
+    rows_per_example = sum(len(bags.values) for bags in examples.bags) / len(examples)
+    return output.nbytes > _TINY_OUTPUT_BYTES and len(output) > _GROUP_SIZE * rows_per_example
 
 
 @inline

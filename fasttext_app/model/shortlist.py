@@ -191,8 +191,7 @@ def _eight_dots(matrix: In[np.float32], rows: In[np.int32], vector: In[np.float3
         f = f + cells * simd.load(matrix, rows[5] * width + j)
         g = g + cells * simd.load(matrix, rows[6] * width + j)
         h = h + cells * simd.load(matrix, rows[7] * width + j)
-    first = simd.pair_sums(simd.pair_sums(a, b), simd.pair_sums(c, d))
-    return simd.pair_sums(first, simd.pair_sums(simd.pair_sums(e, f), simd.pair_sums(g, h)))
+    return simd.totals((a, b, c, d, e, f, g, h))
 
 
 @kernel

@@ -23,6 +23,11 @@ _INTEGERS = ir.VectorType(_I32, LANES)
 _HALVES = ir.VectorType(ir.HalfType(), LANES)
 _SHORTS = ir.VectorType(ir.IntType(16), LANES)
 _BYTES = ir.VectorType(ir.IntType(8), 4 * LANES)
+_INTERLEAVINGS = (  # Of two vectors: by single lanes, by pairs and by halves.
+    ([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]),
+    ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]),
+    ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]),
+)
 _CONTRACT = ("contract",)  # Lets a multiplication and an addition become one instruction.
 
 
@@ -264,14 +269,24 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def pair_sums(_: Any, first: Any, second: Any) -> Any:
-    """The sums of neighbouring lanes: those of `first`, then those of `second`."""
+def totals(_: Any, vectors: Any) -> Any:
+    """In each lane, the sum of the lanes of one of eight vectors.
+
+    Only the last shuffles cross the halves of a vector, and none is a horizontal addition. Those
+    two kinds are slow.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        masks = (ir.Constant(_INTEGERS, [*range(odd, 2 * LANES, 2)]) for odd in (0, 1))
-        return builder.fadd(*(builder.shuffle_vector(*arguments, mask) for mask in masks))
+        sums = cgutils.unpack_tuple(builder, arguments[0])
+        for low, high in _INTERLEAVINGS:
+            masks = [ir.Constant(_INTEGERS, lanes) for lanes in (low, high)]
+            sums = [
+                builder.fadd(*(builder.shuffle_vector(*pair, mask) for mask in masks))
+                for pair in zip(sums[::2], sums[1::2], strict=True)
+            ]
+        return sums[0]
 
-    return _vector(_vector, _vector), emit
+    return _vector(types.UniTuple(_vector, LANES)), emit
 
 
 @intrinsic

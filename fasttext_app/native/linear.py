@@ -80,8 +80,7 @@ def _eight_dots(matrix: In[np.float32], at: int, vector: In[np.float32], width: 
         g = g + cells * simd.load(matrix, at + j + 6 * width)
         h = h + cells * simd.load(matrix, at + j + 7 * width)
         j += LANES
-    first = simd.pair_sums(simd.pair_sums(a, b), simd.pair_sums(c, d))
-    return simd.pair_sums(first, simd.pair_sums(simd.pair_sums(e, f), simd.pair_sums(g, h)))
+    return simd.totals((a, b, c, d, e, f, g, h))
 
 
 @inline
