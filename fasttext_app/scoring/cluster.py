@@ -1,4 +1,10 @@
-"""Running a job's shards as the tasks of a Ray Data pipeline."""
+"""Running a job's shards as the tasks of a Ray Data pipeline.
+
+Each shard is one task on one CPU. Ray adds a cost to each, so it does not pay for very small ones.
+`--ray` alone takes the cluster in `RAY_ADDRESS`, or else the one that this machine is in, or else
+starts one as `local` does. `auto` never starts one. A local Ray has no dashboard or usage
+statistics, and ends with the job.
+"""
 
 import functools
 import logging

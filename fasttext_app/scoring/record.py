@@ -1,4 +1,12 @@
-"""What a scoring job keeps in its output folder, so that the job can be resumed."""
+"""What a scoring job keeps in its output folder, so that the job can be resumed.
+
+The folder `.score` has each model's checksum, the options, the thresholds, and each input's size
+and time of change. Over HTTP the `ETag` and `Last-Modified` stand for that time, and in a zip the
+entry's checksum does. A job that differs in any of these is refused, with the difference named.
+
+`on_error`, `any_label`, `threads`, `part` and `ray` may change. Without `keep_top` or `at_most`, so
+may a shard that has no output yet. A finished output that has changed is scored again.
+"""
 
 import json
 import logging
