@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
@@ -26,6 +26,7 @@ from fasttext_app.api.teaching import LabelNames, TeacherArguments
 from fasttext_app.config import Config
 from fasttext_app.errors import UserError, checked, option, require
 from fasttext_app.features.encoder import Encoder
+from fasttext_app.frozen import frozen
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.storage.files import PathLike
@@ -340,7 +341,7 @@ def check(
     return check_data(source, others, chosen, top)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Precedent:
     """What an earlier model or prepared folder settles about a job. By default, nothing."""
 

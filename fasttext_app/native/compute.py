@@ -17,8 +17,12 @@ def cast(values: Any, kind: pa.DataType) -> Any:
     return _compute.call_function("cast", [values], _compute.CastOptions.safe(kind))
 
 
-@functools.cache
 def __getattr__(name: str) -> Callable[..., Any]:
+    return _function(name)
+
+
+@functools.cache
+def _function(name: str) -> Callable[..., Any]:
     """A function that takes its arrays, and then its options."""
     try:
         function = _compute.get_function(name)

@@ -8,7 +8,7 @@ import operator
 import struct
 from collections.abc import Callable
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +20,9 @@ _POINTER_AND_LENGTH = struct.Struct("=Qq")
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    In = NDArray
-    Out = NDArray
+    Scalar = TypeVar("Scalar", bound=np.generic)
+    In = NDArray[Scalar]
+    Out = NDArray[Scalar]
 else:  # These are far quicker to subscript than an `Annotated` array.
 
     class In:

@@ -1,7 +1,7 @@
 """Fitting a model's probabilities, thresholds and precisions to examples that it has not seen."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from fasttext_app.data.batch import EncodedBatch
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.evaluation.drift import known_shares
 from fasttext_app.evaluation.metrics import MIN_EXAMPLES, CoveragePoint, Reliability
+from fasttext_app.frozen import frozen
 from fasttext_app.model.card import Assessment
 from fasttext_app.model.classifier import Calibration, Classifier
 from fasttext_app.model.head import Floats, with_odds
@@ -62,7 +63,7 @@ class HeldOutScores(NamedTuple):
         return self._replace(**{name: getattr(self, name)[~rows] for name in _BY_TEXT})
 
 
-@dataclass(frozen=True)
+@frozen
 class Fit:
     scaling: Scaling | None
     calibration: Calibration

@@ -1,7 +1,6 @@
 """Whether a run calibrates, and what its held-out examples say of its model."""
 
 import logging
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from fasttext_app.config import Training
 from fasttext_app.data.dataset import EncodedDataset
 from fasttext_app.errors import option
+from fasttext_app.frozen import frozen
 from fasttext_app.model.classic import departs
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.tasks.choice import task_of_loss
@@ -77,7 +77,7 @@ def inherits_calibration(dataset: EncodedDataset, job: TrainingJob) -> bool:
     return job.initializer.earlier_calibration(settings) is not None
 
 
-@dataclass(frozen=True)
+@frozen
 class Assessor:
     """Gathers what is needed to blend and calibrate a model, or to score it."""
 
