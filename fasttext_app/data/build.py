@@ -26,10 +26,10 @@ from fasttext_app.features.sentencepiece import SentencePieceTokenizer
 from fasttext_app.features.token_counts import Counts, NumberedTokens, counted
 from fasttext_app.features.tokens import Spans
 from fasttext_app.features.vocabulary import TokenCounter, Vocabulary
-from fasttext_app.io.batch import Batch, empty_batch
+from fasttext_app.io.batch import BATCH_BYTES, Batch, empty_batch
 from fasttext_app.io.fields import Field
 from fasttext_app.native import arrow
-from fasttext_app.native.arena import Arena
+from fasttext_app.native.arena import Arena, prefer_huge_pages
 from fasttext_app.native.memory import release_memory
 from fasttext_app.native.threads import ordered_map, thread_count
 from fasttext_app.ragged import weights_of
@@ -112,6 +112,7 @@ class DatasetBuilder:
             separate_fields=settings.separates_fields,
         )
         first, batches = _with_first(batches)
+        _prepare_for(first)
         fields = earlier.fields if earlier else fields_of(first, settings)
         counter = TokenCounter(settings.max_words)
         needs_pieces = settings.tokenizer == "sentencepiece"
@@ -202,6 +203,7 @@ class DatasetBuilder:
         counter: TokenCounter | None,
     ) -> FieldSample:
         def tokenized(batch: Batch) -> tuple[Batch, _Counted, list[pa.LargeStringArray]]:
+            _prepare_for(batch)
             main, *others = encoded_cells(fields, batch.texts, batch.fields)
             strings = normalize(main, settings)
             return batch, self._count(strings, settings.tokenizer, counter), others
@@ -303,6 +305,12 @@ def _with_first(batches: Iterable[Batch]) -> tuple[Batch, Iterator[Batch]]:
         if len(batch):
             break
     return read[-1] if read else empty_batch(""), chain(read, rest)
+
+
+def _prepare_for(batch: Batch) -> None:
+    """Huge pages would only add to the memory of a job that does not fill a batch."""
+    if batch.texts.nbytes > 0.8 * BATCH_BYTES:
+        prefer_huge_pages()
 
 
 def _short_count(texts: pa.LargeStringArray) -> int:

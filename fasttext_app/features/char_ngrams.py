@@ -22,15 +22,8 @@ _BYTES_PER_COPY = 4 * simd.LANES  # The bytes of a word that are copied at once.
 _PADDING = (
     2 * WIDTH + MAX_CHAR_NGRAM + _BYTES_PER_COPY
 )  # Vectors reach so far past the last character.
-_FOUND_CELLS = WIDTH * MAX_CHAR_NGRAM
-# For each number of lengths, the order of the ids: from rows by length, to rows by first character.
-_ORDERS = np.array(
-    [
-        [WIDTH * (i % lengths) + i // lengths for i in range(_FOUND_CELLS)]
-        for lengths in range(1, MAX_CHAR_NGRAM + 1)
-    ],
-    np.uint8,
-).ravel()
+_MOST_ROWS = 1 << (MAX_CHAR_NGRAM - 1).bit_length()
+_FOUND_CELLS = 2 * WIDTH * _MOST_ROWS  # A vector for each length of n-gram, and room to reorder.
 
 
 def scratch_cells(size: int, words: int) -> int:
@@ -126,6 +119,25 @@ def _remainders(values: Any, divisor: int, inverse: int) -> Any:
 
 
 @inline
+def _transpose(found: Out[np.uint32], rows: int) -> int:
+    """Reorder the first `rows` vectors by lane, and return where they now start.
+
+    `rows` is a power of two. Each round interleaves the first half with the second.
+    """
+    size = WIDTH * rows
+    source = 0
+    while rows > 1:
+        target = size - source
+        for at in range(0, size // 2, WIDTH):
+            first = integers.load(found, source + at)
+            second = integers.load(found, source + size // 2 + at)
+            integers.store_pairs(found, target + 2 * at, first, second)
+        source = target
+        rows //= 2
+    return source
+
+
+@inline
 def write_char_ngrams(
     data: In[np.uint8],
     starts: In[np.int32],
@@ -150,6 +162,9 @@ def write_char_ngrams(
     count = _list_characters(marked, marked[room:], size, edges, heads)
     inverse = 0xFFFFFFFF // buckets
     lengths = longest - shortest + 1
+    rows = 1
+    while rows < lengths:
+        rows *= 2
     for first in range(0, count, WIDTH):
         states = integers.splat(FNV_START)
         closed = integers.splat(0)
@@ -167,8 +182,10 @@ def write_char_ngrams(
                 row = WIDTH * (last + 1 - shortest)
                 integers.store(found, row, integers.select(barred != 0, _NO_NGRAM, ngrams))
             closed = closed | cells & _CLOSES
-        for row in range(0, WIDTH * lengths, WIDTH):
-            order = integers.load_bytes(_ORDERS, _FOUND_CELLS * (lengths - 1) + row)
-            ngrams = integers.gather(found, order)
+        for row in range(lengths, rows):
+            integers.store(found, WIDTH * row, integers.splat(_NO_NGRAM))
+        start = _transpose(found, rows)
+        for row in range(rows):
+            ngrams = integers.load(found, start + WIDTH * row)
             used = integers.append(ids, used, ngrams, ngrams != _NO_NGRAM)
     return used

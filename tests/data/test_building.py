@@ -15,7 +15,7 @@ from tests.helpers import TRAIN, dataset_of, examples_of
 def test_tokens_kept_from_the_first_pass_give_the_encoders_ids(monkeypatch, tokenizer, chars):
     texts, labels = examples_of(TRAIN)
     monkeypatch.setattr("fasttext_app.io.batch.BATCH_BYTES", 500)
-    monkeypatch.setattr("fasttext_app.native.arena.BLOCK_BYTES", 4000)
+    monkeypatch.setattr("fasttext_app.native.arena.SMALLEST_KEPT", 100)
     with monkeypatch.context() as patch:
         patch.delattr(Encoder, "encode_normalized")
         settings = {"tokenizer": tokenizer, "word_ngrams": 3, "min_word_count": 3}
