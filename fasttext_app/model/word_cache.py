@@ -13,6 +13,7 @@ from fasttext_app.features.tokens import Spans
 from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, inline, kernel
 from fasttext_app.native.linear import aligned_zeros
+from fasttext_app.native.memory import zeros
 from fasttext_app.native.simd import LANES
 
 MAX_BYTES = 120_000_000  # A full cache starts again, and the frequent words soon come back.
@@ -128,7 +129,7 @@ class WordCache:
 
 
 def _no_slots(words: int) -> NDArray[np.int32]:
-    return np.zeros(1 << (_SLOTS_PER_WORD * words).bit_length(), np.int32)
+    return zeros(1 << (_SLOTS_PER_WORD * words).bit_length(), np.int32)
 
 
 @inline

@@ -28,8 +28,9 @@ from fasttext_app.native.linear import aligned_zeros
 from fasttext_app.ragged import Ragged, concatenate, take
 
 LONGEST_TEXT = 2**15  # In bytes. A longer text's repeats are counted, which rounds less.
-_BYTES_AT_ONCE = 2**22
+_BYTES_AT_ONCE = 2**23
 _BYTES_TIMES_WIDTH = 2**25  # Bounds the memory for the sums of a part's new words.
+_LEAST_WIDTH = 16  # The ids of new words take memory too, however narrow their sums are.
 
 Summed = tuple[Floats, NDArray[np.int64]]  # For each text, its rows' sum and the mean's divisor.
 
@@ -46,12 +47,13 @@ class WordSums:
         self._head = head
         self._limit = hidden_limit(head)
         self._most_texts = texts_at_once(head)
-        self._most_bytes = min(_BYTES_AT_ONCE, _BYTES_TIMES_WIDTH // table.shape[1])
         settings = encoder.settings
         self._word_encoder = replace(encoder, settings=replace(settings, word_ngrams=1))
         self._ngram_encoder = replace(encoder, settings=replace(settings, char_ngrams=(0, 0)))
         has_chars = any(settings.char_ngrams or ())  # Without them, a word has one row at most.
         self._words = WordCache(table.shape[1]) if has_chars else ShortWords(encoder)
+        width = max(table.shape[1], _LEAST_WIDTH)
+        self._most_bytes = _BYTES_TIMES_WIDTH // width if has_chars else _BYTES_AT_ONCE
 
     def top_k(
         self,

@@ -4,6 +4,7 @@
 rest of a prediction. These functions do not.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,6 +29,7 @@ def raw_strings(items: Sequence[bytes]) -> pa.LargeStringArray:
     return from_bytes(b"".join(items), offsets_of([len(item) for item in items]))
 
 
+@functools.lru_cache
 def string(item: str) -> pa.LargeStringScalar:
     return strings([item])[0]
 

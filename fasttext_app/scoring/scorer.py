@@ -12,6 +12,7 @@ from fasttext_app.errors import UserError, option
 from fasttext_app.features.labels import find_label
 from fasttext_app.io.batch import BATCH_BYTES, Batch, sized
 from fasttext_app.io.fields import TEXT
+from fasttext_app.model.classic import departures
 from fasttext_app.model.classifier import Classifier
 from fasttext_app.model.file import Arrays, Description, pack, unpack
 from fasttext_app.model.predictor import Predictor
@@ -55,6 +56,7 @@ class BatchScorer:
         self._ranks = min(step.k, len(classifier.labels if among is None else among))
         self._ranker = Predictor(classifier, labels=step.label)
         self._ranker.rule = Rule(self._ranks, -np.inf, abstains=True, among=among)
+        self._lists_ids = bool(departures(classifier))  # Or else it adds up the sums of words.
         self._strings = arrow.strings(self._predictor.names)
         self._above = self._thresholds("keep_above")
         self._below = self._thresholds("keep_below")
@@ -184,8 +186,9 @@ class BatchScorer:
                 for field, cells in batch.fields.items()
             }
             batch = replace(batch, texts=_first_bytes(batch.texts, count), fields=fields)
-        has_chars = any(self.classifier.encoder.settings.char_ngrams or ())  # Many ids a byte.
-        is_light = not has_chars and batch.texts.nbytes < (BLOCKS_AT_ONCE + 1) * BATCH_BYTES
+        has_chars = any(self.classifier.encoder.settings.char_ngrams or ())
+        has_many_ids = has_chars and self._lists_ids
+        is_light = not has_many_ids and batch.texts.nbytes < (BLOCKS_AT_ONCE + 1) * BATCH_BYTES
         first = 0
         for part in [batch] if is_light else sized(batch):
             for start in range(0, len(part), ROWS_AT_ONCE):

@@ -30,7 +30,7 @@ from fasttext_app.scoring.rows import Output, Rows, StepFields
 from fasttext_app.storage.compression import READ_ERRORS
 from fasttext_app.storage.places import StoreError
 
-BLOCKS_AT_ONCE = 3  # With one, threads wait for the GIL for a tenth of their time.
+BLOCKS_AT_ONCE = 5  # Python's time for each batch is then small beside that of the kernels.
 _ROWS_TO_JUDGE = 10  # A smaller shard may be mostly blank by chance.
 
 Writing = AbstractContextManager[Callable[[Any], object]]
