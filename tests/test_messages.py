@@ -104,3 +104,13 @@ def test_python_is_told_how_to_keep_splits_apart(tmp_path):
     names = {"fasttext_app": fasttext_app}
     exec(training, names)
     assert eval(evaluating, names).examples == 64
+
+
+@pytest.mark.parametrize(
+    "name, offered", [("hazard-category", "hazard-category"), ("hazard", "year")]
+)
+def test_the_offered_label_column_has_a_labels_name_or_else_comes_first(tmp_path, name, offered):
+    path = tmp_path / "recalls.csv"
+    path.write_text(f"year,text,{name}\n" + "1994,nuts,allergens\n1995,glass,objects\n" * 2)
+    with pytest.raises(UserError, match=f'Pass label_column="{offered}" to read'):
+        fasttext_app.train(path)

@@ -1,5 +1,6 @@
 """Finding a table's text and label columns, and advising on options where they are not plain."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -163,7 +164,7 @@ def unclear_columns(
     others = {at: cells for at, cells in sample.items() if at not in texts}
     has_label = bool(shown) and any(is_usual(table.names[at], LABEL_NAMES) for at in others)
     if labelled and (table.header_is_data or not has_label) and not reading.label_column:
-        labels = _likely_labels(others, reading.task.targets.can_be_several)
+        labels = _likely_labels(others, table.names, reading.task.targets.can_be_several)
         if not labels:
             wanted = f"{option(text_column='NAME')} and " if shown or not texts else ""
             return column_error(table, problem, f"{wanted}{option(label_column='NAME')}")
@@ -193,9 +194,12 @@ def _sample(table: Table) -> dict[int, list[str]]:
     return {at: cells for at, cells in sample.items() if any(cells)}
 
 
-def _likely_labels(sample: dict[int, list[str]], can_be_several: bool) -> list[int]:
+def _likely_labels(
+    sample: dict[int, list[str]], names: Sequence[str], can_be_several: bool
+) -> list[int]:
     """Several columns of 0 and 1 or of shares, else the first column whose values repeat.
 
+    One whose name has a usual word for a label, such as `hazard-category`, comes before the rest.
     Further columns that share its values are further labels, as `label2` is beside `label1`.
     """
     if not can_be_several:
@@ -212,7 +216,13 @@ def _likely_labels(sample: dict[int, list[str]], can_be_several: bool) -> list[i
         return indicators
     values = {at: set(cells) - {""} for at, cells in sample.items()}
     repeating = [at for at in sample if 1 < len(set(sample[at])) <= len(sample[at]) / 2]
-    return [at for at in repeating if values[at] & values[repeating[0]]]
+    named = [at for at in repeating if _has_label_word(names[at])]
+    candidates = named or repeating
+    return [at for at in repeating if values[at] & values[candidates[0]]]
+
+
+def _has_label_word(name: str) -> bool:
+    return any(is_usual(word, LABEL_NAMES) for word in re.split(r"[\W\d_]+", name))
 
 
 def _usual_column(
