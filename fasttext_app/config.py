@@ -143,10 +143,10 @@ class Features(_Checked):
     word_ngrams: int = _number(2, 1, 10, help="The longest word n-gram.")
     """The longest run of tokens to hash. 1 is words alone."""
     char_ngrams: tuple[int, int] | None = _lengths("Lengths, or 0. Usually 2-5.")
-    """The lengths of character n-grams. Auto is 2-5. It is 0 for long texts if there are over
-    8,000, or with the `fasttext` tokenizer."""
+    """The lengths of character n-grams. Auto is 2-5. It is 0 for a set of over 8,000 long texts,
+    and with the `fasttext` tokenizer."""
     char_ngram_bytes: int | None = _number(None, 0, 1_000_000)
-    """Character n-grams come from the words in so many bytes at the start of each field. With 0
+    """Character n-grams come from the words in this many bytes at the start of each field. With 0
     they come from all of it. Auto is 0 if you set `char_ngrams`, or if the median text is under
     400 bytes. Otherwise it is 1,000, or less for over 2,000 texts. Under 1,000, the longest field's
     character n-grams weigh less in proportion."""
@@ -238,7 +238,7 @@ class Training(_Checked):
     epochs: int | None = _number(
         None, 0, 1_000_000, help="Passes over the data. Usually 5; 0 is no limit."
     )
-    """Passes over the data. Auto is 5. With 0, `steps` or `seconds` ends the run."""
+    """Passes over the data. Auto is usually 5. With 0, `steps` or `seconds` ends the run."""
     lr: float | None = _number(None, 1e-9, 1e30, help="The learning rate, which decays to 0.")
     """The initial learning rate, which decays linearly to 0."""
     output_lr_scale: float | None = _number(None, 0.0, 1000)
@@ -285,7 +285,7 @@ class Runtime(_Checked):
     steps: int | None = _number(None, 1, 10**15, help="Stop after this many batches.")
     """End the run after this many batches."""
     seconds: float | None = _number(None, 0.001, 10**9, help="Stop after training this long.")
-    """End the run after training this long."""
+    """End the run after training this long. Reading, compiling and calibrating do not count."""
     checkpoint_seconds: float | None = _number(None, 0.0, 10**9, help="Time between checkpoints.")
     """The time between checkpoints."""
     calibrate: bool | None = _choice(None, True, False)

@@ -93,7 +93,8 @@ def train(
         instructions: A file with a rubric for it.
         reject: Give no label to about this share of texts, such as 0.05 or "5%": those least like
             the training data. Rows of `valid` that have no label fit such a rule too.
-        precision: Store this as `predict`'s default precision. A string is the setting.
+        precision: Store this as `predict`'s default precision. "float16" or "float32" is instead
+            the setting of that name.
         refit: After validation, train again on all the data.
         report: Write an HTML page here about the validation data.
         init: A model to start from, or its path or URL.

@@ -59,7 +59,7 @@ def suggest(
         format: "tsv", "csv", "jsonl" or "parquet". By default the extension of `out`, or "tsv".
         teacher: A model that knows which texts are alike. Give `train` the same one.
         label_names: The labels that there are. Texts are sought for those that have no rows.
-        loss: "regression" if the labels are numbers. The rows are then only varied.
+        loss: "regression" if the labels are numbers. Rows are then chosen only for variety.
         threads, device: For the teacher.
 
     Example:

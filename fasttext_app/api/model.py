@@ -564,7 +564,7 @@ def load(
         path: A path, `hf://owner/repo/file`, a URL that fsspec reads, the bytes, or an open file.
         verify: Compare it with its checksum or, if it is fastText's, check all its weights.
         device: "cuda" scores on a GPU.
-        clean: "lowercase", "links" or both, for a model that does no cleaning of its own.
+        clean: Any values of `--clean`, such as "lowercase", for a model that does no cleaning.
 
     Example:
         >>> model = load("lid.176.ftz", clean=["lowercase", "links"])

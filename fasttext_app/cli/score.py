@@ -79,8 +79,8 @@ def score(
         str | None,
         Option(
             metavar="N|TABLE",
-            help="Keep only rows at this probability or value, or above. For one a label, give "
-            "de=0.5,fr=0.8 or a file.",
+            help="Keep only rows at this probability or value, or above. To give each label its "
+            "own, pass de=0.5,fr=0.8 or a file.",
         ),
     ] = None,
     keep_below: Annotated[
@@ -97,7 +97,7 @@ def score(
         Option(metavar="COLUMN", help="Apply --keep-top and --at-most within each group."),
     ] = None,
     at_most: Annotated[
-        int | None, Option(metavar="N", help="Keep so many rows of a group, drawn from all shards.")
+        int | None, Option(metavar="N", help="Keep at most N rows of a group, from all shards.")
     ] = None,
     k: Annotated[int, Option("--k", metavar="N", help="How many labels to write.")] = 1,
     first_bytes: Annotated[

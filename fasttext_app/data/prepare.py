@@ -1,4 +1,7 @@
-"""Raw text to a prepared folder, in bounded memory."""
+"""Raw text to a prepared folder, in bounded memory.
+
+It needs room beside the folder for the shards and a copy of the text.
+"""
 
 import logging
 import math

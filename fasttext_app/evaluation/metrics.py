@@ -216,10 +216,10 @@ class BaseEvaluation(ABC):
 class Evaluation(BaseEvaluation):
     """A classifier's scores, as fractions. One with nothing to divide by is 0.
 
-    The fields after `unseen_labels`, except `flagged`, do not depend on `k` or `threshold`, and
-    `==` ignores most. `mae`, `rmse`, `pearson` and `spearman` are `None`. A regression gives a
-    `ValueEvaluation`, which has only those, `examples`, `against` and `groups`. Texts with no
-    labels give a `DriftEvaluation`.
+    The calibration error, coverage and confusions describe each text's best label, whatever `k`
+    and `threshold` are. `==` compares only the fields up to `unseen_labels`. A regression gives a
+    `ValueEvaluation`, and its four figures are `None` here. Texts with no labels give a
+    `DriftEvaluation`.
 
     Example:
         >>> scores = model.evaluate("test.csv")
@@ -242,11 +242,13 @@ class Evaluation(BaseEvaluation):
     # Precision, recall, F1 and macro F1 at the model's own thresholds, if it has them.
     fitted_thresholds: dict[str, float] | None = field(default=None, compare=False)
     against: Comparison | None = field(default=None, compare=False)
-    predicted: PredictedScores | None = field(default=None, compare=False)  # If multi-label.
+    # The scores of `predict`'s default answers, if a text may get several labels or none.
+    predicted: PredictedScores | None = field(default=None, compare=False)
     # Of the examples with no label, if there are any, the share given one at `k` and `threshold`.
     flagged: float | None = field(default=None, compare=False)
     # The texts in which the model knows nothing, if there are any. `predict` gives them no label.
     unknown_texts: int | None = field(default=None, compare=False)
+    # With `precision` or a stored rule: the share that is answered, and how often it is right.
     answers: AnswerScores | None = field(default=None, compare=False)
     tree: TreeScores | None = field(default=None, compare=False)  # If the labels are paths.
     groups: "dict[str, Evaluation] | None" = field(default=None, compare=False)  # With `by`.

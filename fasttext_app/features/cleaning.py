@@ -1,4 +1,8 @@
-"""Cleaning texts as a published model's training texts were, since its file does not say how."""
+"""Cleaning texts as a published model's training texts were, since its file does not say how.
+
+`pieces` and `ultra-fineweb` run Hugging Face's `tokenizers`, which is much slower than a model. It
+uses every core, unless `RAYON_NUM_THREADS` says otherwise.
+"""
 
 import functools
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,8 @@
-"""The file that the page's answers go to. Each is on disk when `add` returns."""
+"""The file that the page's answers go to. Each is on disk when `add` returns.
+
+It has the pool's columns, then `model_guess`, `label` and `chosen_by`. No label is `[]`, several
+are a list, and a skipped text's label is blank.
+"""
 
 import io
 import os

@@ -1,4 +1,8 @@
-"""Delta tables, through `deltalake`. Only a table's log says which files and rows are in it."""
+"""Delta tables, through `deltalake`. Only a table's log says which files and rows are in it.
+
+A table with column mapping or deletion vectors cannot be read file by file. It is copied to
+`TMPDIR` as one Parquet file, which `score` writes as the shard `table.parquet`.
+"""
 
 import tempfile
 import zlib

@@ -24,7 +24,7 @@ class Progress:
     total: int  # An estimate, if time ends the run.
     epoch: int  # From 1. It is 0 while a teacher reads texts.
     loss: float  # The mean over this epoch so far.
-    rate: float
+    rate: float  # The learning rate.
 
 
 Observer = Callable[[Progress], None]

@@ -86,7 +86,11 @@ def _commands() -> Iterator[str]:
         yield _other_flags(elsewhere, takes_input)
         yield _code("sh", *page.examples)
     yield "## Input flags"
-    yield "[Data](data.md) explains them. Those about labels apply only to labelled input."
+    yield (
+        "[Data](data.md) explains them. Those about labels apply only to labelled input, and "
+        "`--weight-column` only to `train` and `tune`. `score` has no `--input-format` or "
+        "`--sheet`."
+    )
     yield _table(("flag", "meaning"), (_flag_row(*row) for row in input_rows))
 
 

@@ -1,4 +1,8 @@
-"""An error analysis as one self-contained HTML page."""
+"""An error analysis as one self-contained HTML page.
+
+Like the server's page, it works by keyboard, shows nothing by colour alone, and needs a browser of
+2024 or later.
+"""
 
 import base64
 import hashlib

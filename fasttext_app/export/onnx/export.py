@@ -12,6 +12,7 @@
 - A stored precision gives one `threshold` instead, under which `known` is false.
 - Regressions, fastText's models and those of release 0.1.0 have no output `known`.
 - A text that is not in NFKC form gives no error, but its unusual characters get other ids.
+- Memory grows in step with a text, to hundreds of times its size.
 - A batch's texts are scored one after another, so only several calling threads use several cores.
 - On onnxruntime 1.16, a compressed model's probabilities can differ by up to 0.002.
 """
