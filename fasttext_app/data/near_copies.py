@@ -73,9 +73,8 @@ class Sketcher:
         sizes = np.diff(ids.offsets[:: self._stride])
         values = np.empty(int(sizes.clip(max=SKETCH_IDS).sum()), np.int32)
         offsets = np.zeros(count + 1, np.int64)
-        listed = _Listed(
-            *np.empty((2, sizes.max(initial=0) + 1), np.int32), np.empty(_LEVELS, np.int32)
-        )
+        listed_ids, listed_levels = np.empty((2, sizes.max(initial=0)), np.int32)
+        listed = _Listed(listed_ids, listed_levels, np.empty(_LEVELS, np.int32))
         shape = self._stride, self._longest
         _sketch(ids.values, ids.offsets, *shape, self._levels, listed, values, offsets)
         return Ragged(values[: offsets[-1]], offsets)

@@ -262,7 +262,7 @@ def encoded_cells(
 
 @inline
 def write_word_ngrams(
-    keys: In[np.int64],
+    keys: In[np.int64] | In[np.int32],
     longest: int,
     first_bucket: int,
     buckets: int,

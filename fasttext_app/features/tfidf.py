@@ -2,7 +2,6 @@
 
 import math
 import threading
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +11,16 @@ from fasttext_app.features.bags import Bag, Plan, bags_of
 from fasttext_app.features.counted_ids import MAX_LISTED_IDS, by_form, counted, merged
 from fasttext_app.features.encoder import Encoder
 from fasttext_app.features.repeats import Tally, count_repeats
+from fasttext_app.features.row_index import (
+    RowIndex,
+    bitmap_entries,
+    compact_entries,
+    find_rows,
+    keep_marked,
+    list_rows,
+    marks_of,
+    write_places,
+)
 from fasttext_app.native import integers, simd
 from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import In, Out, inline, kernel
@@ -25,27 +34,8 @@ _LOG_COUNTS = 1 + np.log(np.arange(256, dtype=np.float32).clip(1))
 _MAX_COUNTING_THREADS = 4  # Each needs its own counter for every id.
 _TEXT_BITS = 16  # Small counters stay in the cache. They are emptied before they would overflow.
 _MOST_TEXTS = 2**_TEXT_BITS - 1
-_ALL_LANES = 2**WIDTH - 1
 _SUMMED_AT_ONCE = 1024  # A longer sum of weights would lose accuracy in 32 bits.
 _PREFETCH_DISTANCE = 192  # How many ids ahead to prefetch.
-
-
-class RowIndex(NamedTuple):
-    """How a kernel finds an id's row and its idf.
-
-    `entries` takes 2 bits for every id that there could be, so it stays in the cache. Compact
-    entries, which have a `shift`, take 6 bytes for each row instead, and are slower to search.
-    Either kind ends with any idf.
-    """
-
-    entries: In[np.int32]
-    shift: int
-    first_idf: int  # Its place in the entries.
-    order: In[np.int32]  # If the rows are not in the order of their ids, the row of each id.
-    marks: In[np.uint32]  # Where ids with no row do not count, a bit that is clear for most.
-    ids_are_rows: bool  # As in most of fastText's models. Nothing need be searched.
-    uses_idf: bool
-    rare_idf: float
 
 
 class TfidfTransform:
@@ -92,15 +82,15 @@ class TfidfTransform:
             idf = idf[order] if len(idf) else idf
         if compact:
             shift = max(1, (id_count // (len(row_ids) + 1)).bit_length() + 1)
-            entries = _compact(rising_ids, idf, id_count, shift)
+            entries = compact_entries(rising_ids, idf, id_count, shift)
         else:
             shift = 0
-            entries = _bitmap(rising_ids, idf, id_count)
+            entries = bitmap_entries(rising_ids, idf, id_count)
         first_idf = len(entries) - len(idf)
         if not len(order):  # Share the entries' memory.
             self.idf = entries[first_idf:].view(np.float32)
             self.row_ids = entries[entries[0] : first_idf] if compact else row_ids
-        marks = _marks(row_ids, id_count) if not self.rare_idf else np.empty(0, np.uint32)
+        marks = marks_of(row_ids, id_count) if not self.rare_idf else np.empty(0, np.uint32)
         uses_idf = self.settings.weighting == "tfidf"
         has_every_id = len(row_ids) == id_count and not uses_idf
         has_one_table = not self.settings.ngram_dim
@@ -116,7 +106,7 @@ class TfidfTransform:
         """Each id's row, or -1."""
         ids = np.ascontiguousarray(ids, np.int32)
         rows = np.empty_like(ids)
-        _find_rows(ids.reshape(-1), self.index, rows.reshape(-1))
+        find_rows(ids.reshape(-1), self.id_count, self.index, rows.reshape(-1))
         return rows
 
     def listed_rows(self, ids: Ragged) -> Ragged:
@@ -125,7 +115,7 @@ class TfidfTransform:
             return ids
         rows = np.empty(len(ids.values) + WIDTH, np.int32)
         offsets = np.zeros_like(ids.offsets)
-        _list_rows(ids.values, ids.offsets, self.index, rows, offsets)
+        list_rows(ids.values, ids.offsets, self.index, rows, offsets)
         return Ragged(rows[: offsets[-1]], offsets)
 
     def transform(self, ids: Ragged) -> tuple[Ragged, ...]:
@@ -222,38 +212,6 @@ def inverse_frequency(frequencies: np.ndarray, texts: int) -> NDArray[np.float32
     return idf
 
 
-def _bitmap(
-    rising_ids: NDArray[np.int32], idf: NDArray[np.float32], id_count: int
-) -> NDArray[np.int32]:
-    """Two cells for each run of 32 ids, then any idf.
-
-    The first cell has a bit for each id with a row. The second counts the rows of earlier runs.
-    """
-    cells = 2 * (id_count // 32 + 1)
-    entries = zeros(cells + len(idf), np.int32)
-    _fill_bitmap(rising_ids, entries)
-    entries[cells:] = idf.view(np.int32)
-    return entries
-
-
-def _compact(
-    rising_ids: NDArray[np.int32], idf: NDArray[np.float32], id_count: int, shift: int
-) -> NDArray[np.int32]:
-    """For each run of `2**shift` ids, where its first is listed. Then the ids, then any idf.
-
-    There are at least `WIDTH` runs, so that a vector which ends at any id lies inside the entries.
-    """
-    starts = np.searchsorted(rising_ids, np.arange(max((id_count >> shift) + 2, WIDTH)) << shift)
-    return np.concatenate([starts + len(starts), rising_ids, idf.view(np.int32)], dtype=np.int32)
-
-
-def _marks(row_ids: NDArray[np.int32], id_count: int) -> NDArray[np.uint32]:
-    """A Bloom filter whose one hash is the id's low bits."""
-    bits = np.zeros(max(32, 1 << min(id_count, 32 * len(row_ids)).bit_length()), np.bool_)
-    bits[row_ids % len(bits)] = True
-    return np.packbits(bits, bitorder="little").view(np.uint32)
-
-
 @kernel
 def _count_documents(
     ids: In[np.int32],
@@ -287,110 +245,6 @@ def _count_documents(
             integers.scatter(counters, some, integers.select(is_new, counted, cells))
 
 
-@kernel
-def _fill_bitmap(rising_ids: In[np.int32], entries: Out[np.int32]) -> None:
-    run = -1
-    bits = earlier = 0
-    for place, identity in enumerate(rising_ids):
-        is_new = identity >> 5 != run
-        run = identity >> 5
-        bits = simd.choose(is_new, 0, bits) | 1 << (identity & 31)
-        earlier = simd.choose(is_new, place, earlier)
-        entries[np.uint64(2 * run)] = bits
-        entries[np.uint64(2 * run + 1)] = earlier
-
-
-@inline
-def _are_marked(ids: Any, marks: In[np.uint32]) -> int:
-    """A mask, for a vector of ids."""
-    return integers.gather(marks, ids >> 5 & len(marks) - 1) >> (ids & 31) & 1 != 0
-
-
-@inline
-def _keep_marked(ids: In[np.int32], marks: In[np.uint32], kept: Out[np.int32]) -> int:
-    """Copy the marked ids, or all if there are no marks. Return how many were copied."""
-    if not len(marks):
-        for i in range(len(ids)):
-            kept[i] = ids[i]
-        return len(ids)
-    count = 0
-    whole = len(ids) - len(ids) % WIDTH
-    for at in range(0, whole, WIDTH):
-        some = integers.load(ids, at)
-        count = integers.append(kept, count, some, _are_marked(some, marks))
-    for identity in ids[whole:]:
-        kept[np.uint64(count)] = identity
-        count += marks[np.uint64(identity >> 5 & len(marks) - 1)] >> (identity & 31) & 1
-    return count
-
-
-@inline
-def find_row(index: RowIndex, identity: int) -> tuple[int, int]:
-    """The id's row and the place of any idf in the entries, or else -1 and a valid place."""
-    place = _search(index, identity) if index.shift else _rank(index.entries, identity)
-    row = place
-    if len(index.order) and place >= 0:
-        row = index.order[np.uint64(place)]
-    return row, index.first_idf + place
-
-
-@inline
-def _rank(entries: In[np.int32], identity: int) -> int:
-    """The id's place among those that have a row, or -1, by a bitmap."""
-    cells = np.int64(simd.read_uint64(entries, identity >> 5 << 1))
-    bit = 1 << (identity & 31)
-    return simd.choose(cells & bit != 0, (cells >> 32) + integers.count(cells & bit - 1), -1)
-
-
-@inline
-def _search(index: RowIndex, identity: int) -> int:
-    """`_rank`, by compact entries."""
-    entries = index.entries
-    run = identity >> index.shift
-    low, high = entries[run], entries[run + 1]
-    while high - low > WIDTH:
-        middle = (low + high) >> 1
-        is_later = entries[np.uint64(middle)] <= identity
-        low, high = simd.choose(is_later, middle, low), simd.choose(is_later, high, middle)
-    # A bit for each of the ids from `low` on, compared in the vector that ends at `high`.
-    matches = ~(integers.load(entries, high - WIDTH) != identity) & _ALL_LANES
-    matches >>= WIDTH - (high - low)
-    return low + simd.trailing_zeros(matches) - entries[0] if matches else -1
-
-
-@kernel
-def _find_rows(ids: In[np.int32], index: RowIndex, rows: Out[np.int32]) -> None:
-    for i, identity in enumerate(ids):
-        rows[i] = find_row(index, identity)[0]
-
-
-@kernel
-def _list_rows(
-    ids: In[np.int32],
-    id_offsets: In[np.int64],
-    index: RowIndex,
-    rows: Out[np.int32],
-    offsets: Out[np.int64],
-) -> None:
-    """Bags may be short, so all their ids are sifted together. `rows` first holds the places."""
-    sifted = len(ids) - len(ids) % WIDTH if len(index.marks) else 0
-    count = 0
-    for at in range(0, sifted, WIDTH):
-        marked = _are_marked(integers.load(ids, at), index.marks)
-        count = integers.append(rows, count, integers.lane_numbers() + at, marked)
-    for at in range(sifted, len(ids)):
-        rows[np.uint64(count)] = at
-        count += 1
-    used = done = 0
-    for bag in range(1, len(offsets)):
-        while done < count and rows[np.uint64(done)] < id_offsets[bag]:
-            row = find_row(index, ids[np.uint64(rows[np.uint64(done)])])[0]
-            rows[np.uint64(used)] = row
-            used += row >= 0
-            done += 1
-        offsets[bag] = used
-
-
 @inline
 def _weigh(
     distinct: Out[np.int32],
@@ -410,7 +264,7 @@ def _weigh(
     size = len(distinct)
     own_rows = rows[used : used + size]
     own_weights = weights[used : used + size]
-    _write_places(index, distinct, own_rows, own_weights.view(np.int32))
+    write_places(index, distinct, own_rows, own_weights.view(np.int32))
     idf = distinct.view(np.float32)
     if index.uses_idf:
         before_idf = index.entries[index.first_idf - 1 :]
@@ -436,28 +290,6 @@ def _weigh(
     if signs >= 0:
         return used + len(distinct), total, squares
     return _drop_missing(rows, weights, used, used + len(distinct)), total, squares
-
-
-@inline
-def _write_places(
-    index: RowIndex, ids: In[np.int32], places: Out[np.int32], bits: Out[np.int32]
-) -> None:
-    """Each id's place among those that have a row, or -1. `bits` is scratch.
-
-    A loop that only fetches can wait for many cache lines at once, so `_rank` is split in two.
-    """
-    if index.shift:
-        for i, identity in enumerate(ids):
-            places[i] = _search(index, identity)
-        return
-    for i in range(len(ids)):
-        cells = np.int64(simd.read_uint64(index.entries, ids[i] >> 5 << 1))
-        bits[i] = cells
-        places[i] = cells >> 32
-    for i in range(len(ids)):
-        up_to_own = np.uint32(np.uint32(bits[i]) << np.uint32(~ids[i] & 31))
-        place = np.int32(places[i] + np.int32(integers.count(up_to_own)) - 1)
-        places[i] = place if np.int32(up_to_own) < 0 else np.int32(-1)
 
 
 @inline
@@ -545,7 +377,7 @@ def write_weights(
             stop = id_offsets[plan.stride * text + plan.stops[bag]]
             first = used
             total = squares = np.float32(0)
-            size = _keep_marked(ids[start:stop], index.marks, distinct)
+            size = keep_marked(ids[start:stop], index.marks, distinct)
             found = count_repeats(tally, size)
             if index.ids_are_rows:
                 for i in range(found):

@@ -28,7 +28,10 @@ class NumberedTokens(NamedTuple):
 
     def size(self) -> int:
         """The bytes that it takes, besides the texts'."""
-        return sum(array.nbytes for array in (*self[:-1], *(self.spans or ())[1:]))
+        size = self.keys.nbytes + self.numbers.nbytes + self.offsets.nbytes
+        if spans := self.spans:
+            size += spans.starts.nbytes + spans.stops.nbytes + spans.joined.nbytes
+        return size
 
     def spread(self, ids: NDArray[np.int32]) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
         """Each token's key and its id, given an id for each of the `keys`."""
@@ -129,7 +132,7 @@ def _count_tokens(
         stops = spans.stops[first:]
         total = np.uint64(0)
         for i in range(len(own)):
-            hashed = _quick_hash(spans.data, np.int64(starts[i]), np.int64(stops[i]))
+            hashed = _quick_hash(spans.data, int(np.int64(starts[i])), int(np.int64(stops[i])))
             simd.prefetch(slots, hashed & mask)
             scratch[i] = hashed
             total += np.uint64(hashed)

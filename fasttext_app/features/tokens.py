@@ -332,7 +332,7 @@ def find_words(
     stops: Out[np.int32],
     offsets: Out[np.int64],
 ) -> None:
-    """Fill the arrays of `Words`, finding the edges of 64 bytes' words at a time."""
+    """Fill the arrays of `Spans`, finding the edges of 64 bytes' words at a time."""
     count = 0
     for text in range(len(text_offsets) - 1):
         end = text_offsets[text + 1]

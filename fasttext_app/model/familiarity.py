@@ -23,7 +23,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasttext_app.features.encoder import CHARS, KINDS, NGRAMS, WORDS, Encoder
-from fasttext_app.features.tfidf import RowIndex, TfidfTransform, find_row
+from fasttext_app.features.row_index import RowIndex, find_row
+from fasttext_app.features.tfidf import TfidfTransform
 from fasttext_app.io.fields import TEXT
 from fasttext_app.native import arrow, simd
 from fasttext_app.native.jit import In, Out, inline, kernel

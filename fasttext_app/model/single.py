@@ -12,7 +12,8 @@ from fasttext_app.features.char_ngrams import scratch_cells
 from fasttext_app.features.encoder import KINDS, Encoder, Hashing, write_ids
 from fasttext_app.features.normalization import normalize_one
 from fasttext_app.features.repeats import Tally
-from fasttext_app.features.tfidf import RowIndex, TfidfTransform, write_weights
+from fasttext_app.features.row_index import RowIndex
+from fasttext_app.features.tfidf import TfidfTransform, write_weights
 from fasttext_app.features.tokens import END_OF_TEXT, Tokens, find_tokens, find_words, hash_tokens
 from fasttext_app.features.vocabulary import find_keys
 from fasttext_app.io.fields import TEXT
