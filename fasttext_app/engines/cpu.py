@@ -100,6 +100,7 @@ class _Learning(NamedTuple):
     bias_scale: float
     objective: int
     negligible: float
+    is_shared: bool  # Other threads take steps too.
 
 
 class _Scratch(NamedTuple):
@@ -196,6 +197,7 @@ class CpuEngine:
             BIAS_LR_SCALE if settings.bias else 0.0,
             objective_of(settings),
             self._negligible,
+            self._threads > 1,
         )
         scores_size = max(group * label_count, settings.negatives + 1)
         cells = np.empty((1 + group) * width + scores_size + 64, np.float32)
@@ -384,4 +386,6 @@ def _train(
             for number in range(table_count):
                 cells, width, column, rows, weights, offsets = tables[number]
                 start, stop = offsets[example], offsets[example + 1]
-                add_to_rows(cells, width, rows[start:stop], weights[start:stop], step, column)
+                rows = rows[start:stop]
+                weights = weights[start:stop]
+                add_to_rows(cells, width, rows, weights, step, column, learning.is_shared)

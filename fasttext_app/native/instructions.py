@@ -331,12 +331,12 @@ def exp(_: Any, vector: Any) -> Any:
     return _vector(_vector), emit
 
 
-def _prefetcher(locality: int) -> Any:
+def _prefetcher(locality: int, writes: bool = False) -> Any:
     @intrinsic
     def fetch(_: Any, array: Any, at: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             address = address_of(context, builder, signature, arguments, ir.IntType(8))
-            hints = _I32(0), _I32(locality), _I32(1)
+            hints = _I32(int(writes)), _I32(locality), _I32(1)
             call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
         return types.void(array, types.int64), emit
@@ -347,6 +347,7 @@ def _prefetcher(locality: int) -> Any:
 # Start fetching the cache line of `array[at]`. Any address is safe.
 prefetch = _prefetcher(3)
 prefetch_far = _prefetcher(2)  # Into the L2 cache, which can wait for more lines at once.
+prefetch_to_write = _prefetcher(3, writes=True)  # Other cores give up their copies of the line.
 
 
 @intrinsic

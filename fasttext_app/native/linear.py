@@ -19,6 +19,7 @@ CACHE_LINE = 64
 NARROW = 2  # The width that two labels need.
 _VECTORS_AHEAD = 192  # Prefetching this far ahead hides the latency of memory.
 _NARROW_ROWS_AHEAD = 64
+_CLAIMED_AHEAD = 16  # The rows that are being taken from other cores while one is written.
 _PREFETCHED_IDS = 1024  # Of the next bag.
 _BLOCK_CELLS = 2048  # About this much of a matrix stays in the L1 cache beside the vectors.
 
@@ -296,12 +297,24 @@ def _add_vector(table: Out[np.float32], at: int, weight: Any, vector: Any) -> No
 
 
 @inline
+def _claim_ahead(
+    table: Out[np.float32], width: int, rows: In[np.int32], i: int, cells: int
+) -> None:
+    """Prefetch the first `cells` of a row after `rows[i]`, to write to them."""
+    if i + _CLAIMED_AHEAD < len(rows):
+        start = rows[np.uint64(i + _CLAIMED_AHEAD)] * width
+        for cell in range(0, cells, CACHE_LINE // 4):
+            simd.prefetch_to_write(table, start + cell)
+
+
+@inline
 def _add_to_block(
     table: Out[np.float32],
     width: int,
     rows: In[np.int32],
     weights: In[np.float32],
     source: In[np.float32],
+    is_shared: bool,
     count: int,
 ) -> None:
     """`add_to_rows` for the first 1, 2, 4 or 8 vectors of each row, which stay in registers."""
@@ -318,6 +331,8 @@ def _add_to_block(
         h = simd.load(source, 7 * LANES)
     vectors = a, b, c, d, e, f, g, h
     for i, row in enumerate(rows):
+        if is_shared:
+            _claim_ahead(table, width, rows, i, count * LANES)
         weight = simd.splat(weights[i])
         for n in range(count):
             _add_vector(table, row * width + n * LANES, weight, vectors[n])
@@ -330,12 +345,15 @@ def _add_to_pair(
     rows: In[np.int32],
     weights: In[np.float32],
     source: In[np.float32],
+    is_shared: bool,
     count: int,
 ) -> None:
     """`add_to_rows` for the first 1 or 2 cells of each row."""
     first = source[0]
     second = source[count - 1]
     for i, row in enumerate(rows):
+        if is_shared:
+            _claim_ahead(table, width, rows, i, 1)
         weight = weights[i]
         table[np.uint64(row * width)] += weight * first
         if count > 1:
@@ -350,27 +368,32 @@ def add_to_rows(
     weights: In[np.float32],
     source: In[np.float32],
     at: int,
+    is_shared: bool,
 ) -> None:
-    """`table[rows] += weights[:, None] * source[at:][:width]`, in the same parts as `add_rows`."""
+    """`table[rows] += weights[:, None] * source[at:][:width]`, in the same parts as `add_rows`.
+
+    `is_shared` says that other threads use the table. Each write would then wait in turn for their
+    cores to give up its line, so the lines are asked for ahead.
+    """
     column = 0
     while column < width:
         cells = table[column:]
         part = source[at + column :]
         left = width - column
         if left >= 8 * LANES:
-            _add_to_block(cells, width, rows, weights, part, 8)
+            _add_to_block(cells, width, rows, weights, part, is_shared, 8)
             column += 8 * LANES
         elif left >= 4 * LANES:
-            _add_to_block(cells, width, rows, weights, part, 4)
+            _add_to_block(cells, width, rows, weights, part, is_shared, 4)
             column += 4 * LANES
         elif left >= 2 * LANES:
-            _add_to_block(cells, width, rows, weights, part, 2)
+            _add_to_block(cells, width, rows, weights, part, is_shared, 2)
             column += 2 * LANES
         elif left >= LANES:
-            _add_to_block(cells, width, rows, weights, part, 1)
+            _add_to_block(cells, width, rows, weights, part, is_shared, 1)
             column += LANES
         else:
-            _add_to_pair(cells, width, rows, weights, part, min(left, 2))
+            _add_to_pair(cells, width, rows, weights, part, is_shared, min(left, 2))
             column += 2
 
 

@@ -40,7 +40,7 @@ def add_then_sum(
     step: In[np.float32],
     sums: Out[np.float32],
 ) -> None:
-    add_to_rows(table, len(sums), rows, weights, step, 1)
+    add_to_rows(table, len(sums), rows, weights, step, 1, True)
     add_rows(sums, 0, table.view(np.uint8), False, len(sums), rows, weights, 0, len(rows))
 
 

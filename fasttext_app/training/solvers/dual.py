@@ -89,7 +89,7 @@ class _Columns(NamedTuple):
     bias: Out[np.float32]
     duals: Out[np.float32]  # Examples × columns.
     first: int  # The output that the first column is for.
-    count: int  # Any further columns are padding.
+    outputs: int  # Any further columns are padding.
 
 
 def obstacle(dataset: EncodedDataset, settings: Training, job: TrainingJob) -> str | None:
@@ -220,7 +220,8 @@ def _converge(
         targets,
         columns,
         BIAS_STEP if settings.bias else 0.0,
-        *np.zeros((2, len(columns.bias)), np.float32),
+        np.zeros(len(columns.bias), np.float32),
+        np.empty(len(columns.bias), np.float32),
         np.empty(np.diff(bags.offsets).max(), np.float32),
     )
     enough = TOLERANCE**2 * one_pass(random.permutation(len(bags.lengths)))
@@ -263,7 +264,10 @@ def _descend(
     moves: Out[np.float32],
     order: In[np.int64],
 ) -> float:
-    """One pass. Return the squared length of the gradient that it met."""
+    """One pass. Return the squared length of the gradient that it met.
+
+    `targets`, `changes` and `moves` are scratch. `targets` must start as zeros, for any padding.
+    """
     width = len(columns.bias)
     cells = columns.table.view(np.uint8)
     squares = 0.0
@@ -279,11 +283,11 @@ def _descend(
             scores[j] = columns.bias[j]
         add_rows(scores, 0, cells, False, width, bags.rows, bags.weights, start, stop)
 
-        for j in range(columns.count):
+        for j in range(columns.outputs):
             targets[j] = listed.unlisted
         for i in range(listed.offsets[example], listed.offsets[example + 1]):
             column = listed.outputs[i] - columns.first
-            if 0 <= column < columns.count:
+            if 0 <= column < columns.outputs:
                 targets[column] = listed.values[i]
 
         weight = bags.example_weights[example]
@@ -307,5 +311,5 @@ def _descend(
         weights = bags.weights[start:stop]
         for i in range(len(rows)):
             moves[i] = weights[i] * bags.steps[np.uint64(rows[i])]
-        add_to_rows(columns.table, width, rows, moves, changes, 0)
+        add_to_rows(columns.table, width, rows, moves, changes, 0, False)
     return squares
