@@ -1,4 +1,10 @@
-"""The fields that a new model gets from its data, with their weights and a number's bins."""
+"""The fields that a new model gets from its data, with their weights and a number's bins.
+
+A category weighs by how well it predicts the targets. Every row has its id, so at the weight of a
+text it would drown the words.
+
+The text stands in for an absent title, which loses less accuracy than an empty title does.
+"""
 
 import math
 from collections.abc import Sequence

@@ -2,6 +2,9 @@
 
 A run of texts is shuffled in memory, and written in small blocks. Reading takes the same share of
 every run's blocks at a time, and shuffles those again.
+
+Texts are shuffled before they become ids. They must wait for the vocabulary anyway, and their ids
+are many times as large.
 """
 
 from collections import deque

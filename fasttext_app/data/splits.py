@@ -2,6 +2,8 @@
 
 A split depends on the examples and the seed. It does not depend on their order, so it is the same
 whether the data set is in memory or shuffled on disk.
+
+A hold-out is a set of text hashes, which a checkpoint can store.
 """
 
 from collections.abc import Iterator

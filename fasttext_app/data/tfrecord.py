@@ -4,6 +4,9 @@ Each field has a list for each kind of id, and one more list has the labels.
 
 The writer packs its lists. The reader takes any valid encoding: packed or not, in any order, and
 with other features, which it skips. It trusts no length that the file gives.
+
+Kernels code the records, because the `tfrecord` package checks no CRC and makes Python objects for
+each one. That package is the tests' oracle.
 """
 
 from collections.abc import Sequence

@@ -5,6 +5,9 @@ and their number is the `stride`.
 
 An ordinary text's ids are listed: they repeat as in the text. A very long text's are counted: each
 stands once in its run, with its count as its weight. Beside those, listed ids weigh 1.
+
+Counting saves memory, since listed ids take many times the text's bytes. Only TF-IDF, the hashes of
+a text and the writer of records need to know of it.
 """
 
 from collections.abc import Iterator, Sequence

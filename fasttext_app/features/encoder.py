@@ -3,6 +3,8 @@
 All ids share one range: the vocabulary, the out-of-vocabulary buckets, and the n-gram buckets.
 Those are the main field's, and their hashes are fastText's, bit for bit. Each other field then has
 a block of its own, in which everything is hashed. `counted_ids.py` gives the form of a batch's ids.
+
+A change of vocabulary then moves all those ids alike, as it does the buckets.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""CSV and TSV, as `csv` reads them with `strict=True`, unless a TSV's quotes are ordinary text."""
+"""CSV and TSV, as `csv` reads them with `strict=True`, unless a TSV's quotes are ordinary text.
+
+pyarrow's reader gives no line numbers, and accepts stray quotes.
+"""
 
 import csv
 import io

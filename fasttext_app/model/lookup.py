@@ -1,4 +1,7 @@
-"""Weighted sums of a table's rows: the model's first layer."""
+"""Weighted sums of a table's rows: the model's first layer.
+
+They stand apart from `Ragged`, which alone needs no compiler.
+"""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -5,6 +5,8 @@
 The known share is the part of a text's squared TF-IDF weight that is on ids with a table row. With
 many labels a stray text gets a low probability. With few it cannot, and its known share gives it
 away. In the product, whichever of the two varies more decides.
+
+A power of 2 is near the best, with two labels or with a hundred.
 """
 
 import copy

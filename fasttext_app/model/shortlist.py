@@ -3,6 +3,8 @@
 The output's rows are clustered. A text scores each cluster's centre, and then the labels of the
 `PROBES` best clusters. Any other label has the score of its centre. Cluster 0 holds the commonest
 labels, and is always scored. The work grows with the square root of the number of labels.
+
+Every device and the ONNX graph follow this rule, so they give the same probabilities.
 """
 
 import math

@@ -1,6 +1,10 @@
 """The summed rows of words that were seen lately. Threads share them, and read without a lock.
 
 A word is found by its spelling, and not by its hash alone, so no text can change another's scores.
+
+The cache only grows, and starts again when it is full. Each reader skips the words that came after
+it began. A text's words are added in order, whether they were kept or not, so no float depends on
+the cache.
 """
 
 import threading

@@ -1,4 +1,7 @@
-"""Running kernels on threads. Pools last for one call, which keeps forked processes safe."""
+"""Running kernels on threads. Pools last for one call, which keeps forked processes safe.
+
+Numba's own threading layers are unsafe after a fork, or under concurrent callers.
+"""
 
 import functools
 import math

@@ -4,6 +4,9 @@ Each shard is one task on one CPU. Ray adds a cost to each, so it does not pay f
 `--ray` alone takes the cluster in `RAY_ADDRESS`, or else the one that this machine is in, or else
 starts one as `local` does. `auto` never starts one. A local Ray has no dashboard or usage
 statistics, and ends with the job.
+
+A task runs the local code, so its bytes and its record are the same. Any way of running a job can
+finish it.
 """
 
 import functools

@@ -1,4 +1,8 @@
-"""Scoring one shard, which is the same here and on a cluster."""
+"""Scoring one shard, which is the same here and on a cluster.
+
+A shard for an object store is written to disk, and then uploaded. Closing an open upload would
+publish half a file.
+"""
 
 import json
 from collections.abc import Callable, Generator, Iterator, Sequence

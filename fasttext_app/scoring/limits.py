@@ -2,6 +2,9 @@
 
 A row's fate then depends only on its score, its shard's name and its line. So the shards can be
 scored in any order, on any machine.
+
+`at_most` keeps the rows with the least random keys, so the count is exact. A quota for each shard
+would leave groups short.
 """
 
 import hashlib

@@ -1,4 +1,8 @@
-"""The compressions that a file's extension may name."""
+"""The compressions that a file's extension may name.
+
+An output is one stream, written by one thread. Some readers stop in silence after the first of
+several frames.
+"""
 
 import bz2
 import io

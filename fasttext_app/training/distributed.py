@@ -13,6 +13,9 @@ others fail at their next merge. When one is cut off, they fail after torch's li
 In a merge each rank sends about 2 × (R + 4 × C × (W + 1)) bytes and receives as many, for a table
 of R rows and W trained columns, of which C changed on any rank. That hardly grows with the ranks.
 If they train for T seconds between merges that take M, N ranks are N × T / (T + M) times as fast.
+
+Ranks take equal runs, not whole shards, so that they pause at the same places. None then waits for
+a merge that another never reaches.
 """
 
 import math

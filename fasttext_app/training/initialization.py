@@ -1,4 +1,9 @@
-"""What a run starts from: its data set, its table's rows and its first weights."""
+"""What a run starts from: its data set, its table's rows and its first weights.
+
+A single table that starts at zero is trained with no more columns than the labels need. Every step
+is a mix of output rows, so further columns would stay zero. They are not stored, and `embed` pads
+its vectors.
+"""
 
 from functools import partial
 

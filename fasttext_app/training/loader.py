@@ -3,6 +3,9 @@
 Streamed data waits in `TMPDIR` as ids. So do the weighted ids, at up to 8 bytes each, so that later
 epochs only read them. If they would take nearly half of the free space, or the disk fills, each
 epoch weights them again.
+
+A loader lets go of each batch of ids once it is weighted. Unless the caller keeps the data set, the
+ids and their weights are never both whole in memory.
 """
 
 import itertools

@@ -3,6 +3,9 @@
 This is the idea of naive-Bayes scaling (Wang and Manning 2012), with one scale for each row. An
 engine is given weights that are multiplied by the scales, and tables that are divided by them. The
 scores are then the same, and a row's steps are longer by the square of its scale.
+
+So no engine needs to know of it, and `idf` still says how common an id is, which `compress` and
+`--init` rely on. A scale for each label too was no more accurate.
 """
 
 import math

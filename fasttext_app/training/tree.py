@@ -5,6 +5,8 @@
 
 So each level's evidence multiplies the odds of the labels under it. The labels' model alone would
 not do: with few examples of each label, its sums are poor guesses at the parents.
+
+The stored model is a plain one. On validation folds, one softmax over all nodes was less accurate.
 """
 
 import logging

@@ -8,6 +8,8 @@ rows one by one. Three kernels take the step with no sort, and no shape that dep
 3. The pooled rows take their steps.
 
 Counts and pool are zero again afterwards. A kernel sees all that the one before it wrote.
+
+The shapes are fixed so that a CUDA graph can replay the step.
 """
 
 import torch

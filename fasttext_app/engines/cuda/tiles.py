@@ -1,4 +1,9 @@
-"""How kernels divide their work: a program holds a tile of `ROWS` whole table rows."""
+"""How kernels divide their work: a program holds a tile of `ROWS` whole table rows.
+
+A program takes a lane: a run of one bag's ids, of at most an even share of the batch's. The number
+of programs then does not depend on the texts, as a CUDA graph needs, and no program has much more
+work than another.
+"""
 
 from typing import NamedTuple
 

@@ -2,6 +2,9 @@
 
 The run itself learns from every row. On small data, further models learn from the folds of a
 cross-validation. On large data there is one such model, which learns from a sample.
+
+The work that this may add is counted, not timed. A run then gives the same model on a slow machine
+and a fast one.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""What a checkpoint says of a run: what identifies it, what it chose, and how far it has got."""
+"""What a checkpoint says of a run: what identifies it, what it chose, and how far it has got.
+
+A run's place is one number, the examples done. The order follows from that and the seed, so
+resuming needs nothing of an engine but its arrays.
+"""
 
 import json
 from collections.abc import Iterable

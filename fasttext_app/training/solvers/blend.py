@@ -1,6 +1,9 @@
 """The `blend` solver: SGD and the dual solver, weighted by their scores on held-out examples.
 
 Both models are linear in the same rows, so their sum is one table.
+
+The weight is a mean over all weights, not the best one. On a few hundred rows the best one is
+mostly luck.
 """
 
 from collections.abc import Sequence

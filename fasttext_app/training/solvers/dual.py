@@ -10,6 +10,8 @@ target lies between the two, and has a loss on both sides, as a regression's val
 
 The minimum is `table = step × bags.T @ duals`, with one dual for each example and output. A pass
 sets each example's duals to their best values, given all the others (Hsieh et al. 2008).
+
+Threads take labels, not examples, so the result does not depend on them.
 """
 
 import logging
