@@ -20,7 +20,7 @@ LIBRARIES = {"fasttext": "fasttext", "fasttext-turbo": "fasttext", "fasttext-new
 FORKS = tuple(LIBRARIES)[1:]
 # With under ten threads fastText leaves part of its table uninitialised. Fresh pages hold zeros.
 FRESH_PAGES = "MALLOC_MMAP_THRESHOLD_=131072"
-MIN_SECONDS = 2  # A quicker command is repeated until it has run for this long in all.
+MIN_SECONDS = 3  # A quicker command is repeated until it has run for this long in all.
 SLOW_SECONDS = 60  # A command that takes longer is run only once.
 
 

@@ -24,16 +24,16 @@ LEAST_P1 = {
 }
 MODEL_MB = {"imdb": 50, "cooking": 30, "sib200_langid": 80}
 PEAK_MB = {"imdb": 1000, "sib200_langid": 1200}
-SVM_FLOORS = {  # What a separate search reached with this SVM. A weaker run must not lower the bar.
+SVM_FLOORS = {  # What separate runs reached with this SVM. A weaker one must not lower the bar.
     "banking77": 91.3,
     "clinc150": 92.8,
-    "cooking": 72.6,
+    "cooking": 73.9,
     "goemotions": 59.6,
     "imdb": 90.9,
     "zh_waimai": 89.7,
-    "sib200_langid": 97.3,
+    "sib200_langid": 97.4,
 }
-WITHOUT_SVM = {"sib200_langid"}  # One fit takes over 20 minutes and 16 GB.
+WITHOUT_SVM = {"cooking", "sib200_langid"}  # One fit takes a minute, and over 20 minutes.
 
 
 def trained(bench, name, *flags):

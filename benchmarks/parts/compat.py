@@ -3,13 +3,12 @@
 import json
 import re
 import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import OURS, run
+from benchmarks.harness import OURS, Failed, run
 from benchmarks.parts.speed import WORKLOADS
 
 LIBRARIES = ("fasttext_app.compat", "fasttext")
@@ -121,6 +120,6 @@ def megabytes_of_four(command):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         processes = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(4)]
         if not all(process.stdout.readline() for process in processes):
-            sys.exit(f"{command} failed.")
+            raise Failed(f"{command} failed.")
         reports = (Path(f"/proc/{own.pid}/smaps_rollup").read_text() for own in processes)
         return sum(int(re.search(r"Pss:\s*(\d+)", report)[1]) for report in reports) * 1024 / 1e6

@@ -89,7 +89,7 @@ class Task:
 
 
 def few_labels(bench):
-    """Ten rows a label and all-MiniLM-L6-v2, beside SetFit on the same transformer
+    """Eight rows a label and all-MiniLM-L6-v2, beside SetFit on the same transformer
 
     The sets have few labels, so that SetFit trains in minutes on two cores. Each time includes
     importing and loading the transformer. Ours also includes its pass over the pool.
@@ -97,7 +97,7 @@ def few_labels(bench):
     snapshot_download(TEACHER, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     results = {}
     for name in written(bench, transfers_11, trec_6, tweets):
-        task = Task(bench, name, 10)
+        task = Task(bench, name, 8)
         sizes = {"rows": len(lines_of(task.few)), "pool_texts": len(lines_of(task.pool))}
         results[name] = sizes | task.contest("setfit", cached=False)
     return results

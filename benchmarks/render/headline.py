@@ -38,11 +38,13 @@ def _no_flags(sets):
 def _to_accuracy(sets):
     ratios = times_to_bar(sets)
     result = (
-        f"{_times(ratios.values())} as fast as its quickest settings that do." if ratios else ""
+        f"{_times(ratios.values())} as fast as fastText's quickest settings that do."
+        if ratios
+        else ""
     )
     if len(ratios) < len(sets):
         result += f" Not reached on {len(sets) - len(ratios)} of {len(sets)} sets."
-    return "Coming within a point of tuned fastText", result.strip()
+    return "Time to come within a point of tuned fastText's accuracy", result.strip()
 
 
 def _equal_settings(workloads):
@@ -80,7 +82,7 @@ def _few_labels(sets):
     )
     faster = min(own["pool"]["rate"] / own["setfit"]["rate"] for own in sets.values())
     return (
-        f"Ten rows a label and a transformer as teacher, on {len(sets)} sets",
+        f"Eight rows a label and a transformer as teacher, on {len(sets)} sets",
         f"{mean_p1(sets, 'pool')}% in {ours:.0f} seconds with unlabelled text too, and"
         f" {mean_p1(sets, 'teacher')}% without. SetFit gets {mean_p1(sets, 'setfit')}% in"
         f" {theirs:.0f} seconds. The student then labels at least {faster:,.0f}× as fast.",

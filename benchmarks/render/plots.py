@@ -30,6 +30,7 @@ def accuracy(figure, sets):
         panel.set(title=name, xscale="log")
         panel.margins(0.15)
         panel.xaxis.set_major_formatter("{x:g}")
+        panel.xaxis.set_minor_formatter("")
         panel.locator_params(axis="y", nbins=4)
     legend = panels[0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside upper center", ncols=len(marks), frameon=False)
