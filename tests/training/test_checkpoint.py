@@ -14,7 +14,7 @@ from tests.helpers import run as run_process
 
 # The command, but with a signal to itself just after it has begun its third save, or epoch.
 SIGNALLED = """
-import os, sys
+import os, sys, threading
 from fasttext_app.cli import main
 from fasttext_app.model import container
 from fasttext_app.training.solvers.sgd_loop import TrainingLoop
@@ -24,7 +24,10 @@ owner, name = (container, "write") if place == "save" else (TrainingLoop, "train
 usual, calls = getattr(owner, name), []
 
 def signalling(*arguments):
-    calls.append(usual(*arguments))
+    usual(*arguments)
+    if threading.current_thread() is not threading.main_thread():  # A fold, beside the run.
+        return
+    calls.append(name)
     if len(calls) == 3:
         os.kill(os.getpid(), number)
 
