@@ -55,11 +55,12 @@ BIAS_STEP = 0.01
 MARGIN = 2.0
 TOLERANCE = 0.05  # It has converged when the gradient is this share of the first pass's.
 MAX_PASSES = 200
-# A blend trains on several folds, so it stops when further passes would change few answers. On
-# held-out folds, the fourth and fifth gained up to a point with rare labels, and nothing without.
-BLEND_PASSES = 3
-RARE_LABEL_BLEND_PASSES = 5
-RARE_LABEL_EXAMPLES = 20  # A label with fewer is rare.
+BLEND_PASSES = 5  # Later passes change few answers, and a blend trains on several folds.
+# With enough examples, in all and of each label, the last two of those gained nothing on held-out
+# folds. With rare labels they gained up to a point.
+QUICK_BLEND_PASSES = 3
+_ENOUGH_EXAMPLES = 2000
+_ENOUGH_OF_A_LABEL = 20
 _MAX_WHOLE_COLUMNS = 256  # Up to this width, all the outputs are solved together.
 _MAX_COLUMNS = 64  # A wider table is solved in parts, which stay in the cache.
 _LINE_CELLS = CACHE_LINE // 4
@@ -131,7 +132,7 @@ def solve(problem: Problem, job: TrainingJob, validation: Validation | None) -> 
     state.output[:] = np.eye(*state.output.shape)
     bags = _weighted_bags(examples, problem.tfidf.idf, len(table))
     targets = _targets(examples.labels, has_margin)
-    most_passes = _most_passes(settings, problem.label_counts)
+    most_passes = _most_passes(settings, len(examples), problem.label_counts)
 
     spans = _column_spans(table.shape[1], len(state.bias))
     threads = min(job.threads, len(spans))
@@ -205,10 +206,12 @@ def _column_spans(width: int, outputs: int) -> list[slice]:
     return [slice(first, min(first + size, width)) for first in range(0, outputs, size)]
 
 
-def _most_passes(settings: Training, label_counts: NDArray[np.int64]) -> int:
+def _most_passes(settings: Training, examples: int, label_counts: NDArray[np.int64]) -> int:
     if settings.solver != "blend":
         return MAX_PASSES
-    return RARE_LABEL_BLEND_PASSES if label_counts.min() < RARE_LABEL_EXAMPLES else BLEND_PASSES
+    if examples >= _ENOUGH_EXAMPLES and label_counts.min() >= _ENOUGH_OF_A_LABEL:
+        return QUICK_BLEND_PASSES
+    return BLEND_PASSES
 
 
 def _converge(
