@@ -73,7 +73,9 @@ def _run(command: str, words: list[str]) -> None:
     else:
         if not 2 <= len(words) <= 4:
             raise UserError(f"{command} takes MODEL FILE [K] [THRESHOLD]. FILE may be -.")
-        model, path, k, threshold = words + ["1", "0"][len(words) - 2 :]
+        model, path = words[:2]
+        k = words[2] if len(words) > 2 else "1"
+        threshold = words[3] if len(words) > 3 else "0"
         ranking = parsed(k, int, "K"), parsed(threshold, float, "THRESHOLD")
         job = commands.test if command.startswith("test") else commands.predict
         output = job(

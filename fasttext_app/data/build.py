@@ -77,7 +77,10 @@ class DatasetBuilder:
         self._arena = Arena()
         self._origins: dict[str, None] = {}
         self._columns: set[tuple[str, ...]] = set()
-        self.examples = self._short_texts = self._bytes = self._tokens = 0
+        self.examples = 0
+        self._short_texts = 0
+        self._bytes = 0
+        self._tokens = 0
         self._other_bytes = 0  # Of the fields besides the main one.
         self.probabilities = 0  # How many labels have one other than 1.
 
@@ -112,7 +115,7 @@ class DatasetBuilder:
             separate_fields=settings.separates_fields,
         )
         first, batches = _with_first(batches)
-        _prepare_for(first)
+        _use_huge_pages_if_full(first)
         fields = earlier.fields if earlier else fields_of(first, settings)
         counter = TokenCounter(settings.max_words)
         needs_pieces = settings.tokenizer == "sentencepiece"
@@ -203,7 +206,7 @@ class DatasetBuilder:
         counter: TokenCounter | None,
     ) -> FieldSample:
         def tokenized(batch: Batch) -> tuple[Batch, _Counted, list[pa.LargeStringArray]]:
-            _prepare_for(batch)
+            _use_huge_pages_if_full(batch)
             main, *others = encoded_cells(fields, batch.texts, batch.fields)
             strings = normalize(main, settings)
             return batch, self._count(strings, settings.tokenizer, counter), others
@@ -241,7 +244,10 @@ class DatasetBuilder:
     def _count(
         self, texts: pa.LargeStringArray, tokenizer: str, counter: TokenCounter | None
     ) -> _Counted:
-        """On any thread. Only the first part is counted now, to save memory. It is usually all."""
+        """Count a batch's tokens, on any thread.
+
+        A batch with long texts has several parts. Only the first is counted now, to save memory.
+        """
         if not counter or not len(texts):
             return _Counted(texts, (), None)
         keeps = self._numbered_bytes < self._budget // _TOKEN_SHARE and not self._texts.spilled
@@ -307,7 +313,7 @@ def _with_first(batches: Iterable[Batch]) -> tuple[Batch, Iterator[Batch]]:
     return read[-1] if read else empty_batch(""), chain(read, rest)
 
 
-def _prepare_for(batch: Batch) -> None:
+def _use_huge_pages_if_full(batch: Batch) -> None:
     """Huge pages would only add to the memory of a job that does not fill a batch."""
     if batch.texts.nbytes > 0.8 * BATCH_BYTES:
         prefer_huge_pages()

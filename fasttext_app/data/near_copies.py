@@ -34,7 +34,7 @@ _LARGE_GROUP_SIMILARITY = 0.7
 _LEVELS = 127  # The highest commonness, which is the scaled logarithm of an id's frequency.
 _MASKED_LEVEL = 115  # A masked word weighs about a tenth of the rarest ids.
 _HASH_BITS = 24
-_USUAL_FREQUENCIES = 2**12  # The levels of lower frequencies are looked up.
+_USUAL_FREQUENCIES = 2**12  # A frequency under this gets its level from a table.
 
 # Two texts can share a word or two by chance. That counts only if they have little else.
 _ENOUGH_SHARED = 1.5 * _LEVELS
@@ -196,7 +196,7 @@ def _list_field(
 
 @inline
 def _ngrams_before(word: int, words: int, most: int) -> int:
-    """How many n-grams start before this word. Each word starts `most`, but for the last few."""
+    """How many n-grams start before this word. All but the last few words start `most` each."""
     short = max(0, word - (words - most))
     return word * most - short * (short + 1) // 2
 
@@ -229,7 +229,7 @@ def _sketch(
     values: Out[np.int32],
     offsets: Out[np.int64],
 ) -> None:
-    """Inserting is slow, so the rarest ids go first. The others are seldom needed."""
+    """Write each text's sketch. Inserting is slow, so common ids are tried only if it has room."""
     for text in range(len(offsets) - 1):
         count = 0
         for run in range(stride * text, stride * (text + 1), KINDS):

@@ -236,7 +236,8 @@ def _get_field(data: In[np.uint8], at: int, stop: int) -> tuple[int, int, int]:
     if tag & 7 == 0 or tag & 7 == 2:
         length, end = _get_varint(data, at, stop)
         if tag & 7 == 2:
-            at, end = end, end + length if 0 <= length <= stop else stop + 1
+            at = end
+            end = at + length if 0 <= length <= stop else stop + 1
     elif tag & 7 == 1 or tag & 7 == 5:
         end = at + (8 if tag & 7 == 1 else 4)
     return (tag, at, end) if end <= stop else (0, stop, stop)

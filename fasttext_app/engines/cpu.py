@@ -40,7 +40,7 @@ _EXAMPLES_PER_TURN = 32  # The examples that a thread takes from the queue at a 
 # An output with at most this `output_lr_scale` may be read slightly stale.
 _MAX_STALE_OUTPUT_SCALE = 0.05
 _SMALL_OUTPUT_BYTES = 2**19  # A larger output leaves a core's own cache, and is slow to merge.
-_TINY_OUTPUT_BYTES = 2**16  # A larger output is read from the second level of the cache.
+_TINY_OUTPUT_BYTES = 2**16  # A larger output does not fit in the L1 cache.
 # The examples that one pass over a large output scores. It must divide `_EXAMPLES_PER_TURN`.
 _GROUP_SIZE = 8
 # The share of the two copies' summed updates that is applied. They are similar, so the whole sum
@@ -107,7 +107,7 @@ class _Scratch(NamedTuple):
     step: Out[np.float32]
     hidden: Out[np.float32]  # The vectors of a group of examples.
     scores: Out[np.float32]  # The group's scores.
-    places: Out[np.int32]  # Among one example's scores.
+    places: Out[np.int32]  # Of the errors that take a step, among one example's scores.
 
 
 class CpuEngine:
@@ -138,7 +138,7 @@ class CpuEngine:
         state = self._state
         scale = self._settings.output_lr_scale or 0.0
         shared = state.output, state.bias
-        # A quick output would overshoot.
+        # An output that learns quickly would overshoot if steps read stale weights.
         may_lag = scale <= _MAX_STALE_OUTPUT_SCALE and not self._sampler
         small = state.output.nbytes <= _SMALL_OUTPUT_BYTES
         apart = may_lag and small and scale > 0 and self._threads > 1

@@ -171,7 +171,10 @@ class LabelEvaluator:
         self._reliability = Reliability()
         self._confusions = ConfusionMatrix()
         self._mistakes: list[Mistake] = []
-        self._multi_label = self._label_free = self._flagged = self._flagged_at_k = 0
+        self._multi_label = 0
+        self._label_free = 0
+        self._flagged = 0
+        self._flagged_at_k = 0
         self._unknown = 0
         self._details = DetailCounts() if for_report else None
         self._levels = self._model.nodes and LevelCounts(self._model.nodes)

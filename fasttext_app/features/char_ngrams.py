@@ -19,10 +19,9 @@ _INSIDE, _OPENS, _CLOSES = range(3)  # A character's kind: of a word, or the `<`
 _KIND_BITS = 2
 _NO_NGRAM = 2**32 - 1
 _BYTES_PER_COPY = 4 * simd.LANES  # The bytes of a word that are copied at once.
-_PADDING = (
-    2 * WIDTH + MAX_CHAR_NGRAM + _BYTES_PER_COPY
-)  # Vectors reach so far past the last character.
-_MOST_ROWS = 1 << (MAX_CHAR_NGRAM - 1).bit_length()
+# How far a vector may reach past the last character.
+_PADDING = 2 * WIDTH + MAX_CHAR_NGRAM + _BYTES_PER_COPY
+_MOST_ROWS = 1 << (MAX_CHAR_NGRAM - 1).bit_length()  # The lengths, rounded up to a power of two.
 _FOUND_CELLS = 2 * WIDTH * _MOST_ROWS  # A vector for each length of n-gram, and room to reorder.
 
 

@@ -15,7 +15,7 @@ from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import Out, inline
 
 _SLOTS_PER_ID = 4  # At least.
-_CACHED_SLOTS = 4096  # A short bag gets more, up to what the first cache holds.
+_CACHED_SLOTS = 4096  # A short bag gets more slots per id, up to what the L1 cache holds.
 _MULTIPLIER = 2654435761  # It is odd, so different ids have different hashes.
 
 

@@ -25,7 +25,7 @@ class RowIndex(NamedTuple):
     shift: int
     first_idf: int  # Its place in the entries.
     order: In[np.int32]  # If the rows are not in the order of their ids, the row of each id.
-    marks: In[np.uint32]  # Where ids with no row do not count, a bit that is clear for most.
+    marks: In[np.uint32]  # See `marks_of`. Empty unless ids with no row can be skipped.
     ids_are_rows: bool  # As in most of fastText's models. Nothing need be searched.
     uses_idf: bool
     rare_idf: float
@@ -57,7 +57,7 @@ def compact_entries(
 
 
 def marks_of(row_ids: NDArray[np.int32], id_count: int) -> NDArray[np.uint32]:
-    """A Bloom filter whose one hash is the id's low bits."""
+    """A Bloom filter of the ids that have a row. Its one hash is the id's low bits."""
     bits = np.zeros(max(32, 1 << min(id_count, 32 * len(row_ids)).bit_length()), np.bool_)
     bits[row_ids % len(bits)] = True
     return np.packbits(bits, bitorder="little").view(np.uint32)
@@ -78,7 +78,7 @@ def _fill_bitmap(rising_ids: In[np.int32], entries: Out[np.int32]) -> None:
 
 @inline
 def _are_marked(ids: Any, marks: In[np.uint32]) -> int:
-    """A mask, for a vector of ids."""
+    """A mask of the lanes whose id may have a row."""
     return integers.gather(marks, ids >> 5 & len(marks) - 1) >> (ids & 31) & 1 != 0
 
 
@@ -120,7 +120,7 @@ def _rank(entries: In[np.int32], identity: int) -> int:
 
 @inline
 def _search(index: RowIndex, identity: int) -> int:
-    """`_rank`, by compact entries."""
+    """The same as `_rank`, by a binary search of compact entries."""
     entries = index.entries
     run = identity >> index.shift
     low, high = entries[run], entries[run + 1]
@@ -170,7 +170,11 @@ def list_rows(
     rows: Out[np.int32],
     offsets: Out[np.int64],
 ) -> None:
-    """Bags may be short, so all their ids are sifted together. `rows` first holds the places."""
+    """List each bag's rows, leaving out the ids that have none.
+
+    Bags may be short, so the marks of all their ids are tested together. Meanwhile `rows` holds the
+    places of the marked ids.
+    """
     sifted = len(ids) - len(ids) % WIDTH if len(index.marks) else 0
     count = 0
     for at in range(0, sifted, WIDTH):

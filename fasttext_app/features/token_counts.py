@@ -14,8 +14,9 @@ from fasttext_app.features.vocabulary import MIN_TEXTS, Witnesses, witness
 from fasttext_app.native import simd
 from fasttext_app.native.jit import In, Out, inline, kernel
 
-_SALTS = np.uint64(0xA0761D6478BD64FF), np.uint64(0xE7037ED1A0B428FF)  # UTF-8 has no byte 0xFF.
-_SPREAD = np.uint64(0x9E3779B97F4A7C15)
+# Each salt has the byte 0xFF, which UTF-8 never has. So `bytes ^ salt` is never a factor of 0.
+_SALTS = np.uint64(0xA0761D6478BD64FF), np.uint64(0xE7037ED1A0B428FF)
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class NumberedTokens(NamedTuple):
@@ -50,7 +51,7 @@ class Counts(NamedTuple):
 
 
 class _Table(NamedTuple):
-    """The distinct tokens so far. A slot holds a number, from 1. The rest are indexed by it."""
+    """The distinct tokens so far. A slot holds a token's number plus one, or 0."""
 
     slots: Out[np.int32]
     hashes: Out[np.int64]
@@ -101,11 +102,11 @@ def _folded_product(first: np.uint64, second: np.uint64) -> np.uint64:
 def _quick_hash(data: In[np.uint8], start: int, stop: int) -> int:
     """64 bits, in the manner of wyhash. The last two words overlap if the token is short."""
     size = stop - start
-    state = np.uint64(size) * _SPREAD
+    state = np.uint64(size) * _HASH_MULTIPLIER
     while stop - start > 16:
         first = simd.read_uint64(data, start) ^ _SALTS[0]
         second = simd.read_uint64(data, start + 8) ^ _SALTS[1]
-        state = state * _SPREAD + _folded_product(first, second)
+        state = state * _HASH_MULTIPLIER + _folded_product(first, second)
         start = min(start + 16, stop - 16)
     unused = np.uint64(8 * max(0, 8 - size) & 63)
     first = _eight_bytes(data, start) << unused

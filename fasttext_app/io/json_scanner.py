@@ -13,7 +13,7 @@ from fasttext_app.native.characters import write_utf8
 from fasttext_app.native.jit import In, Out, inline, kernel
 
 MAX_DEPTH = 100  # Deeper rows are left to `json`, which has a limit of its own.
-PADDING = 32  # `unescape` writes up to so many bytes past its strings.
+PADDING = 32  # `unescape` may write this many bytes past its strings.
 _MAX_NUMBER_BYTES = 500  # `json` has a limit for numbers too.
 _UNWANTED = -1  # In place of a key's number.
 _ARRAY = -2  # On the stack, where an object has the number of its key.

@@ -51,9 +51,8 @@ class Calibration:
     """What held-out examples say about the probabilities. The scaling itself is in the weights."""
 
     examples: int  # How many it was fitted on.
-    cuts: list[
-        float
-    ]  # Probabilities of the best label, in falling order. or see `Rejection.ranks`,
+    # Probabilities of the best label, in falling order. With `Rejection.ranks`, its sureness.
+    cuts: list[float]
     precisions: list[float]  # The precision of the answers at or above each cut.
     thresholds: list[float]  # Each label's, if labels are given by thresholds. Otherwise empty.
     rejection: Rejection | None = None  # The precisions are of the texts that it accepts.

@@ -16,7 +16,7 @@ from fasttext_app.native.simd import LANES
 
 _LABELS = 2 * LANES  # In a panel.
 _TEXTS = 6  # Their sums for one panel fill the registers.
-_PANELS = 4  # So many keep the multipliers busy for a lone text.
+_PANELS = 4  # Multiplied together for a lone text, to keep the processor busy.
 
 
 def panels_of(weight: NDArray[np.float32], bias: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -45,7 +45,7 @@ def _added(sums: Any, column: Any, vectors: In[np.float32], at: int) -> Any:
 
 @inline
 def _store(scores: Out[np.float32], at: int, labels: int, sums: Any) -> None:
-    """Write a panel's scores, or only so many if there are fewer `labels` left."""
+    """Write a panel's scores. `labels` is how many are left, which may not fill a panel."""
     if labels >= _LABELS:
         simd.store(scores, at, sums[0])
         simd.store(scores, at + LANES, sums[1])
@@ -70,7 +70,7 @@ def _six_texts(panel: In[np.float32], vectors: In[np.float32], width: int) -> An
 
 @inline
 def _four_panels(panels: In[np.float32], vector: In[np.float32], width: int) -> Any:
-    """The last panel stands in for any that are missing."""
+    """One text's sums for four panels. If fewer are left, the last is repeated."""
     size = (1 + width) * _LABELS
     last = len(panels) - size
     second, third, fourth = min(size, last), min(2 * size, last), min(3 * size, last)
@@ -89,7 +89,7 @@ def _four_panels(panels: In[np.float32], vector: In[np.float32], width: int) -> 
 def multiply_panels(
     scores: Out[np.float32], panels: In[np.float32], vectors: In[np.float32], count: int
 ) -> None:
-    """`scores[:] = vectors @ weight.T + bias`, for the `panels_of` so many labels."""
+    """`scores[:] = vectors @ weight.T + bias`, for `count` labels. See `panels_of`."""
     width = len(panels) // (count + -count % _LABELS) - 1
     texts = len(scores) // count
     grouped = texts - texts % _TEXTS

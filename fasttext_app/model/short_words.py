@@ -19,12 +19,12 @@ from fasttext_app.ragged import Ragged
 
 _LONGEST_WORD = 8  # In bytes. A spelling is then one number.
 _MOST_SLOTS = 2**14  # They take 256 KB, and stay in the cache.
-_RUN_BYTES = 2**14  # The scratch for so much text stays in the cache.
-_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+_RUN_BYTES = 2**14  # The text that is handled at once, so that its scratch stays in the cache.
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _NO_WORD = ord(" ")  # The spelling in an empty slot.
 _MISSED = 2**31 - 1  # In place of an id, for a word that no slot has.
 _END_OF_TEXT = int.from_bytes(END_OF_TEXT.encode(), "little")
-# For each size of word, its own bits. A longer word is spelled 0, which no slot is.
+# `_MASKS[size]` keeps a word's bytes. The last is for longer words: 0 matches no slot.
 _MASKS = np.array([256**size - 1 for size in range(_LONGEST_WORD + 1)] + [0], np.uint64)
 
 _find_words = nested(find_words)
@@ -51,14 +51,14 @@ class _Scratch(NamedTuple):
     stops: Out[np.int32]
     hashes: Out[np.int32]
     ids: Out[np.int32]
-    others: Out[np.int32]  # Their places.
+    others: Out[np.int32]  # The other words' places among all the words.
     other_starts: Out[np.int32]
     other_stops: Out[np.int32]
     other_ids: Out[np.int32]
 
 
 class ShortWords:
-    """Threads may share it."""
+    """An encoder with a table of the commonest short words. Threads may share it."""
 
     def __init__(self, encoder: Encoder) -> None:
         vocabulary = encoder.vocabulary
@@ -85,15 +85,15 @@ class ShortWords:
 
 @inline
 def _slot_of(spelling: np.uint64, slots: In[np.int32]) -> int:
-    """Its first cell."""
-    return int(np.int64(simd.high_product(spelling * _FACTOR, len(slots)))) & -4
+    """Where this spelling's slot starts in `slots`: a multiple of four."""
+    return int(np.int64(simd.high_product(spelling * _HASH_MULTIPLIER, len(slots)))) & -4
 
 
 @kernel
 def _fill_slots(
     data: In[np.uint8], offsets: In[np.int64], keys: In[np.int64], slots: Out[np.int32]
 ) -> None:
-    """The earliest of the words that share a slot gets it."""
+    """Put the short words in their slots. If two share one, the commoner gets it."""
     for word in range(len(offsets) - 2, -1, -1):
         letters = data[offsets[word] : offsets[word + 1]]
         spelling = np.uint64(0)
@@ -113,12 +113,13 @@ def _first_lanes(count: int) -> int:
 
 @inline
 def _look_up(data: In[np.uint8], count: int, model: _Model, scratch: _Scratch) -> None:
-    """Fill in the hashes and the ids of so many words.
+    """Fill in the hashes and the ids of the first `count` words.
 
     The misses are listed in a loop of their own. A store whose place waited for a slot would, on
     some processors, hold up the loads after it.
     """
-    starts, stops, slots = scratch.starts, scratch.stops, model.slots
+    starts, stops = scratch.starts, scratch.stops
+    slots = model.slots
     readable = count
     while readable and starts[readable - 1] + _LONGEST_WORD > len(data):
         readable -= 1
@@ -154,6 +155,7 @@ def _append_text(
     """Append the ids of one text of the run, which ends with `</s>`. Return the new `used`."""
     first, end = scratch.offsets[text], scratch.offsets[text + 1]
     if end > first and scratch.stops[end - 1] - scratch.starts[end - 1] == len(END_OF_TEXT):
+        # A text that spells out its last `</s>` does not get a second.
         end -= simd.read_uint32(data, scratch.starts[end - 1]) == _END_OF_TEXT
     for at in range(first, end, WIDTH):
         words = integers.load(scratch.ids, at)

@@ -30,7 +30,7 @@ _LARGEST_K = 256  # Beyond this, ranking by insertion costs more than a batch do
 _TOKEN_CELLS = 6  # For each byte: starts, stops, word ids, joins and two for keys.
 _FIXED_CHAR_CELLS = scratch_cells(0, 0)
 _CHAR_CELLS = scratch_cells(1, 1) - scratch_cells(0, 0)
-_CELLS_A_BYTE = _TOKEN_CELLS + _CHAR_CELLS
+_CELLS_PER_BYTE = _TOKEN_CELLS + _CHAR_CELLS
 _CELLS_PER_ID = 15  # For its ids, rows and weights, four of a tally, and up to eight slots.
 
 _find_tokens = nested(find_tokens)
@@ -98,7 +98,7 @@ class SingleText:
         first_ids = [block.first_id if block.field.kind == TEXT else -1 for block in encoder.blocks]
         hashing = (texts[0].encoder if texts else encoder).hashing
         self._splits_alike = not texts or encoder.settings.tokenizer == "unicode"
-        self._ids_a_byte = encoder.most_ids(1, 1) * (1 + len(texts))
+        self._ids_per_byte = encoder.most_ids(1, 1) * (1 + len(texts))
         folded = not head.weight.size
         width = len(head.bias) if folded else head.weight.shape[1]
         self._fixed_cells = width + 5 * len(head.bias) + _FIXED_CHAR_CELLS + 5 * WIDTH + 256
@@ -143,8 +143,8 @@ class SingleText:
             data = (normalize_one(text, encoder.settings) + self._ending).encode()
         except UnicodeEncodeError:
             return None
-        most_ids = self._ids_a_byte * len(data)
-        cells = self._fixed_cells + _CELLS_A_BYTE * len(data) + _CELLS_PER_ID * most_ids
+        most_ids = self._ids_per_byte * len(data)
+        cells = self._fixed_cells + _CELLS_PER_BYTE * len(data) + _CELLS_PER_ID * most_ids
         scratch = np.empty(cells, np.int32)
         text_bytes = np.frombuffer(data, np.uint8)
         abstains = abstains and self._can_abstain
@@ -258,7 +258,9 @@ def _predict(
     waiting, scratch = _carve(scratch, count + WIDTH)
     rows, scratch = _carve(scratch, count)
     floats = scratch.view(np.float32)
-    weights, hidden, floats = floats[:count], floats[count : count + width], floats[count + width :]
+    weights = floats[:count]
+    hidden = floats[count : count + width]
+    floats = floats[count + width :]
     for j in range(width):
         hidden[j] = 0
     tally = Tally(slots, distinct, counts, repeated, waiting)

@@ -25,11 +25,11 @@ LONGEST_WORD = 32  # In bytes. A longer word is seldom repeated, and is not kept
 _CELLS = LONGEST_WORD // 8  # Of 64 bits, in a spelling.
 _SLOTS_PER_WORD = 4  # At least.
 _WORDS_AHEAD = 48  # How far ahead to prefetch.
-_RUN = 128  # So many words take each step of a search together, and wait for memory together.
+_WORDS_AT_ONCE = 128  # They are searched for together, so that their cache misses overlap.
 _FACTORS = np.array(  # Odd numbers, for hashing a spelling's cells.
     [0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64
 )
-# For each size of word, which bits of its cells are its own.
+# For each size of word, `_CELLS` masks that keep its bytes and clear those after it.
 _MASKS = np.tril(np.full((LONGEST_WORD + 1, LONGEST_WORD), 255, np.uint8), -1).view("<u8").ravel()
 
 Spelling = tuple[Any, Any, Any, Any]  # Its cells.
@@ -58,7 +58,7 @@ class Sums(NamedTuple):
 class Found(NamedTuple):
     """What the cache has of some texts' words."""
 
-    numbers: NDArray[np.int32]  # For each, its number in `kept`, or else `~` that in `missing`.
+    numbers: NDArray[np.int32]  # Each word's number in `kept`, or `~number` for one in `missing`.
     kept: Sums
     missing: Spellings
     firsts: NDArray[np.int64]  # Where each missing word first comes.
@@ -180,7 +180,7 @@ def _can_keep(words: Spans, i: int) -> bool:
 
 @inline
 def _word_spelling(words: Spans, i: int) -> Spelling:
-    """Zeros for a word that cannot be kept."""
+    """The cells of word `i`, or zeros if it cannot be kept."""
     if not _can_keep(words, i):
         zero = np.uint64(0)
         return zero, zero, zero, zero
@@ -210,7 +210,7 @@ def _search(table: Spellings, size: int, spelling: Spelling) -> tuple[int, int]:
 
 @inline
 def _guess(words: Spans, first: int, table: Spellings, guesses: Out[np.int32]) -> None:
-    """For a run of words, the number in the first slot of each one's search."""
+    """Guess that each word from `first` on is the one in the slot that its hash gives."""
     starts, stops = words.starts[first:], words.stops[first:]
     for i in range(len(guesses)):
         size = stops[i] - starts[i]
@@ -234,7 +234,7 @@ def _is_spelled(words: Spans, i: int, table: Spellings, word: int) -> bool:
     if np.uint64(word) >= np.uint64(table.size):
         return False
     kept = _spelling_of(table.cells, word)
-    if size < 16:  # Its zeros then start in the second cell.
+    if size < 16:  # Two cells hold the word and a zero after it, so they decide.
         a, b, _, _ = _spelling(words.data, start, size)
         return not (a ^ kept[0]) | (b ^ kept[1])
     return size <= LONGEST_WORD and _are_same(kept, _spelling(words.data, start, size))
@@ -244,8 +244,8 @@ def _is_spelled(words: Spans, i: int, table: Spellings, word: int) -> bool:
 def _find(words: Spans, table: Spellings, numbers: Out[np.int32], absent: Out[np.int64]) -> int:
     """Number the words that the table has. List the others, and return how many they are."""
     count = 0
-    for first in range(0, len(numbers), _RUN):
-        run = numbers[first : first + _RUN]
+    for first in range(0, len(numbers), _WORDS_AT_ONCE):
+        run = numbers[first : first + _WORDS_AT_ONCE]
         has_room = words.starts[first + len(run) - 1] + LONGEST_WORD <= len(words.data)
         if has_room:
             _guess(words, first, table, run)

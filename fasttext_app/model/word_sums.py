@@ -36,7 +36,7 @@ Summed = tuple[Floats, NDArray[np.int64]]  # For each text, its rows' sum and th
 
 
 class WordSums:
-    """Threads may share it."""
+    """Scores texts with a `WordCache` or with `ShortWords`. Threads may share it."""
 
     def __init__(
         self, encoder: Encoder, tfidf: TfidfTransform, table: np.ndarray, head: Head

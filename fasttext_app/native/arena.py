@@ -19,7 +19,7 @@ def prefer_huge_pages() -> None:
     NumPy asks for them for any large array. The request stays with the memory once it is freed, if
     the array is small enough for glibc to keep.
     """
-    np.empty(2**25 - 2**17, np.uint8)
+    np.empty(_LARGEST_KEPT - 2**17, np.uint8)  # Just under the largest that glibc keeps.
 
 
 class Arena:

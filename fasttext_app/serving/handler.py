@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields
 from functools import partial
+from html import escape
 from types import GenericAlias
 from typing import Any
 
@@ -12,8 +13,9 @@ from pydantic import TypeAdapter
 from fasttext_app.api import Model, Prediction
 from fasttext_app.errors import UserError
 from fasttext_app.evaluation.explain import Explanation
-from fasttext_app.serving.rows import RowReader, size_of
-from fasttext_app.serving.schemas import MAX_LABELS, Example, ExplainRequest, PredictRequest
+from fasttext_app.io.fields import NUMBER, TEXT, Field, plain
+from fasttext_app.model.classifier import Classifier
+from fasttext_app.serving.schemas import MAX_LABELS, Example, ExplainRequest, PredictRequest, Row
 from fasttext_app.tasks.choice import TASKS
 
 _SCORES_PER_BATCH = 2**17
@@ -44,7 +46,7 @@ class Handler:
     def is_quick(self, request: PredictRequest) -> bool:
         """Whether the request is too small to be worth sending to a worker thread."""
         few = len(request.texts) <= min(_QUICK_TEXTS, self._batch_size)
-        return few and sum(map(size_of, request.texts)) <= _QUICK_CHARACTERS
+        return few and sum(map(_size_of, request.texts)) <= _QUICK_CHARACTERS
 
     def predict(self, request: PredictRequest) -> list[bytes]:
         """A part for each batch, so that only one batch is held as Python objects."""
@@ -70,7 +72,7 @@ class Handler:
     def _batches(self, texts: list[Example]) -> Iterator[list[Example]]:
         start = characters = 0
         for stop, text in enumerate(texts, 1):
-            characters += size_of(text)
+            characters += _size_of(text)
             is_full = stop - start == self._batch_size or characters >= _CHARACTERS_PER_BATCH
             if is_full or stop == len(texts):
                 yield texts[start:stop]
@@ -92,3 +94,55 @@ class Handler:
         of_rows = iter(predict(rows, threads=1))
         of_texts = iter(predict(texts, threads=1))
         return [next(of_texts if isinstance(each, str) else of_rows) for each in examples]
+
+
+class RowReader:
+    """Rows in a request: objects that give each of a model's columns by its name."""
+
+    def __init__(self, model: Classifier) -> None:
+        fields = model.encoder.fields
+        if any(field.name.isdecimal() for field in fields):  # A position names nothing in a row.
+            fields = ()
+        texts = [field for field in fields if field.kind == TEXT and field.name]
+        joined = [Field(name) for name in model.text_columns or ["text"]]
+        self.fields = [*(texts or joined), *(field for field in fields if field.kind != TEXT)]
+
+    def whole(self, row: Row) -> Row:
+        """With every one of the model's columns, and no other.
+
+        Other keys are passed over, unless one may be a misspelling of a column that is absent.
+        """
+        given = {plain(name): cell for name, cell in row.items()}
+        absent = [field for field in self.fields if plain(field.name) not in given]
+        has_unknown = len(given) + len(absent) > len(self.fields)
+        for field in absent:
+            if has_unknown or not field.may_be_absent:
+                names = ", ".join(repr(each.name) for each in self.fields)
+                raise UserError(
+                    f"A row has no {field.name!r}. The model reads {names:.200}. Send null for "
+                    "one that has no value, or send a plain string."
+                )
+        return {it.name: row.get(it.name, given.get(plain(it.name))) for it in self.fields}
+
+    def page_parts(self) -> dict[str, str]:
+        """For the page: the main text's name, and a box for each other column."""
+        required = [field for field in self.fields if not field.may_be_absent]
+        main = max(reversed(required), key=lambda field: field.main)
+        boxes = [
+            f'<label class="field">{escape(field.name)} <input name="{escape(field.name)}" '
+            f'inputmode="{"decimal" if field.kind == NUMBER else "text"}" dir="auto"></label>'
+            for field in self.fields
+            if field != main
+        ]
+        return {
+            "text_name": escape(main.name),
+            "text_label": escape(main.name) if boxes else "Type or paste a text",
+            "fields": "\n  ".join(boxes),
+        }
+
+
+def _size_of(example: str | Row) -> int:
+    """In characters."""
+    if isinstance(example, str):
+        return len(example)
+    return sum(len(cell) for cell in example.values() if isinstance(cell, str))

@@ -36,7 +36,7 @@ _MIN_DIVERGENCE = 1e-4  # No scale may be zero.
 
 _SMALL_COUNTS = 32  # Logarithms for whole counts under this are looked up.
 _SMALL_LOGARITHMS = np.log(np.arange(_SMALL_COUNTS) + _PRIOR_TEXTS)
-_FEW_LABELS = 4
+_FEW_LABELS = 4  # With more labels, the counts that are 0 are skipped.
 _CELLS_AT_ONCE = 2**19  # Of the counts, for one thread.
 _PREFETCH_DISTANCE = 192  # How many rows ahead to prefetch.
 
@@ -194,7 +194,7 @@ def _scale_rows(scales: In[np.float32], width: int, table: Out[np.float32]) -> N
 
 @inline
 def _term(count: float, label: int, prior: In[np.float64], small_terms: In[np.float64]) -> float:
-    """What a label's count adds to the sum in a row's divergence, over a count of 0."""
+    """A label's term in a row's divergence, minus the term for a count of 0."""
     if 0 <= count < _SMALL_COUNTS and count == int(count):
         return small_terms[np.uint64(_SMALL_COUNTS * label + int(count))]
     added = _PRIOR_TEXTS * prior[label]

@@ -98,7 +98,7 @@ class CrossValidation(ExitStack):
         self._results: Callable[[], list[HeldOut]] | None = None
 
     def start(self, helpers: int, settings: Training) -> None:
-        """Start on so many other threads, which may be none. See `share_cores`."""
+        """Start the folds on `helpers` other threads, if there are any. See `share_cores`."""
         job = self._job
         if helpers:
             self._results = self._started(helpers, settings, job.config.runtime, job.last_epoch)
