@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,6 @@ _FIRST_BYTES = {
     pa.large_string(): b'"',
     pa.int64(): b"-0123456789",
     pa.bool_(): b"tf",
-    pa.null(): b"",
     _STRINGS: b"[",
     _OBJECT: b"{",
 }
@@ -53,12 +52,13 @@ def split_lines(block: Block) -> JsonLines:
 
 
 def typed_columns(
-    lines: JsonLines, types: Mapping[Field, pa.DataType]
+    lines: JsonLines, types: Mapping[Field, pa.DataType], barred: Sequence[str] = ()
 ) -> dict[Field, pa.Array] | None:
     """These fields of each line. A field that a line lacks is null.
 
-    It gives `None` unless every line is one valid object whose fields have those types. It does not
-    say which line is at fault, so the caller must then parse the lines one by one.
+    It gives `None` unless every line is one valid object whose fields have those types, and which
+    has no `barred` key in any letter case. It does not say which line is at fault, so the caller
+    must then parse the lines one by one.
     """
     data = lines.data
     parents = {field[:depth]: _OBJECT for field in types for depth in range(len(field))}
@@ -68,7 +68,9 @@ def typed_columns(
     paths = list(kinds)
     names = arrow.raw_strings([b"".join(map(_encoded, path[-1:])) for path in paths])
     keys = json_scanner.Keys(
-        np.array([paths.index(it[:-1]) for it in paths]), *arrow.to_bytes(names)
+        np.array([paths.index(it[:-1]) for it in paths]),
+        *arrow.to_bytes(names),
+        *arrow.to_bytes(arrow.raw_strings(list(map(_encoded, barred)))),
     )
     starts, stops = np.full((2, len(lines.starts), len(paths)), -1)
     scratch = np.empty(json_scanner.MAX_DEPTH, np.int64), np.empty(4, np.uint8)

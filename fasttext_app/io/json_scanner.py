@@ -40,6 +40,8 @@ class Keys(NamedTuple):
     parents: In[np.int64]
     names: In[np.uint8]
     offsets: In[np.int64]
+    barred_names: In[np.uint8]  # A row may not have these, in any letter case.
+    barred_offsets: In[np.int64]
 
 
 @inline
@@ -153,8 +155,16 @@ def _escape_at(data: In[np.uint8], at: int) -> tuple[int, int]:
 
 
 @inline
-def _spells(data: In[np.uint8], at: int, name: In[np.uint8], scratch: Out[np.uint8]) -> bool:
-    """Whether the valid string that opens at `at` is `name`."""
+def _may_differ_in_case(first: int, second: int) -> bool:
+    """Any two bytes beyond ASCII may."""
+    return first | 32 == second | 32 or first & second >= 0x80
+
+
+@inline
+def _spells(
+    data: In[np.uint8], at: int, name: In[np.uint8], any_case: bool, scratch: Out[np.uint8]
+) -> bool:
+    """Whether the valid string that opens at `at` is `name`, or may be in `any_case`."""
     at += 1
     done = 0
     while _at(data, at) != _QUOTE:
@@ -166,7 +176,10 @@ def _spells(data: In[np.uint8], at: int, name: In[np.uint8], scratch: Out[np.uin
             scratch[0] = data[np.uint64(at)]
             at += 1
         for i in range(size):
-            if done == len(name) or name[np.uint64(done)] != scratch[i]:
+            if done == len(name):
+                return False
+            wanted, found = _at(name, done), _at(scratch, i)
+            if not (_may_differ_in_case(wanted, found) if any_case else wanted == found):
                 return False
             done += 1
     return done == len(name)
@@ -184,9 +197,13 @@ def _member_at(
     if _at(data, colon) != ord(":"):
         return _UNWANTED, -1
     value = _after_spaces(data, colon + 1)
+    for key in range(len(keys.barred_offsets) - 1 if parent == 0 else 0):
+        name = keys.barred_names[keys.barred_offsets[key] : keys.barred_offsets[key + 1]]
+        if _spells(data, at, name, True, scratch):
+            return _UNWANTED, -1
     for key in range(1, len(keys.parents)):
         name = keys.names[keys.offsets[key] : keys.offsets[key + 1]]
-        if keys.parents[key] == parent and _spells(data, at, name, scratch):
+        if keys.parents[key] == parent and _spells(data, at, name, False, scratch):
             return key, value
     return _UNWANTED, value
 
@@ -285,7 +302,7 @@ def find_values(
     starts: Out[np.int64],
     stops: Out[np.int64],
 ) -> bool:
-    """Whether each line is one JSON value, in which no wanted key is repeated.
+    """Whether each line is one JSON value, which has no barred key and repeats no wanted one.
 
     `starts` and `stops` are lines × keys, and -1 at first. `stack` has `MAX_DEPTH` cells, and
     `scratch` holds a character.

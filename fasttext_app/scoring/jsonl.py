@@ -72,7 +72,6 @@ class JsonLinesCodec(ShardCodec):
 
         A kept field or a group must have one whose values keep their spelling, as a decimal's
         might not.
-        The new fields' names get the type null, so that a row which has one is noticed.
         """
         types = dict.fromkeys(self._texts, pa.large_string())
         for field in self._kept + self._optional:
@@ -81,18 +80,13 @@ class JsonLinesCodec(ShardCodec):
                 return None
             if types.setdefault(field, _ARROW_TYPES[kind]) != _ARROW_TYPES[kind]:
                 return None
-        if not self._kept:
-            if self.options.clash(set().union(*objects), "field"):
-                return None
-            for name in self.options.new_fields:
-                for spelling in (name, name.lower(), name.title(), name.upper()):
-                    types.setdefault((spelling,), pa.null())
         return types
 
     def _parse(self, content: Block, first_line: int) -> tuple[ShardBatch, list[Rejection]]:
         self._check_free(dict.fromkeys(map(".".join, self._kept), first_line))
         block = split_lines(content)
-        columns = self._types and typed_columns(block, self._types)
+        barred = [] if self._kept else self.options.new_fields
+        columns = self._types and typed_columns(block, self._types, barred)
         if not columns or any(columns[field].null_count for field in self._texts):
             return self._parse_by_line(content, block)
         cells = {field: columns[field] for field in self._texts}

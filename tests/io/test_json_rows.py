@@ -12,7 +12,7 @@ from fasttext_app.io.streams import Block
 from fasttext_app.native import arrow
 
 FIELDS = [("a",), ("é",), ("a", "b"), ("a", "b", "a")]
-TYPES = [pa.large_string(), pa.int64(), pa.bool_(), pa.null(), pa.list_(pa.large_string())]
+TYPES = [pa.large_string(), pa.int64(), pa.bool_(), pa.list_(pa.large_string())]
 STRING_PARTS = [*"ab /é😀\x7f", "x" * 61, *(f"\\{letter}" for letter in '"\\/bfnrt')]
 STRING_PARTS += [r"\u0000", r"\u00e9", r"\uFFFF", r"\ud83d", r"\uDE00", r"\ud83d\ude00", r"\\ud83d"]
 SCALARS = ["0", "-0", "12", "-3.50", "1e2", "1E-07", "2.5e+300", "1e999"]
@@ -84,6 +84,16 @@ def test_deep_rows_do_not_crash():
         block = lines_of(f'{{"x": {value}, "a": "b"}}\n'.encode())
         columns = typed_columns(block, {("a",): pa.large_string()})
         assert columns is None or columns["a",].to_pylist() == ["b"]
+
+
+def test_only_a_rows_own_key_is_barred():
+    def is_read(member):
+        block = lines_of(f'{{"a": "x"}}\n{{"a": "y", {member}}}\n'.encode())
+        return bool(typed_columns(block, {("a",): pa.large_string()}, ["label", "é_label"]))
+
+    for key in ("label", "LaBel", r"\u004cabel", "É_label", r"\u00e9_label"):
+        assert not is_read(f'"{key}": null')
+    assert is_read('"labels": 1, "labe": "label", "b": {"label": 1}, "c": [{"label": 1}]')
 
 
 def test_usual_rows_are_not_declined():

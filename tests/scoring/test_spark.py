@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fasttext_app import UserError
+from fasttext_app.io.batch import BATCH_BYTES
 from fasttext_app.io.inputs import read_texts
 from fasttext_app.io.options import ReadOptions
 from fasttext_app.io.outputs import Formatter
@@ -113,9 +114,12 @@ def test_a_name_in_another_letter_case_clashes(score, tmp_path, out, name):
     assert list(read(out / name)[0]) == ["text", "Label", "q_label", "q_probability"]
 
 
-def test_a_clash_in_a_later_row_is_found(score, tmp_path):
-    write(tmp_path / "a.jsonl", [{"text": "a"}, {"text": "b", "PROBABILITY": 1}])
-    with pytest.raises(UserError, match="line 2: there is a field 'PROBABILITY'"):
+@pytest.mark.parametrize("padding", [0, BATCH_BYTES])
+@pytest.mark.parametrize(("name", "value"), [("PROBABILITY", 1), ("label", None), ("LaBel", "x")])
+def test_a_clash_in_a_later_row_is_found(score, tmp_path, padding, name, value):
+    rows = [{"text": "a"}, {"text": "b", "padding": "x" * padding}, {"text": "c", name: value}]
+    write(tmp_path / "a.jsonl", rows)
+    with pytest.raises(UserError, match=f"line 3: there is a field '{name}'"):
         score(inputs=tmp_path / "a.jsonl")
 
 
