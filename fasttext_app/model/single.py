@@ -22,7 +22,7 @@ from fasttext_app.model.head import Head, classify, complete, insert_best
 from fasttext_app.native.characters import character_classes
 from fasttext_app.native.integers import WIDTH
 from fasttext_app.native.jit import In, Out, ending_with, inline, kernel, nested
-from fasttext_app.native.linear import add_rows
+from fasttext_app.native.linear import add_bags
 from fasttext_app.tasks.losses import STEPPED_SIGMOID
 
 _LONGEST_TEXT = 2**14  # Characters. Beside a longer text, a batch's overhead is small.
@@ -267,17 +267,8 @@ def _predict(
     for table in (first_table, second_table):
         if table.width:
             _write_weights(ids, id_offsets, table.plan, index, tally, rows, weights, ends)
-            add_rows(
-                hidden,
-                table.first_column,
-                table.cells,
-                table.half,
-                table.width,
-                rows,
-                weights,
-                0,
-                ends[1],
-            )
+            sums = hidden[table.first_column :]
+            add_bags(sums, table.cells, table.half, table.width, rows, weights, ends)
 
     probabilities, reach = floats[: len(bias)], floats[len(bias) : 3 * len(bias)]
     _classify(hidden, head.panels, bias, activation, head.knee, head.slope, probabilities)
