@@ -1,4 +1,17 @@
-"""Hogwild SGD: one step per example, on threads that share the tables without locks."""
+"""Hogwild SGD: one step per example, on threads that share the tables without locks.
+
+Threads take 32 examples at a time from one counter. With equal shares they wait for the slower
+core.
+
+Half of the threads learn on a copy of a small output, because writes to one copy can double the
+time. Two copies cost about 0.3 point of P@1 on validation splits, and more copies cost more.
+
+Where the output is large and learns slowly, a thread scores eight examples in one pass over it, and
+then takes their steps. An output that learns at fastText's rate would diverge on those stale
+scores.
+
+The kernels take a pair of tables. A kernel cannot take a list, and no setting makes a third table.
+"""
 
 import math
 from copy import deepcopy

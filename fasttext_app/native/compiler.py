@@ -1,17 +1,20 @@
 """Compiling a kernel with Numba, to object files that run without it."""
 
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, get_origin
 
 import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 from fasttext_app.errors import UserError
 from fasttext_app.native import integer_instructions  # noqa: F401  # Numba must know every one.
-from fasttext_app.native.frames import Group
+from fasttext_app.native.frames import Group, In
 from fasttext_app.native.objects import ENTRY
 
 _NUMBERS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
@@ -25,9 +28,50 @@ _OPTIONS = {
 _CELL = ir.IntType(64)
 
 
+class _CalleeLibrary(JITCodeLibrary):
+    """The code of a function that only kernels call.
+
+    Numba would optimise it and make machine code of it. Each kernel does that with its own copy,
+    once any constant arguments are in place.
+    """
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()  # What the kernels link to.
+        copies = self._shared_module.functions
+        for function, copy in zip(self._final_module.functions, copies, strict=True):
+            if not function.is_declaration:
+                function.linkage = "available_externally"  # LLVM makes no code for these.
+                if copy.linkage == llvm.Linkage.external:
+                    copy.linkage = "linkonce_odr"
+
+
+class _CalleeCompiler(Compiler):
+    def __init__(self, typing: Any, target: Any, library: None, *others: Any) -> None:
+        super().__init__(typing, target, _CalleeLibrary(target.codegen(), "callee"), *others)
+
+
 @functools.cache
 def dispatcher_of(function: Callable[..., Any], forceinline: bool) -> Any:
-    return numba.njit(forceinline=forceinline, **_OPTIONS)(function)
+    """A function that kernels call. It is compiled once for each list of types."""
+    options = {**_OPTIONS, "forceinline": forceinline, "pipeline_class": _CalleeCompiler}
+    dispatcher = numba.njit(**options)(function)
+    template_for = dispatcher.get_call_template
+    parameters = enumerate(inspect.signature(function).parameters.values())
+    read_only = {place for place, each in parameters if get_origin(each.annotation) is In}
+
+    def with_plain_types(ordered: Sequence[Any], named: dict[str, Any]) -> Any:
+        """To Numba, each constant has a type of its own, and so has a read-only array."""
+        kinds = [*map(numba.types.unliteral, ordered)]
+        for place, kind in enumerate(kinds):
+            if isinstance(kind, numba.types.Array) and place in read_only:
+                kinds[place] = kind.copy(readonly=True)
+        return template_for(tuple(kinds), named)
+
+    dispatcher.get_call_template = with_plain_types
+    return dispatcher
 
 
 def compile_kernel(
