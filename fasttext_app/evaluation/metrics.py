@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from dataclasses import asdict, astuple, field
+from dataclasses import asdict, astuple, dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -212,7 +212,7 @@ class BaseEvaluation(ABC):
         return for_notebook(tables, self.notes())
 
 
-@frozen
+@dataclass(frozen=True)
 class Evaluation(BaseEvaluation):
     """A classifier's scores, as fractions. One with nothing to divide by is 0.
 
@@ -336,7 +336,7 @@ class Evaluation(BaseEvaluation):
 
 
 @Evaluation.register  # To a user, every result of `evaluate` is one.
-@frozen
+@dataclass(frozen=True)
 class ValueEvaluation(BaseEvaluation):
     """A regression's scores. Each figure is an attribute: `mae`, `rmse`, `pearson`, `spearman`."""
 
