@@ -10,6 +10,7 @@ from typing import Any
 _JOB = {"version": int, "model": int, "options": dict, "inputs": dict, "threshold": Real | None}
 _COUNTS = dict.fromkeys(("kept", "dropped", "rejected", "damaged"), int)
 _STEP_OPTIONS = ("text_column", "label", "keep_above", "keep_top", "by_line", "prefix", "clean")
+_LOGIT_ROUNDING = 4e-6  # Those releases added a score's terms in another order.
 
 
 def migrated_job(stored: dict[str, Any], has_checksum: bool) -> dict[str, Any]:
@@ -26,7 +27,7 @@ def migrated_job(stored: dict[str, Any], has_checksum: bool) -> dict[str, Any]:
     step = {name: options.pop(name, None) for name in _STEP_OPTIONS}
     if isinstance(step["label"], str):
         step["label"] = [step["label"]]
-    cutoffs = {"": [threshold, stored.get("tie_share", 1.0)]} if step["keep_top"] else None
+    cutoffs = {"": _cutoff(threshold, stored.get("tie_share", 1.0))} if step["keep_top"] else None
     return {
         "version": 3,
         "steps": [without_defaults({"model": stored["model"], **step})],
@@ -35,6 +36,13 @@ def migrated_job(stored: dict[str, Any], has_checksum: bool) -> dict[str, Any]:
         "limits": [[cutoffs, None]],
         "clash_in_any_case": stored.get("clash_in_any_case", has_checksum),
     }
+
+
+def _cutoff(threshold: float, tie_share: float) -> list[float]:
+    """The threshold is some row's score. If all such rows were kept, they still are."""
+    if tie_share == 1 and 0 < threshold < 1:
+        threshold -= _LOGIT_ROUNDING * threshold * (1 - threshold)
+    return [threshold, tie_share]
 
 
 def migrated_shard(stored: dict[str, Any], has_checksum: bool) -> dict[str, Any]:
