@@ -11,7 +11,8 @@ PEERS += $(if $(filter few_labels,$(PARTS)),setfit) $(if $(filter teaching,$(PAR
 PEERS += $(if $(filter many_labels,$(PARTS)),omikuji)
 # The manual's JavaScript is tested where there is Node, and skipped elsewhere.
 NODE  := $(if $(shell command -v npm),.node/ready)
-WORKERS ?= --numprocesses logical --maxprocesses 4 --dist loadfile
+# Sorted by their number of tests, some slow files would run last and alone.
+WORKERS ?= --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 RUN   := data/$(DATASET)/$(basename $(notdir $(CONFIG)))
 
 .DEFAULT_GOAL := help

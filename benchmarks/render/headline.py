@@ -37,11 +37,13 @@ def _no_flags(sets):
 
 def _to_accuracy(sets):
     ratios = times_to_bar(sets)
-    result = (
-        f"{_times(ratios.values())} as fast as fastText's quickest settings that do."
-        if ratios
-        else ""
-    )
+    result = ""
+    if ratios:
+        winner = "fastText" if geometric_mean(ratios.values()) < 1 else "fasttext-app"
+        result = (
+            f"{winner} gets there sooner. With no flags we are {_times(ratios.values())} as fast as"
+            " fastText with its quickest settings, if those are known beforehand."
+        )
     if len(ratios) < len(sets):
         result += f" Not reached on {len(sets) - len(ratios)} of {len(sets)} sets."
     return "Time to come within a point of tuned fastText's accuracy", result.strip()
