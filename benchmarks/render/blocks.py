@@ -108,7 +108,7 @@ def equal_settings(speed):
     rows = []
     for name, own in speed.items():
         workload = own["workload"]
-        ngrams = "{minn}–{maxn} characters" if workload["maxn"] else "{word_ngrams} words"
+        ngrams = "character {minn}–{maxn}-grams" if workload["maxn"] else "word {word_ngrams}-grams"
         settings = f"{{data}}, dim {{dim}}, {{epochs}} epochs, {ngrams}".format(**workload)
         rows.append([f"{name}: {settings}", *(lap(own.get(who)) for who in LIBRARIES)])
     figures = table(["workload and n-grams", *LIBRARIES.values()], rows)
@@ -150,20 +150,24 @@ def few_shot(few_labels):
 
 def calibration(accuracy_unseen, accuracy):
     ours = {name: own["ours"] for name, own in (accuracy_unseen | accuracy).items()}
-    errors = {name: own["calibration_error"] for name, own in ours.items()}
+    unseen, seen = (
+        {name: ours[name]["calibration_error"] for name in sets}
+        for sets in (accuracy_unseen, accuracy)
+    )
     added = {name: own["seconds"] - own["seconds_uncalibrated"] for name, own in ours.items()}
     shares = {name: added[name] / own["seconds_uncalibrated"] for name, own in ours.items()}
     rows = []
     for what, figures, form in (
-        ("expected calibration error, points", errors, ".1f"),
+        ("error on the sets that chose no default, points", unseen, ".1f"),
+        ("error on the sets that chose the defaults, points", seen, ".1f"),
         ("seconds added to training", added, ".1f"),
-        ("the same, over the time without", shares, ".0%"),
+        ("that time, as a share of training without it", shares, ".0%"),
     ):
         worst = max(figures, key=figures.get)
         rows.append(
             [what, f"{median(figures.values()):{form}}", f"{figures[worst]:{form}}, on {worst}"]
         )
-    return table([f"over the {len(ours)} sets above", "median", "worst"], rows)
+    return table(["what", "median", "worst"], rows)
 
 
 def compressed(compression):
@@ -183,7 +187,8 @@ def agreement(same_scores):
         rows.append(
             [losses, len(models), f"{others} of {texts:,}", f"{largest:.6f}", f"{share:.4%}"]
         )
-    header = "loss", "models", "other top labels", "largest difference", "over 0.0001, at worst"
+    far = "probabilities off by over 0.0001, in the worst model"
+    header = "loss", "models", "other top labels", "largest difference", far
     return table(header, rows)
 
 
@@ -196,7 +201,7 @@ def _full_install(startup):
 
 def install(startup):
     return (
-        f"The slim install takes {startup['slim_mb']:,.0f} MB."
+        f"Without extras, the slim install takes {startup['slim_mb']:,.0f} MB."
         f" The full one takes {_full_install(startup)}. On Linux, pip picks the CUDA build.\n"
         f"The first run compiles code for your processor, for about"
         f" {startup['compile_seconds']:.0f} seconds."

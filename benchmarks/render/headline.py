@@ -31,7 +31,8 @@ def _no_flags(sets):
         f"Training with no flags, on {len(sets)} sets",
         f"{min(seconds):.1f} to {max(seconds):.0f} seconds."
         f" Slower than fastText with no flags on {slower} of them{by}."
-        f" At worst {max(svm):.0%} of the SVM's time.",
+        f" On the {len(svm)} where the SVM ran, at worst {max(svm):.0%} of its time."
+        " It uses one core, and we use two.",
     )
 
 
@@ -41,11 +42,12 @@ def _to_accuracy(sets):
     if ratios:
         winner = "fastText" if geometric_mean(ratios.values()) < 1 else "fasttext-app"
         result = (
-            f"{winner} gets there sooner. With no flags we are {_times(ratios.values())} as fast as"
-            " fastText with its quickest settings, if those are known beforehand."
+            f"{winner} gets there sooner. With no flags we take"
+            f" {_times([1 / ratio for ratio in ratios.values()])} as long as fastText's quickest"
+            " settings for each set."
         )
     if len(ratios) < len(sets):
-        result += f" Not reached on {len(sets) - len(ratios)} of {len(sets)} sets."
+        result += f" On {len(sets) - len(ratios)} of {len(sets)} sets we never get there."
     return "Time to come within a point of tuned fastText's accuracy", result.strip()
 
 
@@ -72,9 +74,9 @@ def _scoring(scoring):
     beside_fork = f", and {fork / ours:.1f}× as its fastest fork" if fork else ""
     return (
         "Scoring JSON Lines with `lid.176.ftz`",
-        f"{large['mb'] / ours:,.0f} MB a second on a corpus that repeats its texts:"
-        f" {beside(large)} as fast as fastText{beside_fork}."
-        f" On a smaller one that does not, {beside(fresh)} as fast as fastText.",
+        f"{fresh['mb'] / fresh['seconds']['ours']:,.0f} MB a second with no text twice:"
+        f" {beside(fresh)} as fast as fastText. On a larger corpus that repeats its texts,"
+        f" {beside(large)} as fast as fastText{beside_fork}.",
     )
 
 
@@ -85,9 +87,10 @@ def _few_labels(sets):
     faster = min(own["pool"]["rate"] / own["setfit"]["rate"] for own in sets.values())
     return (
         f"Eight rows a label and a transformer as teacher, on {len(sets)} sets",
-        f"{mean_p1(sets, 'pool')}% in {ours:.0f} seconds with unlabelled text too, and"
-        f" {mean_p1(sets, 'teacher')}% without. SetFit gets {mean_p1(sets, 'setfit')}% in"
-        f" {theirs:.0f} seconds. The student then labels at least {faster:,.0f}× as fast.",
+        f"SetFit gets {mean_p1(sets, 'setfit')}% in {theirs:.0f} seconds. We get"
+        f" {mean_p1(sets, 'pool')}% in {ours:.0f} seconds with unlabelled text,"
+        f" {mean_p1(sets, 'teacher')}% without it, and {mean_p1(sets, 'plain')}% with no teacher."
+        f" Our model then labels at least {faster:,.0f}× as fast as SetFit.",
     )
 
 
