@@ -29,6 +29,8 @@ _COPY_SIMILARITY = 0.85  # A training text this similar to a validation text is 
 # The share of the texts in one group. More would leave the folds too uneven.
 _MAX_GROUP_SHARE = 0.1
 _SMALL_GROUP = 5  # A group of this many near copies stays together, however small the data is.
+_RECURRING_COPIES = 20  # A recurring text has at least this many copies,
+_RECURRING_RATIO = 10  # and this many times as many as the median text.
 _TEXTS_AT_ONCE = 200_000  # How many training texts are compared with the validation data at a time.
 
 Keys = NDArray[np.uint64]
@@ -77,12 +79,21 @@ class Stratifier:
 
     @classmethod
     def of(cls, dataset: EncodedDataset, seed: int, sampled: float = 1) -> "Stratifier":
-        """Stratify the `sampled` share of a data set. Its texts' order does not matter."""
+        """Stratify the `sampled` share of a data set. Its texts' order does not matter.
+
+        A recurring text, such as an automatic notice, is never held out. New data will have it too,
+        and its copies would count one guess hundreds of times.
+        """
         keys, targets, sketches = _described(dataset, sampled, seed)
         order = np.lexsort((row_keys(targets), keys))
         _, firsts, texts = np.unique(keys[order], return_index=True, return_inverse=True)
         groups = _near_copies(sketches, order[firsts])[texts]
-        return cls(keys[order], take(targets, order), seed, groups)
+        stratifier = cls(keys[order], take(targets, order), seed, groups)
+        copies = np.bincount(texts)
+        typical = np.sort(copies)[len(copies) // 2]
+        is_recurring = copies >= max(_RECURRING_COPIES, _RECURRING_RATIO * typical)
+        stratifier.positions[is_recurring[texts]] = -1  # Before every fold.
+        return stratifier
 
     def between(self, start: float, stop: float, keeps_labels: bool = True) -> HoldOut:
         """The examples from `start` to `stop`. With `keeps_labels`, never all of one label's."""

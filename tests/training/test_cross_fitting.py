@@ -118,3 +118,17 @@ def test_a_bend_is_found_and_every_way_of_predicting_applies_it(tmp_path):
     np.testing.assert_allclose(
         model.predict(text, k=-1).probabilities, -np.sort(-expected), atol=1e-5
     )
+
+
+@pytest.mark.parametrize("valid", [None, 0.5])
+def test_a_text_that_recurs_very_often_is_never_held_out(valid):
+    def with_notices(count, seed):
+        texts, labels = noisy(count, seed)
+        notices = ["joined", "left", "away", "back"] * (count // 4)
+        return texts + notices, labels + [[f"l{n % 4}"] for n in range(len(notices))]
+
+    model = fasttext_app.train(*with_notices(1000, 0), valid=valid)
+    on_new_texts = model.evaluate(*noisy(3000, 1)).precision_at_k
+    assert model.info()["card"]["held_out"]["value"] == pytest.approx(on_new_texts, abs=0.06)
+    assert error(model) < 0.06
+    assert [each.label for each in model.predict(["joined", "back"])] == ["l0", "l3"]
